@@ -1,0 +1,1 @@
+"""The ways to a `Model`: our own fit, a table of coefficients, or another library's fit."""

@@ -1,0 +1,18 @@
+"""Whatever is passed as a model, as a `Model`."""
+
+from slopewise.errors import SlopewiseError
+from slopewise.model import Model
+
+
+def as_model(model: object) -> Model:
+    if isinstance(model, Model):
+        return model
+    libraries = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    if "statsmodels" in libraries:
+        from slopewise.builders.statsmodels.adapter import from_statsmodels
+
+        return from_statsmodels(model)
+    remedy = (
+        "Pass sw.from_sklearn(estimator, X, y)" if "sklearn" in libraries else "Pass a model from sw.fit or statsmodels"
+    )
+    raise SlopewiseError(f"A {type(model).__name__} is not a model that slopewise can question as it is. {remedy}.")

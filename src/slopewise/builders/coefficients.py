@@ -1,0 +1,81 @@
+"""A model from the table of coefficients in a paper."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from slopewise.data.files import as_source
+from slopewise.data.sample import read_sample
+from slopewise.data.survey import Roles
+from slopewise.data.variables import Variable
+from slopewise.design.compiler import Compiler, refuse_unknown_functions
+from slopewise.design.design import Design
+from slopewise.design.formula import Product, names_in, single_term
+from slopewise.design.terms import Categorical
+from slopewise.errors import SlopewiseError, checks_keywords, require_choice
+from slopewise.families import FAMILIES
+from slopewise.inference.covariance import covariance
+from slopewise.model import Model, Outcome
+
+_INTERCEPTS = ("intercept", "(intercept)", "const", "constant", "_cons", "1")
+_FAMILIES = [name for name, family in FAMILIES.items() if family.outcome_kind in ("binary", "number")]
+
+
+def _terms(coefficients: Mapping[str, Any]) -> dict[Product, float]:
+    terms: dict[frozenset[Any], tuple[Product, float]] = {}
+    for key, value in coefficients.items():
+        if not isinstance(value, numbers.Real) or not math.isfinite(value):
+            raise SlopewiseError(f"The coefficient of {key} is {value!r}. Give a finite number.")
+        term = () if str(key).lower() in _INTERCEPTS else single_term(str(key))
+        if frozenset(term) in terms:
+            raise SlopewiseError(f"The term {key} is given twice. Keep one.")
+        terms[frozenset(term)] = term, float(value)
+    return dict(terms.values())
+
+
+@checks_keywords
+def from_coefficients(
+    coefficients: Mapping[str, float], family: str = "logit", *, vcov: Any = None, data: Any = None
+) -> Model:
+    """A model from published coefficients, such as `{"Intercept": -2.67, "white": 0.44}`.
+
+    Args:
+        coefficients: Numeric terms (`"x"`, `"I(x**2)"`, `"x:z"`) with their coefficients.
+        family: Any family with a single equation.
+        vcov: Their covariance matrix, in the same order or with names. Without it, results have no uncertainty.
+        data: Rows to average over. Without them, questions need `newdata`, or `at` for every variable.
+    """
+    if not hasattr(coefficients, "items") or not len(coefficients):
+        raise SlopewiseError("coefficients must be a dict of terms and numbers, such as {'Intercept': -1, 'x': 0.5}.")
+    # The dispersion of a negative binomial changes no prediction, so its mean is that of a Poisson model.
+    kind = FAMILIES["poisson" if family == "negbin" else require_choice("family for coefficients", family, _FAMILIES)]
+    terms = _terms(coefficients)
+    atoms = [atom for term in terms for atom in term]
+    refuse_unknown_functions(atoms)
+    names = list(dict.fromkeys(name for atom in atoms for name in names_in(atom)))
+    sample, variables = None, {name: Variable(name, "number") for name in names}
+    if data is not None:
+        source = as_source(data)
+        sample = read_sample(source, Roles(tuple(map(source.require, names)), ()))
+        variables = dict(sample.variables)
+    codings = [tuple((Compiler(variables).component(atom), None) for atom in term) for term in terms]
+    for part in (part for coding in codings for part, _ in coding if isinstance(part, Categorical) or part.width):
+        raise SlopewiseError(
+            f"{part.label} stands for several columns. Give each its own numeric term and coefficient."
+        )
+    design = Design.assemble(variables, names, codings)
+    outcome = Outcome("the outcome", "the event" if kind.outcome_kind == "binary" else None)
+    recipe = f"sw.from_coefficients({dict(coefficients)!r}, {family!r}{', vcov=vcov' * (vcov is not None)}{', data=data' * (data is not None)})"
+    notes = (
+        *(sample.notes if sample else ()),
+        *(() if () in terms else ("No intercept was given, so it is taken as 0.",)),
+    )
+    model = Model(
+        f"outcome ~ {' + '.join(design.names)}", design, kind(), outcome, np.array(list(terms.values())),
+        sample=sample, notes=notes, why_no_fit="it was made from coefficients", recipe=recipe,
+    )  # fmt: skip
+    return dataclasses.replace(model, covariance=covariance(model, vcov))

@@ -1,0 +1,180 @@
+"""Fitting a formula to data."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from slopewise import limits
+from slopewise.builders.notes import fit_notes
+from slopewise.builders.outcomes import code_outcome, in_given_order
+from slopewise.data.block import COUNT, WEIGHT
+from slopewise.data.files import as_source
+from slopewise.data.sample import Sample, read_sample, reordered
+from slopewise.data.survey import TRIALS, Roles
+from slopewise.data.table import Level, Source
+from slopewise.data.variables import Variable
+from slopewise.design.compiler import Compiler, declared_factor, refuse_unknown_functions
+from slopewise.design.design import Design
+from slopewise.design.formula import FACTOR_FUNCTIONS, Atom, Formula, names_in
+from slopewise.design.syntax import Call, Name
+from slopewise.design.terms import refusing_undefined
+from slopewise.errors import SlopewiseError, checks_keywords, counted, require_choice, unknown
+from slopewise.families import FAMILIES
+from slopewise.families.base import Family
+from slopewise.families.binary import Logit
+from slopewise.fitting.solve import solve
+from slopewise.inference.covariance import FOR_QUESTIONS, KINDS, covariance
+from slopewise.inference.measure import drawing, is_unconditional
+from slopewise.inference.sandwich import cluster_names
+from slopewise.model import Model
+
+
+def _declared_factors(atoms: Sequence[Atom]) -> dict[str, list[Level]]:
+    """The columns in C(), each with the levels to put first."""
+    declared: dict[str, list[Level]] = {}
+    for atom in atoms:
+        if isinstance(atom, Call) and atom.function in FACTOR_FUNCTIONS:
+            name, front = declared_factor(atom)
+            if front and declared.get(name) not in (None, [], front):
+                raise SlopewiseError(f"The formula gives {name} two different reference levels. Use one throughout.")
+            declared[name] = front or declared.get(name, [])
+    return declared
+
+
+def roles_for(source: Source, names: Sequence[str], factors: Sequence[str], **others: Any) -> Roles:
+    """`factors` are read as factors whatever they hold."""
+    kinds = {name: source.kind(source.require(name)) for name in names}
+    for name in (name for name, kind in kinds.items() if kind == "other" and name not in factors):
+        raise SlopewiseError(f"Column {name!r} holds neither numbers nor text. Convert it, or write C({name}).")
+    numbers = tuple(name for name, kind in kinds.items() if kind == "number" and name not in factors)
+    return Roles(numbers, tuple(name for name in kinds if name not in numbers), **others)
+
+
+def _arrangement(
+    declared: Mapping[str, list[Level]], outcome: str | None, order: Any
+) -> Callable[[Variable], Variable]:
+    def arrange(variable: Variable) -> Variable:
+        if variable.name == outcome and order is not None:
+            return in_given_order(variable, order)
+        return reordered(variable, declared[variable.name]) if declared.get(variable.name) else variable
+
+    return arrange
+
+
+def _read(formula: Formula, source: Source, kind: type[Family], order: Any, **others: Any) -> Sample:
+    assert formula.outcome is not None
+    atoms, outcome_names = [formula.outcome, *formula.atoms], list(names_in(formula.outcome))
+    refuse_unknown_functions(atoms)
+    declared, has_categories = _declared_factors(atoms), kind.outcome_kind in ("categories", "ordered")
+    is_column = isinstance(formula.outcome, Name) or formula.outcome.function in FACTOR_FUNCTIONS
+    if order is not None and (not is_column or kind.outcome_kind == "number"):
+        raise SlopewiseError(
+            f"order= lists the levels of an outcome column, and this {kind.name} model has none. Drop it."
+        )
+    outcome = outcome_names[0] if is_column else None
+    factors = [*declared, *([outcome] if outcome and (has_categories or order is not None) else [])]
+    roles = roles_for(source, [*outcome_names, *formula.variables], factors, **others)
+    return read_sample(source, roles, declared, _arrangement(declared, outcome, order))
+
+
+def check_size(design: Design, family: Family, nobs: int) -> None:
+    count = design.width * len(family.equations)
+    limits.COEFFICIENTS.check(count, "With all its outcomes, the model", "Merge levels, or drop terms.")
+    if not count:
+        raise SlopewiseError("The formula has no terms to estimate. Keep the intercept, or add a predictor.")
+    if count + family.has_dispersion > nobs:
+        raise SlopewiseError(
+            f"The model has {counted(count, 'coefficient')} but only {counted(nobs, 'row')} to estimate them from. "
+            "Drop terms, and look for an ID column used as a factor."
+        )
+    if design.offsets and len(family.equations) > 1:
+        raise SlopewiseError(
+            f"A {family.name} model has several equations, so {design.offsets[0].label} is ambiguous. Drop it."
+        )
+
+
+def _check_options(kind: type[Family], vcov: Any, firth: bool, weights: Mapping[str, str]) -> None:
+    if drawing(vcov) or is_unconditional(vcov):
+        raise SlopewiseError(
+            f"vcov={vcov!r} belongs to a question, not to the fit. Pass it to avg_slopes and the like."
+        )
+    if isinstance(vcov, str) and vcov not in KINDS and "~" not in vcov:
+        raise unknown("vcov", vcov, [*KINDS, *FOR_QUESTIONS, f"~{vcov}"])
+    if firth and (kind is not Logit or WEIGHT in weights):
+        raise SlopewiseError(
+            "firth=True works with family='logit' and without sample_weights. Change one or the other."
+        )
+
+
+def _recipe(formula: str, source: Source, options: Mapping[str, Any]) -> str:
+    shown = {
+        name: repr(value) if isinstance(value, str | int | float | list | tuple) else name
+        for name, value in options.items()
+        if value is not None
+    }
+    settings = [
+        f"{name}={text}"
+        for name, text in shown.items()
+        if text not in ("False", "'logit'", "'model'") or name == "event"
+    ]
+    return f"sw.fit({', '.join([repr(formula), source.recipe or 'data', *settings])})"
+
+
+@checks_keywords
+def fit(
+    formula: str,
+    data: Any,
+    family: str = "logit",
+    *,
+    vcov: Any = "model",
+    event: Level = None,
+    order: Sequence[Level] | None = None,
+    freq_weights: str | None = None,
+    sample_weights: str | None = None,
+    trials: str | None = None,
+    firth: bool = False,
+) -> Model:
+    """Fit a model by maximum likelihood. Rows with missing values are dropped and counted.
+
+    Args:
+        formula: Such as `"y ~ x * g + I(x**2)"`.
+        data: A pandas, polars or Arrow table, a dict of columns, a path, or what `read` returns. A LazyFrame, a glob,
+            a Dask frame or a very large file is streamed.
+        family: `logit`, `probit`, `cloglog`, `linear`, `poisson`, `negbin`, `gamma`, `multinomial`, `ordered_logit`
+            or `ordered_probit`.
+        vcov: `"model"`, `"robust"`, `"HC0"` to `"HC3"`, `"~firm"`, `"~firm+year"` or a matrix.
+        event: The outcome value whose probability is modelled. By default the second level, or "yes" or "true".
+        order: The outcome's levels in order. The first is the base of a multinomial model.
+        freq_weights: A column that says how many identical observations each row stands for.
+        sample_weights: A column of survey weights. Implies robust errors.
+        trials: A column of trials, of which the outcome counts the successes.
+        firth: Use Firth's penalised logit, whose coefficients are always finite.
+    """
+    kind = FAMILIES[require_choice("family", family, FAMILIES)]
+    given = {COUNT: freq_weights, WEIGHT: sample_weights, TRIALS: trials}
+    weights = {key: name for key, name in given.items() if name is not None}
+    _check_options(kind, vcov, firth, weights)
+    if any(not isinstance(name, str) for name in weights.values()):
+        raise SlopewiseError("Weights and trials are given by column name. Add them to the table, and pass the name.")
+    source = as_source(data)
+    clusters = cluster_names(vcov) if isinstance(vcov, str) and "~" in vcov else ()
+    reserved = [source.require(name) for name in (*weights.values(), *clusters)]
+    parsed = Formula.parse(formula, [name for name in source.names if name not in reserved])
+    assert parsed.outcome is not None
+    sample = _read(parsed, source, kind, order, weights=weights, complete=clusters)
+    coding = code_outcome(kind, parsed.outcome, sample, event)
+    sample = sample.with_outcome(coding.column)
+    design = Design.of(parsed, Compiler(sample.variables, sample.rows), force_intercept=coding.family.has_cut_points)
+    check_size(design, coding.family, sample.nobs)
+    with refusing_undefined(sample.rows):
+        found = solve(design, coding.family, sample.compact, firth=firth)
+    fitted, notes = found.setup.likelihood.family, fit_notes(found.setup, coding.outcome, sample)
+    if fitted != coding.family:
+        notes += (f"The counts show no overdispersion: alpha is 0, so this is the {fitted.name} fit.",)
+    options = {"family": family, "vcov": vcov, "event": event, "order": order, "freq_weights": freq_weights}
+    options |= {"sample_weights": sample_weights, "trials": trials, "firth": firth}
+    model = Model(
+        formula, design, fitted, coding.outcome, found.parameters, None, found.setup.gaps, sample, found, notes,
+        recipe=_recipe(formula, source, options),
+    )  # fmt: skip
+    return dataclasses.replace(model, covariance=covariance(model, "model" if vcov is None or vcov is True else vcov))

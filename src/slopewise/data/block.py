@@ -1,0 +1,73 @@
+"""A run of rows held as plain arrays: floats for numbers, integer codes for factors."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Columns with a role. The NUL keeps them apart from users' names.
+OUTCOME = "\0outcome"
+COUNT = "\0count"  # how many identical observations a row stands for
+WEIGHT = "\0weight"  # each observation's sampling weight
+SHARE = "\0share"  # each observation's averaging weight, where that is not its sampling weight
+GROUP = "\0group"
+CLUSTER = "\0cluster"
+
+
+@dataclass(frozen=True)
+class Shares:
+    """A factor held at the shares of its levels instead of at one level."""
+
+    values: Array
+
+
+class Block:
+    """Columns of equal length along their last axis. `memo` keeps what was built from them."""
+
+    __slots__ = ("columns", "memo", "size")
+
+    def __init__(self, columns: Mapping[str, Any], size: int) -> None:
+        self.columns = columns
+        self.size = size
+        self.memo: dict[object, Any] = {}
+
+    def take(self, rows: slice | Array) -> "Block":
+        size = len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)
+        return Block({k: v if isinstance(v, Shares) else v[..., rows] for k, v in self.columns.items()}, size)
+
+    def split(self, most: int) -> Iterator["Block"]:
+        """Blocks of about equal size, none above `most` rows."""
+        step = -(-self.size // -(-self.size // most)) if self.size else 1
+        for start in range(0, self.size, step):
+            yield self.take(slice(start, start + step))
+
+    def with_columns(self, columns: Mapping[str, Any]) -> "Block":
+        return Block({**self.columns, **columns}, self.size)
+
+    def counts(self) -> Array:
+        return self.columns[COUNT] if COUNT in self.columns else np.ones(self.size)
+
+    def fit_weights(self) -> Array | None:
+        return product(self.columns.get(COUNT), self.columns.get(WEIGHT))
+
+    def shares(self) -> Array | None:
+        return self.columns.get(SHARE, self.columns.get(WEIGHT))
+
+    def average_weights(self) -> Array | None:
+        return product(self.columns.get(COUNT), self.shares())
+
+
+def product(first: Array | None, second: Array | None) -> Array | None:
+    """The product of two arrays, where None stands for ones."""
+    if first is None:
+        return second
+    return first if second is None else first * second
+
+
+def concatenate(blocks: list[Block]) -> Block:
+    columns = {name: np.concatenate([block.columns[name] for block in blocks]) for name in blocks[0].columns}
+    return Block(columns, sum(block.size for block in blocks))

@@ -1,0 +1,38 @@
+"""Merging identical rows. Tables of factors and whole numbers often shrink tenfold, and no sum changes."""
+
+import math
+
+import numpy as np
+
+from slopewise.data.block import COUNT, Block
+
+_LEAST_ROWS = 2_000
+_PROBE_ROWS = 256
+
+
+def merge_identical(block: Block) -> Block:
+    """The distinct rows with their counts, if every column holds whole numbers and that halves the block."""
+    columns = block.columns
+    if block.size < _LEAST_ROWS or any((values[:_PROBE_ROWS] % 1).any() for values in columns.values()):
+        return block
+    lows = {name: int(values.min()) for name, values in columns.items()}
+    spans = {name: int(values.max()) - lows[name] + 1 for name, values in columns.items()}
+    cells = math.prod(spans.values())
+    if cells + max(map(abs, lows.values())) >= 2**53:
+        return block
+    keys = np.zeros(block.size, dtype=np.int64)
+    for name, values in columns.items():
+        whole = values.astype(np.int64)
+        if values.dtype.kind == "f" and (whole != values).any():
+            return block
+        keys *= spans[name]
+        keys += whole - lows[name]
+    keys, counts = np.unique(keys.astype(np.int32) if cells < 2**31 else keys, return_counts=True)
+    if 2 * len(keys) > block.size:
+        return block
+    merged = {}
+    for name in reversed(list(columns)):
+        keys, digit = np.divmod(keys, spans[name])
+        merged[name] = (digit.astype(np.int64) + lows[name]).astype(columns[name].dtype)
+    merged[COUNT] = merged.get(COUNT, 1.0) * counts
+    return Block(merged, len(counts))

@@ -1,0 +1,96 @@
+"""An ordered map on threads. Results come in a fixed order, so the thread count never changes a digit."""
+
+import functools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from slopewise.errors import SlopewiseError
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+_THREAD_PREFIX = "slopewise"
+_MOST_THREADS = 8
+
+
+def thread_count() -> int:
+    setting = os.environ.get("SLOPEWISE_THREADS")
+    if setting is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(cores, _MOST_THREADS)
+    if not setting.isdecimal() or int(setting) < 1:
+        raise SlopewiseError(f"SLOPEWISE_THREADS is {setting!r}. Set it to a whole number from 1, or unset it.")
+    return int(setting)
+
+
+@functools.cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Keyed by process, because a forked child inherits the pool without its threads."""
+    return ThreadPoolExecutor(threads, _THREAD_PREFIX)
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread for as long as any caller is inside; our own threads use the cores better."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+        self._limit: Any = None
+
+    @functools.cached_property
+    def _libraries(self) -> Any:
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._callers:
+                self._limit = self._libraries.limit(limits=1)
+            self._callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if not self._callers:
+                self._limit.restore_original_limits()
+
+
+_serial_blas = _SerialBlas()
+
+
+@contextmanager
+def numerics() -> Iterator[None]:
+    """Serial BLAS and no floating-point warnings: infinities and NaN are checked for where they matter."""
+    with _serial_blas, np.errstate(all="ignore"):
+        yield
+
+
+def _quietly(function: Callable[[S], T], item: S) -> T:
+    with np.errstate(all="ignore"):
+        return function(item)
+
+
+def ordered_map(function: Callable[[S], T], items: Iterable[S], *, threaded: bool = True) -> Iterator[T]:
+    threads = thread_count() if threaded else 1
+    if threads == 1 or threading.current_thread().name.startswith(_THREAD_PREFIX):
+        yield from map(function, items)
+        return
+    pool = _pool(threads, os.getpid())
+    running: deque[Future[T]] = deque()
+    try:
+        for item in items:
+            running.append(pool.submit(_quietly, function, item))
+            if len(running) > 2 * threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()

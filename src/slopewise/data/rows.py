@@ -1,0 +1,218 @@
+"""Rows that can be reduced block by block. Statistics are written against this, wherever the rows are."""
+
+import dataclasses
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from slopewise.data.block import Array, Block
+from slopewise.data.parallel import numerics, ordered_map
+from slopewise.data.streams import Merge, Stream
+from slopewise.data.table import Coded, Level, Source, Table
+from slopewise.errors import SlopewiseError
+
+T = TypeVar("T")
+BLOCK_ROWS = 1 << 14
+
+
+def add(first: Any, second: Any) -> Any:
+    """Merges sums, or tuples of sums."""
+    return tuple(map(add, first, second)) if isinstance(first, tuple) else first + second
+
+
+def used_levels(coded: Coded) -> tuple[Level, ...]:
+    present = np.zeros(len(coded.levels) + 1, dtype=bool)
+    present[coded.codes] = True
+    return tuple(level for level, used in zip(coded.levels, present, strict=False) if used)
+
+
+def level_order(levels: Iterable[Level], source: Source, name: str) -> tuple[Level, ...]:
+    """Levels in the order that their column declares, else sorted."""
+    used = dict.fromkeys(levels)
+    if source.kind(name) == "category":
+        declared = (source.head if isinstance(source, Stream) else source).factor(name).levels  # type: ignore[attr-defined]
+        return tuple(level for level in dict.fromkeys([*declared, *used]) if level in used)
+    try:
+        return tuple(sorted(used))
+    except TypeError:
+        raise SlopewiseError(f"Column {name!r} mixes values of different types. Give it one type.") from None
+
+
+class Rows(ABC):
+    size: int
+    source: Source
+
+    @abstractmethod
+    def reduce(self, visit: Callable[[Block], T], merge: Merge[T] = add, block_rows: int = BLOCK_ROWS) -> T:
+        """Visits every block and merges the results in a fixed order."""
+
+    @abstractmethod
+    def in_order(self, most: int) -> Iterator["MemoryRows"]:
+        """The variables in batches of at most this many rows, brought to this process."""
+
+    @abstractmethod
+    def mapped(self, change: Callable[[Block], Block]) -> "Rows": ...
+
+    @abstractmethod
+    def with_numbers(self, key: str, name: str) -> "Rows":
+        """Adds a column of the source under `key`. Call it before any mapping that changes the number of rows."""
+
+    @abstractmethod
+    def with_factor(self, key: str, name: str) -> tuple["Rows", tuple[Level, ...]]:
+        """Likewise as codes, with their levels. Missing values are a last level, None."""
+
+
+@dataclass(frozen=True)
+class MemoryRows(Rows):
+    block: Block
+    source: Table
+    kept: Array | None = None  # positions in the source, if rows were dropped
+
+    @property
+    def size(self) -> int:  # type: ignore[override]
+        return self.block.size
+
+    def reduce(self, visit: Callable[[Block], T], merge: Merge[T] = add, block_rows: int = BLOCK_ROWS) -> T:
+        with numerics():
+            results = ordered_map(visit, self.block.split(block_rows), threaded=self.size > block_rows)
+            return functools.reduce(merge, results)
+
+    def mapped(self, change: Callable[[Block], Block]) -> "MemoryRows":
+        with numerics():
+            return dataclasses.replace(self, block=change(self.block))
+
+    def in_order(self, most: int) -> Iterator["MemoryRows"]:
+        return (MemoryRows(block, self.source) for block in self.block.split(most))
+
+    def aligned(self, values: Array) -> Array:
+        return values if self.kept is None else values[self.kept]
+
+    def with_values(self, key: str, values: Array) -> "MemoryRows":
+        return dataclasses.replace(self, block=self.block.with_columns({key: values}))
+
+    def with_numbers(self, key: str, name: str) -> "MemoryRows":
+        return self.with_values(key, self.aligned(self.source.numbers(self.source.require(name))))
+
+    def with_factor(self, key: str, name: str) -> tuple["MemoryRows", tuple[Level, ...]]:
+        coded = self.source.factor(self.source.require(name))
+        coded = Coded(self.aligned(coded.codes), coded.levels)
+        levels = level_order(used_levels(coded), self.source, name)
+        rows = self.with_values(key, coded.recoded(levels, missing=len(levels)))
+        return rows, (*levels, None) if coded.codes.min() < 0 else levels
+
+
+Encoder = Callable[[Table], MemoryRows]
+
+
+def _fingerprint(block: Block) -> Array:
+    """The row count and a sum of each column's bits, which no order or batching of the rows changes."""
+    columns = [c.view(np.uint64) if c.dtype == np.float64 else c.astype(np.uint64) for c in block.columns.values()]
+    return np.array([block.size, *(column.sum() for column in columns)], dtype=np.uint64)
+
+
+@dataclass(frozen=True)
+class _Batches:
+    """How a batch of a stream becomes a block. It travels to workers, so it holds no data."""
+
+    encode: Encoder
+    extras: Mapping[str, tuple[str, Sequence[Level] | None]] = field(default_factory=dict)
+    changes: tuple[Callable[[Block], Block], ...] = ()
+
+    def reduce(self, visit: Any, merge: Any, block_rows: int, table: Table) -> Any:
+        rows = self.encode(table)
+        if not rows.size:
+            return None
+        fingerprint = _fingerprint(rows.block)
+        for key, (name, levels) in self.extras.items():
+            if levels is None:
+                rows = rows.with_numbers(key, name)
+            else:
+                rows = rows.with_values(key, rows.aligned(table.factor(name).recoded(levels, missing=len(levels))))
+                if rows.block.columns[key].min() < 0:
+                    raise changed_data()
+        for change in self.changes:
+            rows = rows.mapped(change)
+        return fingerprint, rows.reduce(visit, merge, block_rows)
+
+    def levels(self, name: str, table: Table) -> dict[Level, None] | None:
+        rows = self.encode(table)
+        return dict.fromkeys(rows.with_factor("", name)[1]) if rows.size else None
+
+
+def _merge_marked(merge: Any, first: tuple[Array, Any], second: tuple[Array, Any]) -> tuple[Array, Any]:
+    return first[0] + second[0], merge(first[1], second[1])
+
+
+def changed_data() -> SlopewiseError:
+    return SlopewiseError("The streamed data have changed since the model first read them. Fit the model again.")
+
+
+@dataclass(frozen=True)
+class StreamedRows(Rows):
+    source: Stream
+    names: tuple[str, ...]
+    batches: _Batches
+    size: int
+    fingerprints: list[Array] = field(default_factory=list)  # that of the first pass, shared by derived rows
+
+    @classmethod
+    def of(cls, source: Stream, names: Iterable[str], encode: Encoder, size: int) -> "StreamedRows":
+        return cls(source, tuple(names), _Batches(encode), size)
+
+    def _read(self, *more: str) -> list[str]:
+        return list(dict.fromkeys([*self.names, *(name for name, _ in self.batches.extras.values()), *more]))
+
+    def reduce(self, visit: Callable[[Block], T], merge: Merge[T] = add, block_rows: int = BLOCK_ROWS) -> T:
+        per_batch = functools.partial(self.batches.reduce, visit, merge, block_rows)
+        total = self.source.reduce(self._read(), per_batch, functools.partial(_merge_marked, merge), self.size)
+        if total is None:
+            raise changed_data()
+        self._verify(total[0])
+        return total[1]
+
+    def in_order(self, most: int) -> Iterator[MemoryRows]:
+        fingerprint = np.zeros(1, dtype=np.uint64)
+        for rows in map(self.batches.encode, self.source.tables(self.names, self.size)):
+            fingerprint = fingerprint + _fingerprint(rows.block)
+            yield from rows.in_order(most)
+        self._verify(fingerprint)
+
+    def _verify(self, fingerprint: Array) -> None:
+        if not self.fingerprints:
+            self.fingerprints.append(fingerprint)
+        if fingerprint[0] != self.size or not np.array_equal(fingerprint, self.fingerprints[0]):
+            raise changed_data()
+
+    def _with(self, **changes: Any) -> "StreamedRows":
+        return dataclasses.replace(self, batches=dataclasses.replace(self.batches, **changes))
+
+    def mapped(self, change: Callable[[Block], Block]) -> "StreamedRows":
+        return self._with(changes=(*self.batches.changes, change))
+
+    def with_numbers(self, key: str, name: str) -> "StreamedRows":
+        return self._with(extras={**self.batches.extras, key: (self.source.require(name), None)})
+
+    def with_factor(self, key: str, name: str) -> tuple["StreamedRows", tuple[Level, ...]]:
+        names = self._read(self.source.require(name))
+        found = self.source.reduce(names, functools.partial(self.batches.levels, name), _union, self.size) or {}
+        levels = level_order((level for level in found if level is not None), self.source, name)
+        rows = self._with(extras={**self.batches.extras, key: (name, levels)})
+        return rows, (*levels, None) if None in found else levels
+
+
+def _union(first: dict[Level, None], second: dict[Level, None]) -> dict[Level, None]:
+    first.update(second)
+    return first
+
+
+def in_memory(rows: Rows, job: str, remedy: str) -> MemoryRows:
+    if not isinstance(rows, MemoryRows):
+        raise SlopewiseError(
+            f"{job} needs the rows in memory, but these data are streamed. {remedy}, "
+            "or load the data with sw.read(path, stream=False) or .collect()."
+        )
+    return rows

@@ -1,0 +1,135 @@
+"""The estimation sample: the complete rows of a source, with what was learnt about their variables."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block, concatenate
+from slopewise.data.merging import merge_identical
+from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, changed_data
+from slopewise.data.streams import Stream
+from slopewise.data.summaries import distribution
+from slopewise.data.survey import TRIALS, Roles, Survey, complete_rows
+from slopewise.data.table import Level, PolarsTable, Source, Table
+from slopewise.data.variables import Variable
+from slopewise.errors import SlopewiseError, counted, listing
+
+PILOT_ROWS = 1 << 15
+
+
+def split_trials(block: Block) -> Block:
+    """A row for the successes and a row for the failures of each row of trials."""
+    share = block.columns[OUTCOME]
+    halves = [
+        block.with_columns({OUTCOME: np.full(block.size, outcome), COUNT: np.rint(block.columns[COUNT] * part)})
+        for outcome, part in ((1.0, share), (0.0, 1 - share))
+    ]
+    both = concatenate(halves)
+    return both.take(np.flatnonzero(both.columns[COUNT]))
+
+
+@dataclass(frozen=True)
+class Sample:
+    rows: Rows  # one for each data row
+    variables: Mapping[str, Variable]
+    roles: Roles
+    nobs: int
+    notes: tuple[str, ...]
+    compact: Rows  # the observations, with identical ones merged
+    weights_are_precisions: bool = False  # as those of weighted least squares are
+
+    def observations(self, rows: Rows) -> Rows:
+        """`self.rows`, perhaps with columns added, as rows of observations that share one outcome."""
+        return rows.mapped(split_trials) if TRIALS in self.roles.weights else rows
+
+    def with_outcome(self, outcome: Callable[[Block], Block]) -> "Sample":
+        rows = self.rows.mapped(outcome)
+        compact = self.observations(rows)
+        if isinstance(compact, MemoryRows):
+            compact = compact.mapped(merge_identical)
+        return dataclasses.replace(self, rows=rows, compact=compact)
+
+    @property
+    def has_sampling_weights(self) -> bool:
+        return WEIGHT in self.roles.weights and not self.weights_are_precisions
+
+    def quantiles(self, name: str, probabilities: Collection[float]) -> list[float]:
+        found = distribution(self.compact, lambda block: block.columns[name], Block.fit_weights)
+        return [found.quantile(probability, self.nobs) for probability in probabilities]
+
+
+def thinned(rows: Rows, most: int) -> MemoryRows:
+    """About `most` of the rows, spread over all of them."""
+    if isinstance(rows, MemoryRows) and rows.size <= most:
+        return rows
+    share = min(1.0, most / rows.size)
+
+    def pick(block: Block) -> list[Block]:
+        # Seeded, and not every k-th row, which would fall in step with panels and balanced designs.
+        chosen = np.random.default_rng(block.size).choice(block.size, int(np.ceil(share * block.size)), replace=False)
+        return [block.take(np.sort(chosen))]
+
+    return MemoryRows(concatenate(rows.reduce(pick, block_rows=1 << 18)), PolarsTable(pl.DataFrame()))
+
+
+def _survey_batch(roles: Roles, table: Table) -> Survey:
+    return Survey.of(complete_rows(table, roles), roles)
+
+
+def encode(roles: Roles, variables: Mapping[str, Variable], table: Table) -> MemoryRows:
+    return complete_rows(table, roles).encoded(variables)
+
+
+def _encode_again(roles: Roles, variables: Mapping[str, Variable], table: Table) -> MemoryRows:
+    """A stream's batch, which was sound on the first pass."""
+    try:
+        return encode(roles, variables, table)
+    except SlopewiseError as error:
+        raise changed_data() from error
+
+
+def _notes(survey: Survey) -> tuple[str, ...]:
+    notes = []
+    if dropped := survey.height - survey.size - survey.weightless:
+        columns = listing(f"{name}: {count:,}" for name, count in survey.missing.most_common())
+        notes.append(f"Dropped {dropped:,} of {counted(survey.height, 'row')} for missing values ({columns}).")
+    if survey.weightless:
+        notes.append(f"Dropped {counted(survey.weightless, 'row')} with zero weight or no trials.")
+    return tuple(notes)
+
+
+def read_sample(
+    source: Source,
+    roles: Roles,
+    vouched: Collection[str] = (),
+    arrange: Callable[[Variable], Variable] = lambda variable: variable,
+) -> Sample:
+    """`vouched` factors are taken as written. `arrange` may put a factor's levels in another order."""
+    if isinstance(source, Stream):
+        survey = source.reduce(roles.names, functools.partial(_survey_batch, roles), add)
+    else:
+        assert isinstance(source, Table)
+        complete = complete_rows(source, roles)
+        survey = Survey.of(complete, roles)
+    if survey is None or not survey.size:
+        cause = " ".join(_notes(survey)) if survey else ""
+        raise SlopewiseError(f"The data have no rows to use. {cause or 'The table is empty.'} Check the table.")
+    names = [*roles.numbers, *roles.factors]
+    variables = {name: arrange(survey.variable(name, source, as_written=name in vouched)) for name in names}
+    rows: Rows
+    if isinstance(source, Stream):
+        rows = StreamedRows.of(source, roles.names, functools.partial(_encode_again, roles, variables), survey.size)
+    else:
+        rows = complete.encoded(variables)
+    return Sample(rows, variables, roles, round(survey.nobs), _notes(survey), rows)
+
+
+def reordered(variable: Variable, levels: Collection[Level]) -> Variable:
+    """The variable with these levels first, in this order."""
+    order = list(dict.fromkeys([*map(variable.code, levels), *range(len(variable.levels))]))
+    shares = tuple(variable.shares[code] for code in order)
+    return dataclasses.replace(variable, levels=tuple(variable.levels[code] for code in order), shares=shares)

@@ -1,0 +1,138 @@
+"""Data that is read in passes: here one batch at a time, or on a Dask cluster one part to a task."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import polars as pl
+
+from slopewise.data.progress import progress
+from slopewise.data.table import Kind, PandasTable, PolarsTable, Source, Table
+from slopewise.errors import SlopewiseError
+
+T = TypeVar("T")
+Merge = Callable[[T, T], T]
+
+BATCH_ROWS = 1 << 18
+_FAN_IN = 8
+
+
+def fold(merge: Merge[T], results: Iterable[T | None]) -> T | None:
+    """Merges in order. None is the result of no rows."""
+    total = None
+    for result in results:
+        if result is not None:
+            total = result if total is None else merge(total, result)
+    return total
+
+
+def _visit_part(part: "Part", names: Sequence[str], like: Table | None, visit: Any, merge: Any) -> Any:
+    return fold(merge, map(visit, part.tables(names, like)))
+
+
+def _visit_partition(frame: Any, visit: Any, merge: Any) -> Any:
+    return fold(merge, map(visit, _pandas_batches(frame)))
+
+
+def _pandas_batches(frame: Any) -> Iterator[Table]:
+    return (PandasTable(frame.iloc[start : start + BATCH_ROWS]) for start in range(0, len(frame), BATCH_ROWS))
+
+
+class Part(ABC):
+    """A file or frame that can be read again and again in batches."""
+
+    @abstractmethod
+    def head(self) -> Table:
+        """A few rows, which settle the names and kinds of the columns."""
+
+    @abstractmethod
+    def tables(self, names: Sequence[str], like: Table | None) -> Iterator[Table]: ...
+
+    def tasks(self, names: Sequence[str], like: Table | None, visit: Any, merge: Any) -> list[Any]:
+        from dask import delayed
+
+        return [delayed(functools.partial(_visit_part, self, names, like, visit, merge))()]
+
+
+class LazyPart(Part):
+    def __init__(self, frame: pl.LazyFrame) -> None:
+        self.frame = frame
+
+    def head(self) -> Table:
+        return PolarsTable(pl.DataFrame(schema=self.frame.collect_schema()))
+
+    def tables(self, names: Sequence[str], like: Table | None) -> Iterator[Table]:
+        wanted = self.frame.select(pl.nth(map(self.frame.collect_schema().names().index, names)))
+        yield from map(PolarsTable, wanted.collect_batches(chunk_size=BATCH_ROWS))
+
+
+class DaskFramePart(Part):
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame.copy()
+
+    def head(self) -> Table:
+        frame = self.frame._meta_nonempty
+        # Categories that are not known in advance differ from partition to partition, so they declare no order.
+        unknown = [name for name in frame if frame[name].dtype == "category" and not self.frame[name].cat.known]
+        return PandasTable(frame.astype(dict.fromkeys(unknown, str)))
+
+    def tables(self, names: Sequence[str], like: Table | None) -> Iterator[Table]:
+        for partition in self.frame[list(names)].partitions:
+            yield from _pandas_batches(partition.compute())
+
+    def tasks(self, names: Sequence[str], like: Table | None, visit: Any, merge: Any) -> list[Any]:
+        from dask import delayed
+
+        task = delayed(functools.partial(_visit_partition, visit=visit, merge=merge))
+        return [task(partition) for partition in self.frame[list(names)].to_delayed()]
+
+
+class Stream(Source):
+    def __init__(self, parts: Sequence[Part], *, on_dask: bool = False, paths: tuple[Path, ...] = ()) -> None:
+        self.parts = parts
+        self.on_dask = on_dask
+        self.paths = paths
+        try:
+            heads = [part.head() for part in parts]
+        except pl.exceptions.PolarsError as error:
+            raise SlopewiseError(f"Cannot read the LazyFrame: {error}. Check its query and its files.") from error
+        self._columns = [head.names for head in heads]
+        self.head = next((head for head in heads if head.height), heads[0])
+        self.names = self.head.names
+        self._passes = 0
+
+    def kind(self, name: str) -> Kind:
+        return self.head.kind(name)
+
+    def require(self, name: object) -> str:
+        for path, columns in zip(self.paths, self._columns, strict=False):
+            if name in self.names and name not in columns:
+                raise SlopewiseError(f"{path} has no column {name!r}, as the other files do. Add it, or leave it out.")
+        return super().require(name)
+
+    def tables(self, names: Sequence[str], rows: int | None = None) -> Iterator[Table]:
+        """One pass, in order. `rows` is the expected total, for the progress bar."""
+        self._passes += 1
+        with progress(f"Pass {self._passes} over the data", rows) as advance:
+            try:
+                for part in self.parts:
+                    for table in part.tables(names, self.head):
+                        yield table
+                        advance(table.height)
+            except (OSError, pl.exceptions.PolarsError) as error:
+                raise SlopewiseError(f"Cannot read the data: {error}. Check the query and its files.") from error
+
+    def reduce(
+        self, names: Sequence[str], visit: Callable[[Table], T | None], merge: Merge[T], rows: int | None = None
+    ) -> T | None:
+        if not self.on_dask:
+            return fold(merge, map(visit, self.tables(names, rows)))
+        from dask import delayed
+
+        tasks = [task for part in self.parts for task in part.tasks(names, self.head, visit, merge)]
+        combine = delayed(functools.partial(fold, merge))
+        while len(tasks) > 1:
+            tasks = [combine(tasks[start : start + _FAN_IN]) for start in range(0, len(tasks), _FAN_IN)]
+        return tasks[0].compute()

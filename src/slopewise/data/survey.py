@@ -1,0 +1,195 @@
+"""The first look at a table: which rows are complete, and what each variable holds."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from slopewise import limits
+from slopewise.data import mistakes
+from slopewise.data.block import COUNT, WEIGHT, Array, Block, product
+from slopewise.data.parallel import numerics, ordered_map
+from slopewise.data.rows import MemoryRows, level_order
+from slopewise.data.summaries import Moments
+from slopewise.data.table import Coded, Level, Source, Table
+from slopewise.data.variables import Variable
+from slopewise.errors import SlopewiseError, counted
+
+TRIALS = "\0trials"
+_THREADED_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that a fit reads, and as what."""
+
+    numbers: tuple[str, ...]
+    factors: tuple[str, ...]
+    weights: Mapping[str, str] = field(default_factory=dict)  # COUNT, WEIGHT or TRIALS to a column
+    complete: tuple[str, ...] = ()  # read only to drop the rows where they are missing
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.numbers, *self.factors, *self.weights.values(), *self.complete]))
+
+
+@dataclass(frozen=True)
+class Complete:
+    """The complete rows of one table, with factors still coded by that table's own levels."""
+
+    table: Table
+    columns: dict[str, Array | Coded]
+    kept: Array | None
+    missing: Counter[str]
+    weightless: int
+
+    @property
+    def size(self) -> int:
+        return self.table.height if self.kept is None else len(self.kept)
+
+    def encoded(self, variables: Mapping[str, Variable]) -> MemoryRows:
+        columns = {k: variables[k].recode(v) if isinstance(v, Coded) else v for k, v in self.columns.items()}
+        if TRIALS in columns:
+            columns[COUNT] = columns.get(COUNT, 1) * columns[TRIALS]
+        return MemoryRows(Block(columns, self.size), self.table, self.kept)
+
+
+def _read(table: Table, name: str, as_factor: bool) -> tuple[Array | Coded, Array | None]:
+    """A column, and where it is missing if it is anywhere."""
+    if as_factor:
+        coded = table.factor(name)
+        return coded, coded.codes < 0 if table.height and coded.codes.min() < 0 else None
+    values = table.numbers(name)
+    return values, None if np.isfinite(values).all() else np.isnan(values)
+
+
+def _check_weights(table: Table, key: str, name: str, values: Array) -> None:
+    must_be_whole = key != WEIGHT
+    wrong = (values < 0) | (must_be_whole & (values % 1 > 0))
+    if wrong.any():
+        row = int(wrong.argmax())
+        remedy = "Use whole numbers from 0; survey weights go in sample_weights" if must_be_whole else "Use 0 or more"
+        raise SlopewiseError(f"Column {name!r} cannot weight rows: {table.place(row)} holds {values[row]:g}. {remedy}.")
+
+
+def complete_rows(table: Table, roles: Roles) -> Complete:
+    wanted = {name: (name, False) for name in roles.numbers} | {name: (name, True) for name in roles.factors}
+    wanted |= {key: (name, False) for key, name in roles.weights.items()}
+    wanted |= {f"\0{name}\0": (name, table.kind(name) != "number") for name in roles.complete}
+    with numerics():
+        found = ordered_map(lambda job: _read(table, *job), wanted.values(), threaded=table.height > _THREADED_ROWS)
+        read = dict(zip(wanted, found, strict=True))
+        gaps = {wanted[key][0]: gap for key, (_, gap) in read.items() if gap is not None}
+        columns = {key: column for key, (column, _) in read.items() if not key.endswith("\0")}
+        keep = ~np.logical_or.reduce([np.zeros(table.height, dtype=bool), *gaps.values()])
+        for key, values in columns.items():
+            name = wanted[key][0]
+            if name in gaps and not isinstance(values, Coded) and (infinite := np.isinf(values) & keep).any():
+                raise SlopewiseError(
+                    f"Column {name!r} is infinite in {counted(infinite.sum(), 'row')}, first in "
+                    f"{table.place(int(infinite.argmax()))}. Correct those values, or make them missing."
+                )
+        complete = int(keep.sum())
+        for key, name in roles.weights.items():
+            weights = np.where(keep, np.asarray(columns[key]), 0)
+            _check_weights(table, key, name, weights)
+            keep &= weights > 0
+    kept = None if keep.all() else np.flatnonzero(keep)
+    if kept is not None:
+        columns = {k: Coded(v.codes[kept], v.levels) if isinstance(v, Coded) else v[kept] for k, v in columns.items()}
+    missing = Counter({name: int(gap.sum()) for name, gap in gaps.items() if gap.any()})
+    return Complete(table, columns, kept, missing, complete - int(keep.sum()))
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The levels of a factor: their weights, their rows, and where each was first seen."""
+
+    weights: Counter[Level]
+    rows: Counter[Level]
+    stray: SlopewiseError | None
+
+    @classmethod
+    def of(cls, complete: Complete, name: str, weights: Array | None) -> "Tally":
+        coded, table = complete.columns[name], complete.table
+        assert isinstance(coded, Coded)
+        counts = np.bincount(coded.codes, minlength=len(coded.levels))
+        totals = counts if weights is None else np.bincount(coded.codes, weights, len(coded.levels))
+        used = np.flatnonzero(counts).tolist()
+        rows = Counter({coded.levels[code]: int(counts[code]) for code in used})
+        stray = None
+        if table.kind(name) == "text" and (word := mistakes.stray_word(rows)) is not None:
+            row = int(np.argmax(coded.codes == coded.levels.index(word)))
+            stray = table.not_a_number(name, row if complete.kept is None else int(complete.kept[row]), word)
+        if len(used) > limits.LEVELS.most:
+            raise stray or _too_many_levels(name, len(used))
+        return cls(Counter({coded.levels[code]: float(totals[code]) for code in used}), rows, stray)
+
+    def merged(self, other: "Tally", name: str) -> "Tally":
+        rows = self.rows + other.rows
+        if len(rows) > limits.LEVELS.most:
+            raise _too_many_levels(name, len(rows))
+        return Tally(self.weights + other.weights, rows, self.stray or other.stray)
+
+
+def _too_many_levels(name: str, count: int) -> SlopewiseError:
+    return SlopewiseError(
+        f"As a factor, column {name!r} has at least {count:,} levels; the limit is {limits.LEVELS.most:,}. "
+        f"If it is an ID, leave it out of the formula, and cluster on it with vcov='~{name}'."
+    )
+
+
+@dataclass(frozen=True)
+class Survey:
+    size: int
+    nobs: float
+    height: int
+    missing: Counter[str]
+    weightless: int
+    moments: dict[str, Moments]
+    tallies: dict[str, Tally]
+
+    @classmethod
+    def of(cls, complete: Complete, roles: Roles) -> "Survey":
+        counts = {key: np.asarray(complete.columns[key]) for key in roles.weights}
+        count = product(counts.get(COUNT), counts.get(TRIALS))
+        weights = product(count, counts.get(WEIGHT))
+        nobs = complete.size if count is None else float(count.sum())
+        numbers, factors = (roles.numbers, roles.factors) if complete.size else ((), ())
+
+        def summarise(name: str) -> Moments | Tally:
+            column = complete.columns[name]
+            return Tally.of(complete, name, weights) if isinstance(column, Coded) else Moments.of(column, weights)
+
+        with numerics():
+            found = list(ordered_map(summarise, [*numbers, *factors], threaded=complete.size > _THREADED_ROWS))
+        named = list(zip([*numbers, *factors], found, strict=True))
+        moments = {name: summary for name, summary in named if isinstance(summary, Moments)}
+        tallies = {name: summary for name, summary in named if isinstance(summary, Tally)}
+        return cls(complete.size, nobs, complete.table.height, complete.missing, complete.weightless, moments, tallies)
+
+    def __add__(self, other: "Survey") -> "Survey":
+        moments, tallies = self.moments or other.moments, self.tallies or other.tallies
+        if self.size and other.size:
+            moments = {name: summary + other.moments[name] for name, summary in moments.items()}
+            tallies = {name: tally.merged(other.tallies[name], name) for name, tally in tallies.items()}
+        sizes = self.size + other.size, self.nobs + other.nobs, self.height + other.height
+        return Survey(*sizes, self.missing + other.missing, self.weightless + other.weightless, moments, tallies)
+
+    def variable(self, name: str, source: Source, *, as_written: bool) -> Variable:
+        """`as_written` is for a factor that the user has vouched for with C()."""
+        label = source.labels.get(name)
+        if name in self.moments:
+            summary = self.moments[name]
+            if summary.two_valued and (summary.low, summary.high) == (0, 1):
+                return Variable(name, "binary", (0, 1), (1 - summary.mean, summary.mean), summary, label=label)
+            return Variable(name, "number", moments=summary, label=label)
+        tally = self.tallies[name]
+        levels = level_order(tally.rows, source, name)
+        if source.kind(name) == "text" and not as_written:
+            if tally.stray and mistakes.stray_word(tally.rows) is not None:
+                raise tally.stray
+            mistakes.refuse_lookalikes(name, levels)
+        shares = tuple(tally.weights[level] / tally.weights.total() for level in levels)
+        return Variable(name, "factor", levels, shares, declared=source.kind(name) != "text", label=label)

@@ -1,0 +1,243 @@
+"""One face for every kind of table: a column is asked for as numbers or as a factor."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from slopewise.data.block import Array
+from slopewise.errors import SlopewiseError, unknown
+
+# A "category" declares the order of its levels. "other" is dates, lists and the like.
+Kind = Literal["number", "text", "boolean", "category", "other"]
+Level = Any
+
+
+def plain(level: Level) -> Level:
+    """A level as a Python value, with 3.0 the same level as 3."""
+    value = level.item() if isinstance(level, np.generic) else level
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+def level_text(level: Level) -> str:
+    value = plain(level)
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def code_type(levels: int) -> np.dtype[Any]:
+    return np.min_scalar_type(-levels - 1)
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A factor: `codes` index `levels`, and -1 is missing."""
+
+    codes: Array
+    levels: tuple[Level, ...]
+
+    def recoded(self, levels: Sequence[Level], missing: int = -1) -> Array:
+        """The codes against other levels; -2 for a level that is not among them."""
+        position = {level: code for code, level in enumerate(levels)}
+        lookup = [position.get(level, -2) for level in self.levels]
+        return np.array([*lookup, missing], dtype=code_type(len(levels) + 1)).take(self.codes)
+
+
+def coded_numbers(values: Array) -> Coded:
+    distinct, codes = np.unique(values, return_inverse=True)
+    if len(distinct) and np.isnan(distinct[-1]):
+        distinct, codes = distinct[:-1], np.where(np.isnan(values), -1, codes)
+    return Coded(codes, tuple(map(plain, distinct.tolist())))
+
+
+class Source(ABC):
+    """Named columns, in memory or not."""
+
+    names: Sequence[str]
+    labels: Mapping[str, str] = MappingProxyType({})
+    paths: tuple[Path, ...] = ()
+    recipe = ""  # Python that opens it again
+
+    @abstractmethod
+    def kind(self, name: str) -> Kind: ...
+
+    def require(self, name: object) -> str:
+        if not isinstance(name, str) or name not in self.names:
+            raise unknown("column", name, self.names)
+        if self.names.count(name) > 1:
+            raise SlopewiseError(f"Several columns are named {name!r}, so it is unclear which is meant. Rename them.")
+        return name
+
+
+class Table(Source):
+    """Columns in memory that the user's later edits cannot reach."""
+
+    height: int
+    first_row = 0  # of this table within its stream
+
+    @abstractmethod
+    def _numbers(self, name: str) -> Array: ...
+
+    @abstractmethod
+    def factor(self, name: str) -> Coded:
+        """Levels in their declared order if the column is a category, else in any order."""
+
+    def numbers(self, name: str) -> Array:
+        """Float64, with NaN for missing."""
+        if self.kind(name) in ("number", "boolean"):
+            return self._numbers(name)
+        coded = self.factor(name)
+        values = np.full(len(coded.levels) + 1, np.nan)
+        for code in np.unique(coded.codes[coded.codes >= 0]):
+            try:
+                values[code] = float(coded.levels[code])
+            except (TypeError, ValueError):
+                raise self.not_a_number(name, int(np.argmax(coded.codes == code)), coded.levels[code]) from None
+        return values.take(coded.codes)
+
+    def place(self, row: int) -> str:
+        return f"row {self.first_row + row + 1:,}"
+
+    def not_a_number(self, name: str, row: int, value: object) -> SlopewiseError:
+        return SlopewiseError(
+            f"Column {name!r} should hold numbers, but {self.place(row)} holds {value!r}. "
+            f"Correct that value or leave it empty. If the column is a factor, write C({name}) in the formula."
+        )
+
+
+def polars_kind(dtype: pl.DataType) -> Kind:
+    if dtype.is_numeric() or dtype == pl.Null:
+        return "number"
+    if dtype == pl.Boolean:
+        return "boolean"
+    if dtype == pl.Enum:
+        return "category"
+    return "text" if dtype in (pl.String, pl.Categorical) else "other"
+
+
+def coded_series(series: pl.Series) -> Coded:
+    if series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary):
+        raise SlopewiseError(f"Column {series.name!r} holds {series.dtype}, not single values. Use numbers or text.")
+    if series.dtype.is_integer() and not series.null_count():
+        return coded_numbers(series.to_numpy())
+    if series.dtype.is_float() or series.dtype.is_decimal():
+        return coded_numbers(series.cast(pl.Float64).to_numpy())
+    if isinstance(series.dtype, pl.Enum):
+        levels, codes = series.dtype.categories, series.to_physical()
+    elif polars_kind(series.dtype) == "text":
+        text = series.cast(pl.String)
+        levels = text.unique().drop_nulls().sort()
+        codes = text.cast(pl.Enum(levels)).to_physical()
+    else:
+        levels, codes = series.drop_nulls().unique().sort(), series.rank("dense").cast(pl.Int64) - 1
+    signed = pl.Int8 if len(levels) < 128 else pl.Int32
+    return Coded(codes.cast(signed).fill_null(-1).to_numpy(), tuple(levels.to_list()))
+
+
+class PolarsTable(Table):
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self.frame = frame
+        self.names = frame.columns
+        self.height = frame.height
+
+    def kind(self, name: str) -> Kind:
+        return polars_kind(self.frame.get_column(name).dtype)
+
+    def _numbers(self, name: str) -> Array:
+        return self.frame.get_column(name).cast(pl.Float64).to_numpy()
+
+    def factor(self, name: str) -> Coded:
+        return coded_series(self.frame.get_column(name))
+
+
+class PandasTable(Table):
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
+        self.names = list(self.frame.columns)
+        self.height = len(frame)
+
+    def kind(self, name: str) -> Kind:
+        from pandas.api.types import infer_dtype
+
+        kinds: dict[str, Kind] = {"categorical": "category", "boolean": "boolean", "string": "text"}
+        kinds |= dict.fromkeys(("floating", "integer", "mixed-integer-float", "decimal", "empty"), "number")
+        kinds |= dict.fromkeys(("mixed", "mixed-integer"), "text")
+        column = self.frame[name]
+        return "text" if str(column.dtype).startswith("dictionary") else kinds.get(infer_dtype(column), "other")
+
+    def _numbers(self, name: str) -> Array:
+        column = self.frame[name]
+        if column.dtype == object:
+            column = column.where(column.notna(), np.nan)
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)
+
+    def factor(self, name: str) -> Coded:
+        column, kind = self.frame[name], self.kind(name)
+        if kind == "category":
+            codes, levels = column.cat.codes.to_numpy(), column.cat.categories
+        else:
+            try:
+                codes, levels = column.factorize()
+            except TypeError:
+                raise SlopewiseError(f"Column {name!r} holds lists or objects. Use numbers or text.") from None
+        values = [str(level) if kind == "text" else plain(level) for level in levels.tolist()]
+        coded = Coded(codes, tuple(values))
+        distinct = tuple(dict.fromkeys(values))
+        return Coded(coded.recoded(distinct), distinct)
+
+
+def is_pandas(data: object, class_name: str = "DataFrame") -> bool:
+    return "pandas" in sys.modules and isinstance(data, getattr(sys.modules["pandas"], class_name))
+
+
+def _owned(frame: pl.DataFrame) -> pl.DataFrame:
+    """Polars shares the memory of the NumPy arrays that it was made from, and their owner can still write to them."""
+    return pl.DataFrame([column * 1 if column.dtype.is_numeric() else column for column in frame])
+
+
+def _from_arrow(data: Any) -> pl.DataFrame:
+    frame = pl.DataFrame(data)
+    for field in getattr(data, "schema", ()):
+        if getattr(getattr(field, "type", None), "ordered", False):
+            chunks = getattr(data[field.name], "chunks", [data[field.name]])
+            levels = dict.fromkeys(str(level) for chunk in chunks for level in chunk.dictionary.to_pylist())
+            frame = frame.with_columns(frame[field.name].cast(pl.String).cast(pl.Enum(list(levels))))
+    return frame
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> Table:
+    """Through pandas, whose columns take every mix of None, NaN, text and numbers that people write."""
+    import pandas as pd
+
+    def column(values: Any) -> Any:
+        if isinstance(values, pl.Series):
+            is_enum = isinstance(values.dtype, pl.Enum)
+            coded = coded_series(values) if is_enum else None
+            return pd.Categorical.from_codes(coded.codes, coded.levels) if coded else values.to_numpy()
+        return values.array if isinstance(values, pd.Series) else values
+
+    columns = {name: column(values) for name, values in data.items()}
+    try:
+        return PandasTable(pd.DataFrame(columns, index=[0] if all(map(np.isscalar, columns.values())) else None))
+    except (TypeError, ValueError) as error:
+        raise SlopewiseError(f"The dict is not a table ({error}). Give columns of one length.") from error
+
+
+def snapshot(data: object) -> Table:
+    """A private copy of an in-memory table."""
+    if isinstance(data, pl.DataFrame):
+        return PolarsTable(_owned(data))
+    if is_pandas(data):
+        return PandasTable(data.copy())  # type: ignore[attr-defined]
+    if isinstance(data, Mapping):
+        return _from_mapping(data)
+    if hasattr(data, "__arrow_c_stream__") and not isinstance(data, pl.Series) and not is_pandas(data, "Series"):
+        return PolarsTable(_owned(_from_arrow(data)))
+    raise SlopewiseError(
+        f"A {type(data).__name__} is not a table. Pass a pandas, polars or Arrow table, a dict of columns or a path."
+    )

@@ -1,0 +1,97 @@
+"""What is learnt about a variable from the estimation rows, and how later values are matched to it."""
+
+import numbers
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from slopewise.data.block import Array
+from slopewise.data.summaries import Moments
+from slopewise.data.table import Coded, Level, code_type, level_text, plain
+from slopewise.errors import SlopewiseError, unknown
+
+
+def level_series(name: str, levels: tuple[Level, ...]) -> pl.Series:
+    types = {type(level) for level in levels if level is not None}
+    if types == {int, float}:
+        return pl.Series(name, levels, dtype=pl.Float64)
+    return pl.Series(name, levels if len(types) < 2 else [None if v is None else level_text(v) for v in levels])
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A factor is held as codes. A binary is held as the numbers 0 and 1, and is asked about like a factor."""
+
+    name: str
+    kind: Literal["number", "binary", "factor"]
+    levels: tuple[Level, ...] = ()
+    shares: tuple[float, ...] = ()
+    moments: Moments | None = None
+    declared: bool = False  # the levels' order is the user's own
+    label: str | None = None
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.kind != "number"
+
+    @property
+    def title(self) -> str:
+        return self.label or self.name
+
+    @cached_property
+    def _codes(self) -> dict[Level, int]:
+        by_text = {level_text(level): code for code, level in enumerate(self.levels)}
+        if all(isinstance(level, int) and level in (0, 1) for level in self.levels):
+            for code, level in enumerate(self.levels):
+                by_text |= dict.fromkeys((str(int(level)), str(bool(level)), str(bool(level)).lower()), code)
+        return by_text | {level: code for code, level in enumerate(self.levels)}
+
+    def _find(self, level: Level) -> int | None:
+        spellings = [plain(level), level_text(level)] if isinstance(level, Hashable) else []
+        if isinstance(level, str) and level.replace(".", "", 1).removeprefix("-").isdecimal():
+            spellings.append(plain(float(level)))
+        return next((self._codes[spelling] for spelling in spellings if spelling in self._codes), None)
+
+    def has(self, level: Level) -> bool:
+        return self._find(level) is not None
+
+    def code(self, level: Level) -> int:
+        """The position of a level, given as itself, as its text or as an equal number."""
+        if (code := self._find(level)) is None:
+            raise unknown(f"level of {self.name}", plain(level), map(level_text, self.levels))
+        return code
+
+    def recode(self, coded: Coded) -> Array:
+        """Codes of this factor, for a column with no missing values."""
+        lookup = np.zeros(len(coded.levels), dtype=code_type(len(self.levels)))
+        for code, level in enumerate(coded.levels):
+            if level in self._codes or (coded.codes == code).any():
+                lookup[code] = self.code(level)
+        return coded.codes if np.array_equal(lookup, np.arange(len(lookup))) else lookup.take(coded.codes)
+
+    def encode(self, value: Level) -> float:
+        """A user's value as blocks hold it."""
+        if self.kind == "factor" or (self.kind == "binary" and isinstance(value, str)):
+            return self.code(value)
+        if not isinstance(value, numbers.Real | np.bool_) or not np.isfinite(float(value)):
+            raise SlopewiseError(f"{self.name} is numeric, so it cannot be set to {value!r}. Give a finite number.")
+        if self.kind == "binary" and not 0 <= float(value) <= 1:
+            raise SlopewiseError(f"{self.name} holds only 0 and 1, so it cannot be {value!r}. Give 0, 1 or a share.")
+        return float(value)
+
+    def decode(self, values: Array) -> pl.Series:
+        if self.kind == "factor":
+            return level_series(self.name, self.levels).gather(values.astype(np.uint32))
+        is_whole = self.kind == "binary" and ((values == 0) | (values == 1)).all()
+        return pl.Series(self.name, values.astype(np.int64) if is_whole else values)
+
+    def typical(self) -> float:
+        """The mean of a number, or the mode of a factor or binary."""
+        if self.is_discrete:
+            return int(np.argmax(np.round(self.shares, 12)))
+        assert self.moments is not None
+        return self.moments.mean

@@ -1,0 +1,1 @@
+"""Formulas and variables to design columns, with exact derivatives."""

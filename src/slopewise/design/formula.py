@@ -1,0 +1,175 @@
+"""The algebra of Wilkinson formulas: a syntax tree to a list of terms, each a product of atoms."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from slopewise import limits
+from slopewise.design.syntax import Call, Chain, Literal, Name, Node, Raised, children, parse_formula, parse_terms
+from slopewise.errors import SlopewiseError
+
+Atom = Name | Call
+Product = tuple[Atom, ...]
+FACTOR_FUNCTIONS = ("C", "factor")
+_ONE, _ZERO = Literal(1.0), Literal(0.0)
+
+
+def label_of(atom: Atom) -> str:
+    return atom.text if isinstance(atom, Name) else atom.source
+
+
+def _distinct(terms: Iterable[Product]) -> list[Product]:
+    found: dict[frozenset[Atom], Product] = {}
+    for term in terms:
+        found.setdefault(frozenset(term), term)
+        limits.TERMS.check(len(found), "The formula", "Ask for fewer products.")
+    return list(found.values())
+
+
+def _joined(atoms: Iterable[Atom]) -> Product:
+    term = tuple(dict.fromkeys(atoms))
+    limits.TERM_DEGREE.check(len(term), "A term of the formula", "Ask for products of lower order.")
+    return term
+
+
+def _crossed(left: Sequence[Product], right: Sequence[Product]) -> list[Product]:
+    return _distinct(_joined(a + b) for a in left for b in right)
+
+
+def _signed(node: Node, sign: str) -> Iterator[tuple[str, Node]]:
+    """The operands of a sum with their signs; a leading `-1` is one of them."""
+    if isinstance(node, Chain) and node.first is None:
+        inner, operand = node.rest[0]
+        yield from _signed(operand, "+" if inner == sign else "-")
+    else:
+        yield sign, node
+
+
+def _sum(node: Node, others: Sequence[str], terms: list[Product]) -> list[Product]:
+    is_sum = isinstance(node, Chain) and node.first is not None and node.rest[0][0] in "+-"
+    operands = [("+", node.first), *node.rest] if isinstance(node, Chain) and is_sum else [("+", node)]
+    found = {frozenset(term): term for term in terms}
+    for outer, written in operands:
+        assert written is not None
+        for sign, operand in _signed(written, outer):
+            if operand == _ZERO:
+                sign, operand = "-" if sign == "+" else "+", _ONE
+            for term in _expand(operand, others):
+                if sign == "+":
+                    found.setdefault(frozenset(term), term)
+                else:
+                    found.pop(frozenset(term), None)
+        limits.TERMS.check(len(found), "The formula", "Ask for fewer products.")
+    return list(found.values())
+
+
+def _power(node: Raised, others: Sequence[str]) -> list[Product]:
+    base = terms = _expand(node.base, others)
+    if len(base) == 1:
+        raise SlopewiseError(
+            f"In a formula, {node.source} would silently mean no power at all. Write I({node.source})."
+        )
+    exponent = node.exponent.value if isinstance(node.exponent, Literal) else None
+    if not isinstance(exponent, float) or exponent < 1 or not exponent.is_integer():
+        raise SlopewiseError(f"The power in {node.source} must be a whole number from 1. For arithmetic, use I(...).")
+    for _ in range(int(min(exponent, len(base), limits.TERM_DEGREE.most + 1)) - 1):
+        terms = _crossed(terms, base)
+    return terms
+
+
+def _expand(node: Node, others: Sequence[str]) -> list[Product]:
+    match node:
+        case Name("."):
+            return _distinct((Name(name),) for name in others)
+        case Name() | Call():
+            return [(node,)]
+        case Literal(1.0):
+            return [()]
+        case Raised():
+            return _power(node, others)
+        case Chain(first, rest) if first is None or rest[0][0] in "+-":
+            return _sum(node, others, [])
+        case Chain(first, rest) if first is not None:
+            terms = _expand(first, others)
+            for operator, operand in rest:
+                right = _expand(operand, others)
+                if operator == "/":
+                    terms = _distinct([*terms, *_crossed([_joined(itertools.chain(*terms))], right)])
+                else:
+                    terms = _distinct([*([] if operator == ":" else terms + right), *_crossed(terms, right)])
+            return terms
+    shown = f"{node.value!r}" if isinstance(node, Literal) else "A list"
+    raise SlopewiseError(
+        f"{shown} cannot be a term of a formula. Put arithmetic in I(...), and odd names in backticks."
+    )
+
+
+def single_term(text: str) -> Product:
+    terms = _expand(parse_terms(text), ())
+    if len(terms) != 1 or any(map(is_offset, terms[0])):
+        raise SlopewiseError(
+            f"{text!r} is not one term with one coefficient. Write products as x:z, and sums in I(...)."
+        )
+    return terms[0]
+
+
+def names_in(node: Node) -> Iterator[str]:
+    """The variables that a piece of a formula mentions, in order."""
+    if isinstance(node, Name):
+        yield node.text
+    takes_options = isinstance(node, Call) and node.function not in ("I", "offset")
+    for child in children(node)[: 1 if takes_options else None]:
+        yield from (name for name in names_in(child) if name not in ("True", "False"))
+
+
+def is_offset(atom: Atom) -> bool:
+    return isinstance(atom, Call) and atom.function == "offset"
+
+
+def calls_in(node: Node, wanted: Callable[[Call], bool]) -> Iterator[Call]:
+    if isinstance(node, Call) and wanted(node):
+        yield node
+    for child in children(node):
+        yield from calls_in(child, wanted)
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    outcome: Atom | None
+    terms: tuple[Product, ...]  # the intercept is the empty product
+    offsets: tuple[Call, ...]
+    predictors: tuple[str, ...]  # outside offsets, in the order written
+
+    @classmethod
+    def parse(cls, text: str, columns: Sequence[str] = ()) -> "Formula":
+        """`columns` are what a `.` stands for."""
+        outcome, right = parse_formula(text)
+        if not isinstance(outcome, Name | Call):
+            raise SlopewiseError(
+                f"The left of ~ must be one outcome, but it is {text.split('~')[0].strip()!r}. "
+                "Put arithmetic in I(...). For successes out of trials, pass trials=."
+            )
+        own = set(names_in(outcome))
+        others = [name for name in columns if name and name not in own]
+        terms = _sum(right, others, [()])
+        for term in terms:
+            if len(term) > 1 and any(map(is_offset, term)):
+                raise SlopewiseError(f"{':'.join(map(label_of, term))} multiplies an offset. Add offsets on their own.")
+            if term == (outcome,):
+                raise SlopewiseError(f"{label_of(outcome)} is on both sides of the formula. Remove it from the right.")
+        offsets = tuple(atom for term in terms for atom in term if isinstance(atom, Call) and is_offset(atom))
+        kept = sorted((term for term in terms if not any(map(is_offset, term))), key=len)
+        used = {name for term in kept for atom in term for name in names_in(atom)}
+        written = [name for word in names_in(right) for name in (others if word == "." else [word])]
+        return cls(text, outcome, tuple(kept), offsets, tuple(name for name in dict.fromkeys(written) if name in used))
+
+    @property
+    def atoms(self) -> list[Atom]:
+        """Those on the right of ~."""
+        return list(dict.fromkeys([*itertools.chain(*self.terms), *self.offsets]))
+
+    @property
+    def variables(self) -> list[str]:
+        """Those on the right of ~."""
+        return list(dict.fromkeys([*self.predictors, *(name for call in self.offsets for name in names_in(call))]))

@@ -1,0 +1,1 @@
+"""Evaluating an estimand over blocks, with exact Jacobians."""

@@ -1,0 +1,1 @@
+"""Values with their uncertainty and labels; limits and tests."""

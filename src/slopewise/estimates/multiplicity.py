@@ -1,0 +1,82 @@
+"""Tests of many estimates at once."""
+
+import numpy as np
+from scipy import special
+
+from slopewise.data.block import Array
+from slopewise.errors import SlopewiseError
+from slopewise.estimates.numbers import Numbers
+from slopewise.estimates.spread import Draws, signed_root
+
+METHODS = ("holm", "bonferroni", "fdr", "sup-t")
+_SUP_T_DRAWS = 100_000
+_BATCH_NUMBERS = 1 << 22
+
+
+def adjusted(p_values: Array, method: str) -> Array:
+    """Null p-values stay null and are not counted."""
+    known = np.flatnonzero(~np.isnan(p_values))
+    order = known[np.argsort(p_values[known], kind="stable")]
+    ascending, count = p_values[order], len(order)
+    if method == "holm":
+        scaled = np.maximum.accumulate(ascending * np.arange(count, 0, -1))
+    elif method == "fdr":
+        scaled = np.minimum.accumulate((ascending * count / np.arange(1, count + 1))[::-1])[::-1]
+    else:
+        scaled = ascending * count
+    result = p_values.copy()
+    result[order] = np.minimum(scaled, 1)
+    return result
+
+
+def _correlation(numbers: Numbers, rows: Array) -> Array:
+    assert numbers.spread is not None
+    errors = numbers.std_error[rows]
+    return numbers.spread.covariance()[np.ix_(rows, rows)] / np.outer(errors, errors)
+
+
+def _largest_statistics(numbers: Numbers, rows: Array) -> Array:
+    """Draws of the largest |t| among the rows. The seed is fixed, so that the band is the same every time."""
+    if isinstance(numbers.spread, Draws):
+        estimate, scale = numbers.estimate[rows, None], numbers.scale
+        gaps = (scale.forward(numbers.spread.matrix[rows]) - scale.forward(estimate)) / scale.slope(estimate)
+        return np.nan_to_num(np.abs(gaps) / numbers.std_error[rows, None], posinf=1e300).max(axis=0)
+    root, signs = signed_root(_correlation(numbers, rows))
+    root, rng, batch = root[:, signs > 0], np.random.default_rng(0), _BATCH_NUMBERS // len(rows)
+    sizes = [min(batch, _SUP_T_DRAWS - start) for start in range(0, _SUP_T_DRAWS, batch)]
+    largest = np.concatenate([np.abs(root @ rng.standard_normal((root.shape[1], n))).max(axis=0) for n in sizes])
+    return largest if numbers.dof is None else largest / np.sqrt(rng.chisquare(numbers.dof, len(largest)) / numbers.dof)
+
+
+def simultaneous(numbers: Numbers, columns: dict[str, Array]) -> dict[str, Array]:
+    """Limits that hold for all rows at once, and the p-values that match them."""
+    rows = np.flatnonzero(numbers.std_error > 0)
+    if not len(rows):
+        return {}
+    largest = np.sort(_largest_statistics(numbers, rows))
+    low, high = numbers.limits(float(np.quantile(largest, numbers.conf_level)), numbers.std_error)
+    beyond = 1 - np.searchsorted(largest, np.abs(columns["statistic"])) / len(largest)
+    p_value = np.clip(beyond, columns["p_value"], np.minimum(len(rows) * columns["p_value"], 1))
+    return {"conf_low": low, "conf_high": high, "p_value": p_value}
+
+
+def wald(numbers: Numbers, null: float) -> tuple[float, int, float]:
+    """The statistic, its rank and its p-value: chi-squared, or F where the estimates follow Student's t."""
+    errors = numbers.std_error
+    if unknown := int(np.isnan(errors).sum()):
+        raise SlopewiseError(
+            f"A joint test needs standard errors, but {unknown} of the {len(errors)} estimates have none. "
+            "Leave those out, or ask again with a vcov."
+        )
+    rows = np.flatnonzero(errors > 0)
+    if not len(rows):
+        raise SlopewiseError(
+            "The estimates have no variance, so there is nothing to test jointly. Check the hypothesis."
+        )
+    values, vectors = np.linalg.eigh(_correlation(numbers, rows))
+    kept = values > 1e-10 * values.max()
+    rank, rotated = int(kept.sum()), numbers.statistic(null, errors)[rows] @ vectors[:, kept]
+    statistic = float((rotated**2 / values[kept]).sum())
+    if numbers.dof is None:
+        return statistic, rank, float(special.chdtrc(rank, statistic))
+    return statistic / rank, rank, float(special.fdtrc(rank, numbers.dof, statistic / rank))

@@ -1,0 +1,165 @@
+"""The one type of every answer."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from slopewise import limits
+from slopewise.data.block import Array
+from slopewise.data.output import PathLike, write_text
+from slopewise.errors import SlopewiseError, require_choice
+from slopewise.estimates.meaning import Meaning
+from slopewise.estimates.numbers import STATISTICS, Numbers
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+RESERVED = frozenset(
+    [*STATISTICS, "rowid", "model", "outcome", "term", "contrast", "predicted_lo", "predicted_hi", "p_value_equiv"]
+)
+
+
+def column_name(name: str, others: Iterable[str] = (), reserved: frozenset[str] = RESERVED) -> str:
+    """What a data column is called in a result: with a trailing underscore if the name is taken."""
+    if name not in reserved:
+        return name
+    taken = {*others, *reserved}
+    while name in taken:
+        name += "_"
+    return name
+
+
+def number_series(name: str, values: Array) -> pl.Series:
+    return pl.Series(name, values, nan_to_null=bool(np.isnan(values).any()))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimates:
+    """A table of estimates with their uncertainty, which can say what it means.
+
+    Attributes:
+        notes: What a reader should know about these numbers.
+    """
+
+    _table: pl.DataFrame
+    keys: tuple[str, ...]  # the columns that label the rows
+    numbers: Numbers | None
+    meaning: Meaning
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        keys: Sequence[pl.Series],
+        numbers: Numbers,
+        meaning: Meaning,
+        notes: Iterable[str] = (),
+        after: Sequence[pl.Series] = (),
+        null: float | None = None,
+    ) -> "Estimates":
+        statistics = [number_series(name, values) for name, values in numbers.columns(null).items()]
+        table = pl.DataFrame([*keys, *statistics, *after])
+        return cls(table, tuple(key.name for key in keys), numbers, meaning, tuple(dict.fromkeys(notes)))
+
+    def __len__(self) -> int:
+        return self._table.height
+
+    def __getitem__(self, column: str) -> pl.Series:
+        return self._table.get_column(require_choice("result column", column, self.columns))
+
+    def __contains__(self, column: object) -> bool:
+        return column in self.columns
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the table's columns."""
+        return self._table.columns
+
+    @property
+    def vcov(self) -> Array | None:
+        """The covariance matrix of the estimates, in row order; None if they have no standard errors."""
+        if self.numbers is None or self.numbers.spread is None or self.numbers.transform is not None:
+            return None
+        limits.JOINT_ESTIMATES.check(len(self), "The covariance matrix", "Ask for fewer rows, or for averages.")
+        unknown = np.isnan(self.numbers.std_error)
+        with np.errstate(all="ignore"):
+            return np.where(unknown | unknown[:, None], np.nan, self.numbers.spread.covariance())
+
+    def to_polars(self) -> pl.DataFrame:
+        """The table as a polars DataFrame."""
+        return self._table.clone()
+
+    def to_pandas(self) -> Any:
+        """The table as a pandas DataFrame, with NaN for null."""
+        import pandas as pd
+
+        return pd.DataFrame({column.name: column.to_numpy() for column in self._table})
+
+    def explain(self) -> str:
+        """What the estimates mean, in sentences."""
+        from slopewise.present import sentences
+
+        return sentences.explain(self)
+
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """The picture that suits this result."""
+        from slopewise.present.plots import automatic
+
+        return automatic.plot(self, ax)
+
+    def _rendered(self, style: str, path: PathLike | None, digits: int = 3) -> str:
+        from slopewise.present import exports
+
+        if not isinstance(digits, int) or not 1 <= digits <= 15:
+            raise SlopewiseError(f"digits is {digits!r}. Give a whole number of significant digits from 1 to 15.")
+        text = exports.render(self, style, digits)
+        if path is not None:
+            write_text(path, text, self.meaning.inputs)
+        return text
+
+    def to_markdown(self, path: PathLike | None = None, *, digits: int = 3) -> str:
+        """A Markdown table, also written to `path` if one is given."""
+        return self._rendered("markdown", path, digits)
+
+    def to_latex(self, path: PathLike | None = None, *, digits: int = 3) -> str:
+        """A LaTeX table that needs booktabs, also written to `path` if one is given."""
+        return self._rendered("latex", path, digits)
+
+    def to_html(self, path: PathLike | None = None, *, digits: int = 3) -> str:
+        """An HTML table, also written to `path` if one is given."""
+        return self._rendered("html", path, digits)
+
+    def to_csv(self, path: PathLike | None = None) -> str:
+        """Every column at full precision. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+        return self._rendered("csv", path)
+
+    def summary(self) -> pl.DataFrame:
+        """For each term and contrast, the rows that are significantly positive, significantly negative and neither."""
+        if self.numbers is None or self.numbers.transform is not None:
+            raise SlopewiseError(
+                "A joint test or a transformed result has no signs to count. Drop transform= or joint=."
+            )
+        null, estimate = self.numbers.scale.null, pl.col("estimate")
+        positive, negative = (pl.col("conf_low") > null).sum(), (pl.col("conf_high") < null).sum()
+        counts = {
+            "rows": pl.len(),
+            "positive": positive,
+            "negative": negative,
+            "neither": pl.len() - positive - negative,
+        }
+        counts |= {"mean": estimate.mean(), "min": estimate.min(), "max": estimate.max()}
+        keys = [key for key in self.keys if key != "rowid" and key not in self.meaning.by]
+        if not keys:
+            return self._table.select(**counts)
+        labels = [pl.nth(self.columns.index(key)).alias(column_name(key, keys, frozenset(counts))) for key in keys]
+        return self._table.group_by(labels, maintain_order=True).agg(**counts)
+
+    def __repr__(self) -> str:
+        return self._rendered("text", None)
+
+    def _repr_html_(self) -> str:
+        return self._rendered("notebook", None)

@@ -1,0 +1,119 @@
+"""Measures of fit."""
+
+import functools
+import math
+
+import numpy as np
+from scipy import special
+
+from slopewise.data.block import OUTCOME, Array, Block
+from slopewise.data.groups import Grouped
+from slopewise.data.rows import MemoryRows, Rows
+from slopewise.data.sample import Sample
+from slopewise.data.summaries import moments
+from slopewise.families.response import Predictor
+from slopewise.fitting.likelihood import Likelihood
+from slopewise.fitting.solve import Fit, solve
+
+Statistics = dict[str, float | None]
+_FROM_LIKELIHOOD = ("lr_chi2", "lr_df", "lr_p_value", "aic", "bic")
+_STREAM_DECIMALS = 5
+
+
+def _constant(likelihood: Likelihood, block: Block) -> float:
+    constant, weights = likelihood.family.constant(block.columns[OUTCOME]), block.fit_weights()
+    return float(constant.sum() if weights is None else constant @ weights)
+
+
+def _log_likelihood(fit: Fit, constant: float, nobs: int) -> float:
+    scale = nobs / fit.at.weight  # sampling weights count as if they averaged 1
+    return float(fit.setup.likelihood.family.log_likelihood(fit.at.objective * scale, constant * scale, nobs))
+
+
+def _outcomes_by_probability(likelihood: Likelihood, theta: Array, exact: bool, block: Block) -> Grouped:
+    eta = likelihood.on(block, theta).eta
+    p = likelihood.family.response.at(Predictor(eta), theta[:0]).value[0]
+    if likelihood.separated:
+        side = likelihood.separated.side(block.columns)
+        p = np.where(side == 0, p, block.columns[OUTCOME])
+    y, weights = block.columns[OUTCOME], block.fit_weights()
+    weights = np.ones(block.size) if weights is None else weights
+    # Rounding even the exact ones keeps equal rows tied, whatever their place in a block did to their last digit.
+    distinct, index = np.unique(p.round(13 if exact else _STREAM_DECIMALS), return_inverse=True)
+    parts = (1 - y, y, (1 - y) * p, y * p, (y - p) ** 2, np.where(p > 0.5, y, 1 - y), eta[0], eta[0] ** 2)
+    return Grouped(distinct, np.column_stack([np.bincount(index, weights * part) for part in parts]))
+
+
+def by_probability(fit: Fit, rows: Rows) -> Grouped:
+    """For each fitted probability of a binary model, sums that start with the weights of non-events and events."""
+    exact, likelihood = isinstance(rows, MemoryRows), fit.setup.likelihood
+    visit = functools.partial(_outcomes_by_probability, likelihood, fit.theta, exact)
+    if not exact:
+        return rows.reduce(visit, block_rows=likelihood.block_rows)
+    parts = rows.reduce(lambda block: [visit(block)], block_rows=likelihood.block_rows)
+    distinct, index = np.unique(np.concatenate([part.ids for part in parts]), return_inverse=True)
+    return Grouped(
+        distinct, np.column_stack([np.bincount(index, c) for c in np.concatenate([p.sums for p in parts]).T])
+    )
+
+
+def _binary(fit: Fit, rows: Rows, is_proportion: bool) -> Statistics:
+    sums, link = by_probability(fit, rows).sums, fit.setup.likelihood.family.link
+    assert link is not None
+    zeros, ones, p_zeros, p_ones, squares, correct, eta, eta_squared = sums.sum(axis=0)
+    total = zeros + ones
+    latent = eta_squared / total - (eta / total) ** 2
+    found = {
+        "tjur": p_ones / ones - p_zeros / zeros,
+        "efron": 1 - squares / (ones * zeros / total),
+        "mckelvey_zavoina": None if fit.setup.likelihood.separated else latent / (latent + link.variance),
+        "auc": sums[:, 1] @ (np.cumsum(sums[:, 0]) - sums[:, 0] / 2) / (ones * zeros),
+        "correctly_classified": correct / total,
+        "pre": (correct - max(ones, zeros)) / min(ones, zeros),
+    }
+    return {name: None if is_proportion or value is None else float(value) for name, value in found.items()}
+
+
+def _outcome(block: Block) -> Array:
+    return block.columns[OUTCOME]
+
+
+def statistics(fit: Fit, sample: Sample) -> Statistics:
+    likelihood, rows, nobs = fit.setup.likelihood, sample.compact, sample.nobs
+    family, design = likelihood.family, likelihood.design
+    null = solve(design.null(), family, rows)
+    constant = rows.reduce(functools.partial(_constant, likelihood))
+    own, base = _log_likelihood(fit, constant, nobs), _log_likelihood(null, constant, nobs)
+    count = (fit.setup.rank - family.has_cut_points) * len(family.equations) + family.has_dispersion
+    count += 0 if family.extra_follows_fit else len(family.extra_names)
+    criteria: Statistics = {"aic": 2 * count - 2 * own, "bic": math.log(nobs) * count - 2 * own}
+    is_proportion = False
+    if family.is_least_squares:
+        unexplained, left = float(fit.at.objective / null.at.objective), nobs - fit.setup.rank
+        found: Statistics = {
+            "r_squared": 1 - unexplained,
+            "adj_r_squared": 1 - unexplained * (nobs - null.setup.rank) / left,
+            "rmse": math.sqrt(-2 * fit.at.objective / fit.at.weight * nobs / left),
+            "log_likelihood": own,
+        } | criteria
+    else:
+        chi2, dof = max(2 * (own - base), 0), (fit.setup.rank - null.setup.rank) * len(family.equations)
+        cox_snell = -math.expm1(-chi2 / nobs)
+        found = {
+            "log_likelihood": own,
+            "null_log_likelihood": base,
+            "lr_chi2": chi2,
+            "lr_df": dof,
+            "lr_p_value": float(special.chdtrc(dof, chi2)) if dof else None,
+            **criteria,
+            "mcfadden": 1 - own / base,
+            "cox_snell": cox_snell,
+            "nagelkerke": cox_snell / -math.expm1(2 * base / nobs),
+        }
+        if family.outcome_kind == "binary":
+            spread = moments(rows, _outcome, Block.fit_weights)
+            is_proportion = not (spread.two_valued and spread.high - spread.low == 1)
+            found |= _binary(fit, rows, is_proportion)
+    if sample.has_sampling_weights or is_proportion:
+        found |= {name: None for name in _FROM_LIKELIHOOD if name in found}
+    return found

@@ -1,0 +1,1 @@
+"""Uncertainty: sandwiches, unconditional variance, simulation and the bootstrap."""

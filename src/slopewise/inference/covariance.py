@@ -1,0 +1,134 @@
+"""The covariance of a model's parameters, of whichever kind is asked for."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from slopewise.data.block import Array, Block
+from slopewise.errors import SlopewiseError, unknown
+from slopewise.estimates.spread import Covariance, signed_root
+from slopewise.fitting.likelihood import Likelihood
+from slopewise.inference.sandwich import Meat, Scores, cluster_names, expected_information, meat
+from slopewise.inference.supplied import parameter_matrix
+from slopewise.model import Model
+
+_LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
+FOR_QUESTIONS = ("unconditional", "simulation", "bootstrap")
+KINDS = ("model", "robust", *_LEVERAGE_POWERS)
+_FEW_CLUSTERS = 20
+
+
+def residual_dof(model: Model) -> int:
+    fit, sample = model.fitted("This vcov")
+    count = (fit.setup.rank - model.family.has_cut_points) * model.layout.equations
+    return sample.nobs - count - (model.layout.extras if model.family.has_cut_points else 0)
+
+
+def small_sample(model: Model, found: Meat) -> tuple[float, float | None]:
+    """What least squares adds to the factor that every sandwich has, and the degrees of freedom of its t."""
+    if not model.family.is_least_squares:
+        return 1.0, None
+    assert model.nobs is not None
+    return (model.nobs - 1) / residual_dof(model), residual_dof(model) if found.clusters is None else found.clusters - 1
+
+
+def cluster_notes(found: Meat, signs: Array) -> tuple[str, ...]:
+    notes = []
+    if found.clusters is not None and found.clusters < _FEW_CLUSTERS:
+        notes.append(f"With only {found.clusters} clusters, clustered standard errors tend to be too small.")
+    if found.clusters is not None and (signs < 0).any():
+        notes.append("The two-way clustered covariance is not positive definite; a negative variance shows as null.")
+    return tuple(notes)
+
+
+def _residual_moments(likelihood: Likelihood, theta: Array, block: Block) -> tuple[Array, Array]:
+    matrix, _, rows = likelihood.on(block, theta)
+    weights = block.fit_weights()
+    weights = np.ones(block.size) if weights is None else weights
+    return (rows.score * weights) @ rows.score.T, matrix.sums(np.array([weights, weights * rows.curvature[-1, 0]]))
+
+
+def _moments(model: Model) -> tuple[Array, Array]:
+    likelihood = Likelihood(model.design, model.family)
+    visit = functools.partial(_residual_moments, likelihood, model.parameters)
+    return model.fitted("This vcov")[1].compact.reduce(visit, block_rows=likelihood.block_rows)
+
+
+def with_follower(model: Model, root: Array, signs: Array) -> tuple[Array, Array]:
+    """Extends the coefficients' covariance to a smearing factor, taking the residuals as alike in every row."""
+    if not model.family.extra_follows_fit:
+        return root, signs
+    (fit, sample), (squares, sums) = model.fitted("The smearing factor's uncertainty"), _moments(model)
+    slope = squares[0, 1] / squares[0, 0]
+    own = np.zeros(len(root))
+    own[-1] = np.sqrt(max(squares[1, 1] - slope * squares[0, 1], 0) / fit.at.weight / sample.nobs)
+    follows = (slope * sums[0] - sums[1]) / fit.at.weight @ root[:-1]
+    return np.column_stack([np.vstack([root[:-1], follows]), own]), np.append(signs, 1)
+
+
+def _model_based(model: Model) -> Covariance:
+    fit, _ = model.fitted("vcov='model'")
+    bread, family = fit.bread.copy(), model.family
+    if family.extra_follows_fit:
+        bread[-1] = bread[:, -1] = 0
+    if family.has_dispersion:
+        squares = -2 * fit.at.objective if family.is_least_squares else _moments(model)[0][0, 0]
+        bread *= squares / residual_dof(model)
+    root, signs = signed_root(bread)
+    dof = residual_dof(model) if family.is_least_squares else None
+    return Covariance(*with_follower(model, fit.setup.to_original(root), signs), "model-based", dof)
+
+
+def _scores(model: Model, kind: str) -> Scores:
+    fit, sample = model.fitted(f"vcov={kind!r}")
+    if not _LEVERAGE_POWERS.get(kind):
+        return Scores(fit.scored, fit.theta)
+    expected = expected_information(fit, sample.compact)
+    if expected is None:
+        raise SlopewiseError(f"{kind} needs leverages, which {model.family.name} models lack. Use vcov='robust'.")
+    padded = np.eye(model.layout.size)
+    padded[: len(expected), : len(expected)] = expected
+    return Scores(fit.scored, fit.theta, signed_root(fit.setup.inverse(padded))[0], _LEVERAGE_POWERS[kind])
+
+
+def _sandwich(model: Model, kind: str, clusters: Sequence[str] = ()) -> Covariance:
+    fit, sample = model.fitted(f"vcov={kind!r}")
+    found = meat(_scores(model, kind), sample, sample.rows, sample.compact, clusters)
+    factor, dof = small_sample(model, found)
+    if kind in _LEVERAGE_POWERS:
+        if kind == "HC1" and residual_dof(model) < 1:
+            raise SlopewiseError("HC1 needs more observations than coefficients. Use vcov='HC0'.")
+        factor = (sample.nobs - 1) / (residual_dof(model) if kind == "HC1" else sample.nobs)
+    root, signs = signed_root(found.matrix * factor)
+    label = kind if kind in _LEVERAGE_POWERS else found.label
+    return Covariance(
+        fit.setup.to_original(fit.bread @ root), signs, label, dof, tuple(clusters), cluster_notes(found, signs)
+    )
+
+
+def _supplied(model: Model, matrix: Any) -> Covariance:
+    root, signs = signed_root(parameter_matrix(model, matrix))
+    notes = ("The supplied covariance is not positive definite; a negative variance shows as null.",)
+    dof = residual_dof(model) if model.fit and model.family.is_least_squares else None
+    return Covariance(*with_follower(model, root, signs), "supplied", dof, notes=notes if (signs < 0).any() else ())
+
+
+def covariance(model: Model, vcov: Any) -> Covariance | None:
+    """None and True mean the model's own, and False means none."""
+    if vcov is None or isinstance(vcov, bool):
+        return None if vcov is False else model.covariance
+    with np.errstate(all="ignore"):
+        if not isinstance(vcov, str):
+            return _supplied(model, vcov)
+        if vcov.lstrip().startswith("~"):
+            return _sandwich(model, vcov, cluster_names(vcov))
+        if vcov not in KINDS:
+            if model.sample and vcov in model.sample.rows.source.names:
+                raise SlopewiseError(f"There is no vcov {vcov!r}. To cluster on that column, write '~{vcov}'.")
+            raise unknown("vcov", vcov, [*KINDS, *FOR_QUESTIONS, "~cluster"])
+        needs_robust = model.outcome.is_proportion or (model.sample is not None and model.sample.has_sampling_weights)
+        if vcov == "model" and not needs_robust:
+            return _model_based(model)
+        return _sandwich(model, "robust" if vcov == "model" else vcov)

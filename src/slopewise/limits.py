@@ -1,0 +1,33 @@
+"""Sizes past which slopewise refuses at once, before memory or time is spent."""
+
+from dataclasses import dataclass
+
+from slopewise.errors import SlopewiseError
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    unit: str
+
+    def check(self, size: float, culprit: str, remedy: str) -> None:
+        if size > self.most:
+            amount = f"{size:,}" if size < 1e18 else "more than 10^18"
+            raise SlopewiseError(f"{culprit} comes to {amount} {self.unit}; the limit is {self.most:,}. {remedy}")
+
+
+FORMULA_LENGTH = Limit(50_000, "characters")
+NESTING = Limit(40, "levels of nesting")
+TERMS = Limit(2_000, "terms")
+TERM_DEGREE = Limit(8, "variables in one product")
+BASIS_COLUMNS = Limit(50, "columns")
+LEVELS = Limit(3_000, "levels")
+OUTCOMES = Limit(50, "outcomes")
+COEFFICIENTS = Limit(5_000, "coefficients")
+GRID_CELLS = Limit(1_000_000, "combinations")
+RESULT_ROWS = Limit(50_000_000, "result rows")
+JACOBIAN = Limit(150_000_000, "derivatives (averages times coefficients)")
+JOINT_ESTIMATES = Limit(5_000, "estimates")
+DRAWS = Limit(100_000, "draws")
+STORED_DRAWS = Limit(100_000_000, "numbers (averages times draws)")
+PANELS = Limit(60, "panels or lines")

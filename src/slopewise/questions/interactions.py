@@ -1,0 +1,86 @@
+"""Interaction effects as Ai and Norton (2003) define them: how one variable changes the effect of another."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+import numpy as np
+
+from slopewise.data.block import Array
+from slopewise.errors import SlopewiseError, checks_keywords
+from slopewise.estimates.result import Estimates
+from slopewise.families.response import Predictor
+from slopewise.model import Model
+from slopewise.questions import contrasts
+from slopewise.questions.contrasts import Contrasts
+from slopewise.questions.effects import predicted_beside
+from slopewise.questions.request import LINK, Options, Request
+
+_MOST_EXPLAINED = 24
+
+
+def _two(model: Model, variables: Any) -> tuple[Contrasts, Contrasts]:
+    wanted = contrasts.chosen(model, variables) if variables is not None else {}
+    if len(wanted) != 2 or len(variables) != 2:
+        raise SlopewiseError(f"An interaction needs two different variables, but got {variables!r}. Pass ['x', 'z'].")
+    first, second = (
+        contrasts.derivative(name)
+        if how is None and not model.design.variables[name].is_discrete
+        else contrasts.discrete(model, name, how)
+        for name, how in wanted.items()
+    )
+    return first, second
+
+
+def _naive(request: Request, crossed: Contrasts) -> Array:
+    """The product's coefficient read as if it were a plain variable's: its link-scale effect times the curve's slope."""
+    model, rows = request.model, request.rows.size
+    shape = (-1, request.at.count, model.layout.equations, rows)
+    on_link = request.measure([request.part(crossed, response=LINK)], vcov=False).numbers.estimate.reshape(shape)
+    eta = request.measure([request.prediction(LINK)], vcov=False).numbers.estimate.reshape(shape)
+    extra = model.parameters[model.layout.linear :, None, None, None]
+    with np.errstate(all="ignore"):
+        local = request.response.at(Predictor(np.moveaxis(np.clip(eta, -1e4, 1e4), 2, 0)), extra)
+        return np.moveaxis(local.along(np.moveaxis(on_link, 2, 0)), 0, 2).ravel()
+
+
+def _first_effects(request: Request, first: Contrasts, second: Contrasts) -> Estimates | None:
+    """The first variable's effect at each value between which the second is changed."""
+    name = second.term
+    if name not in second.scenarios.fixed or name in request.audience.levels:
+        return None
+    values = request.model.design.variables[name].decode(second.scenarios.fixed[name])
+    at: Mapping[str, Any] = {k: v for k, v in (request.options.get("at") or {}).items() if k != name}
+    options: Options = {**request.options, "at": {**at, name: values}, "hypothesis": None, "transform": None}
+    inner = Request(request.model, options, averaged=True)
+    parts = [inner.part(first)]
+    return inner.result("comparisons", parts, inner.measure(parts, vcov=False))
+
+
+def _interact(request: Request, variables: Any) -> Estimates:
+    first, second = _two(request.model, variables)
+    parts = [request.part(crossed := contrasts.interaction(first, second))]
+    measured, after, behind = request.measure(parts), {}, None
+    size = len(measured.numbers.estimate)
+    if not request.averaged:
+        after = {"predicted": predicted_beside(request, size), "naive": _naive(request, crossed)}
+    if size <= _MOST_EXPLAINED and (request.averaged or request.rows.size == 1):
+        behind = _first_effects(request, first, second)
+    return request.result("interactions", parts, dataclasses.replace(measured, compared=None), after, parts=behind)
+
+
+@checks_keywords
+def interactions(model: Model | Any, variables: Any, **options: Unpack[Options]) -> Estimates:
+    """For each row, the effect of the second variable on the effect of the first, with or without a product term.
+
+    A bare name means a derivative for a number, and each level against the reference for a factor; any `how` of
+    `comparisons` means that change. Column `predicted` is the row's prediction, and `naive` is what the product's
+    coefficient would suggest. `summary()` of the result counts the significant rows.
+    """
+    return _interact(Request(model, options, averaged=False), variables)
+
+
+@checks_keywords
+def avg_interactions(model: Model | Any, variables: Any, **options: Unpack[Options]) -> Estimates:
+    """The average of `interactions`: a cross-derivative, a difference of slopes, or a second difference."""
+    return _interact(Request(model, options, averaged=True), variables)

@@ -1,0 +1,196 @@
+"""The rows that a question is asked of: `newdata`, `by` and `wts`."""
+
+import functools
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from slopewise.data.block import GROUP, SHARE, Array, Block, Shares
+from slopewise.data.files import as_source
+from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, in_memory
+from slopewise.data.sample import encode
+from slopewise.data.streams import Stream
+from slopewise.data.survey import Roles
+from slopewise.data.table import Level, PolarsTable, Source, Table
+from slopewise.data.variables import Variable, level_series
+from slopewise.engine.estimand import Population
+from slopewise.errors import SlopewiseError, counted, listing, unknown
+from slopewise.model import Model
+from slopewise.questions.grids import PROFILES, profile_table, sample_of
+
+_WTS = "\0wts"
+_DESCRIPTIONS = {
+    "mean": "for a typical row (numbers at their means, factors at their modes)",
+    "median": "for a typical row (numbers at their medians, factors at their modes)",
+    "atmeans": "at the means (factors at their shares)",
+    "balanced": "on a balanced grid of the factors, with numbers at their means",
+}
+
+
+@dataclass
+class Audience:
+    """A population, with what is needed to label and describe its results."""
+
+    population: Population
+    description: str
+    held: str = "as observed"
+    levels: dict[str, tuple[Level, ...]] = field(default_factory=dict)  # of the `by` columns
+    notes: list[str] = field(default_factory=list)
+
+    def group_columns(self, ids: Array) -> list[pl.Series]:
+        codes = np.unravel_index(ids, [len(levels) for levels in self.levels.values()]) if self.levels else ()
+        return [
+            level_series(name, levels).gather(c) for (name, levels), c in zip(self.levels.items(), codes, strict=True)
+        ]
+
+
+def _sizes(roles: Roles, variables: Mapping[str, Variable], table: Table) -> tuple[int, int]:
+    return encode(roles, variables, table).size, table.height
+
+
+def _new_rows(model: Model, source: Source, provided: Collection[str]) -> tuple[Rows, int]:
+    """The complete rows, and how many rows there were."""
+    variables = {name: v for name, v in model.design.variables.items() if name not in provided}
+    if absent := [name for name in variables if name not in source.names]:
+        raise SlopewiseError(
+            f"newdata has no column {listing(map(repr, absent))}, which the model needs; it has {listing(source.names)}. "
+            "Add it, or fill in typical values with sw.datagrid(model, ...)."
+        )
+    factors = tuple(source.require(name) for name, variable in variables.items() if variable.kind == "factor")
+    roles = Roles(tuple(source.require(name) for name in variables if name not in factors), factors)
+    rows: Rows
+    if isinstance(source, Stream):
+        names = roles.names or list(source.names[:1])
+        size, height = source.reduce(names, functools.partial(_sizes, roles, variables), add) or (0, 0)
+        rows = StreamedRows.of(source, names, functools.partial(encode, roles, variables), size)
+    else:
+        assert isinstance(source, Table)
+        rows, height = encode(roles, variables, source), source.height
+    return rows, height
+
+
+def _at_shares(model: Model, block: Block) -> Block:
+    discrete = [variable for variable in model.design.variables.values() if variable.is_discrete]
+    return block.with_columns(
+        {v.name: Shares(np.array(v.shares)) if v.kind == "factor" else np.array(v.shares[1:]) for v in discrete}
+    )
+
+
+def _with_placeholders(provided: Mapping[str, float], block: Block) -> Block:
+    """Variables that every scenario sets still need a column for the block's own matrix."""
+    return block.with_columns({name: np.broadcast_to(value, block.size) for name, value in provided.items()})
+
+
+def _base(model: Model, newdata: Any, provided: Mapping[str, float]) -> Audience:
+    if isinstance(newdata, MemoryRows):  # a batch of the estimation rows
+        return Audience(Population(newdata, newdata, is_sample=True), "")
+    if newdata is None and (model.sample is not None or model.design.variables.keys() - provided.keys()):
+        sample = sample_of(model, "This question")
+        unit = "row" if sample.nobs == sample.rows.size else "observation"
+        weighted = ", with their weights" if sample.has_sampling_weights else ""
+        population = Population(sample.rows, sample.compact, is_sample=True)
+        return Audience(population, f"averaged over {counted(sample.nobs, unit)}{weighted}")
+    profile = "mean" if newdata is None else newdata if isinstance(newdata, str) and newdata in PROFILES else None
+    if profile is None and isinstance(newdata, str) and newdata.isalpha() and not Path(newdata).exists():
+        raise unknown("newdata", newdata, PROFILES)
+    source = PolarsTable(profile_table(model, profile, {}, provided)) if profile else as_source(newdata)
+    # A variable that is set for every row is read only to be grouped by, which has its own way to the source.
+    rows, height = _new_rows(model, source, provided)
+    if not rows.size:
+        raise SlopewiseError(f"newdata has {'no complete rows' if height else 'no rows'}. Check it for missing values.")
+    if profile == "atmeans":
+        rows = rows.mapped(functools.partial(_at_shares, model))
+    rows = rows.mapped(functools.partial(_with_placeholders, provided))
+    if profile and model.sample:
+        return Audience(Population(rows, rows), _DESCRIPTIONS[profile], "fixed")
+    description = "at the values given" if rows.size == 1 else f"averaged over the {rows.size:,} rows of newdata"
+    notes = [f"{counted(height - rows.size, 'row')} of newdata with missing values cannot be predicted."]
+    return Audience(Population(rows, rows), description, "as given", notes=notes if rows.size < height else [])
+
+
+def _grouped(keys: Sequence[tuple[str, int]], block: Block) -> Block:
+    group = block.columns[keys[0][0]].astype(np.int64)
+    for key, size in keys[1:]:
+        group = group * size + block.columns[key].astype(np.int64)
+    return block.with_columns({GROUP: group})
+
+
+def _add_groups(audience: Audience, model: Model, by: Sequence[str]) -> None:
+    population, keys = audience.population, []
+    rows, merged = population.rows, population.merged
+    for name in by:
+        variable = model.design.variables.get(name)
+        if variable and variable.is_discrete and population.is_sample:
+            key, audience.levels[name] = name, variable.levels
+        else:
+            key = f"{GROUP}{name}"
+            rows, levels = rows.with_factor(key, name)
+            if variable and variable.kind == "factor":  # groups run in the model's order of levels
+                order = sorted(range(len(levels)), key=lambda index: variable.code(levels[index]))  # noqa: B023
+                rows = rows.mapped(functools.partial(_renumbered, key, np.argsort(order)))
+                levels = tuple(variable.levels[variable.code(levels[index])] for index in order)
+            merged, audience.levels[name] = rows, levels
+        keys.append((key, len(audience.levels[name])))
+    groups = math.prod(size for _, size in keys)
+    if groups >= 2**62:
+        raise SlopewiseError(f"by={list(by)} crosses too many values to number. Group by fewer columns.")
+    is_shared, add_group = merged is rows, functools.partial(_grouped, keys)
+    rows = rows.mapped(add_group)
+    audience.population = Population(
+        rows, rows if is_shared else merged.mapped(add_group), groups, population.is_sample
+    )
+
+
+def _renumbered(key: str, new_codes: Array, block: Block) -> Block:
+    return block.with_columns({key: new_codes.take(block.columns[key])})
+
+
+def _with_shares(label: str, block: Block) -> Block:
+    """A row's averaging weight replaces its count, so it is shared out among the row's observations."""
+    weights = block.columns.get(_WTS, np.ones(block.size))
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise SlopewiseError(
+            f"{label} has missing, negative or infinite values in the rows used. Give each a weight from 0."
+        )
+    return block.with_columns({SHARE: weights / block.counts()})
+
+
+def _add_weights(audience: Audience, wts: Any) -> None:
+    population = audience.population
+    rows = population.rows
+    if isinstance(wts, str):
+        rows = rows.with_numbers(_WTS, wts)
+    elif wts is not False:
+        held = in_memory(rows, "An array of weights", "Name a column in wts=")
+        try:
+            values = np.array(wts, dtype=float)
+        except (TypeError, ValueError):
+            values = np.empty(0)
+        if values.shape not in ((held.size,), (held.source.height,)):
+            raise SlopewiseError(f"wts must be a column's name, or numbers: one for each of the {held.size:,} rows.")
+        rows = held.with_values(_WTS, values if len(values) == held.size else held.aligned(values))
+    rows = rows.mapped(functools.partial(_with_shares, f"wts={wts!r}" if isinstance(wts, str) else "wts"))
+    if isinstance(rows, MemoryRows) and not rows.block.columns[SHARE].any():
+        raise SlopewiseError("wts is 0 in every row, so there is nothing to average. Give some rows a weight.")
+    audience.population = Population(rows, rows, population.groups, population.is_sample)
+    how = "unweighted" if wts is False else f"weighted by {wts if isinstance(wts, str) else 'the weights given'}"
+    audience.description = f"averaged over {counted(rows.size, 'row')}, {how}"
+
+
+def find_audience(model: Model, newdata: Any, provided: Mapping[str, float], by: Sequence[str], wts: Any) -> Audience:
+    """`provided` are the variables that the question sets for every row, each with one of its values."""
+    audience = _base(model, newdata, provided)
+    if by and isinstance(newdata, str) and newdata in PROFILES[:3]:
+        raise SlopewiseError(
+            f"newdata={newdata!r} is a single row, so it has no groups of {by[0]}. Set {by[0]} with at=."
+        )
+    if by:
+        _add_groups(audience, model, by)
+    if wts is not None and wts is not True:
+        _add_weights(audience, wts)
+    return audience

@@ -1,0 +1,257 @@
+"""The arguments that every verb shares, and the way from effects to a labelled result."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+import numpy as np
+import polars as pl
+
+from slopewise import limits
+from slopewise.builders.any_model import as_model
+from slopewise.data.block import Array, Shares
+from slopewise.data.rows import MemoryRows, in_memory
+from slopewise.data.variables import level_series
+from slopewise.engine.estimand import Effect, Estimand
+from slopewise.errors import SlopewiseError, counted, require_choice
+from slopewise.estimates import hypotheses
+from slopewise.estimates.combinations import ITSELF, Combination, Weighted
+from slopewise.estimates.meaning import Meaning
+from slopewise.estimates.numbers import check_conf_level
+from slopewise.estimates.result import RESERVED, Estimates, column_name, number_series
+from slopewise.estimates.scales import PLAIN, Scale
+from slopewise.families.response import Identity, Response
+from slopewise.inference.measure import Measured, measure_averages, measure_rows
+from slopewise.questions.cautions import scenario_notes
+from slopewise.questions.contrasts import Contrasts
+from slopewise.questions.grids import grid
+from slopewise.questions.population import find_audience
+
+LINK = Identity()
+_TRANSFORMS = {"exp": np.exp, "log": np.log, "ln": np.log}
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every verb takes.
+
+    Attributes:
+        newdata: The rows to evaluate: a table, `"mean"`, `"median"`, `"atmeans"` or `"balanced"`. By default, the
+            estimation sample.
+        at: `{name: value or values}`, set for every row. One result for each combination.
+        by: Columns to average within, as the rows are observed.
+        wts: Averaging weights: a column or an array. By default the fit's weights; `False` is none.
+        type: `"response"` or `"link"`.
+        vcov: The kind of standard error. By default the model's; `False` skips uncertainty.
+        conf_level: By default 0.95.
+        hypothesis: Passed on to `hypotheses`.
+        transform: `"exp"` or a function, applied last to the estimate and its limits.
+    """
+
+    newdata: Any
+    at: Mapping[str, Any] | None
+    by: str | Sequence[str] | bool | None
+    wts: Any
+    type: str
+    vcov: Any
+    conf_level: float
+    hypothesis: Any
+    transform: str | Callable[[Any], Any] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """An effect with the contrasts that label its outputs. Predictions have none."""
+
+    effect: Effect
+    contrasts: Contrasts | None = None
+
+
+def _names(by: Any) -> list[str]:
+    names = [] if by is None or isinstance(by, bool) else [by] if isinstance(by, str) else by
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise SlopewiseError("by must be the name of a column, or a list of names. Add the groups to the table first.")
+    return list(dict.fromkeys(names))
+
+
+def _spread_out(series: pl.Series, inner: int, outer: int) -> pl.Series:
+    """Each value `inner` times in a run, and all of that `outer` times over."""
+    if inner > 1:
+        series = series.gather(np.repeat(np.arange(len(series), dtype=np.uint32), inner))
+    if outer > 1:
+        is_long = len(series) > 1000  # then the copies can share one buffer
+        series = (
+            pl.concat([series] * outer, rechunk=False)
+            if is_long
+            else series.gather(np.tile(np.arange(len(series)), outer))
+        )
+    return series
+
+
+class Request:
+    def __init__(
+        self, model: Any, options: Options, *, averaged: bool, sets: Mapping[str, float] | None = None
+    ) -> None:
+        """`sets` are variables that the caller will set itself, so that the rows need not have them."""
+        self.model, self.options = as_model(model), options
+        family = self.model.family
+        self.scale = require_choice("type", options.get("type") or "response", ("response", "link"))
+        self.response: Response = LINK if self.scale == "link" else family.response
+        self.outcomes = family.equations if self.scale == "link" else family.levels or (None,)
+        self.conf_level = check_conf_level(options.get("conf_level", 0.95))
+        self.at = grid(self.model, options.get("at") or {})
+        by, wts, transform = _names(options.get("by")), options.get("wts"), options.get("transform")
+        self.averaged = averaged or bool(by) or options.get("by") is True
+        if not self.averaged and wts is not None and wts is not False:
+            raise SlopewiseError(
+                "wts= weights an average, and this result has a row for each row. Use the avg_ verb, or by=."
+            )
+        if not callable(transform) and transform is not None:
+            transform = _TRANSFORMS[require_choice("transform", transform, _TRANSFORMS)]
+        self.transform = transform
+        provided = {name: values[0] for name, values in self.at.fixed.items()} | dict(sets or {})
+        by = [name for name in by if name not in self.at.fixed]
+        self.audience = find_audience(self.model, options.get("newdata"), provided, by, wts if self.averaged else None)
+        self.notes = [*self.model.notes, *self.audience.notes]
+        self.added: frozenset[str] = frozenset()  # further columns of this result, whose names are taken
+
+    @property
+    def rows(self) -> MemoryRows:
+        remedy = "Use the avg_ verb, or write the rows to Parquet with sw.sink_rows"
+        return in_memory(self.audience.population.rows, "A result for each row", remedy)
+
+    def part(self, contrasts: Contrasts, combination: Combination | None = None, **settings: Any) -> Part:
+        """The contrasts under each combination of `at`. By default they are the weighted sums that they describe."""
+        cells = self.at.count
+        size = max(contrasts.scenarios.count, len(contrasts.inputs)) * cells
+        limits.GRID_CELLS.check(size // 4, f"Crossing {contrasts.term} with at=", "Give fewer values.")
+        inputs = (contrasts.inputs[:, None] * cells + np.arange(cells)[:, None]).reshape(-1, contrasts.inputs.shape[1])
+        settings = {"response": self.response, "wrt": contrasts.wrt} | settings
+        combination = combination or Weighted(contrasts.weights)
+        return Part(
+            Effect(contrasts.scenarios.crossed(self.at), inputs=inputs, combination=combination, **settings), contrasts
+        )
+
+    def prediction(self, response: Response | None = None) -> Part:
+        return Part(Effect(self.at, response or self.response, np.arange(self.at.count)[:, None], ITSELF))
+
+    def estimand(self, parts: Sequence[Part]) -> Estimand:
+        is_link = parts[0].effect.response is LINK
+        outcomes = len(self.model.family.equations if is_link else self.outcomes)
+        return Estimand(tuple(part.effect for part in parts), self.audience.population, outcomes)
+
+    def measure(self, parts: Sequence[Part], scale: Scale = PLAIN, vcov: Any = None) -> Measured:
+        estimand, vcov = self.estimand(parts), self.options.get("vcov") if vcov is None else vcov
+        if self.averaged:
+            return measure_averages(self.model, estimand, vcov, self.conf_level, scale)
+        size = estimand.outputs * estimand.outcomes * self.rows.size
+        limits.RESULT_ROWS.check(
+            size, "The question", "Use the avg_ verb, ask for fewer variables, or use sw.sink_rows."
+        )
+        return measure_rows(self.model, estimand, vcov, self.conf_level, scale)
+
+    def name(self, column: str) -> str:
+        others = itertools.chain(self.model.design.variables, self.audience.levels)
+        return column_name(column, others, RESERVED | self.added)
+
+    def at_columns(self) -> list[pl.Series]:
+        variables = self.model.design.variables
+        return [variables[name].decode(values).alias(self.name(name)) for name, values in self.at.fixed.items()]
+
+    def keys(self, parts: Sequence[Part], groups: Array | None) -> list[pl.Series]:
+        labelled = [part.contrasts for part in parts if part.contrasts]
+        contrasts = sum(len(each.labels) for each in labelled) or 1
+        cells, outcomes = self.at.count, len(self.outcomes)
+        group_count, rows = (len(groups), 1) if groups is not None else (1, self.rows.size)
+        keys = []
+        if not self.averaged:
+            rowid = pl.Series(
+                "rowid", self.rows.aligned(np.arange(self.rows.source.height)) if self._has_gaps else np.arange(rows)
+            )
+            keys.append(_spread_out(rowid, 1, contrasts * cells * outcomes))
+        if self.outcomes != (None,):
+            keys.append(_spread_out(level_series("outcome", self.outcomes), rows, contrasts * cells * group_count))
+        each_cell = group_count * outcomes * rows
+        if labelled:
+            terms = pl.Series("term", [each.term for each in labelled for _ in each.labels])
+            labels = pl.Series("contrast", [label for each in labelled for label in each.labels])
+            keys += [_spread_out(series, cells * each_cell, 1) for series in (terms, labels)]
+        if groups is not None:
+            by = self.audience.group_columns(groups)
+            keys += [_spread_out(series.alias(self.name(series.name)), outcomes, contrasts * cells) for series in by]
+        return keys + [_spread_out(series, each_cell, contrasts) for series in self.at_columns()]
+
+    @property
+    def _has_gaps(self) -> bool:
+        """Whether rows of newdata were left out, so that the others keep their positions in it."""
+        return not self.audience.population.is_sample and self.rows.kept is not None
+
+    def row_variables(self, without: Sequence[str] = ()) -> list[pl.Series]:
+        model, columns = self.model, self.rows.block.columns
+        variables = dict(model.design.variables)
+        if self.audience.population.is_sample and model.sample and model.outcome.column in model.sample.variables:
+            variables = {model.outcome.column: model.sample.variables[model.outcome.column]} | variables
+        shown = [v for name, v in variables.items() if name not in self.at.fixed and name not in without]
+        return [
+            v.decode(columns[v.name]).alias(self.name(v.name)) for v in shown if not isinstance(columns[v.name], Shares)
+        ]
+
+    def meaning(self, verb: str, parts: Sequence[Part], errors: str, /, **more: Any) -> Meaning:
+        labelled = [part.contrasts for part in parts if part.contrasts]
+        changes = {
+            (each.term, label): c for each in labelled for label, c in zip(each.labels, each.changes, strict=True)
+        }
+        base = self.model.meaning(verb, self.scale)
+        changed = max((len(change) for change in changes.values()), default=0)
+        has_others = len(self.model.design.variables.keys() - self.at.fixed.keys()) > changed
+        named = (*self.at.fixed, *self.audience.levels)
+        labels = self.audience.population.rows.source.labels
+        titles = {self.name(name): base.titles.get(name, labels.get(name, name)) for name in named}
+        settings = {
+            "population": self.audience.description,
+            "errors": errors,
+            "at": tuple(map(self.name, self.at.fixed)),
+            "by": tuple(map(self.name, self.audience.levels)),
+            "per_row": not self.averaged,
+            "held": self.audience.held if has_others else "",
+            "titles": {**base.titles, **titles},
+            "changes": changes,
+            "inputs": (*base.inputs, *self.audience.population.rows.source.paths),
+        }
+        return dataclasses.replace(base, **settings | more)
+
+    def result(
+        self,
+        verb: str,
+        parts: Sequence[Part],
+        measured: Measured,
+        after: Mapping[str, Array] | None = None,
+        /,
+        **meaning: Any,
+    ) -> Estimates:
+        self.added = frozenset(after or ())
+        columns = [number_series(name, values) for name, values in (after or {}).items()]
+        if not self.averaged:
+            repeats = len(measured.numbers.estimate) // self.rows.size
+            columns += [_spread_out(series, 1, repeats) for series in self.row_variables()]
+        effects = [part.effect for part in parts]
+        notes = [*self.notes, *measured.notes, *scenario_notes(self.model, self.audience.population, effects)]
+        described = self.meaning(verb, parts, measured.errors, **meaning)
+        return self.finished(
+            Estimates.of(self.keys(parts, measured.groups), measured.numbers, described, notes, columns)
+        )
+
+    def finished(self, result: Estimates) -> Estimates:
+        """Adds the note on nulls, and applies `hypothesis` and then `transform`."""
+        if nulls := result["estimate"].null_count():
+            cause = (
+                "the data cannot identify them, or they are undefined"
+                if result.meaning.verb != "midpoint"
+                else "see the other notes"
+            )
+            result = dataclasses.replace(result, notes=(*result.notes, f"Null in {counted(nulls, 'row')}: {cause}."))
+        hypothesis = self.options.get("hypothesis")
+        if self.transform is None:
+            return result if hypothesis is None else hypotheses.test(result, hypothesis)
+        return hypotheses.test(result, hypothesis, transform=self.transform)

@@ -1,0 +1,62 @@
+"""Row-level results written to Parquet as they are made."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from slopewise.builders.any_model import as_model
+from slopewise.data.output import PathLike, replacing
+from slopewise.errors import SlopewiseError
+from slopewise.estimates.result import Estimates
+from slopewise.inference.covariance import covariance
+from slopewise.inference.measure import drawing
+from slopewise.model import Model
+from slopewise.questions.grids import sample_of
+
+_BATCH_ROWS = 1 << 15
+
+
+def _settled(model: Model, vcov: Any) -> tuple[Model, Any]:
+    """Every batch must use one covariance, or the same draws."""
+    if (request := drawing(vcov)) is None:
+        return dataclasses.replace(model, covariance=covariance(model, vcov)), None
+    seed = int(np.random.default_rng().integers(2**62)) if request.seed is None else request.seed
+    return model, dataclasses.replace(request, seed=seed)
+
+
+def sink_rows(
+    path: PathLike, verb: Callable[..., Estimates], model: Model | Any, *arguments: Any, **options: Any
+) -> Path:
+    """Write `verb(model, ...)` for every estimation row to a Parquet file, a batch at a time, in bounded memory.
+
+    `verb` is `predictions`, `comparisons`, `slopes` or `interactions`. The file runs batch by batch; `rowid` counts
+    the estimation rows.
+    """
+    for name in ("newdata", "by", "hypothesis"):
+        if options.get(name) is not None:
+            raise SlopewiseError(
+                f"sink_rows writes each estimation row's own result, so {name}= does not apply. Drop it."
+            )
+    model, vcov = _settled(as_model(model), options.get("vcov"))
+    rows = sample_of(model, "sink_rows").rows
+
+    def frames() -> Iterator[pl.DataFrame]:
+        start = 0
+        for batch in rows.in_order(_BATCH_ROWS):
+            result = verb(model, *arguments, **options | {"newdata": batch, "vcov": vcov})
+            if not result.meaning.per_row:
+                raise SlopewiseError(f"{verb.__name__} gives averages, which need no sink. Call it directly.")
+            yield result.to_polars().with_columns(pl.col("rowid") + start)
+            start += batch.size
+
+    with replacing(path, rows.source.paths) as scratch:
+        parts = []
+        for number, frame in enumerate(frames()):
+            parts.append(scratch.with_name(f"{scratch.name}.{number}"))
+            frame.write_parquet(parts[-1])
+        pl.scan_parquet(parts, glob=False).sink_parquet(scratch)
+    return Path(path)

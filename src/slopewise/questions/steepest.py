@@ -1,0 +1,78 @@
+"""The divide-by-four rule and its kin."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Any, Unpack
+
+from slopewise.builders.any_model import as_model
+from slopewise.design.expressions import is_step
+from slopewise.errors import SlopewiseError, checks_keywords, listing
+from slopewise.estimates.combinations import Weighted
+from slopewise.estimates.result import Estimates
+from slopewise.families.links import Link
+from slopewise.model import Model
+from slopewise.questions import contrasts
+from slopewise.questions.request import Options, Request
+
+
+def curve_link(model: Model, job: str) -> Link:
+    if model.family.link is None:
+        raise SlopewiseError(
+            f"{job} belongs to the S-shaped curve of a binary or ordered model, which a {model.family.name} model "
+            "does not have. Use slopes or predictions with at=."
+        )
+    return model.family.link
+
+
+def moderators(model: Model, name: str) -> set[str] | None:
+    """The variables on which the link-scale slope of a number depends; None if it does not enter linearly."""
+    others = {other for term in model.design.derivative([name]) for other in term.variables}
+    return None if name in others or name in model.design.within(is_step) else others
+
+
+def _obstacle(model: Model, name: str, fixed: Collection[str]) -> str | None:
+    if model.design.variables[name].is_discrete:
+        return f"{name} is not a continuous number, so it has no slope. Use avg_comparisons."
+    others = moderators(model, name)
+    if others is None:
+        return (
+            f"{name} does not enter the model linearly, so no single coefficient gives its steepest slope. Use slopes."
+        )
+    free = sorted(others - set(fixed))
+    return f"The slope of {name} depends on {listing(free)}. Fix that with at=." if free else None
+
+
+def refuse_options(options: Options, job: str, *names: str) -> None:
+    for name in (name for name in names if options.get(name) is not None):
+        raise SlopewiseError(f"{name}= does not apply to {job}. Drop it, and set other variables with at=.")
+
+
+@checks_keywords
+def max_slopes(model: Model | Any, variables: Any = None, **options: Unpack[Options]) -> Estimates:
+    """The steepest that the probability curve gets: `b/4` for a logit. Fix any moderator with `at`."""
+    model = as_model(model)
+    link = curve_link(model, "The steepest slope")
+    refuse_options(options, "max_slopes", "newdata", "by", "wts", "type")
+    at = options.get("at") or {}
+    names = [
+        n
+        for n in contrasts.chosen(model, variables)
+        if variables is not None or not model.design.variables[n].is_discrete
+    ]
+    obstacles = {name: obstacle for name in names if (obstacle := _obstacle(model, name, at))}
+    if (obstacles and variables is not None) or len(obstacles) == len(names):
+        raise SlopewiseError(
+            " ".join(obstacles.values()) or "The model has no continuous predictor. Use avg_comparisons."
+        )
+    anywhere = {n: v.typical() if model.sample else 1.0 for n, v in model.design.variables.items() if n not in at}
+    request = Request(model, {**options, "type": "link", "newdata": "mean"}, averaged=True, sets=anywhere)
+    request.notes += [f"Left out: {obstacle}" for obstacle in obstacles.values()]
+    slopes = [contrasts.derivative(name) for name in names if name not in obstacles]
+    parts = [request.part(slope, Weighted((link.steepest,))) for slope in slopes]
+    subject = (
+        f"probability of passing any one level of {model.outcome.name}"
+        if model.family.has_cut_points
+        else model.quantity()
+    )
+    measured = dataclasses.replace(request.measure(parts), compared=None)
+    return request.result("max_slopes", parts, measured, quantity=subject, is_probability=True, population="", held="")
