@@ -34,6 +34,14 @@ class Outcome:
     is_proportion: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class ForeignTerms:
+    """The parameters of another library's fit, in its own order, and the derivatives of ours in them."""
+
+    names: tuple[object, ...]
+    jacobian: Array
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """A fitted model, from `fit` or one of the `from_` functions. It is immutable, and it pickles.
@@ -54,6 +62,7 @@ class Model:
     fit: Fit | None = None  # None where the parameters maximise no likelihood that we know
     notes: tuple[str, ...] = ()
     why_no_fit: str = "it was not fitted to data here"
+    foreign: ForeignTerms | None = None
     recipe: str = ""  # Python that makes this model again
 
     def __post_init__(self) -> None:

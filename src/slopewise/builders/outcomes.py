@@ -81,6 +81,11 @@ def _one_value(label: str, value: Level) -> SlopewiseError:
     )
 
 
+def two_level_family(kind: type[Family]) -> type[Family]:
+    """The binary model that a multinomial or ordered one is when there are only two outcomes."""
+    return next(f for f in FAMILIES.values() if f.outcome_kind == "binary" and f.link is (kind.link or f.link))
+
+
 def _of_factor(kind: type[Family], variable: Variable, event: Level) -> Coding:
     name, levels = variable.name, variable.levels
     if len(levels) == 1:
@@ -92,8 +97,8 @@ def _of_factor(kind: type[Family], variable: Variable, event: Level) -> Coding:
         )
     has_categories = kind.outcome_kind in ("categories", "ordered")
     if len(levels) == 2 and kind().admits(0, 1):
-        if has_categories:  # the model is then a binary one, of the second level
-            kind = next(f for f in FAMILIES.values() if f.outcome_kind == "binary" and f.link is (kind.link or f.link))
+        if has_categories:
+            kind = two_level_family(kind)
         family, outcome, code = _two_levels(kind(), variable, levels[1] if has_categories and event is None else event)
         return Coding(family, outcome, OutcomeColumn(Numeric(name, ex.ByLevel(name, (np.arange(2) == code) * 1.0))))
     if not has_categories:

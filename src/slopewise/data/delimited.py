@@ -33,10 +33,10 @@ class Layout:
     names: tuple[str, ...]
     header_lines: int  # through the header itself
 
-    def reader_options(self) -> dict[str, Any]:
-        """For polars. A spare column catches rows with too many cells, which would otherwise shift in silence."""
-        schema = {str(index): pl.String for index in range(len(self.names) + 1)}
-        return {"has_header": False, "schema": schema, "separator": self.separator, "skip_lines": self.header_lines}
+    def scan(self, body: str) -> pl.LazyFrame:
+        """Cells as text, in columns "0", "1", ... A spare column catches rows with too many, which would shift."""
+        header = self.separator.join(map(str, range(len(self.names) + 1)))
+        return pl.scan_csv(f"{header}\n{body}".encode(), separator=self.separator, infer_schema=False)
 
 
 def header_index(rows: Sequence[Sequence[Any]]) -> int:
@@ -48,7 +48,7 @@ def header_index(rows: Sequence[Sequence[Any]]) -> int:
 
 
 def _head_rows(head: str, separator: str) -> list[tuple[list[str], int]]:
-    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator)
+    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True)
     try:
         return [(row, reader.line_num) for row in itertools.islice(reader, _HEAD_ROWS)]
     except csv.Error:
@@ -77,6 +77,8 @@ def find_layout(head: str, separator: str | None, origin: str) -> Layout:
 
 def _cells(series: pl.Series) -> pl.Series:
     text = series.str.strip_chars()
+    if text.str.starts_with('"').any():  # quotes after a space are not taken off by the reader
+        text = text.str.replace(r'^"(.*)"$', "$1").str.strip_chars()
     return text.set(text.is_in(MISSING).fill_null(False), None)
 
 
@@ -193,7 +195,7 @@ class TextTable(Table):
 def text_table(
     frame: pl.DataFrame, layout: Layout, dialect: Dialect, first_row: int = 0, like: Table | None = None
 ) -> TextTable:
-    """A table from what polars read with `layout.reader_options()`, or from some of those columns and the spare."""
+    """A table from `layout.scan`, or from some of those columns and the spare."""
     spare = frame.get_column(str(len(layout.names)))
     if (overfull := spare.str.strip_chars().fill_null("") != "").any():
         line = dialect.first_line + first_row + int(overfull.arg_true()[0])

@@ -67,7 +67,7 @@ def _read_text(raw: bytes, origin: str, options: FileOptions) -> Table:
     if "\n" not in text[:HEAD_CHARACTERS]:
         text = text.replace("\r", "\n")
     layout = find_layout(text[:HEAD_CHARACTERS], options.separator, origin)
-    frame = pl.read_csv(text.encode(), **layout.reader_options())
+    frame = layout.scan("".join(text.split("\n", layout.header_lines)[layout.header_lines :])).collect()
     dialect = Dialect.of(frame, origin, layout.header_lines + 1, layout.separator, options.decimal)
     return text_table(frame, layout, dialect)
 
@@ -167,7 +167,6 @@ class DelimitedPart(_FilePart):
         return opener(self.path, "rt", encoding=self.options.encoding or "utf-8")
 
     def _frames(self, columns: list[int] | None) -> Iterator[pl.DataFrame]:
-        options = self.layout.reader_options() | {"skip_lines": 0}
         with reading(self.path, self.options.encoding), self._open() as file:
             for _ in range(self.layout.header_lines):
                 file.readline()
@@ -175,11 +174,11 @@ class DelimitedPart(_FilePart):
                 quotes = text.count('"')
                 while quotes % 2 and (line := file.readline()):  # a quoted cell runs over the end of the line
                     text, quotes = text + line, quotes + line.count('"')
-                scan = pl.scan_csv(text.encode(), **options)
+                scan = self.layout.scan(text)
                 yield (scan if columns is None else scan.select(map(str, columns))).collect()
 
     def head(self) -> Table:
-        frame = next(self._frames(None), pl.DataFrame(schema=self.layout.reader_options()["schema"]))
+        frame = next(self._frames(None), self.layout.scan("").collect())
         return text_table(frame.head(20_000), self.layout, self._dialect(frame))
 
     def _dialect(self, frame: pl.DataFrame) -> Dialect:

@@ -40,6 +40,7 @@ class Sample:
     nobs: int
     notes: tuple[str, ...]
     compact: Rows  # the observations, with identical ones merged
+    incomplete: int = 0  # rows dropped for missing values
     weights_are_precisions: bool = False  # as those of weighted least squares are
 
     def observations(self, rows: Rows) -> Rows:
@@ -94,7 +95,7 @@ def _encode_again(roles: Roles, variables: Mapping[str, Variable], table: Table)
 
 def _notes(survey: Survey) -> tuple[str, ...]:
     notes = []
-    if dropped := survey.height - survey.size - survey.weightless:
+    if dropped := survey.incomplete:
         columns = listing(f"{name}: {count:,}" for name, count in survey.missing.most_common())
         notes.append(f"Dropped {dropped:,} of {counted(survey.height, 'row')} for missing values ({columns}).")
     if survey.weightless:
@@ -125,7 +126,7 @@ def read_sample(
         rows = StreamedRows.of(source, roles.names, functools.partial(_encode_again, roles, variables), survey.size)
     else:
         rows = complete.encoded(variables)
-    return Sample(rows, variables, roles, round(survey.nobs), _notes(survey), rows)
+    return Sample(rows, variables, roles, round(survey.nobs), _notes(survey), rows, survey.incomplete)
 
 
 def reordered(variable: Variable, levels: Collection[Level]) -> Variable:

@@ -177,6 +177,10 @@ class Survey:
         sizes = self.size + other.size, self.nobs + other.nobs, self.height + other.height
         return Survey(*sizes, self.missing + other.missing, self.weightless + other.weightless, moments, tallies)
 
+    @property
+    def incomplete(self) -> int:
+        return self.height - self.size - self.weightless
+
     def variable(self, name: str, source: Source, *, as_written: bool) -> Variable:
         """`as_written` is for a factor that the user has vouched for with C()."""
         label = source.labels.get(name)

@@ -29,6 +29,10 @@ class Basis:
     null: Array  # columns span the coefficient changes that change no fitted value
     regression: Array  # of the target on the conditioned columns
 
+    def solve(self, sums: Array) -> Array:
+        """Least-squares coefficients, from the mean products of the conditioned columns with some targets."""
+        return _solve(self.gram, sums, self.kept)
+
     def to_original(self, design: Design, coefficients: Array) -> Array:
         """Coefficients of the conditioned columns, along the first axis, to those of the design's own."""
         if self.conditioner is None:
@@ -76,8 +80,9 @@ def _independent(root: Array, has_intercept: bool) -> Array:
 
 
 def _solve(gram: Array, sums: Array, kept: Array) -> Array:
-    solution, scale = np.zeros(len(sums)), _lengths(gram)[kept]
-    solution[kept] = np.linalg.solve(gram[np.ix_(kept, kept)] / np.outer(scale, scale), sums[kept] / scale) / scale
+    solution, scale = np.zeros(sums.shape), _lengths(gram)[kept]
+    unit = gram[np.ix_(kept, kept)] / np.outer(scale, scale)
+    solution[kept] = (np.linalg.solve(unit, (sums[kept].T / scale).T).T / scale).T
     return solution
 
 

@@ -97,7 +97,7 @@ def statistics(fit: Fit, sample: Sample) -> Statistics:
             "log_likelihood": own,
         } | criteria
     else:
-        chi2, dof = max(2 * (own - base), 0), (fit.setup.rank - null.setup.rank) * len(family.equations)
+        chi2, dof = abs(2 * (own - base)), (fit.setup.rank - null.setup.rank) * len(family.equations)
         cox_snell = -math.expm1(-chi2 / nobs)
         found = {
             "log_likelihood": own,
@@ -116,4 +116,4 @@ def statistics(fit: Fit, sample: Sample) -> Statistics:
             found |= _binary(fit, rows, is_proportion)
     if sample.has_sampling_weights or is_proportion:
         found |= {name: None for name in _FROM_LIKELIHOOD if name in found}
-    return found
+    return {name: None if value is None or math.isnan(value) else value for name, value in found.items()}

@@ -10,8 +10,9 @@ from slopewise.data.block import Array, Block
 from slopewise.errors import SlopewiseError, unknown
 from slopewise.estimates.spread import Covariance, signed_root
 from slopewise.fitting.likelihood import Likelihood
+from slopewise.fitting.solve import Fit
 from slopewise.inference.sandwich import Meat, Scores, cluster_names, expected_information, meat
-from slopewise.inference.supplied import parameter_matrix
+from slopewise.inference.supplied import supplied_root
 from slopewise.model import Model
 
 _LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
@@ -50,6 +51,13 @@ def _residual_moments(likelihood: Likelihood, theta: Array, block: Block) -> tup
     return (rows.score * weights) @ rows.score.T, matrix.sums(np.array([weights, weights * rows.curvature[-1, 0]]))
 
 
+def _pearson(fit: Fit, block: Block) -> float:
+    likelihood, weights = fit.setup.likelihood, block.fit_weights()
+    _, eta, rows = likelihood.on(block, fit.theta)
+    squares = rows.score[0] ** 2 / likelihood.family.expected_curvature(eta, fit.theta[likelihood.layout.linear :])
+    return float(squares.sum() if weights is None else squares @ weights)
+
+
 def _moments(model: Model) -> tuple[Array, Array]:
     likelihood = Likelihood(model.design, model.family)
     visit = functools.partial(_residual_moments, likelihood, model.parameters)
@@ -69,12 +77,16 @@ def with_follower(model: Model, root: Array, signs: Array) -> tuple[Array, Array
 
 
 def _model_based(model: Model) -> Covariance:
-    fit, _ = model.fitted("vcov='model'")
+    fit, sample = model.fitted("vcov='model'")
     bread, family = fit.bread.copy(), model.family
     if family.extra_follows_fit:
         bread[-1] = bread[:, -1] = 0
     if family.has_dispersion:
-        squares = -2 * fit.at.objective if family.is_least_squares else _moments(model)[0][0, 0]
+        squares = (
+            -2 * fit.at.objective
+            if family.is_least_squares
+            else sample.compact.reduce(functools.partial(_pearson, fit))
+        )
         bread *= squares / residual_dof(model)
     root, signs = signed_root(bread)
     dof = residual_dof(model) if family.is_least_squares else None
@@ -109,7 +121,7 @@ def _sandwich(model: Model, kind: str, clusters: Sequence[str] = ()) -> Covarian
 
 
 def _supplied(model: Model, matrix: Any) -> Covariance:
-    root, signs = signed_root(parameter_matrix(model, matrix))
+    root, signs = supplied_root(model, matrix)
     notes = ("The supplied covariance is not positive definite; a negative variance shows as null.",)
     dof = residual_dof(model) if model.fit and model.family.is_least_squares else None
     return Covariance(*with_follower(model, root, signs), "supplied", dof, notes=notes if (signs < 0).any() else ())

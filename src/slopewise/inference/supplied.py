@@ -1,6 +1,7 @@
 """A covariance matrix that the user, or another library, supplies."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ import polars as pl
 from slopewise.data.block import Array
 from slopewise.data.table import is_pandas, level_text
 from slopewise.errors import SlopewiseError, listing, unknown
+from slopewise.estimates.spread import signed_root
 from slopewise.model import Model
+
+Names = tuple[list[Any], list[Any]]
 
 
 def _plain_name(name: object) -> str:
@@ -21,7 +25,7 @@ def _plain_name(name: object) -> str:
     return "Intercept" if text in ("(Intercept)", "const", "_cons") else re.sub(r"\.0\]", "]", text)
 
 
-def _names(matrix: Any) -> tuple[list[Any], list[Any]] | None:
+def _names(matrix: Any) -> Names | None:
     if isinstance(matrix, pl.DataFrame):
         is_default = matrix.columns == [f"column_{index}" for index in range(matrix.width)]
         return None if is_default else (matrix.columns, matrix.columns)
@@ -31,42 +35,64 @@ def _names(matrix: Any) -> tuple[list[Any], list[Any]] | None:
     return list(matrix.columns) if rows == list(range(len(rows))) else rows, list(matrix.columns)
 
 
-def _order(given: list[Any], wanted: list[str]) -> list[int]:
-    position = {_plain_name(name): index for index, name in enumerate(given)}
-    for name in wanted:
-        if name not in position:
-            raise unknown("row or column of the vcov matrix for the coefficient", name, position)
-    return [position[name] for name in wanted]
+def _order(given: list[Any], wanted: Sequence[Any]) -> list[int]:
+    for spell in (str, _plain_name):
+        position = {spell(name): index for index, name in enumerate(given)}
+        missing = [name for name in map(spell, wanted) if name not in position]
+        if not missing and len(position) == len(given):
+            return [position[spell(name)] for name in wanted]
+    if not missing:
+        raise SlopewiseError(
+            "Several rows of the vcov matrix have one name. Pass it without names, in coefficient order."
+        )
+    raise unknown("row or column of the vcov matrix for the coefficient", missing[0], position)
 
 
-def parameter_matrix(model: Model, supplied: Any) -> Array:
-    """The supplied covariance of the listed coefficients, as one of all the model's parameters."""
+def _arranged(matrix: Array, names: Names | None, labels: Sequence[Any]) -> Array:
+    if matrix.shape != (len(labels), len(labels)):
+        raise SlopewiseError(
+            f"The vcov matrix has shape {matrix.shape}, but the model has {len(labels)} coefficients "
+            f"({listing(map(_plain_name, labels))}). Give a square matrix of that size."
+        )
+    return matrix if names is None else matrix[np.ix_(_order(names[0], labels), _order(names[1], labels))]
+
+
+def _checked_root(matrix: Array) -> tuple[Array, Array]:
+    scale = np.sqrt(np.abs(np.outer(matrix.diagonal(), matrix.diagonal())))
+    if (
+        not np.isfinite(matrix).all()
+        or (np.abs(matrix - matrix.T) > 1e-4 * scale).any()
+        or (matrix.diagonal() < 0).any()
+    ):
+        raise SlopewiseError("The vcov matrix must be finite and symmetric, with no negative variance. Check it.")
+    return signed_root((matrix + matrix.T) / 2)
+
+
+def _of_own_terms(model: Model, matrix: Array, names: Names | None) -> tuple[Array, Array]:
+    """The matrix may leave out aliased coefficients and a dispersion, and may be NaN for those with no value."""
+    places, labels, layout = model.reported, model.parameter_labels(), model.layout
+    is_aliased = np.isin(places // layout.equations, model.fit.setup.aliased if model.fit else ())
+    needed = np.where(places < layout.linear, ~is_aliased, model.family.has_cut_points)
+    if matrix.ndim == 2 and len(matrix) == needed.sum():
+        places, labels = places[needed], [label for label, keep in zip(labels, needed, strict=True) if keep]
+    full = np.zeros((layout.size, layout.size))
+    full[np.ix_(places, places)] = _arranged(matrix, names, labels)
+    unknowable = ~np.isfinite(model.identified_parameters())
+    root, signs = _checked_root(np.where(np.isnan(full) & (unknowable | unknowable[:, None]), 0, full))
+    slopes = np.append(np.ones(layout.linear), model.family.reported(model.parameters[layout.linear :])[1])
+    return root / slopes[:, None], signs
+
+
+def supplied_root(model: Model, supplied: Any) -> tuple[Array, Array]:
+    """A root, with its signs, of the covariance of all the model's parameters."""
     try:
         matrix = np.array(supplied, dtype=float)
     except (TypeError, ValueError):
         raise SlopewiseError(
             f"vcov is a {type(supplied).__name__}. Give a name such as 'robust', or a matrix."
         ) from None
-    places, labels, layout = model.reported, [_plain_name(label) for label in model.parameter_labels()], model.layout
-    aliased = model.fit.setup.aliased if model.fit else ()
-    needed = (~np.isin(places // layout.equations, aliased) & (places < layout.linear)) | (
-        (places >= layout.linear) & model.family.has_cut_points
-    )
-    if matrix.ndim == 2 and len(matrix) == needed.sum():
-        places, labels = places[needed], [label for label, keep in zip(labels, needed, strict=True) if keep]
-    if matrix.shape != (len(places), len(places)):
-        raise SlopewiseError(
-            f"The vcov matrix has shape {matrix.shape}, but the model has {len(places)} coefficients "
-            f"({listing(labels)}). Give a square matrix of that size."
-        )
-    if names := _names(supplied):
-        matrix = matrix[np.ix_(_order(names[0], labels), _order(names[1], labels))]
-    full = np.zeros((layout.size, layout.size))
-    full[np.ix_(places, places)] = matrix
-    unknowable = ~np.isfinite(model.identified_parameters())
-    full[np.isnan(full) & (unknowable | unknowable[:, None])] = 0
-    scale = np.sqrt(np.abs(np.outer(full.diagonal(), full.diagonal())))
-    if not np.isfinite(full).all() or (np.abs(full - full.T) > 1e-4 * scale).any() or (full.diagonal() < 0).any():
-        raise SlopewiseError("The vcov matrix must be finite and symmetric, with no negative variance. Check it.")
-    slopes = np.append(np.ones(layout.linear), model.family.reported(model.parameters[layout.linear :])[1])
-    return (full + full.T) / 2 / np.outer(slopes, slopes)
+    names, foreign = _names(supplied), model.foreign
+    if foreign is None or (names and set(map(_plain_name, names[1])) != set(map(_plain_name, foreign.names))):
+        return _of_own_terms(model, matrix, names)
+    root, signs = _checked_root(_arranged(matrix, names, foreign.names))
+    return foreign.jacobian @ root, signs

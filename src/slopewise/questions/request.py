@@ -30,7 +30,7 @@ from slopewise.questions.grids import grid
 from slopewise.questions.population import find_audience
 
 LINK = Identity()
-_TRANSFORMS = {"exp": np.exp, "log": np.log, "ln": np.log}
+TRANSFORMS = {"exp": np.exp, "log": np.log, "ln": np.log}
 
 
 class Options(TypedDict, total=False):
@@ -108,7 +108,7 @@ class Request:
                 "wts= weights an average, and this result has a row for each row. Use the avg_ verb, or by=."
             )
         if not callable(transform) and transform is not None:
-            transform = _TRANSFORMS[require_choice("transform", transform, _TRANSFORMS)]
+            transform = TRANSFORMS[require_choice("transform", transform, TRANSFORMS)]
         self.transform = transform
         provided = {name: values[0] for name, values in self.at.fixed.items()} | dict(sets or {})
         by = [name for name in by if name not in self.at.fixed]

@@ -1,0 +1,163 @@
+"""What all adapters share: another library's coefficients in our columns, and the proof that they agree."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from slopewise.builders.fit import roles_for
+from slopewise.builders.notes import fit_notes
+from slopewise.builders.outcomes import OutcomeColumn
+from slopewise.data.block import Array, Block
+from slopewise.data.parallel import numerics
+from slopewise.data.rows import MemoryRows
+from slopewise.data.sample import Sample, read_sample, reordered
+from slopewise.data.table import Level, PandasTable
+from slopewise.data.variables import Variable
+from slopewise.design.design import Design
+from slopewise.design.expressions import Column
+from slopewise.design.matrix import Matrix, block_rows
+from slopewise.design.terms import Numeric, refusing_undefined
+from slopewise.errors import SlopewiseError
+from slopewise.families.response import Identity, Predictor
+from slopewise.fitting.gaps import Gaps, probes
+from slopewise.fitting.rank import Basis, find_basis
+from slopewise.fitting.separation import Separated
+from slopewise.fitting.solve import Fit
+from slopewise.model import Model
+
+_THEIRS = "\0theirs"
+
+
+def as_pandas(table: Any) -> Any:
+    """Columns with no names become x0, x1, ..., as in scikit-learn."""
+    import pandas as pd
+
+    if isinstance(table, pl.DataFrame):
+        table = {column.name: column.to_numpy() for column in table}
+    elif hasattr(table, "toarray") or hasattr(table, "to_pandas"):
+        table = table.toarray() if hasattr(table, "toarray") else table.to_pandas()
+    try:
+        frame = pd.DataFrame(table).infer_objects()
+    except (TypeError, ValueError) as error:
+        raise SlopewiseError(f"A {type(table).__name__} is not a table. Pass the table that was fitted.") from error
+    return frame.rename(columns=lambda name: name if isinstance(name, str) else f"x{name}")
+
+
+def add_column(frame: Any, name: str, values: Any) -> str:
+    """Puts the values in our copy of the user's table, under a name that is free or already holds them."""
+    while name in frame.columns:
+        if frame[name].dtype.kind in "iuf" and np.array_equal(frame[name], values):
+            return name
+        name += "_"
+    frame[name] = np.array(values)
+    return name
+
+
+def foreign_sample(
+    frame: Any,
+    names: Sequence[str],
+    levels: Mapping[str, Sequence[Level]],
+    outcome: str | None,
+    weights: Mapping[str, str],
+) -> Sample:
+    """`levels` gives the factors, each in the other library's order. `outcome` is a column that is already coded."""
+
+    def arrange(variable: Variable) -> Variable:
+        known = [level for level in levels.get(variable.name, ()) if variable.has(level)]
+        return reordered(variable, known) if known else variable
+
+    table = PandasTable(frame)
+    roles = roles_for(table, [*names, *([outcome] if outcome else [])], list(levels), weights=weights)
+    sample = read_sample(table, roles, names, arrange)
+    if sample.incomplete:
+        raise SlopewiseError(
+            f"The table has missing values in rows that the fit used. {sample.notes[0]} Pass the table that was fitted."
+        )
+    return sample.with_outcome(OutcomeColumn(Numeric(outcome, Column(outcome)))) if outcome else sample
+
+
+def memory_rows(sample: Sample) -> MemoryRows:
+    assert isinstance(sample.rows, MemoryRows)
+    return sample.rows
+
+
+def mismatch(library: str, what: str) -> SlopewiseError:
+    return SlopewiseError(
+        f"slopewise cannot reproduce the {what} of this {library} fit, so it will not answer for it. "
+        "If the table was edited after the fit, pass it as it was; otherwise fit the model with sw.fit."
+    )
+
+
+def _no_target(block: Block) -> Array:
+    return np.zeros(block.size)
+
+
+def _cross(design: Design, basis: Basis, block: Block) -> Array:
+    return Matrix.of(design, block, basis.conditioner).sums(block.columns[_THEIRS]).T
+
+
+def _misfit(design: Design, mapped: Array, mix: Array, block: Block) -> Array:
+    ours = Matrix.of(design, block).times(np.pad(mapped @ mix, (0, 2)))[0]
+    return np.sum((ours - mix @ block.columns[_THEIRS]) ** 2)
+
+
+def column_map(design: Design, sample: Sample, columns: Array, library: str) -> tuple[Array, Gaps | None]:
+    """M such that our columns times M are theirs. Any coding of the same model has one."""
+    rows = memory_rows(sample)
+    rows = rows.with_values(_THEIRS, rows.aligned(columns).T)
+    with refusing_undefined(rows), numerics():
+        basis = find_basis(design, rows, lambda block: None, _no_target)
+        cross = rows.reduce(functools.partial(_cross, design, basis), block_rows=block_rows(design))
+        mapped = basis.to_original(design, basis.solve(cross / rows.size))
+        lengths = np.sqrt(np.einsum("nj,nj->j", columns, columns) / len(columns))
+        mix = np.random.default_rng(0).uniform(1, 2, len(lengths)) / np.where(lengths > 0, lengths, 1)
+        if not rows.reduce(functools.partial(_misfit, design, mapped, mix)) < 1e-12 * rows.size:
+            raise mismatch(library, "design matrix")
+    unseen = probes(basis.null, basis.lengths)
+    return mapped, Gaps(basis.lengths, unseen, unseen, Separated(), np.zeros(design.width)) if unseen.size else None
+
+
+def prove(model: Model, theirs: Array, library: str, tolerance: float = 1e-6) -> None:
+    """Our predictions must be theirs, on all rows and on some rows alone. `theirs` is (rows, outcomes)."""
+    assert model.sample is not None
+    rows, (coefficients, extra) = memory_rows(model.sample), model.layout.unpack(model.parameters)
+    response = Identity() if model.family.is_least_squares else model.family.response
+    rows = rows.with_values(_THEIRS, rows.aligned(np.asarray(theirs, dtype=float).reshape(rows.source.height, -1)).T)
+    slack = tolerance * np.abs(theirs).mean()
+
+    def misses(block: Block) -> int:
+        ours = response.at(Predictor(Matrix.of(model.design, block).times(coefficients)), extra[:, None, None]).value[
+            :, 0
+        ]
+        return int((~np.isclose(ours, block.columns[_THEIRS][-len(ours) :], tolerance, slack)).sum())
+
+    with numerics():
+        if rows.reduce(misses) or misses(rows.block.take(slice(1, 300, 3))):
+            raise mismatch(library, "predictions")
+
+
+def distance(model: Model, fit: Fit) -> float:
+    """Roughly how many standard errors the model's parameters lie from the maximum of the likelihood."""
+    assert model.sample is not None
+    likelihood = dataclasses.replace(fit.setup.likelihood, conditioner=None)
+    with numerics():
+        shortfall = fit.at.objective - likelihood.evaluate(model.sample.compact, model.parameters).objective
+    dispersion = -2 * fit.at.objective / model.sample.nobs if model.family.is_least_squares else 1
+    return float(np.sqrt(2 * max(shortfall, 0) / (dispersion + 1e-300))) if np.isfinite(shortfall) else np.inf
+
+
+def with_fit(model: Model, fit: Fit) -> Model:
+    """The model with our own fit behind it, which sandwiches and the bootstrap need, and which knows of separation."""
+    assert model.sample is not None
+    gaps, parameters = fit.setup.gaps, model.parameters.copy()
+    if gaps is not None:  # their values are then arbitrary, or large numbers that stand for infinity
+        parameters = fit.parameters
+    elif model.family.extra_follows_fit:
+        parameters[-1] = fit.parameters[-1]
+    notes = (*model.notes, *fit_notes(fit.setup, model.outcome, model.sample))
+    return dataclasses.replace(model, parameters=parameters, fit=fit, gaps=gaps, notes=notes)

@@ -1,0 +1,1 @@
+"""Estimators from scikit-learn."""

@@ -1,0 +1,1 @@
+"""Fits from statsmodels, which is never imported here: its objects are only read."""

@@ -1,0 +1,258 @@
+"""A statsmodels result as a `Model`."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from slopewise.builders import foreign
+from slopewise.builders.foreign import add_column
+from slopewise.builders.statsmodels.families import OtherGlm, family_of
+from slopewise.builders.statsmodels.outcomes import outcome_of
+from slopewise.builders.statsmodels.specs import Factor, terms_of
+from slopewise.builders.statsmodels.translate import Translator, columns_in, plain_factor
+from slopewise.data.block import COUNT, WEIGHT, Array
+from slopewise.data.survey import TRIALS
+from slopewise.design.design import Design, full_rank
+from slopewise.design.expressions import Column, Function
+from slopewise.design.terms import Numeric
+from slopewise.errors import SlopewiseError, checks_keywords, counted
+from slopewise.families.base import Family
+from slopewise.fitting.parameters import Layout
+from slopewise.fitting.solve import solve
+from slopewise.inference.covariance import covariance
+from slopewise.model import ForeignTerms, Model
+
+_LIBRARY = "statsmodels"
+_CONVERGED = 0.05  # standard errors from the maximum, within which a fit has converged whatever it says
+_AT_MAXIMUM = 0.5
+
+
+def _used_rows(model: Any, data: Any) -> tuple[Any, int]:
+    """A copy of the rows of the user's table that the fit used, and how many it dropped."""
+    table, size = getattr(model.data, "frame", None) if data is None else data, len(model.endog)
+    dropped = list(getattr(model.data, "missing_row_idx", None) or ())
+    if table is None:
+        return pd.DataFrame(index=range(size)), len(dropped)
+    frame = foreign.as_pandas(table)
+    if len(frame) == size + len(dropped):
+        frame = frame.iloc[np.setdiff1d(np.arange(len(frame)), dropped)]
+    if len(frame) != size:
+        raise SlopewiseError(
+            f"The table has {counted(len(frame), 'row')}, but the fit used {size:,}. Pass as data= the table that was fitted."
+        )
+    return frame.reset_index(drop=True).copy(), len(dropped)
+
+
+def _terms(model: Any, frame: Any) -> list[tuple[Factor, ...]]:
+    spec = getattr(model.data, "model_spec", None) or getattr(model.data, "design_info", None)
+    if spec is not None:
+        return terms_of(spec)
+    terms: list[tuple[Factor, ...]] = []
+    for name, column in zip(model.exog_names, model.exog.T, strict=False):
+        terms.append((Factor(f"`{add_column(frame, str(name), column)}`", np.asarray),) if np.ptp(column) else ())
+    return terms
+
+
+def _weights(model: Any, frame: Any) -> dict[str, str]:
+    is_wls = type(model).__name__ == "WLS"
+    attributes = {COUNT: "freq_weights", WEIGHT: "weights" if is_wls else "var_weights", TRIALS: "n_trials"}
+    found = {key: np.broadcast_to(getattr(model, name, 1), len(frame)) for key, name in attributes.items()}
+    return {key: add_column(frame, attributes[key], values) for key, values in found.items() if (values != 1).any()}
+
+
+def _offsets(model: Any, frame: Any) -> list[Numeric]:
+    """Each from a column of the table where one matches, so that newdata can supply it. Exposure is stored logged."""
+    offsets = []
+    for kind in ("offset", "exposure"):
+        if getattr(model, kind, None) is None:
+            continue
+        values = np.broadcast_to(np.asarray(getattr(model, kind), dtype=float), len(frame))
+        numbers = frame.select_dtypes("number")
+        with np.errstate(all="ignore"):
+            forms = [(name, logged) for name in numbers for logged in (False, True)
+                     if np.allclose(np.log(numbers[name].astype(float)) if logged else numbers[name].astype(float), values, 1e-12, 1e-12)]  # fmt: skip
+        name, logged = (
+            forms[0]
+            if forms
+            else (add_column(frame, kind, np.exp(values) if kind == "exposure" else values), kind == "exposure")
+        )
+        offsets.append(
+            Numeric(
+                f"offset({f'log({name})' if logged else name})",
+                Function("log", Column(name)) if logged else Column(name),
+            )
+        )
+    return offsets
+
+
+def _parameters(result: Any, layout: Layout, family: Family, columns: Array) -> tuple[Array, Array]:
+    """Ours, and their derivatives in theirs. `columns` maps their columns to ours."""
+    theirs, width = np.asarray(result.params, dtype=float).ravel(order="F"), columns.shape[1]
+    jacobian, linear = np.zeros((layout.size, len(theirs))), width * layout.equations
+    for equation in range(layout.equations):
+        jacobian[layout.of_predictor(equation), equation * width : (equation + 1) * width] = columns
+    ours, extra = jacobian[:, :linear] @ theirs[:linear], theirs[linear:]
+    if hasattr(result.model, "labels"):  # ordered: the first cut, and then the logarithms of the gaps
+        gaps = np.append(extra[0], np.exp(extra[1:]))
+        if layout.extras:
+            ours[layout.linear :], jacobian[layout.linear :, linear:] = (
+                np.cumsum(gaps),
+                np.tri(len(gaps)) * np.append(1, gaps[1:]),
+            )
+            ours[layout.linear :], jacobian[layout.linear :] = (
+                ours[layout.linear :] - ours[0],
+                jacobian[layout.linear :] - jacobian[0],
+            )
+            ours[0] = jacobian[0] = 0
+        else:
+            ours[0], jacobian[0, linear] = ours[0] - gaps[0], -1
+    elif len(extra) and layout.extras:
+        ours[-1], jacobian[-1, -1] = np.log(extra[0]), 1 / extra[0]
+    return ours, jacobian
+
+
+def _with_terms(model: Model, result: Any, columns: Array) -> Model:
+    parameters, jacobian = _parameters(result, model.layout, model.family, columns)
+    names = list(
+        result.model.data.cov_names if parameters.size and np.ndim(result.params) > 1 else result.model.exog_names
+    )
+    return dataclasses.replace(
+        model, parameters=parameters, foreign=ForeignTerms(tuple(names[: jacobian.shape[1]]), jacobian)
+    )
+
+
+def _settled(model: Model, result: Any, columns: Array) -> Model:
+    """Holds the foreign fit against our own maximum of the same likelihood."""
+    assert model.sample is not None
+    try:
+        fit = solve(model.design, model.family, model.sample.compact)
+    except SlopewiseError:
+        if not isinstance(model.family, OtherGlm) or not result.converged:
+            raise
+        return dataclasses.replace(model, why_no_fit="its maximum lies on the edge of what its link allows")
+    if fit.setup.likelihood.family != model.family:  # no overdispersion
+        model = _with_terms(dataclasses.replace(model, family=fit.setup.likelihood.family), result, columns)
+    apart = foreign.distance(model, fit)
+    says_converged = getattr(result, "converged", True) and (getattr(result, "mle_retvals", None) or {}).get(
+        "converged", True
+    )
+    if apart > _CONVERGED and not says_converged and not fit.setup.likelihood.separated:
+        raise SlopewiseError(
+            "The statsmodels fit did not converge, so its numbers mean nothing. Refit with a larger maxiter, or use sw.fit."
+        )
+    if apart < _AT_MAXIMUM or fit.setup.likelihood.separated:
+        return foreign.with_fit(model, fit)
+    why = "its coefficients do not maximise the likelihood of its terms"
+    return dataclasses.replace(
+        model, why_no_fit=why, notes=(*model.notes, f"The fit is constrained or inexact: {why}.")
+    )
+
+
+def _with_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Model:
+    kind = getattr(result, "cov_type", "nonrobust")
+    try:
+        matrix = np.asarray(result.cov_params(), dtype=float)
+    except ValueError:  # statsmodels could not invert the Hessian
+        matrix = np.full((1, 1), np.nan)
+    is_sound = np.isfinite(matrix).all() and (matrix.diagonal() >= 0).all()
+    if model.fit and kind == "nonrobust" and (not is_sound or model.fit.setup.likelihood.separated):
+        own = covariance(model, "model")
+        assert own is not None
+        scale = 1 if model.family.has_dispersion else np.sqrt(result.scale)
+        return dataclasses.replace(model, covariance=dataclasses.replace(own, root=own.root * scale))
+    if not is_sound:
+        return dataclasses.replace(
+            model, notes=(*model.notes, "The fit has no usable covariance, so uncertainty is null. Pass vcov=.")
+        )
+    found = covariance(model, (matrix + matrix.T) / 2)
+    assert found is not None
+    dof = float(getattr(result, "df_resid_inference", result.df_resid)) if model.family.is_least_squares else None
+    label = f"{'model-based' if kind == 'nonrobust' else kind}, from statsmodels"
+    return dataclasses.replace(
+        model, covariance=dataclasses.replace(found, label=label, dof=dof, clusters=clusters, notes=())
+    )
+
+
+def _clusters(result: Any, frame: Any) -> tuple[str, ...]:
+    if getattr(result, "cov_type", None) != "cluster":
+        return ()
+    groups = np.asarray(result.cov_kwds["groups"]).reshape(len(frame), -1)
+    return tuple(add_column(frame, "cluster", way) for way in groups.T)
+
+
+@checks_keywords
+def from_statsmodels(result: Any, data: Any = None) -> Model:
+    """A model from a fitted statsmodels result, with that result's covariance. Every verb does this on its own.
+
+    Args:
+        result: Of OLS, WLS, GLM, Logit, Probit, Poisson, NegativeBinomial, MNLogit or OrderedModel.
+        data: The table that was fitted. Needed if it has since been edited, or for `by` columns with a fit from arrays.
+    """
+    theirs, kind = getattr(result, "model", None), type(result).__name__
+    if theirs is None or not hasattr(result, "params") or not hasattr(theirs, "endog"):
+        raise SlopewiseError(
+            f"A {kind} is not a fitted statsmodels result. Call .fit() on the model, and pass what it returns."
+        )
+    if kind.startswith(("L1", "Regularized")):
+        raise SlopewiseError(
+            f"A statsmodels {kind} is penalised, which is not supported. Use .fit(), or sw.fit(firth=True)."
+        )
+    family = family_of(theirs)
+    if theirs.exog is None:
+        raise SlopewiseError(
+            "The fit has no predictors, or its data were removed. Fit it again, without remove_data()."
+        )
+    frame, dropped = _used_rows(theirs, data)
+    terms, weights, offsets = _terms(theirs, frame), _weights(theirs, frame), _offsets(theirs, frame)
+    y, clusters = np.asarray(theirs.endog, dtype=float), _clusters(result, frame)
+    family, outcome = outcome_of(theirs, family, y, TRIALS in weights)
+    factors = list(dict.fromkeys(factor for term in terms for factor in term))
+    formula = str(
+        getattr(theirs, "formula", None) or f"{outcome.name} ~ {' + '.join(f.code.strip('`') for f in factors)}"
+    )
+    written = sorted(factors, key=lambda factor: formula.find(factor.code.strip("`"), formula.find("~")) % 2**31)
+    predictors = list(dict.fromkeys(name for factor in written for name in columns_in(factor, frame.columns)))
+    names = list(dict.fromkeys([*predictors, *(name for offset in offsets for name in offset.variables)]))
+    levels = {name: factor.categories or () for factor in factors if (name := plain_factor(factor, frame.columns))}
+    coded = add_column(
+        frame, outcome.column or "outcome", np.rint(y * frame[weights[TRIALS]]) if TRIALS in weights else y
+    )
+    sample = dataclasses.replace(
+        foreign.foreign_sample(frame, names, levels, coded, weights), weights_are_precisions=True
+    )
+    kept = foreign.memory_rows(sample).kept
+    with np.errstate(all="ignore"):
+        components = dict(
+            zip(
+                factors,
+                map(Translator(sample, frame if kept is None else frame.iloc[kept]).component, factors),
+                strict=True,
+            )
+        )
+    ordered = sorted(terms, key=lambda term: (len(term), [written.index(factor) for factor in term]))
+    products = [()] * hasattr(theirs, "labels") + [
+        tuple(dict.fromkeys(components[factor] for factor in term)) for term in ordered
+    ]
+    design = Design.assemble(
+        {name: sample.variables[name] for name in names}, predictors, full_rank(products), offsets, products
+    )
+    columns, gaps = foreign.column_map(design, sample, np.asarray(theirs.exog, dtype=float), _LIBRARY)
+    notes = (f"statsmodels dropped {counted(dropped, 'row')} with missing values.",) if dropped else ()
+    model = Model(
+        formula,
+        design,
+        family,
+        outcome,
+        np.zeros(0),
+        None,
+        gaps,
+        sample,
+        None,
+        notes,
+        recipe="sw.from_statsmodels(result)",
+    )
+    model = _with_terms(model, result, columns)
+    foreign.prove(model, np.asarray(theirs.predict(np.asarray(result.params))), _LIBRARY)
+    return _with_covariance(_settled(model, result, columns), result, clusters)

@@ -1,0 +1,191 @@
+"""Each command: what it asks, and what it gives back."""
+
+import argparse
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import slopewise as sw
+from slopewise.cli import overview, values
+from slopewise.data.table import Source
+from slopewise.errors import SlopewiseError
+from slopewise.estimates import hypotheses
+from slopewise.estimates.result import Estimates
+from slopewise.model import Model
+from slopewise.present import model_table, sentences
+from slopewise.present.overview import Overview
+from slopewise.questions.request import TRANSFORMS
+
+_TESTS = ("hypothesis", "joint", "multcomp", "equivalence")
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`text` stands in for the result's own table in the format "table"."""
+
+    result: Estimates | None = None
+    text: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+def _fit(given: argparse.Namespace, source: Source, family: str | None = None) -> Model:
+    options = values.given_only(
+        given, "event", "freq_weights", "sample_weights", "trials", *(() if family else ("firth",))
+    )
+    order = values.split(given.order) if given.order else None
+    return sw.fit(given.formula, source, family or given.family, vcov=values.fit_vcov(given), order=order, **options)
+
+
+def _tested(result: Estimates, given: argparse.Namespace) -> Estimates:
+    tests = values.given_only(given, *_TESTS)
+    if "hypothesis" in tests:
+        tests["hypothesis"] = values.number_or_text(tests["hypothesis"])
+    if "equivalence" in tests:
+        tests["equivalence"] = [values.number(word, "--equivalence") for word in values.split(tests["equivalence"])]
+    if transform := getattr(given, "transform", None):
+        tests["transform"] = TRANSFORMS[transform]
+    return hypotheses.test(result, **tests) if tests else result
+
+
+def fit(given: argparse.Namespace, source: Source) -> Answer:
+    if values.question_vcov(given):
+        raise SlopewiseError(
+            f"--vcov {given.vcov} belongs to a question, not to the fit. Use it with slopes and the like."
+        )
+    model = _fit(given, source)
+    result = _tested(model.coefficients(given.exponentiate, conf_level=given.conf_level), given)
+    is_plain = not values.given_only(given, *_TESTS, "exponentiate") and given.conf_level == 0.95
+    is_shown = is_plain and given.format == "table"
+    return Answer(result, model_table.text(model, notes=False, digits=given.digits) if is_shown else None, result.notes)
+
+
+def verb(given: argparse.Namespace, source: Source) -> Answer:
+    model, command = _fit(given, source), given.command
+    chosen = (
+        values.settings(model, given.variables) or None
+        if command == "predictions"
+        else values.variables(model, given.variables)
+    )
+    options: dict[str, Any] = {
+        **values.options(model, given),
+        **values.given_only(given, "comparison", "slope", "eps", "centered", "cross"),
+    }
+    if getattr(given, "amounts", None):
+        options["amounts"] = values.split(given.amounts)
+    per_row = getattr(given, "rows", False)
+    ask = getattr(sw, command if per_row or command == "changes" else f"avg_{command}")
+    if per_row and given.format == "parquet" and not values.given_only(given, *_TESTS, "newdata") and not given.by:
+        sw.sink_rows(given.output, ask, model, chosen, transform=given.transform, **options)
+        return Answer(notes=model.notes)
+    result = _tested(ask(model, chosen, **options), given)
+    return Answer(result, notes=result.notes)
+
+
+def _compared(given: argparse.Namespace, source: Source, model: Model, chosen: Any, options: Any) -> Estimates:
+    models = {given.family: model} | {
+        family: _fit(given, source, family) for family in values.split(given.compare) if family != given.family
+    }
+    return sw.compare_models(models, chosen, **options)
+
+
+def explain(given: argparse.Namespace, source: Source) -> Answer:
+    model = _fit(given, source)
+    chosen, options = values.variables(model, given.variables), values.options(model, given)
+    compared = _compared(given, source, model, chosen, options) if given.compare else None
+    if given.format != "table":
+        result = _tested(
+            compared or (sw.avg_slopes if model.design.predictors else sw.avg_predictions)(model, chosen, **options),
+            given,
+        )
+        return Answer(result, notes=result.notes)
+    found = Overview.of(model, chosen, options)
+    parts = [overview.explanation(model, found, given.digits)]
+    if compared:
+        differences = sw.hypotheses(compared, "reference", by=[key for key in compared.keys if key != "model"])
+        titled = dataclasses.replace(differences.meaning, population=f"differences from the {given.family} model")
+        parts += [
+            overview.table(result, given.digits)
+            for result in (compared, dataclasses.replace(differences, meaning=titled))
+        ]
+    if values.given_only(given, *_TESTS):
+        parts.append(overview.table(_tested(compared or found.effects, given), given.digits))
+    return Answer(found.effects, "\n\n".join(parts), found.notes)
+
+
+def plot(given: argparse.Namespace, source: Source) -> Answer:
+    from slopewise.present.plots.style import check_figure_path, save
+
+    check_figure_path(given.output)
+    model = _fit(given, source)
+    chosen, condition = values.variables(model, given.variables), values.settings(model, given.condition) or None
+    kind = given.kind or (
+        "comparisons" if given.comparison else "predictions" if condition and not chosen else "slopes"
+    )
+    extras = values.given_only(given, "comparison", "slope", "points")
+    if kind == "predictions":
+        arguments: list[Any] = [condition or chosen]
+    elif kind == "curve":
+        arguments = [next(iter(chosen or condition or model.design.predictors), None)]
+    else:
+        arguments = [chosen] if kind == "interactions" else [chosen, condition]
+    save(
+        getattr(sw, f"plot_{kind}")(model, *arguments, **values.options(model, given), **extras),
+        given.output,
+        source.paths,
+    )
+    return Answer(notes=model.notes)
+
+
+def report(given: argparse.Namespace, source: Source) -> Answer:
+    model = _fit(given, source)
+    sw.report(model, Path(given.output), vcov=values.question_vcov(given), conf_level=given.conf_level)
+    return Answer(notes=model.notes)
+
+
+def _published_effects(model: Model, at: dict[str, Any]) -> list[Estimates]:
+    """From the first value given to the last; where only one is given, the slope there."""
+    found = []
+    for name, own in at.items():
+        others = {other: given for other, given in at.items() if other != name}
+        newdata = {other: given[:1] for other, given in at.items()}
+        pair = {name: [own[0], own[-1]]}
+        found.append(
+            sw.avg_comparisons(model, pair, at=others, newdata=newdata)
+            if len(own) > 1
+            else sw.avg_slopes(model, name, at=at)
+        )
+    return found
+
+
+def coefficients(given: argparse.Namespace) -> Answer:
+    pairs = [word.rpartition("=") for word in given.terms]
+    for word, (term, _, _) in zip(given.terms, pairs, strict=True):
+        if not term or [other[0] for other in pairs].count(term) > 1:
+            raise SlopewiseError(
+                f"{word!r} must be a term of its own with its coefficient, such as age=0.05. Correct it."
+            )
+    model = sw.from_coefficients({term: values.number(text, term) for term, _, text in pairs}, given.family)
+    at = values.settings(model, given.at)
+    if absent := [name for name in model.design.variables if not at.get(name)]:
+        raise SlopewiseError(
+            f"There are no data, so every variable needs values. Add {' '.join(f'--at {name}=0,1' for name in absent)}, with your own values."
+        )
+    predictions, effects = sw.avg_predictions(model, at=at), _published_effects(model, at)
+    if given.effects:
+        return Answer(sw.avg_slopes(model, at=at), notes=model.notes)
+    lines = [line for result in effects for line in sentences.findings(result, 4)]
+    if at and model.family.ratio is not None:
+        ratios = sw.odds_ratios if model.predicts_shares else sw.percent_changes
+        first = {name: own[0] for name, own in at.items()}
+        is_plain = all(
+            len(term.numerics) < 2 and term.numerics[0].label in at for term in model.design.terms if term.numerics
+        )
+        lines += sentences.findings(ratios(model, newdata=first) if is_plain else ratios(model, at=first))
+    return Answer(
+        predictions, f"{overview.table(predictions, given.digits)}\n\n{overview.bullets(lines)}".strip(), model.notes
+    )
+
+
+WITH_DATA = {"explain": explain, "fit": fit, "plot": plot, "report": report}
+WITH_DATA |= dict.fromkeys(("predictions", "comparisons", "slopes", "interactions", "changes"), verb)

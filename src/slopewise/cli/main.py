@@ -1,0 +1,92 @@
+"""The entry point: runs a command, and sends results to standard output and all else to standard error."""
+
+import argparse
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from slopewise.cli import commands, values
+from slopewise.cli.parser import parse
+from slopewise.data.output import check_target, replacing, write_text
+from slopewise.errors import SlopewiseError
+from slopewise.present import exports, layout
+from slopewise.present.numerals import printable
+
+_BY_ENDING = {
+    ".csv": "csv",
+    ".json": "json",
+    ".md": "markdown",
+    ".tex": "latex",
+    ".html": "html",
+    ".parquet": "parquet",
+}
+
+
+@contextlib.contextmanager
+def _cluster(address: str | None) -> Iterator[None]:
+    if address is None:
+        yield
+        return
+    try:
+        from distributed import Client
+
+        client = Client(address, timeout=10)
+    except ImportError:
+        raise SlopewiseError("--scheduler needs Dask. Install slopewise with its extra: slopewise[dask].") from None
+    except (OSError, ValueError) as error:
+        raise SlopewiseError(f"Cannot reach the Dask scheduler at {address}: {error}. Check the address.") from error
+    with client:
+        yield
+
+
+def _deliver(answer: commands.Answer, given: argparse.Namespace) -> None:
+    result = answer.result
+    if result is not None and given.format == "parquet":
+        with replacing(given.output) as scratch:
+            result.to_polars().write_parquet(scratch)
+    elif result is not None:
+        if given.format == "table":
+            grid = layout.grid(
+                result, given.digits, abridged=result.meaning.per_row and sys.stdout.isatty() and not given.output
+            )
+            text = (answer.text or exports.text(grid, notes=False)) + "\n"
+        else:
+            text = exports.render(result, given.format, given.digits)
+        if given.output:
+            write_text(given.output, text)
+        else:
+            sys.stdout.write(text)
+            sys.stdout.flush()
+    for line in exports.note_lines(answer.notes):
+        print(line, file=sys.stderr)
+
+
+def _run(given: argparse.Namespace) -> None:
+    given.format = getattr(given, "format", None) or _BY_ENDING.get(Path(given.output or "").suffix.lower(), "table")
+    if given.command == "coefficients":
+        _deliver(commands.coefficients(given), given)
+        return
+    with _cluster(given.scheduler):
+        source = values.source(given.data, given)
+        if given.output:
+            check_target(given.output, [*source.paths, *map(Path, filter(None, [getattr(given, "newdata", None)]))])
+        _deliver(commands.WITH_DATA[given.command](given, source), given)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        _run(parse(sys.argv[1:] if arguments is None else arguments))
+    except SlopewiseError as error:
+        print(f"slopewise: {printable(error)}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("slopewise: interrupted.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

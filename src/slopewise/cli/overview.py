@@ -1,0 +1,55 @@
+"""What `slopewise explain` and `slopewise coefficients` print."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from slopewise.estimates.result import Estimates
+from slopewise.model import Model
+from slopewise.present import exports, layout, model_table, sentences
+from slopewise.present.layout import Grid
+from slopewise.present.overview import Overview
+
+_MOST_FINDINGS = 4
+
+
+def table(result: Estimates, digits: int) -> str:
+    return exports.text(layout.grid(result, digits), notes=False)
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(exports.wrapped(f"- {line}", "  ") for line in lines)
+
+
+def _effects_with_ratios(overview: Overview, digits: int) -> tuple[Grid, bool]:
+    """The ratios become a last column, if their rows are those of the effects."""
+    grid, ratios = layout.grid(overview.effects, digits), overview.ratios
+    if ratios is None or len(ratios) != len(overview.effects) or ratios.keys != overview.effects.keys:
+        return grid, False
+    if not ratios["term"].equals(overview.effects["term"]):
+        return grid, False
+    shown = [layout.cells(row, digits) for row in ratios.to_polars().iter_rows(named=True)]
+    steps = [f" per {cell['contrast'].removeprefix('+')}" if "%" in cell["contrast"][-1:] else "" for cell in shown]
+    is_percent = ratios.meaning.verb == "percent_changes"
+    rows = [
+        [*row, cell["estimate"] + "%" * is_percent + step]
+        for row, cell, step in zip(grid.rows, shown, steps, strict=True)
+    ]
+    header = "Percent change" if is_percent else "Odds ratio"
+    return dataclasses.replace(
+        grid, headers=[*grid.headers, header], rows=rows, is_numeric=[*grid.is_numeric, True]
+    ), True
+
+
+def explanation(model: Model, overview: Overview, digits: int) -> str:
+    grid, has_ratios = _effects_with_ratios(overview, digits)
+    grid.title = grid.title.replace("Marginal effects", "Average marginal effects", 1)
+    if overview.effects.meaning.errors == (model.covariance and model.covariance.label):
+        grid.footer = ""
+    parts = [model_table.text(model, notes=False, digits=digits), exports.text(grid, notes=False)]
+    if overview.ratios is not None and not has_ratios:
+        parts.append(table(overview.ratios, digits))
+    lines = sentences.findings(overview.effects, _MOST_FINDINGS, strongest=True)
+    for result in filter(None, (overview.steepest, *overview.interactions.values())):
+        lines += sentences.findings(result, 2, strongest=True)[:2]
+    lines.sort(key=lambda line: line.startswith("The table has"))
+    return "\n\n".join([*parts, f"{bullets(lines)}\n{exports.wrapped(sentences.scope(overview.effects))}"])

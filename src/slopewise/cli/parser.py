@@ -1,0 +1,175 @@
+"""The commands and their options."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from slopewise import __version__
+from slopewise.families import FAMILIES
+
+FORMATS = ("table", "csv", "json", "markdown", "latex", "html")
+PLOTS = ("predictions", "slopes", "comparisons", "interactions", "curve")
+_EXAMPLE = 'example:penguins "sex ~ flipper_length_mm + species"'
+_COMMANDS = {
+    "explain": (
+        "the main job: coefficients, average effects, and what they mean",
+        f"{_EXAMPLE} --compare linear,probit",
+    ),
+    "fit": ("the table of coefficients, with fit statistics", f"{_EXAMPLE} --exponentiate"),
+    "predictions": ("predicted probabilities or means", f"{_EXAMPLE} --at flipper_length_mm=180:220:10 --by species"),
+    "comparisons": ("how predictions change when a variable does", f"{_EXAMPLE} --variables flipper_length_mm=iqr"),
+    "slopes": ("marginal effects", f"{_EXAMPLE} --by island --vcov robust"),
+    "interactions": (
+        "how one variable changes the effect of another",
+        f"{_EXAMPLE} --variables flipper_length_mm,species",
+    ),
+    "changes": ("changes of +1, +SD and marginal, with the predictions from and to", f"{_EXAMPLE} --amounts +sd,range"),
+    "plot": ("a figure, as PNG, SVG or PDF", f"{_EXAMPLE} --condition flipper_length_mm,species -o profile.png"),
+    "report": ("one HTML file with findings, tables and figures", f"{_EXAMPLE} -o report.html"),
+    "coefficients": (
+        "probabilities and effects from the table in a paper",
+        "Intercept=-2.67 white=0.44 --at white=0,1",
+    ),
+}
+
+
+def _data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data",
+        metavar="DATA",
+        help="a file (CSV, TSV, gzip, Parquet, Excel, Stata, SPSS, SAS), a quoted glob, - for standard input, or example:penguins",
+    )
+    parser.add_argument("formula", metavar="FORMULA", help='in quotes, such as "y ~ x * g + I(x**2)"')
+    files = parser.add_argument_group("reading the data").add_argument
+    files("--encoding", help="of a text file that is not UTF-8, such as cp1252")
+    files("--separator", help="between cells, such as ';' or tab (default: found from the file)")
+    files("--decimal", metavar="MARK", help="'.' or ',' (default: found from the file)")
+    files("--sheet", help="of a workbook: its name, or its number from 1")
+    files("--scheduler", metavar="ADDRESS", help="of a Dask cluster, whose workers then read the files")
+    model = parser.add_argument_group("the model").add_argument
+    model("--family", default="logit", help=f"{', '.join(FAMILIES)} (default: logit)")
+    model("--event", help="the outcome value whose probability is modelled")
+    model("--order", metavar="LEVELS", help="the outcome's levels, lowest or base first: low,mid,high")
+    model("--freq-weights", metavar="COLUMN", help="how many observations each row stands for")
+    model("--sample-weights", metavar="COLUMN", help="survey weights; implies robust errors")
+    model("--trials", metavar="COLUMN", help="trials, of which the outcome counts the successes")
+    model("--firth", action="store_true", help="Firth's penalised logit, for separation")
+    errors = parser.add_argument_group("uncertainty").add_argument
+    errors(
+        "--vcov", help="model, robust, HC0 to HC3, '~firm', '~firm+year', unconditional, simulation, bootstrap or none"
+    )
+    errors("--cluster", metavar="COLUMN", help="clusters for unconditional, simulation or bootstrap")
+    errors("--draws", type=int, default=1000, help="for simulation or bootstrap (default: 1000)")
+    errors("--seed", type=int, help="makes simulation or bootstrap repeatable")
+    errors("--conf-level", type=float, default=0.95, metavar="LEVEL", help="default: 0.95")
+
+
+def _question(parser: argparse.ArgumentParser, command: str, many: dict[str, Any]) -> None:
+    add = parser.add_argument_group("the question").add_argument
+    add(
+        "--variables",
+        metavar="NAMES",
+        **many,
+        help="x,g or, with a change, x=5 x=sd x=20,30 g=pairwise; may be repeated",
+    )
+    add(
+        "--at",
+        metavar="NAME=VALUES",
+        **many,
+        help="set for every row: x=1,2,3 or x=1:20 or x=0:1:0.25; may be repeated",
+    )
+    add("--by", metavar="NAMES", **many, help="average within the observed groups of these columns")
+    add("--newdata", help="a file of rows, or mean, median, atmeans or balanced (default: the estimation rows)")
+    add("--wts", metavar="COLUMN", help="averaging weights, or none")
+    add("--type", choices=("response", "link"), help="the scale (default: response)")
+    if command in ("predictions", "comparisons", "slopes", "interactions"):
+        add("--rows", action="store_true", help="a result for each row, not the average")
+        add("--transform", choices=("exp", "log"), help="applied last to the estimate and its limits")
+    if command in ("comparisons", "plot"):
+        add("--comparison", help="difference (default), ratio, lnratio, lift, lnor, or a slope's name")
+    if command in ("slopes", "plot"):
+        add("--slope", help="dydx (default), eyex, eydx or dyex")
+    if command in ("comparisons", "slopes"):
+        add("--eps", type=float, help="the width of a finite-difference slope")
+    if command in ("comparisons", "changes"):
+        add("--centered", action="store_true", help="take half of a step each way")
+    if command == "comparisons":
+        add("--cross", action="store_true", help="change all the variables at once")
+    if command == "changes":
+        add("--amounts", help="any of +1,+sd,marginal,range,iqr (default: the first three)")
+    if command == "explain":
+        add("--compare", metavar="FAMILIES", help="fit these too, and set their effects side by side: linear,probit")
+    if command == "plot":
+        add("--kind", choices=PLOTS, help="default: predictions with --condition alone, else slopes")
+        add("--condition", metavar="NAMES", **many, help="the x axis, then a variable for colour, then one for panels")
+        add("--points", action="store_true", help="show the observed data beside predictions")
+
+
+def _tests(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("tests").add_argument
+    add("--hypothesis", help="a null value, an equation such as 'b1 - b0 = 0', reference, sequential or pairwise")
+    add("--joint", action="store_true", help="one Wald test of all the rows")
+    add("--multcomp", choices=("holm", "bonferroni", "fdr", "sup-t"), help="adjust for testing many rows")
+    add("--equivalence", metavar="LOW,HIGH", help="test of equivalence; write --equivalence=-0.05,0.05")
+
+
+def _output(parser: argparse.ArgumentParser, command: str) -> None:
+    add = parser.add_argument_group("output").add_argument
+    if command in ("plot", "report"):
+        add("-o", "--output", required=True, metavar="FILE", help="the file to write")
+        return
+    add("--format", choices=FORMATS, help="default: by the ending of --output, else table")
+    add(
+        "--digits",
+        type=int,
+        default=3,
+        choices=range(1, 16),
+        metavar="N",
+        help="significant digits in tables (default: 3)",
+    )
+    add("-o", "--output", metavar="FILE", help="write here instead; a name that ends in .parquet gives Parquet")
+
+
+def _published(parser: argparse.ArgumentParser, many: dict[str, Any]) -> None:
+    parser.add_argument(
+        "terms", nargs="+", metavar="TERM=COEFFICIENT", help="such as Intercept=-2 x=0.5 'I(x**2)=-0.01' x:z=0.1"
+    )
+    parser.add_argument(
+        "--family", default="logit", help="logit (default), probit, cloglog, linear, poisson, negbin or gamma"
+    )
+    parser.add_argument("--at", metavar="NAME=VALUES", **many, help="values for every variable: x=1,2,3 or x=1:20")
+    parser.add_argument(
+        "--effects", action="store_true", help="in formats other than table, give effects, not predictions"
+    )
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="slopewise",
+        description="Says what a logistic regression, or another nonlinear model, means: in probabilities.",
+        epilog=f"example:\n  slopewise explain {_EXAMPLE}\n\nEach command has its own --help.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"slopewise {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
+    # An option may take several words, except where it could swallow DATA and FORMULA.
+    is_open = any(word.startswith("--") for word in arguments[1:3])
+    many = {"action": "extend", "nargs": 1 if is_open else "+", "default": []}
+    for command, (purpose, example) in _COMMANDS.items():
+        own = commands.add_parser(
+            command, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False,
+            usage=f"slopewise {command} {'TERM=COEFFICIENT ...' if command == 'coefficients' else 'DATA FORMULA'} [options]",
+            epilog=f"example:\n  slopewise {command} {example}", formatter_class=argparse.RawDescriptionHelpFormatter,
+        )  # fmt: skip
+        if command == "coefficients":
+            _published(own, many)
+        else:
+            _data(own)
+        if command == "fit":
+            own.add_argument("--exponentiate", action="store_true", help="give odds ratios or rate ratios")
+        if command not in ("fit", "report", "coefficients"):
+            _question(own, command, many)
+        if command not in ("plot", "report", "coefficients"):
+            _tests(own)
+        _output(own, command)
+    return parser.parse_args(arguments)

@@ -1,0 +1,119 @@
+"""A result as a grid of text with a title, which every format then draws in its own way."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from slopewise.estimates.result import Estimates
+from slopewise.present import numerals
+from slopewise.present.numerals import NULL, label, number
+
+_MOST_ROWS, _END_ROWS = 80, 8
+_ON_ESTIMATE_SCALE = ("estimate", "std_error", "conf_low", "conf_high", "approximate", "naive")
+_PREDICTIONS = ("predicted", "predicted_lo", "predicted_hi")
+_HEADERS = {
+    "rowid": "Row", "model": "Model", "outcome": "Outcome", "term": "Term", "contrast": "Contrast", "estimate": "Estimate",
+    "std_error": "Std. error", "p_value": "p", "p_value_equiv": "p (equiv.)", "predicted_lo": "From", "predicted_hi": "To",
+    "predicted": "Predicted", "approximate": "Approx.", "naive": "Naive",
+}  # fmt: skip
+_COMPARED = {
+    "difference": "Change in", "dydx": "Marginal effects on", "ratio": "Ratios of", "lnratio": "Log ratios of",
+    "lift": "Relative change in", "lnor": "Log odds ratios of", "function": "Comparisons of", "eyex": "Elasticities of",
+    "eydx": "Semi-elasticities of", "dyex": "Effects of relative changes on", "percent": "Percent change in",
+}  # fmt: skip
+
+
+@dataclass
+class Grid:
+    headers: list[str]
+    rows: list[list[str]]
+    is_numeric: list[bool]
+    title: str = ""
+    footer: str = ""
+    notes: tuple[str, ...] = ()
+    indented: set[int] = field(default_factory=set)  # rows that stand under a heading
+
+
+def title(result: Estimates) -> str:
+    meaning = result.meaning
+    quantity = meaning.quantity
+    text = {
+        "predictions": f"Predicted {quantity}".replace("Predicted expected", "Expected"),
+        "coefficients": f"{'Exponentiated coefficients' if meaning.comparison == 'ratio' else 'Coefficients'} for the {quantity}",
+        "interactions": f"Interaction effects on the {quantity}",
+        "max_slopes": f"Steepest slope of the {quantity}",
+        "midpoint": f"Where the {quantity} is {meaning.comparison}",
+        "hypotheses": f"Hypotheses about the {quantity}",
+        "joint": f"Joint Wald test ({meaning.comparison})",
+        "curve": "Logistic curve",
+    }.get(meaning.verb) or f"{_COMPARED[meaning.comparison]} the {quantity}"
+    population = meaning.population
+    if meaning.per_row and population.startswith("averaged"):
+        population = "row by row"
+    return f"{text}{' (transformed)' * meaning.is_transformed}{', ' * bool(population)}{population}"
+
+
+def _footer(result: Estimates) -> str:
+    errors = result.meaning.errors
+    return f"Standard errors: {errors}." if errors else ""
+
+
+def statistic_name(result: Estimates) -> str:
+    return "Statistic" if result.numbers is None else "z" if result.numbers.dof is None else "t"
+
+
+def limit_headers(result: Estimates) -> dict[str, str]:
+    tail = (1 - (result.numbers.conf_level if result.numbers else 0.95)) / 2
+    return {"conf_low": numerals.percent(tail), "conf_high": numerals.percent(1 - tail)}
+
+
+def cells(row: dict[str, Any], digits: int = 3) -> dict[str, str]:
+    """One row as text. The estimate, its error and its limits share their decimals."""
+    error = row.get("std_error")
+    if error is None and row.get("conf_low") is not None:
+        error = (row["conf_high"] - row["conf_low"]) / 4
+    places, shown = numerals.decimals(row.get("estimate"), error, digits), {}
+    for name, value in row.items():
+        if name in _ON_ESTIMATE_SCALE:
+            shown[name] = number(value, places, digits)
+        elif name in _PREDICTIONS:
+            shown[name] = number(value, None, digits)
+        elif name in ("p_value", "p_value_equiv"):
+            shown[name] = numerals.p_value(value)
+        elif name == "statistic":
+            shown[name] = number(value, 2)
+        else:
+            shown[name] = "" if value is None and name in ("outcome", "contrast") else label(value)
+    return shown
+
+
+def _side_by_side(result: Estimates, digits: int) -> Grid:
+    keys, models = [key for key in result.keys if key != "model"], result["model"].unique(maintain_order=True).to_list()
+    lines: dict[tuple[str, ...], dict[str, str]] = {}
+    for row in result.to_polars().iter_rows(named=True):
+        shown = cells(row, digits)
+        error = "" if shown["std_error"] == NULL else f" ({shown['std_error']})"
+        lines.setdefault(tuple(shown[key] for key in keys), {})[row["model"]] = shown["estimate"] + error
+    rows = [[*labels, *(found.get(model, "") for model in models)] for labels, found in lines.items()]
+    footer = f"Standard errors in parentheses: {result.meaning.errors}." if result.meaning.errors else ""
+    headers = [*(_HEADERS.get(key, key) for key in keys), *models]
+    return Grid(headers, rows, [False] * len(keys) + [True] * len(models), title(result), footer, result.notes)
+
+
+def grid(result: Estimates, digits: int = 3, *, abridged: bool = False) -> Grid:
+    if "model" in result.keys and not {"p_value_equiv"} & set(result.columns) and result.meaning.verb == "slopes":
+        return _side_by_side(result, digits)
+    table, footer = result.to_polars(), _footer(result)
+    table = pl.DataFrame([c for c in table if c.name in (*result.keys, "estimate") or c.null_count() < table.height])
+    is_cut = abridged and table.height > _MOST_ROWS
+    shown = pl.concat([table.head(_END_ROWS), table.tail(_END_ROWS)]) if is_cut else table
+    rows = [list(cells(row, digits).values()) for row in shown.iter_rows(named=True)]
+    if is_cut:
+        rows.insert(_END_ROWS, ["..."] * table.width)
+        footer = f"{table.height:,} rows, of which the first and last {_END_ROWS} are shown. {footer}".strip()
+    headers = _HEADERS | limit_headers(result) | {"statistic": statistic_name(result)}
+    is_numeric = [column.dtype.is_numeric() for column in table]
+    return Grid(
+        [headers.get(name, name) for name in table.columns], rows, is_numeric, title(result), footer, result.notes
+    )

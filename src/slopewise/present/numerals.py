@@ -1,0 +1,57 @@
+"""Numbers and users' text, as they are shown."""
+
+import math
+import re
+from typing import Any
+
+from slopewise.data.table import level_text
+
+NULL = "."
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_MOST_DECIMALS = 6
+
+
+def printable(text: object) -> str:
+    """Control characters spelt out, so that a level's name cannot move the cursor or break a line."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
+
+
+def _magnitude(value: float | None) -> int | None:
+    return math.floor(math.log10(abs(value))) if value and math.isfinite(value) else None
+
+
+def decimals(estimate: float | None, error: float | None = None, digits: int = 3) -> int:
+    """Enough for `digits` of the estimate and one fewer of its error, but no digits that the error swamps."""
+    own, other = _magnitude(estimate), _magnitude(error)
+    if other is None or (own is not None and other < own - 8):
+        return digits - 1 - (own or 0)
+    if own is None or other >= own:
+        return digits - 1 - other
+    return max(digits - 1 - own, digits - 2 - other)
+
+
+def number(value: float | None, places: int | None = None, digits: int = 3) -> str:
+    if value is None or math.isnan(value):
+        return NULL
+    if math.isinf(value):
+        return "inf" if value > 0 else "-inf"
+    places = decimals(value, None, digits) if places is None else places
+    if value and (places > _MOST_DECIMALS + digits - 3 or abs(value) >= 1e12):
+        shown = min(max(places + (_magnitude(value) or 0), digits - 1), digits + 3)
+        return f"{value:.{shown}e}"
+    return f"{value:z,.{max(0, min(places, 15))}f}" if abs(value) >= 1e4 else f"{value:z.{max(0, min(places, 15))}f}"
+
+
+def p_value(value: float | None) -> str:
+    return NULL if value is None else "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def label(value: Any) -> str:
+    """A level, or a value that a variable was set to."""
+    if isinstance(value, float) and math.isfinite(value) and not value.is_integer():
+        return f"{value:.{max(6, (_magnitude(value) or 0) + 2)}g}"
+    return "missing" if value is None else level_text(value)
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.10g}%"

@@ -1,0 +1,65 @@
+"""The questions that are worth asking of any model, as `slopewise explain` and the report ask them."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from slopewise.errors import SlopewiseError
+from slopewise.estimates.result import Estimates
+from slopewise.model import Model
+from slopewise.questions.contrasts import chosen
+from slopewise.questions.effects import avg_slopes
+from slopewise.questions.interactions import avg_interactions
+from slopewise.questions.predictions import avg_predictions
+from slopewise.questions.ratios import has_odds, odds_ratios, percent_changes
+from slopewise.questions.request import Options
+from slopewise.questions.steepest import max_slopes
+
+_MOST_INTERACTIONS = 6
+
+
+def product_pairs(model: Model) -> list[tuple[str, str]]:
+    """The pairs of predictors that share a term."""
+    order = {name: position for position, name in enumerate(model.design.predictors)}
+    shared = (sorted(term.variables & order.keys(), key=order.__getitem__) for term in model.design.terms)
+    return list(dict.fromkeys(pair for names in shared for pair in itertools.combinations(names, 2)))
+
+
+def _if_it_applies(ask: Callable[..., Estimates], *arguments: Any, **options: Any) -> Estimates | None:
+    try:
+        return ask(*arguments, **options)
+    except SlopewiseError:
+        return None
+
+
+@dataclass(frozen=True)
+class Overview:
+    effects: Estimates
+    ratios: Estimates | None  # odds ratios or percent changes
+    steepest: Estimates | None
+    interactions: dict[tuple[str, str], Estimates]
+
+    @classmethod
+    def of(cls, model: Model, variables: Any = None, options: Options | None = None) -> "Overview":
+        options = options or {}
+        if not model.design.predictors:
+            return cls(avg_predictions(model, **options), None, None, {})
+        effects = avg_slopes(model, variables, **options)
+        others: Any = {key: value for key, value in options.items() if key not in ("hypothesis", "transform")}
+        ratios = odds_ratios if has_odds(model) else percent_changes
+        of_curve = {key: others[key] for key in ("vcov", "conf_level", "at") if key in others}
+        names = chosen(model, variables)
+        pairs = [pair for pair in product_pairs(model) if names.keys() & set(pair)][:_MOST_INTERACTIONS]
+        numbers = variables and [name for name in names if not model.design.variables[name].is_discrete]
+        return cls(
+            effects,
+            _if_it_applies(ratios, model, variables, **{key: value for key, value in others.items() if key != "type"}),
+            _if_it_applies(max_slopes, model, numbers, **of_curve),
+            {pair: found for pair in pairs if (found := _if_it_applies(avg_interactions, model, pair, **others))},
+        )
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        results = [self.effects, *self.interactions.values()]
+        return tuple(dict.fromkeys(note for result in results for note in result.notes))
