@@ -84,6 +84,10 @@ class Family(ABC):
         """Fisher's weight of each row, from which leverages follow; None unless there is a single equation."""
         return None
 
+    def as_response(self, y: Array) -> Array:
+        """Observed outcomes on the scale of predictions: (outcomes, rows)."""
+        return (y == np.arange(len(self.levels))[:, None]) * 1.0 if self.levels else y[None]
+
     def constant(self, y: Array) -> Array:
         """The part of each row's log likelihood that no parameter touches."""
         return np.zeros_like(y)

@@ -57,6 +57,9 @@ class LogLinear(Linear):
     def extra_names(self) -> tuple[str, ...]:
         return ("smearing",)
 
+    def as_response(self, y: Array) -> Array:
+        return np.exp(self.rate * y)[None] - self.shift
+
     def contributions(self, eta: Array, extra: Array, y: Array) -> Contributions:
         rate, residual = self.rate, y - eta[0]
         unlogged, ones = np.exp(np.minimum(rate * residual, 300)), np.ones(len(y))

@@ -20,6 +20,7 @@ _LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
     ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "`": r"\textasciigrave{}",
 }  # fmt: skip
 _MARKDOWN = re.compile(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])")
+_DECIMAL = re.compile(r"<?-?[\d,]+(\.\d+|)")
 _FORMULA_START = r"^\s*[-+=@\t\r]"
 _PLAIN_NUMBER = r"^[-+]?[0-9]+\.?[0-9]*%?$"
 
@@ -39,9 +40,22 @@ def _padded(cell: str, width: int, to_right: bool) -> str:
     return room + cell if to_right else cell + room
 
 
+def _on_the_point(cells: tuple[str, ...]) -> tuple[str, ...]:
+    """Padded on the right, so that the decimal points line up."""
+    tails = [len(match[1]) if (match := _DECIMAL.fullmatch(cell)) else None for cell in cells]
+    longest = max(filter(None, tails), default=0)
+    return tuple(
+        cell if tail is None else cell + " " * (longest - tail) for cell, tail in zip(cells, tails, strict=True)
+    )
+
+
 def text(grid: Grid, *, notes: bool = True) -> str:
     body = [["  " * (i in grid.indented) + row[0], *row[1:]] for i, row in enumerate(grid.rows)]
-    lines = [list(map(printable, row)) for row in (grid.headers, *body)]
+    columns = [
+        _on_the_point(c) if is_numeric else c
+        for c, is_numeric in zip(zip(*body, strict=True), grid.is_numeric, strict=False)
+    ]
+    lines = [list(map(printable, row)) for row in (grid.headers, *zip(*columns, strict=True))]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     head, *rows = ("  ".join(map(_padded, line, widths, grid.is_numeric)).rstrip() for line in lines)
     rule = "-" * (sum(widths) + 2 * len(widths) - 2)

@@ -13,7 +13,7 @@ _MOST_ROWS, _END_ROWS = 80, 8
 _ON_ESTIMATE_SCALE = ("estimate", "std_error", "conf_low", "conf_high", "approximate", "naive")
 _PREDICTIONS = ("predicted", "predicted_lo", "predicted_hi")
 _HEADERS = {
-    "rowid": "Row", "model": "Model", "outcome": "Outcome", "term": "Term", "contrast": "Contrast", "estimate": "Estimate",
+    "term_": "Of", "rowid": "Row", "model": "Model", "outcome": "Outcome", "term": "Term", "contrast": "Contrast", "estimate": "Estimate",
     "std_error": "Std. error", "p_value": "p", "p_value_equiv": "p (equiv.)", "predicted_lo": "From", "predicted_hi": "To",
     "predicted": "Predicted", "approximate": "Approx.", "naive": "Naive",
 }  # fmt: skip

@@ -55,6 +55,7 @@ def _equation(model: Model, rows: list[dict[str, Any]], digits: int) -> Iterator
 
 
 def grid(model: Model, digits: int = 3) -> Grid:
+    digits += 1  # people copy coefficients into further sums
     result, equations = model.coefficients(), model.family.equations
     rows, blank = result.to_polars().to_dicts(), [""] * len(_SHOWN)
     linear = model.layout.linear - model.family.has_cut_points

@@ -17,7 +17,7 @@ _ASSOCIATIONS = "These are associations in the fitted model."
 _OTHER_MEASURES = {"lnratio": "log ratio", "lnor": "log odds ratio", "function": "comparison"}
 
 
-def _capital(text: str) -> str:
+def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
@@ -214,8 +214,8 @@ _CLAUSES |= dict.fromkeys(("coefficients", "hypotheses", "curve"), _named)
 def _sentence(row: _Row) -> str:
     if row.estimate is None:
         name = " ".join(label(row.values[key]) for key in ("term", "contrast") if key in row.values)
-        return _capital(f"{row.context}there is no estimate{' for ' * bool(name)}{name}; see the notes.")
-    return _capital(f"{row.context}{_CLAUSES.get(row.meaning.verb, _effect)(row)}.")
+        return capital(f"{row.context}there is no estimate{' for ' * bool(name)}{name}; see the notes.")
+    return capital(f"{row.context}{_CLAUSES.get(row.meaning.verb, _effect)(row)}.")
 
 
 def _summaries(result: Estimates) -> Iterator[str]:
@@ -238,7 +238,7 @@ def _summaries(result: Estimates) -> Iterator[str]:
         text += f" over {values['rows']:,} rows, with a mean of {mean}."
         if not is_prediction and result["std_error"].null_count() < len(result):
             text += f" It is significantly positive in {values['positive']:,} rows, negative in {values['negative']:,}, and neither in {values['neither']:,}."
-        yield _capital(text)
+        yield capital(text)
 
 
 def findings(result: Estimates, most: int = MOST_SENTENCES, *, strongest: bool = False) -> list[str]:

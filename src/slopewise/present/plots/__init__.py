@@ -1,0 +1,1 @@
+"""Figures in matplotlib. They use neither pyplot nor any global setting."""

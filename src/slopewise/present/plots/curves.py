@@ -1,0 +1,167 @@
+"""The anatomy of an S-shaped curve: its midpoint, the tangent there, and its derivative."""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from slopewise.builders.any_model import as_model
+from slopewise.data.block import Array
+from slopewise.errors import SlopewiseError, checks_keywords
+from slopewise.estimates.result import Estimates
+from slopewise.model import Model
+from slopewise.present import numerals
+from slopewise.present.plots import drawing, observed, style
+from slopewise.present.plots.profiles import default_values
+from slopewise.questions.contrasts import chosen
+from slopewise.questions.effects import avg_slopes
+from slopewise.questions.predictions import avg_predictions
+from slopewise.questions.request import Options
+from slopewise.questions.steepest import refuse_options
+
+if TYPE_CHECKING:
+    from slopewise.questions.curve import LogisticCurve
+
+_POINTS = 101
+_MOST_STEPS = 12
+_ACCENT = style.COLORS[1]
+
+
+def tangent(ax: Axes, x: float, y: float, slope: float, reach: float, color: Any) -> None:
+    ends = np.array([-reach, reach])
+    ax.plot(x + ends, y + slope * ends, color=color, linestyle="--", linewidth=1.2)
+    ax.plot([x], [y], marker="o", color=color, markersize=5, zorder=5)
+
+
+def _mark_midpoint(ax: Axes, x: float, y: float, slope: float, span: float, slope_text: str) -> None:
+    tangent(ax, x, y, slope, min(span / 3, 0.8 * abs(y / (slope or 1e-300))), _ACCENT)
+    left, right = ax.get_xlim()
+    # The text goes into the corner that the curve leaves empty, on whichever side has more room.
+    to_right = x < (left + right) / 2
+    is_below = to_right == (slope > 0)
+    ax.annotate(
+        f"midpoint {numerals.number(x, numerals.decimals(x, span / 30))}\nslope {slope_text}", (x, y),
+        (14 if to_right else -14, -8 if is_below else 8), textcoords="offset points", fontsize=9, color=_ACCENT,
+        ha="left" if to_right else "right", va="top" if is_below else "bottom",
+        bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1},
+    )  # fmt: skip
+
+
+def _step_edges(steps: float | Sequence[float], grid: Array) -> Array:
+    if isinstance(steps, numbers.Real):
+        size = np.ptp(grid) / 5 if steps is True else float(steps)
+        edges = (
+            grid[0] + size * np.arange(int(min(np.ptp(grid) / size + 1e-9, _MOST_STEPS + 1)) + 1)
+            if size > 0
+            else np.empty(0)
+        )
+    else:
+        edges = np.unique(np.asarray(steps, dtype=float))
+    if not 2 <= len(edges) <= _MOST_STEPS + 1:
+        raise SlopewiseError(
+            f"steps={steps!r} must give from 1 to {_MOST_STEPS} steps. Pass True, a width, or a list of values."
+        )
+    return edges
+
+
+def _mark_steps(ax: Axes, edges: Array, heights: Array) -> None:
+    ax.step(edges, heights, where="post", color="black", linewidth=0.9, marker="o", markersize=3)
+    for x, before, after in zip(edges[1:], heights, heights[1:], strict=False):
+        ax.annotate(
+            f"{100 * (after - before):+.1f}",
+            (x, (before + after) / 2),
+            (3, 0),
+            textcoords="offset points",
+            fontsize=8,
+            va="center",
+        )
+
+
+def _crossing(height: Callable[[Array], Array], grid: Array, values: Array) -> float | None:
+    from scipy.optimize import brentq
+
+    steps = np.flatnonzero((values[:-1] - 0.5) * (values[1:] - 0.5) <= 0)
+    return (
+        brentq(lambda x: height(np.array([x]))[0] - 0.5, *grid[steps[0] : steps[0] + 2], xtol=1e-9 * np.ptp(grid))
+        if len(steps)
+        else None
+    )
+
+
+@checks_keywords
+def plot_curve(
+    model: Model | Any, variable: Any, *, steps: bool | float | Sequence[float] = False, points: bool = True,
+    ax: Any = None, draw: bool = True, **options: Unpack[Options],
+) -> Figure | Estimates:  # fmt: skip
+    """A binary model's average probability along a number, with its midpoint, the tangent there and its derivative.
+
+    Args:
+        model: A `Model` or a statsmodels result.
+        variable: A name, or `{name: values}`.
+        steps: Mark equal steps and the change in probability, in points, over each: `True`, a width, or their edges.
+        points: Show the observed outcomes.
+        ax: One Axes for the curve alone, or two for the curve and its derivative.
+        draw: With `False`, return the `Estimates` of the curve instead of the figure.
+        **options: See `Options`.
+    """
+    model = as_model(model)
+    (name, values), *others = chosen(model, variable).items()
+    if model.family.outcome_kind != "binary" or model.design.variables[name].is_discrete or others:
+        raise SlopewiseError(
+            "plot_curve needs a binary model and one continuous variable. For the rest, use plot_predictions."
+        )
+    refuse_options(options, "plot_curve", "by", "type", "hypothesis", "transform")
+
+    def ask(verb: Callable[..., Estimates], x: Any, **more: Any) -> Estimates:
+        return verb(model, **{**options, "at": {name: x, **(options.get("at") or {})}, **more})
+
+    def plain(verb: Callable[..., Estimates], x: Any) -> Array:
+        return ask(verb, x, vcov=False)["estimate"].to_numpy()
+
+    grid = default_values(model, name, True, _POINTS) if values is None else np.sort(np.asarray(values, dtype=float))
+    curve, slopes = ask(avg_predictions, grid), functools.partial(avg_slopes, variables=name)
+    if len(curve) != len(grid) or len(grid) < 3:
+        raise SlopewiseError(
+            f"plot_curve draws one curve. Give at least three values of {name}, and one in at= for the others."
+        )
+    if not draw:
+        return curve
+    axes, x = style.panels(1 if isinstance(ax, Axes) else 2, ax, (5.4, 3.6), sharex=True), curve.meaning.at[0]
+    drawing.lines(curve, x, [], [], axes[0])
+    if points and model.fit is not None:
+        seen = observed.Observed.of(model)
+        observed.scatter(
+            axes[0],
+            seen.rows.block.columns[name],
+            seen.outcomes[0],
+            style.GREY,
+            bool(np.isin(seen.outcomes, (0, 1)).all()),
+        )
+    axes[0].set_ylim(-0.04, 1.04)
+    if steps is not False:
+        _mark_steps(axes[0], edges := _step_edges(steps, grid), plain(avg_predictions, edges))
+    if len(axes) > 1:
+        derivative = ask(slopes, grid)
+        meaning = dataclasses.replace(derivative.meaning, quantity=f"{derivative.meaning.quantity} per unit")
+        drawing.lines(dataclasses.replace(derivative, meaning=meaning), x, [], [], axes[1])
+    if (middle := _crossing(functools.partial(plain, avg_predictions), grid, curve["estimate"].to_numpy())) is not None:
+        slope = plain(slopes, middle)[0]
+        _mark_midpoint(axes[0], middle, 0.5, slope, np.ptp(grid), f"{numerals.number(100 * slope)} points")
+        for beside in axes[1:]:
+            beside.plot([middle], [slope], marker="o", color=_ACCENT, markersize=5)
+    return style.figure_of(axes[0])
+
+
+def plot_logistic(curve: "LogisticCurve", ax: Any) -> Figure:
+    axes = style.panels(1 if isinstance(ax, Axes) else 2, ax, sharex=True)
+    x = curve.mid + np.linspace(-6, 6, 2 * _POINTS - 1) / abs(curve.slope or 1)
+    for own, values, name in zip(axes, (curve(x), curve.derivative(x)), ("y", "dy/dx"), strict=False):
+        own.plot(x, values, color=style.COLORS[0], linewidth=1.8)
+        own.set(xlabel="x", ylabel=name)
+    _mark_midpoint(axes[0], curve.mid, curve.upper / 2, curve.max_slope, np.ptp(x), numerals.number(curve.max_slope))
+    return style.figure_of(axes[0])

@@ -1,0 +1,194 @@
+"""The two basic pictures of a result: lines along a variable, and a forest of points."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from slopewise import limits
+from slopewise.data.block import Array
+from slopewise.estimates.result import Estimates
+from slopewise.present.numerals import label
+from slopewise.present.plots import style
+
+Key = tuple[Any, ...]
+_FOREST_ROWS = limits.Limit(400, "rows")
+_OWN = ("model", "outcome", "term", "contrast")
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Where each part of a result went, for whoever adds to the picture."""
+
+    axes: dict[Key, Axes]
+    colors: dict[Key, Any]
+    panel_keys: Sequence[str]
+    color_keys: Sequence[str]
+    places: dict[Key, int] | None = None  # of a forest's rows
+
+
+def groups(result: Estimates, keys: Sequence[str]) -> dict[Key, list[int]]:
+    found: dict[Key, list[int]] = {}
+    for row, key in enumerate(zip(*(result[name] for name in keys), strict=True) if keys else [()] * len(result)):
+        found.setdefault(key, []).append(row)
+    return found
+
+
+def varying(result: Estimates, keys: Sequence[str]) -> list[str]:
+    return [key for key in keys if key in result and result[key].n_unique() > 1]
+
+
+def title_of(result: Estimates, name: str) -> str:
+    return result.meaning.titles.get(name, name)
+
+
+def describe(result: Estimates, keys: Sequence[str], values: Key, *, bare: bool = False) -> str:
+    """Such as "race: white - black, city = Boston"."""
+    found = dict(zip(keys, values, strict=True))
+    term, contrast = found.get("term"), found.get("contrast")
+    effect = [title_of(result, term)] if term is not None else []
+    effect += [contrast] if contrast is not None and (contrast != "dY/dX" or term is None) else []
+    parts = [label(found[key]) for key in ("model", "outcome") if found.get(key) is not None] + [": ".join(effect)]
+    parts += [label(v) if bare else f"{title_of(result, k)} = {label(v)}" for k, v in found.items() if k not in _OWN]
+    return ", ".join(filter(None, parts))
+
+
+def _numbers(result: Estimates) -> tuple[Array, Array, Array]:
+    estimate, low, high = (result[name].to_numpy().astype(float) for name in ("estimate", "conf_low", "conf_high"))
+    return estimate, low, high
+
+
+def _finish(result: Estimates, drawn: Drawn, handles: dict[str, Any], is_own: bool, used: Sequence[str]) -> Drawn:
+    axes, fixed = list(drawn.axes.values()), [key for key in result.meaning.at if key not in used]
+    for key, ax in drawn.axes.items():
+        if heading := describe(result, [*drawn.panel_keys, *fixed], (*key, *(result[name][0] for name in fixed))):
+            ax.set_title(style.text(heading, 40, 3), fontsize=10)
+    if len(handles) > 1:
+        named = [title_of(result, key) for key in drawn.color_keys if key not in _OWN]
+        style.legend(axes, handles, ", ".join(named) or None, is_own)
+    return drawn
+
+
+def _label_axes(axes: list[Axes], is_own: bool, **labels: str) -> None:
+    for side, words in labels.items():
+        if is_own and len(axes) > 1:
+            getattr(style.figure_of(axes[0]), f"sup{side}label")(
+                style.text(words, 90 if side == "x" else 44), fontsize=10
+            )
+        else:
+            for ax in axes:
+                getattr(ax, f"set_{side}label")(style.text(words, 44), fontsize=10)
+
+
+def lines(result: Estimates, x: str, color_keys: Sequence[str], panel_keys: Sequence[str], ax: Any) -> Drawn:
+    by_panel, by_color = groups(result, panel_keys), groups(result, color_keys)
+    limits.PANELS.check(len(by_color), "The figure", "Give fewer values for the second variable.")
+    shares_units = "term" not in panel_keys or result["term"].n_unique() == 1
+    axes = style.panels(len(by_panel), ax, sharex=True, sharey=shares_units)
+    (estimate, low, high), along, handles, colors = _numbers(result), result[x].to_numpy().astype(float), {}, {}
+    for index, (key, members) in enumerate(by_color.items()):
+        look = style.series_style(index, len(by_color)) | {"marker": "o" if result[x].n_unique() <= 12 else ""}
+        colors[key] = look["color"]
+        for own, inside in zip(axes, by_panel.values(), strict=True):
+            rows = np.intersect1d(members, inside)
+            rows = rows[np.argsort(along[rows], kind="stable")]
+            own.fill_between(
+                along[rows],
+                low[rows],
+                high[rows],
+                color=look["color"],
+                alpha=0.18 if len(by_color) < 8 else 0.07,
+                linewidth=0,
+            )
+            (handles[describe(result, color_keys, key, bare=True)],) = own.plot(
+                along[rows], estimate[rows], linewidth=1.8, markersize=4, **look
+            )
+    for own in axes:
+        style.value_axis(own.yaxis, result.meaning)
+    _label_axes(axes, ax is None, x=title_of(result, x), y=style.value_label(result.meaning))
+    return _finish(
+        result,
+        Drawn(dict(zip(by_panel, axes, strict=True)), colors, panel_keys, color_keys),
+        handles,
+        ax is None,
+        [x, *color_keys, *panel_keys],
+    )
+
+
+def forest(
+    result: Estimates, row_keys: Sequence[str], color_keys: Sequence[str], panel_keys: Sequence[str], ax: Any
+) -> Drawn:
+    by_row, by_panel, by_color = (groups(result, keys) for keys in (row_keys, panel_keys, color_keys))
+    _FOREST_ROWS.check(len(by_row), "The figure", "Plot fewer variables or levels at a time.")
+    limits.PANELS.check(len(by_color), "The figure", "Give fewer groups.")
+    is_one_variable = len(row_keys) == 1 and row_keys[0] not in _OWN
+    names = [style.text(describe(result, row_keys, key, bare=is_one_variable), 34, 3) for key in by_row]
+    tallest = max(name.count("\n") + 1 for name in names)
+    height = max(0.26, 0.15 * tallest + 0.06, 0.11 * min(len(by_color), 8)) * len(names) + 1.1
+    axes = style.panels(
+        len(by_panel),
+        ax,
+        (3.7, max(height, 1.9)),
+        len(by_panel) if len(by_panel) <= 4 else None,
+        sharex=True,
+        sharey=True,
+    )
+    if ax is None:
+        figure = style.figure_of(axes[0])
+        figure.set_figwidth(
+            figure.get_figwidth() + 0.07 * max(len(line) for name in names for line in name.split("\n")) + 0.4
+        )
+    place = np.empty(len(result))
+    for position, members in enumerate(by_row.values()):
+        place[members] = position
+    (estimate, low, high), handles, colors = _numbers(result), {}, {}
+    for index, (key, members) in enumerate(by_color.items()):
+        look = style.series_style(index, len(by_color)) | {"linestyle": ""}
+        colors[key], nudge = look["color"], 0.7 * ((index + 0.5) / len(by_color) - 0.5)
+        for own, inside in zip(axes, by_panel.values(), strict=True):
+            rows = np.intersect1d(members, inside)
+            own.hlines(place[rows] + nudge, low[rows], high[rows], color=look["color"], linewidth=1.5)
+            (handles[describe(result, color_keys, key, bare=True)],) = own.plot(
+                estimate[rows], place[rows] + nudge, markersize=4.5, **look
+            )
+    for own in axes:
+        own.set_yticks(range(len(names)), names)
+        own.set_ylim(len(names) - 0.4, -0.6)
+        own.tick_params(axis="y", length=0)
+        if result.meaning.comparison == "ratio":
+            style.log_axis_if_wide(own.xaxis, np.concatenate([estimate, low, high]))
+        style.value_axis(own.xaxis, result.meaning)
+    _label_axes(
+        axes,
+        ax is None,
+        x=style.value_label(result.meaning),
+        **({"y": title_of(result, row_keys[0])} if is_one_variable else {}),
+    )
+    drawn = Drawn(
+        dict(zip(by_panel, axes, strict=True)), colors, panel_keys, color_keys, {key: i for i, key in enumerate(by_row)}
+    )
+    return _finish(result, drawn, handles, ax is None, [*row_keys, *color_keys, *panel_keys])
+
+
+def is_continuous(result: Estimates, name: str) -> bool:
+    return result[name].dtype.is_float() and result[name].n_unique() > 2
+
+
+def along(result: Estimates, x: str, others: Sequence[str], ax: Any) -> Drawn:
+    """Along `x`, with a colour for the first of `others` that varies and a panel for each combination of the rest."""
+    rest = varying(result, [*others, "model", "outcome"])
+    effect = [key for key in ("term", "contrast") if key in result and result.meaning.verb != "hypotheses"]
+    if not rest and effect and result["term"].n_unique() == 1 and varying(result, ["contrast"]):
+        rest, effect = ["contrast"], ["term"]
+    if is_continuous(result, x):
+        return lines(result, x, rest[:1], [*effect, *rest[1:]], ax)
+    return forest(result, [x], rest[:1], [*effect, *rest[1:]], ax)
+
+
+def effects_forest(result: Estimates, ax: Any) -> Drawn:
+    rows = [key for key in ("term", "contrast") if key in result.keys]
+    colors = varying(result, [key for key in result.keys if key not in (*rows, "outcome")])
+    outcome = varying(result, ["outcome"])
+    return forest(result, rows, colors, outcome, ax) if rows else forest(result, outcome, colors, [], ax)

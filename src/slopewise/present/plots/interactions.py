@@ -1,0 +1,83 @@
+"""Interaction effects row by row, and the tangents that show where they come from."""
+
+from typing import Any, Unpack
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from slopewise.builders.any_model import as_model
+from slopewise.errors import SlopewiseError, checks_keywords
+from slopewise.estimates.result import Estimates
+from slopewise.model import Model
+from slopewise.present.plots import drawing, rowwise, style
+from slopewise.present.plots.curves import tangent
+from slopewise.present.plots.profiles import default_values
+from slopewise.questions.contrasts import chosen
+from slopewise.questions.effects import avg_slopes
+from slopewise.questions.interactions import interactions
+from slopewise.questions.predictions import avg_predictions
+from slopewise.questions.request import Options
+from slopewise.questions.steepest import refuse_options
+
+
+def _tangents(model: Model, wanted: dict[str, Any], number: str, point: float | None, ax: Axes, options: Any) -> None:
+    """The average curves of two groups, each with its tangent at one value of the number."""
+    (other,) = (model.design.variables[name] for name in wanted if name != number)
+    given = wanted[other.name]
+    values = given if np.shape(given) == (2,) else other.levels or default_values(model, other.name, False)
+    grid, fixed = default_values(model, number, True), {other.name: [values[0], values[-1]]}
+    point = model.design.variables[number].typical() if point is None else point
+
+    def at(x: Any) -> Any:
+        return {
+            **options,
+            "at": {number: x, **fixed, **{k: v for k, v in (options.get("at") or {}).items() if k not in wanted}},
+        }
+
+    curves = avg_predictions(model, **at(grid))
+    drawn = drawing.lines(curves, curves.meaning.at[0], curves.meaning.at[1:2], [], ax)
+    heights, slopes = (
+        found["estimate"] for found in (avg_predictions(model, **at(point)), avg_slopes(model, number, **at(point)))
+    )
+    for height, slope in zip(heights, slopes, strict=True):
+        if height is not None and slope is not None:
+            tangent(ax, point, height, slope, np.ptp(grid) / 5, "black")
+    next(iter(drawn.axes.values())).set_title(
+        style.text(f"Tangents at {drawing.title_of(curves, curves.meaning.at[0])} = {point:.4g}", 40), fontsize=10
+    )
+
+
+@checks_keywords
+def plot_interactions(
+    model: Model | Any,
+    variables: Any,
+    *,
+    point: float | None = None,
+    ax: Any = None,
+    draw: bool = True,
+    **options: Unpack[Options],
+) -> Figure | Estimates:
+    """Each row's interaction effect against its prediction, marked by significance, with their histogram.
+
+    For a single effect that involves a number, a third panel shows two groups' curves with their tangents at `point`,
+    by default the number's mean. With `draw=False`, returns the `Estimates` of `interactions`.
+    """
+    model = as_model(model)
+    refuse_options(options, "plot_interactions", "by", "hypothesis", "transform")
+    result = interactions(model, variables, **options)
+    if not draw:
+        return result
+    wanted = chosen(model, variables)
+    number = next((name for name in wanted if not model.design.variables[name].is_discrete), None)
+    has_tangents = bool(
+        number and model.sample and not drawing.varying(result, ["contrast", "outcome", *result.meaning.at])
+    )
+    if point is not None and not has_tangents:
+        raise SlopewiseError(
+            "Tangents need a numeric variable, one outcome and one contrast. Choose two levels, or drop point=."
+        )
+    axes = rowwise.interactions(result, ax, int(has_tangents))
+    if number and has_tangents and len(axes) == 3:
+        _tangents(model, wanted, number, point, axes[2], options)
+    return style.figure_of(axes[0])

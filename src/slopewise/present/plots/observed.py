@@ -1,0 +1,101 @@
+"""The observed outcomes, to set beside a model's predictions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from slopewise.data.block import OUTCOME, Array
+from slopewise.data.rows import MemoryRows
+from slopewise.data.sample import thinned
+from slopewise.errors import SlopewiseError
+from slopewise.model import Model
+from slopewise.present.plots import style
+from slopewise.present.plots.drawing import Drawn
+
+_MOST_ROWS = 100_000
+_MOST_POINTS = 1_500
+_BINS = 10
+
+
+@dataclass(frozen=True)
+class Observed:
+    rows: MemoryRows
+    outcomes: Array  # (outcomes, rows), on the scale of predictions
+    weights: Array
+
+    @classmethod
+    def of(cls, model: Model) -> "Observed":
+        rows = None if model.sample is None else thinned(model.sample.rows, _MOST_ROWS)
+        if rows is None or OUTCOME not in rows.block.columns:
+            raise SlopewiseError("This model has no observed outcomes to show. Leave points out, or use sw.fit.")
+        weights = rows.block.fit_weights()
+        return cls(
+            rows,
+            model.family.as_response(rows.block.columns[OUTCOME]),
+            np.ones(rows.size) if weights is None else weights,
+        )
+
+    def binned(self, x: Array, y: Array, chosen: Any = slice(None), bins: int = _BINS) -> tuple[Array, Array]:
+        """The weighted means of both within quantile groups of x, or at each x if there are few."""
+        x, y, weights = x[chosen], y[chosen], self.weights[chosen]
+        edges = np.unique(x)
+        edges = edges if len(edges) <= 2 * bins else np.unique(np.quantile(x, np.arange(bins) / bins))
+        index = np.searchsorted(edges, x, side="right") - 1
+        totals = np.bincount(index, weights)
+        return tuple(np.bincount(index, weights * v)[totals > 0] / totals[totals > 0] for v in (x, y))  # type: ignore[return-value]
+
+
+def scatter(ax: Axes, x: Array, y: Array, color: Any, is_binary: bool) -> None:
+    step = max(1, len(x) // _MOST_POINTS)
+    look: dict[str, Any] = (
+        {"marker": "|", "markersize": 8} if is_binary else {"marker": "o", "markersize": 2.5, "markeredgewidth": 0}
+    )
+    ax.plot(x[::step], y[::step], linestyle="", color=color, alpha=0.3, zorder=0.8, **look)
+
+
+def add_points(model: Model, drawn: Drawn, x: str, name_of: Callable[[str], str]) -> None:
+    """Raw points for a single outcome along a number, and otherwise observed means. `name_of` undoes result names."""
+    seen, variables = Observed.of(model), model.design.variables
+    columns = seen.rows.block.columns
+    for panel, ax in drawn.axes.items():
+        for series, color in drawn.colors.items():
+            keys = dict(zip([*drawn.panel_keys, *drawn.color_keys], (*panel, *series), strict=True))
+            chosen, y = np.ones(seen.rows.size, dtype=bool), seen.outcomes[0]
+            for key, value in keys.items():
+                if key == "outcome":
+                    y = seen.outcomes[model.family.levels.index(value)]
+                elif (variable := variables.get(name_of(key))) and variable.is_discrete:
+                    chosen &= columns[variable.name] == variable.encode(value)
+                elif key in drawn.color_keys:
+                    color = style.GREY
+            hollow: dict[str, Any] = {
+                "linestyle": "",
+                "marker": "o",
+                "markersize": 4,
+                "fillstyle": "none",
+                "color": color,
+            }
+            if drawn.places is not None:
+                masks = {
+                    place: chosen & (columns[x] == variables[x].encode(level))
+                    for (level,), place in drawn.places.items()
+                }
+                means = {
+                    place: np.average(y[mask], weights=seen.weights[mask])
+                    for place, mask in masks.items()
+                    if mask.any()
+                }
+                ax.plot(list(means.values()), list(means), **hollow | {"marker": "x"})
+            elif len(seen.outcomes) == 1:
+                scatter(
+                    ax,
+                    columns[x][chosen],
+                    y[chosen],
+                    color if len(drawn.colors) > 1 else style.GREY,
+                    bool(np.isin(y, (0, 1)).all()),
+                )
+            elif chosen.any():
+                ax.plot(*seen.binned(columns[x], y, chosen), **hollow)

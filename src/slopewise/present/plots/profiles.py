@@ -1,0 +1,129 @@
+"""Predictions and effects along the variables of a model."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from slopewise.builders.any_model import as_model
+from slopewise.errors import SlopewiseError, checks_keywords
+from slopewise.estimates.result import Estimates
+from slopewise.model import Model
+from slopewise.present.plots import drawing, observed, style
+from slopewise.questions.contrasts import chosen
+from slopewise.questions.effects import avg_comparisons, avg_slopes
+from slopewise.questions.grids import sample_of
+from slopewise.questions.predictions import avg_predictions
+from slopewise.questions.request import Options
+
+_POINTS = 50
+
+
+def default_values(model: Model, name: str, is_axis: bool, points: int = _POINTS) -> Any:
+    """All of a factor's levels; a number's range for the x axis, and otherwise its 10th, 50th and 90th percentiles."""
+    variable = model.design.variables[name]
+    if variable.is_discrete:
+        return None
+    sample, moments = sample_of(model, f"The range of {name}"), variable.moments
+    assert moments is not None
+    if is_axis:
+        return np.linspace(moments.low, moments.high, points)
+    places = 1 - int(np.floor(np.log10(moments.sd(sample.nobs) or 1)))
+    marks = np.unique(np.clip(np.round(sample.quantiles(name, [0.1, 0.5, 0.9]), places), moments.low, moments.high))
+    return marks if len(marks) > 1 else [moments.low, moments.high]
+
+
+def _with_condition(model: Model, condition: Any, options: Options) -> Options:
+    given = chosen(model, condition)
+    if len(given) > 3:
+        raise SlopewiseError(
+            f"A plot shows up to three variables, but condition has {len(given)}. Fix the others with at=."
+        )
+    at: Mapping[str, Any] = options.get("at") or {}
+    values = {name: at.get(name) if own is None else own for name, own in given.items()}
+    values = {
+        name: default_values(model, name, index == 0) if own is None else own
+        for index, (name, own) in enumerate(values.items())
+    }
+    return {**options, "at": {**values, **{name: own for name, own in at.items() if name not in values}}}
+
+
+def _along_condition(result: Estimates, ax: Any) -> drawing.Drawn:
+    if result.meaning.verb == "hypotheses":
+        return drawing.effects_forest(result, ax)
+    x, *others = result.meaning.at
+    return drawing.along(result, x, [*others, *result.meaning.by], ax)
+
+
+def _figure(drawn: drawing.Drawn) -> Figure:
+    return style.figure_of(next(iter(drawn.axes.values())))
+
+
+@checks_keywords
+def plot_predictions(
+    model: Model | Any,
+    condition: Any,
+    *,
+    points: bool = False,
+    ax: Any = None,
+    draw: bool = True,
+    **options: Unpack[Options],
+) -> Figure | Estimates:
+    """Average predictions with a variable set for everyone, over its range.
+
+    Args:
+        model: A `Model` or a statsmodels result.
+        condition: Up to three names, or `{name: values}`: for the x axis, for colours, and for panels.
+        points: Show the observed outcomes too.
+        ax: Axes to draw on, one for each panel.
+        draw: With `False`, return the `Estimates` instead of the figure.
+        **options: See `Options`.
+    """
+    model = as_model(model)
+    if condition is None:
+        raise SlopewiseError("A plot of predictions needs a variable for its x axis. Name one in condition.")
+    options = _with_condition(model, condition, options)
+    result = avg_predictions(model, **options)
+    if not draw:
+        return result
+    drawn = _along_condition(result, ax)
+    if points:
+        if options.get("type") == "link" or options.get("transform") or options.get("hypothesis"):
+            raise SlopewiseError(
+                "Observed points belong on the scale of the outcome. Drop points, or type and transform."
+            )
+        names = dict(zip(result.meaning.at, options["at"] or (), strict=True))
+        observed.add_points(model, drawn, names[result.meaning.at[0]], lambda key: names.get(key, key))
+    return _figure(drawn)
+
+
+def _plot_effects(
+    ask: Callable[..., Estimates], model: Model, variables: Any, condition: Any, ax: Any, draw: bool, options: Any
+) -> Figure | Estimates:
+    result = ask(model, variables, **(options if condition is None else _with_condition(model, condition, options)))
+    if not draw:
+        return result
+    return _figure(drawing.effects_forest(result, ax) if condition is None else _along_condition(result, ax))
+
+
+@checks_keywords
+def plot_slopes(
+    model: Model | Any, variables: Any = None, condition: Any = None, *, slope: str = "dydx", eps: float | None = None,
+    ax: Any = None, draw: bool = True, **options: Unpack[Options],
+) -> Figure | Estimates:  # fmt: skip
+    """A forest plot of `avg_slopes` or, with `condition` as in `plot_predictions`, the slopes along a moderator."""
+    return _plot_effects(
+        avg_slopes, as_model(model), variables, condition, ax, draw, {**options, "slope": slope, "eps": eps}
+    )
+
+
+@checks_keywords
+def plot_comparisons(
+    model: Model | Any, variables: Any = None, condition: Any = None, *, comparison: Any = "difference",
+    centered: bool = False, cross: bool = False, eps: float | None = None, ax: Any = None, draw: bool = True,
+    **options: Unpack[Options],
+) -> Figure | Estimates:  # fmt: skip
+    """A forest plot of `avg_comparisons` or, with `condition`, the comparisons along a moderator."""
+    settings = {"comparison": comparison, "centered": centered, "cross": cross, "eps": eps}
+    return _plot_effects(avg_comparisons, as_model(model), variables, condition, ax, draw, {**options, **settings})
