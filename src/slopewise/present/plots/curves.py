@@ -41,8 +41,9 @@ def tangent(ax: Axes, x: float, y: float, slope: float, reach: float, color: Any
 def _mark_midpoint(ax: Axes, x: float, y: float, slope: float, span: float, slope_text: str) -> None:
     tangent(ax, x, y, slope, min(span / 3, 0.8 * abs(y / (slope or 1e-300))), _ACCENT)
     left, right = ax.get_xlim()
-    # The text goes into the corner that the curve leaves empty, on whichever side has more room.
-    to_right = x < (left + right) / 2
+    # The text goes above the curve, since steps are marked below it, unless there is no room on that side.
+    room = (x - left) / (right - left)
+    to_right = room < 0.3 or (slope < 0 and room < 0.7)
     is_below = to_right == (slope > 0)
     ax.annotate(
         f"midpoint {numerals.number(x, numerals.decimals(x, span / 30))}\nslope {slope_text}", (x, y),

@@ -50,7 +50,10 @@ def describe(result: Estimates, keys: Sequence[str], values: Key, *, bare: bool 
     term, contrast = found.get("term"), found.get("contrast")
     effect = [title_of(result, term)] if term is not None else []
     effect += [contrast] if contrast is not None and (contrast != "dY/dX" or term is None) else []
-    parts = [label(found[key]) for key in ("model", "outcome") if found.get(key) is not None] + [": ".join(effect)]
+    parts = [found["model"]] if "model" in found else []
+    if found.get("outcome") is not None:
+        parts.append(f"{title_of(result, 'outcome')} = {label(found['outcome'])}")
+    parts.append(": ".join(effect))
     parts += [label(v) if bare else f"{title_of(result, k)} = {label(v)}" for k, v in found.items() if k not in _OWN]
     return ", ".join(filter(None, parts))
 
@@ -71,15 +74,14 @@ def _finish(result: Estimates, drawn: Drawn, handles: dict[str, Any], is_own: bo
     return drawn
 
 
-def _label_axes(axes: list[Axes], is_own: bool, **labels: str) -> None:
-    for side, words in labels.items():
-        if is_own and len(axes) > 1:
-            getattr(style.figure_of(axes[0]), f"sup{side}label")(
-                style.text(words, 90 if side == "x" else 44), fontsize=10
-            )
-        else:
-            for ax in axes:
-                getattr(ax, f"set_{side}label")(style.text(words, 44), fontsize=10)
+def _label_axes(axes: list[Axes], is_own: bool, x: str, y: str = "") -> None:
+    """Along the outer edges of our own grid, and on each of the user's axes."""
+    columns = axes[0].get_gridspec().ncols if is_own else 1  # type: ignore[union-attr]
+    for index, ax in enumerate(axes):
+        if not is_own or index >= len(axes) - columns:
+            ax.set_xlabel(style.text(x, 44 if len(axes) == 1 else 34), fontsize=10)
+        if index % columns == 0:
+            ax.set_ylabel(style.text(y, 36), fontsize=10)
 
 
 def lines(result: Estimates, x: str, color_keys: Sequence[str], panel_keys: Sequence[str], ax: Any) -> Drawn:
@@ -124,7 +126,7 @@ def forest(
     _FOREST_ROWS.check(len(by_row), "The figure", "Plot fewer variables or levels at a time.")
     limits.PANELS.check(len(by_color), "The figure", "Give fewer groups.")
     is_one_variable = len(row_keys) == 1 and row_keys[0] not in _OWN
-    names = [style.text(describe(result, row_keys, key, bare=is_one_variable), 34, 3) for key in by_row]
+    names = [style.text(describe(result, row_keys, key, bare=is_one_variable), 44, 3) for key in by_row]
     tallest = max(name.count("\n") + 1 for name in names)
     height = max(0.26, 0.15 * tallest + 0.06, 0.11 * min(len(by_color), 8)) * len(names) + 1.1
     axes = style.panels(
@@ -164,7 +166,7 @@ def forest(
         axes,
         ax is None,
         x=style.value_label(result.meaning),
-        **({"y": title_of(result, row_keys[0])} if is_one_variable else {}),
+        y=title_of(result, row_keys[0]) if is_one_variable else "",
     )
     drawn = Drawn(
         dict(zip(by_panel, axes, strict=True)), colors, panel_keys, color_keys, {key: i for i, key in enumerate(by_row)}

@@ -44,9 +44,9 @@ class _Figure(Figure):
 
 def text(words: object, width: int = 48, lines: int = 4) -> str:
     """Wrapped, and never read as mathematics or, for a leading underscore, left out of a legend."""
-    wrapped = "\n".join(
-        textwrap.wrap(printable(words), width, max_lines=lines, placeholder="…", break_on_hyphens=False)
-    )
+    pieces = printable(words).replace(" (percentage points)", "\n(percentage points)").split("\n")
+    options: dict[str, Any] = {"max_lines": lines, "placeholder": "…", "break_on_hyphens": False}
+    wrapped = "\n".join(line for piece in pieces for line in textwrap.wrap(piece, width, **options))
     return (" " * wrapped.startswith("_") + wrapped).replace("$", r"\$")
 
 

@@ -1,0 +1,120 @@
+"""Each job as each tool does it. Run by `run.py`, in that tool's environment: jobs.py TOOL JOB DATA.
+
+A job takes the table and the formula, does what is not timed, and returns the call that is.
+"""
+
+import ast
+import gc
+import json
+import statistics
+import sys
+import time
+import warnings
+
+import numpy as np
+import workloads
+from memory import Peak
+
+GRID = {"yds_needed": list(range(1, 21)), "score_is": ["ahead", "behind"]}
+DRAWS = 1000
+
+
+def _choice(formula):
+    return formula.replace("y ~", "choice ~")
+
+
+def slopewise(job, data, formula):
+    import slopewise as sw
+
+    if job == "fit":
+        return lambda: sw.fit(formula, data).coefficients().to_polars()
+    model = sw.fit(_choice(formula), data, "multinomial") if job == "multinomial" else sw.fit(formula, data)
+    ask = {
+        "effects": lambda: sw.avg_slopes(model),
+        "multinomial": lambda: sw.avg_slopes(model),
+        "grid": lambda: sw.avg_predictions(model, at=GRID),
+        "rows": lambda: sw.slopes(model),
+        "bootstrap": lambda: sw.avg_slopes(model, vcov=sw.Bootstrap(DRAWS, seed=1)),
+        "cross": lambda: sw.avg_interactions(model, ["x1", "x2"]),
+    }[job]
+    return lambda: ask().to_polars()
+
+
+def _logit(data, formula):
+    import statsmodels.formula.api as smf
+
+    return smf.logit(formula, data).fit(disp=0)
+
+
+def statsmodels(job, data, formula):
+    import statsmodels.api as sm
+
+    result = _logit(data, formula)
+    if job == "effects":
+        return lambda: result.get_margeff(dummy=True).summary_frame()
+    y, x, rng = result.model.endog, result.model.exog, np.random.default_rng(1)
+
+    def refit(rows):
+        """From the arrays and from a warm start, which is the quickest that a user could write it."""
+        return sm.Logit(y[rows], x[rows]).fit(start_params=result.params, disp=0).get_margeff(dummy=True).margeff
+
+    return lambda: np.std([refit(rng.integers(0, len(y), len(y))) for _ in range(DRAWS)], axis=0)
+
+
+def marginaleffects(job, data, formula):
+    import marginaleffects as me
+
+    result = _logit(data, formula)
+    return lambda: (me.slopes if job == "rows" else me.avg_slopes)(result)
+
+
+def smmargins(job, data, formula):
+    import statsmodels.formula.api as smf
+    from smmargins import Margins
+
+    if job == "grid":
+        result = _logit(data, formula)
+        return lambda: Margins(result).predict(atexog=GRID).summary()
+    result = smf.mnlogit(_choice(formula), data).fit(disp=0)
+    return lambda: Margins(result).dydx([name for name in data if name not in ("y", "choice")]).summary()
+
+
+def glum(job, data, formula):
+    from glum import GeneralizedLinearRegressor
+
+    def fit():
+        model = GeneralizedLinearRegressor(family="binomial", alpha=0, formula=formula, drop_first=True, robust=False)
+        return model.fit(data, store_covariance_matrix=True).covariance_matrix_
+
+    return fit
+
+
+def plain(job, data, formula):
+    """One look at every value that the model reads, and one exponential for each row."""
+    columns = [column.cat.codes.to_numpy() if column.dtype == "category" else column.to_numpy() for _, column in data.items()]
+    first = columns[0].astype(float)
+    return lambda: ([column.sum() for column in columns], np.exp(first).sum())
+
+
+def measure(tool, job, workload):
+    """The median over freshly fitted models. One call on a small table comes first, so that imports are not timed."""
+    call = ast.parse(workload, mode="eval").body
+    table, formula = getattr(workloads, call.func.id)(*map(ast.literal_eval, call.args))
+    data, prepare = workloads.as_pandas(table), globals()[tool]
+    if job != "bootstrap":
+        prepare(job, data.sample(min(len(data), 3000), random_state=1) if workload != "flights()" else data.iloc[::3], formula)()
+    seconds, peaks, started = [], [], time.perf_counter()
+    while len(seconds) < 15 and (not seconds or time.perf_counter() - started < 6):
+        timed = prepare(job, data, formula)
+        gc.collect()
+        with Peak(trim=not seconds) as peak:
+            start = time.perf_counter()
+            timed()
+            seconds.append(time.perf_counter() - start)
+        peaks.append(peak.added)
+    return {"seconds": statistics.median(seconds), "megabytes": peaks[0]}
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    print(json.dumps(measure(*sys.argv[1:])))
