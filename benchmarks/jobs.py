@@ -91,7 +91,9 @@ def glum(job, data, formula):
 
 def plain(job, data, formula):
     """One look at every value that the model reads, and one exponential for each row."""
-    columns = [column.cat.codes.to_numpy() if column.dtype == "category" else column.to_numpy() for _, column in data.items()]
+    columns = [
+        column.cat.codes.to_numpy() if column.dtype == "category" else column.to_numpy() for _, column in data.items()
+    ]
     first = columns[0].astype(float)
     return lambda: ([column.sum() for column in columns], np.exp(first).sum())
 
@@ -102,7 +104,11 @@ def measure(tool, job, workload):
     table, formula = getattr(workloads, call.func.id)(*map(ast.literal_eval, call.args))
     data, prepare = workloads.as_pandas(table), globals()[tool]
     if job != "bootstrap":
-        prepare(job, data.sample(min(len(data), 3000), random_state=1) if workload != "flights()" else data.iloc[::3], formula)()
+        prepare(
+            job,
+            data.sample(min(len(data), 3000), random_state=1) if workload != "flights()" else data.iloc[::3],
+            formula,
+        )()
     seconds, peaks, started = [], [], time.perf_counter()
     while len(seconds) < 15 and (not seconds or time.perf_counter() - started < 6):
         timed = prepare(job, data, formula)

@@ -85,7 +85,9 @@ def main():
     parser.add_argument("-k", default="", help="only the jobs whose name or data holds this text")
     given = parser.parse_args()
     peers = peer_python(given.peers, given.python)
-    print("| Job | Data | slopewise | Peer | Its time | Ratio | Goal | Plain passes |\n|---|---|--:|---|--:|--:|--:|--:|")
+    print(
+        "| Job | Data | slopewise | Peer | Its time | Ratio | Goal | Plain passes |\n|---|---|--:|---|--:|--:|--:|--:|"
+    )
     for job, data, peer, goal in JOBS:
         if given.k in f"{job} {data}":
             ours, plain = (measure(sys.executable, tool, job, data) for tool in ("slopewise", "plain"))

@@ -104,7 +104,8 @@ class Model:
             self.quantity(scale),
             self.predicts_shares and scale == "response",
             errors=self.covariance.label if self.covariance else "",
-            titles={"outcome": self.outcome.name} | {name: variable.label for name, variable in self.design.variables.items() if variable.label},
+            titles={"outcome": self.outcome.name}
+            | {name: variable.label for name, variable in self.design.variables.items() if variable.label},
             inputs=self.sample.rows.source.paths if self.sample else (),
         )
 

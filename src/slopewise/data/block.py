@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+_LEAST_SHARED = 10_000
+
 # Columns with a role. The NUL keeps them apart from users' names.
 OUTCOME = "\0outcome"
 COUNT = "\0count"  # how many identical observations a row stands for
@@ -40,10 +42,7 @@ class Block:
         return Block({k: v if isinstance(v, Shares) else v[..., rows] for k, v in self.columns.items()}, size)
 
     def split(self, most: int) -> Iterator["Block"]:
-        """Blocks of about equal size, none above `most` rows."""
-        step = -(-self.size // -(-self.size // most)) if self.size else 1
-        for start in range(0, self.size, step):
-            yield self.take(slice(start, start + step))
+        return map(self.take, spans(self.size, most))
 
     def with_columns(self, columns: Mapping[str, Any]) -> "Block":
         return Block({**self.columns, **columns}, self.size)
@@ -59,6 +58,14 @@ class Block:
 
     def average_weights(self) -> Array | None:
         return product(self.columns.get(COUNT), self.shares())
+
+
+def spans(size: int, most: int) -> list[slice]:
+    """Runs of about equal length, none above `most`; an even number of them if they are long, to keep two threads busy."""
+    count = -(-size // most)
+    count += count % 2 if count > 1 or size > max(most // 2, _LEAST_SHARED) else 0
+    step = -(-size // max(count, 1))
+    return [slice(start, min(start + step, size)) for start in range(0, size, max(step, 1))]
 
 
 def product(first: Array | None, second: Array | None) -> Array | None:

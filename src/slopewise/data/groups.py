@@ -40,7 +40,7 @@ class Segments:
     def dot(self, left: Array, right: Array) -> Array:
         """(m, rows) and (d, rows) to (segments, m, d)."""
         if len(self) == 1:
-            return (left @ right.T)[None]
+            return np.dot(left, right.T)[None]  # unlike @, it lets other threads run even when the result is small
         if len(left) * right.size < 2000 * len(self):  # too little work in a segment to pay for a call
             return np.stack([self.sum(right * row) for row in left], axis=1)
         runs = map(slice, self.starts, [*self.starts[1:], self.size])

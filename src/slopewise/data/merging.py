@@ -18,21 +18,21 @@ def merge_identical(block: Block) -> Block:
     lows = {name: int(values.min()) for name, values in columns.items()}
     spans = {name: int(values.max()) - lows[name] + 1 for name, values in columns.items()}
     cells = math.prod(spans.values())
-    if cells + max(map(abs, lows.values())) >= 2**53:
+    if cells * (1 + max(map(abs, lows.values()))) >= 2**53:  # the keys are built in floating point
         return block
-    keys = np.zeros(block.size, dtype=np.int64)
+    keys, origin = np.zeros(block.size), 0
     for name, values in columns.items():
-        whole = values.astype(np.int64)
-        if values.dtype.kind == "f" and (whole != values).any():
+        if values.dtype.kind == "f" and (np.floor(values) != values).any():
             return block
         keys *= spans[name]
-        keys += whole - lows[name]
-    keys, counts = np.unique(keys.astype(np.int32) if cells < 2**31 else keys, return_counts=True)
+        keys += values
+        origin = origin * spans[name] + lows[name]
+    keys, counts = np.unique((keys - origin).astype(np.int32 if cells < 2**31 else np.int64), return_counts=True)
     if 2 * len(keys) > block.size:
         return block
     merged = {}
     for name in reversed(list(columns)):
-        keys, digit = np.divmod(keys, spans[name])
-        merged[name] = (digit.astype(np.int64) + lows[name]).astype(columns[name].dtype)
+        rest = keys // spans[name]
+        merged[name], keys = (keys - rest * spans[name] + np.int64(lows[name])).astype(columns[name].dtype), rest
     merged[COUNT] = merged.get(COUNT, 1.0) * counts
     return Block(merged, len(counts))

@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -18,7 +18,11 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 _THREAD_PREFIX = "slopewise"
-_MOST_THREADS = 8
+_MOST_THREADS = 4  # more only queue for the interpreter lock
+
+# Freeing one large array, never touched, teaches glibc to reuse the memory of blocks' temporaries. Without it each is
+# mapped and unmapped anew, and page faults take up to half of the time.
+np.empty(32_000_000, dtype=np.uint8)
 
 
 def thread_count() -> int:
@@ -77,8 +81,8 @@ def _quietly(function: Callable[[S], T], item: S) -> T:
         return function(item)
 
 
-def ordered_map(function: Callable[[S], T], items: Iterable[S], *, threaded: bool = True) -> Iterator[T]:
-    threads = thread_count() if threaded else 1
+def ordered_map(function: Callable[[S], T], items: Collection[S], *, threaded: bool = True) -> Iterator[T]:
+    threads = thread_count() if threaded and len(items) > 1 else 1
     if threads == 1 or threading.current_thread().name.startswith(_THREAD_PREFIX):
         yield from map(function, items)
         return

@@ -16,7 +16,7 @@ from slopewise.data.table import Coded, Level, Source, Table
 from slopewise.errors import SlopewiseError
 
 T = TypeVar("T")
-BLOCK_ROWS = 1 << 14
+BLOCK_ROWS = 1 << 15
 
 
 def add(first: Any, second: Any) -> Any:
@@ -78,7 +78,7 @@ class MemoryRows(Rows):
 
     def reduce(self, visit: Callable[[Block], T], merge: Merge[T] = add, block_rows: int = BLOCK_ROWS) -> T:
         with numerics():
-            results = ordered_map(visit, self.block.split(block_rows), threaded=self.size > block_rows)
+            results = ordered_map(visit, list(self.block.split(block_rows)))
             return functools.reduce(merge, results)
 
     def mapped(self, change: Callable[[Block], Block]) -> "MemoryRows":

@@ -18,8 +18,6 @@ from slopewise.data.table import Level, PolarsTable, Source, Table
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, counted, listing
 
-PILOT_ROWS = 1 << 15
-
 
 def split_trials(block: Block) -> Block:
     """A row for the successes and a row for the failures of each row of trials."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.data.block import Array, Block
+from slopewise.data.parallel import numerics
 from slopewise.data.rows import MemoryRows, Rows
 
 SKETCH_POINTS = 1 << 16
@@ -86,6 +87,8 @@ def moments(rows: Rows, column: Column, weights: Weights) -> Moments:
 
 
 def distribution(rows: Rows, column: Column, weights: Weights) -> Distribution:
-    """Exact in memory, where all rows are one block; a sketch for streams."""
-    size = rows.size if isinstance(rows, MemoryRows) else 1 << 18
-    return rows.reduce(lambda block: Distribution.of(column(block), weights(block)), Distribution.sketch_with, size)
+    """Exact in memory; a sketch for streams."""
+    if isinstance(rows, MemoryRows):
+        with numerics():
+            return Distribution.of(column(rows.block), weights(rows.block))
+    return rows.reduce(lambda block: Distribution.of(column(block), weights(block)), Distribution.sketch_with, 1 << 18)

@@ -157,8 +157,8 @@ class PolarsTable(Table):
 
 class PandasTable(Table):
     def __init__(self, frame: Any) -> None:
-        self.frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
-        self.names = list(self.frame.columns)
+        self.names = [str(name) for name in frame.columns]
+        self.frame = frame if self.names == list(frame.columns) else frame.set_axis(self.names, axis=1)
         self.height = len(frame)
 
     def kind(self, name: str) -> Kind:

@@ -62,7 +62,7 @@ class Matrix:
         """(..., slots) to (..., 1, rows). `without` are terms whose dense coefficients the caller has zeroed."""
         lead = coefficients.shape[:-1]
         flat = coefficients.take(self.columns, axis=-1).reshape(math.prod(lead), -1)
-        result = (flat @ self.dense).reshape(*lead, 1, self.size)
+        result = np.dot(flat, self.dense).reshape(*lead, 1, self.size)
         for piece in self._pieces(without):
             result += piece.times(coefficients)
         return result
@@ -85,12 +85,12 @@ class Matrix:
     def gram(self, weights: Array | None) -> Array:
         """X' diag(w) X."""
         if weights is None:
-            square = self.dense @ self.dense.T
+            square = np.dot(self.dense, self.dense.T)
         elif (is_positive := weights.min() >= 0) or weights.max() <= 0:
             rooted = self.dense * np.sqrt(np.abs(weights))  # a product with its own transpose costs half as much
-            square = rooted @ rooted.T if is_positive else -(rooted @ rooted.T)
+            square = np.dot(rooted, rooted.T) * (1 if is_positive else -1)
         else:
-            square = (self.dense * weights) @ self.dense.T
+            square = np.dot(self.dense * weights, self.dense.T)
         if len(self.columns) == self.width:
             return square
         return self._wide_gram(square, np.ones(self.size) if weights is None else weights)
@@ -120,6 +120,5 @@ def block_rows(design: Design, depth: int = 1) -> int:
 
     `depth` is how many further arrays of that length the job holds at once.
     """
-    if design.width - len(design.dense_columns) > 200:  # each block then pays for sums as wide as the design
-        return max(2048, min(1 << 16, (1 << 22) // (len(design.dense_columns) + depth)))
-    return max(1024, min(1 << 14, (1 << 19) // (len(design.dense_columns) + depth)))
+    is_wide = design.width - len(design.dense_columns) > 200  # each block then pays for sums as wide as the design
+    return max(1024, min(1 << (16 if is_wide else 15), (1 << 21) // (len(design.dense_columns) + depth)))

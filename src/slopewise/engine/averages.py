@@ -19,7 +19,7 @@ from slopewise.engine.evaluate import Link, Site, Sweep, Values
 from slopewise.estimates.combinations import ITSELF
 from slopewise.model import Model
 
-_BATCH_NUMBERS = 1 << 17  # scenarios are taken in batches whose arrays stay in cache
+_BATCH_NUMBERS = 1 << 19  # scenarios are taken in batches whose arrays stay in cache
 
 
 @dataclass(frozen=True)

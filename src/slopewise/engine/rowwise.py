@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from slopewise.data.block import Array, Block
+from slopewise.data.block import Array, Block, spans
 from slopewise.data.parallel import numerics, ordered_map
 from slopewise.data.rows import MemoryRows
 from slopewise.design.matrix import block_rows
@@ -24,13 +24,12 @@ def single_sweeps(model: Model, estimand: Estimand) -> list[Sweep]:
 def for_each_block(rows: MemoryRows, size: int, visit: Visitor) -> Iterator[int]:
     """Calls `visit` with each block and its place among the rows, and yields the sizes as they finish."""
 
-    def run(start: int) -> int:
-        place = slice(start, min(start + size, rows.size))
+    def run(place: slice) -> int:
         visit(rows.block.take(place), place)
-        return place.stop - start
+        return place.stop - place.start
 
     with numerics(), refusing_undefined(rows):
-        yield from ordered_map(run, range(0, rows.size, size), threaded=rows.size > size)
+        yield from ordered_map(run, spans(rows.size, size))
 
 
 def _accumulate(total: Array | None, gradient: Array, directions: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from slopewise.data.block import OUTCOME, Array, Block
 from slopewise.data.rows import Rows
-from slopewise.data.sample import PILOT_ROWS, thinned
+from slopewise.data.sample import thinned
 from slopewise.design.design import Design
 from slopewise.errors import SlopewiseError, listing
 from slopewise.estimates.spread import signed_root
@@ -16,10 +16,11 @@ from slopewise.families.base import Family
 from slopewise.fitting.gaps import Gaps, probes
 from slopewise.fitting.likelihood import Evaluation, Likelihood
 from slopewise.fitting.newton import Collapsed, NoOptimum, Problem, maximise
+from slopewise.fitting.parameters import Layout
 from slopewise.fitting.rank import Basis, find_basis
 from slopewise.fitting.separation import Separated, find_separated
 
-_PILOT_FROM = 4 * PILOT_ROWS
+_PILOT_SHARE, _MOST_PILOT_ROWS, _PILOT_ROWS_PER_PARAMETER = 1 / 8, 1 << 15, 50
 _ROUGH = 1e-3  # after a Newton step this small, about its square is left
 _WARM_STEPS = 10
 
@@ -151,7 +152,10 @@ def _first_guess(setup: Setup, rows: Rows) -> Array:
 
 def _from_pilot(design: Design, family: Family, rows: Rows) -> Fit | None:
     """If a sample of the rows identifies every coefficient, so do all of them, and the search can start from its fit."""
-    pilot = thinned(rows, PILOT_ROWS)
+    size = min(int(rows.size * _PILOT_SHARE), _MOST_PILOT_ROWS)
+    if size < max(2000, _PILOT_ROWS_PER_PARAMETER * Layout.of(design, family).size):
+        return None
+    pilot = thinned(rows, size)
     setup = prepare(design, family, pilot)
     try:
         return None if setup.gaps else setup.fit(rows, setup.fit(pilot, _first_guess(setup, pilot), _ROUGH, 25).theta)
@@ -161,7 +165,7 @@ def _from_pilot(design: Design, family: Family, rows: Rows) -> Fit | None:
 
 def solve(design: Design, family: Family, rows: Rows, *, firth: bool = False) -> Fit:
     with np.errstate(all="ignore"):
-        if rows.size > _PILOT_FROM and not firth and (fit := _from_pilot(design, family, rows)):
+        if not firth and (fit := _from_pilot(design, family, rows)):
             return fit
         setup = prepare(design, family, rows, firth=firth)
         try:

@@ -101,7 +101,7 @@ class _Reweighted(MemoryRows):
     def reduce(self, visit: Callable[[Block], T], merge: Merge[T] = add, block_rows: int = BLOCK_ROWS) -> T:
         if self.parts[0].size > 2 * block_rows:
             return super().reduce(visit, merge, block_rows)
-        return functools.reduce(merge, ordered_map(visit, self.parts, threaded=len(self.parts) > 1))
+        return functools.reduce(merge, ordered_map(visit, self.parts))
 
 
 def _resampler(block: Block, clusters: int | None) -> Callable[[np.random.Generator], Array]:
