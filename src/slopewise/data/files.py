@@ -17,7 +17,7 @@ import polars as pl
 
 from slopewise.data import labelled
 from slopewise.data.delimited import HEAD_CHARACTERS, Dialect, TextTable, find_layout, header_index, text_table
-from slopewise.data.streams import BATCH_ROWS, DaskFramePart, LazyPart, Part, Stream
+from slopewise.data.streams import BATCH_ROWS, DaskFramePart, LazyPart, Part, Stream, select
 from slopewise.data.table import PolarsTable, Source, Table, snapshot
 from slopewise.errors import SlopewiseError, checks_keywords, require_choice
 
@@ -144,10 +144,9 @@ class ParquetPart(_FilePart):
     def _tables(self, names: Sequence[str], like: Table | None) -> Iterator[Table]:
         # Slices, because the streaming engine reads ahead by as many row groups as it likes.
         scan = pl.scan_parquet(self.path, glob=False)
+        wanted = select(scan, names)
         for start in range(0, scan.select(pl.len()).collect().item(), BATCH_ROWS):
-            table = PolarsTable(
-                scan.select(pl.nth(map(scan.collect_schema().names().index, names))).slice(start, BATCH_ROWS).collect()
-            )
+            table = PolarsTable(wanted.slice(start, BATCH_ROWS).collect())
             table.first_row = start
             yield table
 
@@ -175,7 +174,7 @@ class DelimitedPart(_FilePart):
                 while quotes % 2 and (line := file.readline()):  # a quoted cell runs over the end of the line
                     text, quotes = text + line, quotes + line.count('"')
                 scan = self.layout.scan(text)
-                yield (scan if columns is None else scan.select(map(str, columns))).collect()
+                yield (scan if columns is None else scan.select([str(column) for column in columns])).collect()
 
     def head(self) -> Table:
         frame = next(self._frames(None), self.layout.scan("").collect())

@@ -40,6 +40,12 @@ def _pandas_batches(frame: Any) -> Iterator[Table]:
     return (PandasTable(frame.iloc[start : start + BATCH_ROWS]) for start in range(0, len(frame), BATCH_ROWS))
 
 
+def select(frame: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
+    """By position, since polars reads some names as patterns."""
+    known = frame.collect_schema().names()
+    return frame.select(pl.nth([known.index(name) for name in names]))
+
+
 class Part(ABC):
     """A file or frame that can be read again and again in batches."""
 
@@ -64,8 +70,7 @@ class LazyPart(Part):
         return PolarsTable(pl.DataFrame(schema=self.frame.collect_schema()))
 
     def tables(self, names: Sequence[str], like: Table | None) -> Iterator[Table]:
-        wanted = self.frame.select(pl.nth(map(self.frame.collect_schema().names().index, names)))
-        yield from map(PolarsTable, wanted.collect_batches(chunk_size=BATCH_ROWS))
+        yield from map(PolarsTable, select(self.frame, names).collect_batches(chunk_size=BATCH_ROWS))
 
 
 class DaskFramePart(Part):

@@ -123,6 +123,7 @@ def polars_kind(dtype: pl.DataType) -> Kind:
 def coded_series(series: pl.Series) -> Coded:
     if series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary):
         raise SlopewiseError(f"Column {series.name!r} holds {series.dtype}, not single values. Use numbers or text.")
+    series = series.alias("")  # polars would read a name such as ^x$ as a pattern
     if series.dtype.is_integer() and not series.null_count():
         return coded_numbers(series.to_numpy())
     if series.dtype.is_float() or series.dtype.is_decimal():
@@ -149,7 +150,7 @@ class PolarsTable(Table):
         return polars_kind(self.frame.get_column(name).dtype)
 
     def _numbers(self, name: str) -> Array:
-        return self.frame.get_column(name).cast(pl.Float64).to_numpy()
+        return self.frame.get_column(name).alias("").cast(pl.Float64).to_numpy()
 
     def factor(self, name: str) -> Coded:
         return coded_series(self.frame.get_column(name))
@@ -197,7 +198,15 @@ def is_pandas(data: object, class_name: str = "DataFrame") -> bool:
 
 def _owned(frame: pl.DataFrame) -> pl.DataFrame:
     """Polars shares the memory of the NumPy arrays that it was made from, and their owner can still write to them."""
-    return pl.DataFrame([column * 1 if column.dtype.is_numeric() else column for column in frame])
+    return pl.DataFrame(
+        [_copied(column.alias("")).alias(column.name) if column.dtype.is_numeric() else column for column in frame]
+    )
+
+
+def _copied(column: pl.Series) -> pl.Series:
+    if column.null_count() or column.dtype not in (pl.Float64, pl.Int64):
+        return column.reverse().reverse()
+    return pl.Series(column.to_numpy(writable=True))
 
 
 def _from_arrow(data: Any) -> pl.DataFrame:

@@ -85,7 +85,7 @@ class Variable:
 
     def decode(self, values: Array) -> pl.Series:
         if self.kind == "factor":
-            return level_series(self.name, self.levels).gather(values.astype(np.uint32))
+            return level_series("", self.levels).gather(values.astype(np.uint32)).alias(self.name)
         is_whole = self.kind == "binary" and ((values == 0) | (values == 1)).all()
         return pl.Series(self.name, values.astype(np.int64) if is_whole else values)
 

@@ -81,6 +81,8 @@ def _expand(node: Node, others: Sequence[str]) -> list[Product]:
     match node:
         case Name("."):
             return _distinct((Name(name),) for name in others)
+        case Name("True" | "False" as word):
+            raise SlopewiseError(f"{word} cannot be a term of a formula. If it is a column, rename it.")
         case Name() | Call():
             return [(node,)]
         case Literal(1.0):

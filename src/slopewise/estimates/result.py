@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 
 RESERVED = frozenset(
     [*STATISTICS, "rowid", "model", "outcome", "term", "contrast", "predicted_lo", "predicted_hi", "p_value_equiv"]
-)
+) | {"predicted", "naive", "approximate"}
 
 
 def column_name(name: str, others: Iterable[str] = (), reserved: frozenset[str] = RESERVED) -> str:
     """What a data column is called in a result: with a trailing underscore if the name is taken."""
-    if name not in reserved:
+    if name not in reserved and not (name.startswith("^") and name.endswith("$")):  # polars reads that as a pattern
         return name
-    taken = {*others, *reserved}
+    taken = {name, *others, *reserved}
     while name in taken:
         name += "_"
     return name

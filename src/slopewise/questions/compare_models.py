@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from slopewise.builders.any_model import as_model
-from slopewise.data.block import CLUSTER, COUNT, WEIGHT, Array, Block
+from slopewise.data.block import COUNT, WEIGHT, Array, Block
 from slopewise.data.rows import MemoryRows, in_memory
 from slopewise.errors import SlopewiseError, checks_keywords, listing, unknown
 from slopewise.estimates.numbers import Numbers

@@ -18,7 +18,7 @@ from slopewise.design.expressions import Constant, Quotient
 from slopewise.engine.estimand import Effect, Estimand, Population
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.estimates.combinations import HI, ITSELF, LO, Symbolic, minus
-from slopewise.estimates.numbers import Numbers, critical_value
+from slopewise.estimates.numbers import critical_value
 from slopewise.estimates.result import Estimates
 from slopewise.estimates.scales import PLAIN
 from slopewise.estimates.spread import Draws, Loadings

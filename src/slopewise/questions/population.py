@@ -45,7 +45,8 @@ class Audience:
     def group_columns(self, ids: Array) -> list[pl.Series]:
         codes = np.unravel_index(ids, [len(levels) for levels in self.levels.values()]) if self.levels else ()
         return [
-            level_series(name, levels).gather(c) for (name, levels), c in zip(self.levels.items(), codes, strict=True)
+            level_series("", levels).gather(c).alias(name)
+            for (name, levels), c in zip(self.levels.items(), codes, strict=True)
         ]
 
 
@@ -131,7 +132,7 @@ def _add_groups(audience: Audience, model: Model, by: Sequence[str]) -> None:
             key = f"{GROUP}{name}"
             rows, levels = rows.with_factor(key, name)
             if variable and variable.kind == "factor":  # groups run in the model's order of levels
-                order = sorted(range(len(levels)), key=lambda index: variable.code(levels[index]))  # noqa: B023
+                order = sorted(range(len(levels)), key=lambda index: variable.code(levels[index]))
                 rows = rows.mapped(functools.partial(_renumbered, key, np.argsort(order)))
                 levels = tuple(variable.levels[variable.code(levels[index])] for index in order)
             merged, audience.levels[name] = rows, levels

@@ -7,17 +7,15 @@ from typing import Any, Unpack
 import numpy as np
 
 from slopewise.builders.any_model import as_model
-from slopewise.engine.estimand import Effect
 from slopewise.errors import SlopewiseError, checks_keywords
-from slopewise.estimates.combinations import ITSELF
 from slopewise.estimates.result import Estimates
 from slopewise.estimates.scales import OF_SUPPORT, PLAIN
 from slopewise.estimates.spread import Loadings, Separate, Spread
-from slopewise.families.response import Curve, Derivatives, Predictor, Response
+from slopewise.families.response import Curve, Derivatives, Predictor
 from slopewise.inference.measure import Measured, drawing
 from slopewise.model import Model
 from slopewise.questions.contrasts import chosen
-from slopewise.questions.request import LINK, Options, Part, Request
+from slopewise.questions.request import LINK, Options, Request
 
 
 def _through_curve(curve: Curve, link: Measured) -> Measured:

@@ -20,7 +20,7 @@ from slopewise.estimates import hypotheses
 from slopewise.estimates.combinations import ITSELF, Combination, Weighted
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import check_conf_level
-from slopewise.estimates.result import RESERVED, Estimates, column_name, number_series
+from slopewise.estimates.result import Estimates, column_name, number_series
 from slopewise.estimates.scales import PLAIN, Scale
 from slopewise.families.response import Identity, Response
 from slopewise.inference.measure import Measured, measure_averages, measure_rows
@@ -114,7 +114,6 @@ class Request:
         by = [name for name in by if name not in self.at.fixed]
         self.audience = find_audience(self.model, options.get("newdata"), provided, by, wts if self.averaged else None)
         self.notes = [*self.model.notes, *self.audience.notes]
-        self.added: frozenset[str] = frozenset()  # further columns of this result, whose names are taken
 
     @property
     def rows(self) -> MemoryRows:
@@ -153,7 +152,7 @@ class Request:
 
     def name(self, column: str) -> str:
         others = itertools.chain(self.model.design.variables, self.audience.levels)
-        return column_name(column, others, RESERVED | self.added)
+        return column_name(column, others)
 
     def at_columns(self) -> list[pl.Series]:
         variables = self.model.design.variables
@@ -230,7 +229,6 @@ class Request:
         /,
         **meaning: Any,
     ) -> Estimates:
-        self.added = frozenset(after or ())
         columns = [number_series(name, values) for name, values in (after or {}).items()]
         if not self.averaged:
             repeats = len(measured.numbers.estimate) // self.rows.size

@@ -1,6 +1,8 @@
 """A statsmodels result as a `Model`."""
 
 import dataclasses
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from slopewise.builders import foreign
 from slopewise.builders.foreign import add_column
 from slopewise.builders.statsmodels.families import OtherGlm, family_of
 from slopewise.builders.statsmodels.outcomes import outcome_of
-from slopewise.builders.statsmodels.specs import Factor, terms_of
+from slopewise.builders.statsmodels.specs import Factor, rebuilt, spec_of, terms_of
 from slopewise.builders.statsmodels.translate import Translator, columns_in, plain_factor
 from slopewise.data.block import COUNT, WEIGHT, Array
 from slopewise.data.survey import TRIALS
@@ -18,15 +20,17 @@ from slopewise.design.design import Design, full_rank
 from slopewise.design.expressions import Column, Function
 from slopewise.design.terms import Numeric
 from slopewise.errors import SlopewiseError, checks_keywords, counted
+from slopewise.estimates.spread import Covariance
 from slopewise.families.base import Family
 from slopewise.fitting.parameters import Layout
 from slopewise.fitting.solve import solve
-from slopewise.inference.covariance import covariance
+from slopewise.inference.covariance import KINDS, covariance
 from slopewise.model import ForeignTerms, Model
 
 _LIBRARY = "statsmodels"
 _CONVERGED = 0.05  # standard errors from the maximum, within which a fit has converged whatever it says
 _AT_MAXIMUM = 0.5
+_CHECKED_ROWS = 200
 
 
 def _used_rows(model: Any, data: Any) -> tuple[Any, int]:
@@ -46,13 +50,32 @@ def _used_rows(model: Any, data: Any) -> tuple[Any, int]:
 
 
 def _terms(model: Any, frame: Any) -> list[tuple[Factor, ...]]:
-    spec = getattr(model.data, "model_spec", None) or getattr(model.data, "design_info", None)
-    if spec is not None:
+    if (spec := spec_of(model)) is not None:
         return terms_of(spec)
     terms: list[tuple[Factor, ...]] = []
     for name, column in zip(model.exog_names, model.exog.T, strict=False):
         terms.append((Factor(f"`{add_column(frame, str(name), column)}`", np.asarray),) if np.ptp(column) else ())
     return terms
+
+
+def _check_unedited(model: Any, frame: Any, factors: Iterable[str]) -> None:
+    """A rescaled column or two swapped levels would pass for another coding of the design, but show in any few rows."""
+    if (spec := spec_of(model)) is None:
+        return
+    firsts = [np.flatnonzero(~frame[name].duplicated()) for name in factors]
+    rows = np.unique(np.concatenate([np.arange(0, len(frame), 1 + len(frame) // _CHECKED_ROWS), *firsts]))
+    try:
+        again = rebuilt(spec, frame.iloc[rows], list(model.exog_names[: model.exog.shape[1]]))
+    except Exception as error:  # each formula library has errors of its own, as for a level that it never saw
+        raise foreign.mismatch(_LIBRARY, "design matrix") from error
+    if again.shape != model.exog[rows].shape or not np.allclose(again, model.exog[rows], 1e-9, 1e-12):
+        raise foreign.mismatch(_LIBRARY, "design matrix")
+
+
+def _place(code: str, formula: str) -> int:
+    """Where a factor is first written, since patsy keeps its terms in an order of its own."""
+    found = re.search(rf"(?<![\w.]){re.escape(code)}(?![\w.(])", formula)
+    return found.start() if found else len(formula)
 
 
 def _weights(model: Any, frame: Any) -> dict[str, str]:
@@ -150,23 +173,33 @@ def _settled(model: Model, result: Any, columns: Array) -> Model:
     )
 
 
-def _with_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Model:
+def _own_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Covariance | None:
+    """Our counterpart of the result's kind of covariance, if we have one."""
     kind = getattr(result, "cov_type", "nonrobust")
+    if model.fit is None:
+        return None
+    if kind != "nonrobust":
+        return covariance(model, f"~{'+'.join(clusters)}" if clusters else kind if kind in KINDS else False)
+    own = covariance(model, "model")
+    assert own is not None
+    return own if model.family.has_dispersion else dataclasses.replace(own, root=own.root * np.sqrt(result.scale))
+
+
+def _with_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Model:
     try:
         matrix = np.asarray(result.cov_params(), dtype=float)
     except ValueError:  # statsmodels could not invert the Hessian
         matrix = np.full((1, 1), np.nan)
-    is_sound = np.isfinite(matrix).all() and (matrix.diagonal() >= 0).all()
-    if model.fit and kind == "nonrobust" and (not is_sound or model.fit.setup.likelihood.separated):
-        own = covariance(model, "model")
-        assert own is not None
-        scale = 1 if model.family.has_dispersion else np.sqrt(result.scale)
-        return dataclasses.replace(model, covariance=dataclasses.replace(own, root=own.root * scale))
-    if not is_sound:
-        return dataclasses.replace(
-            model, notes=(*model.notes, "The fit has no usable covariance, so uncertainty is null. Pass vcov=.")
-        )
-    found = covariance(model, (matrix + matrix.T) / 2)
+    # With redundant columns or separation the Hessian is singular, and what statsmodels makes of that can be noise.
+    columns = result.model.exog.shape[1] + hasattr(result.model, "labels")
+    is_singular = (
+        model.fit is not None and len(model.fit.setup.basis.kept) < columns and not model.family.is_least_squares
+    )
+    if is_singular or not (np.isfinite(matrix).all() and (matrix.diagonal() >= 0).all()):
+        own = _own_covariance(model, result, clusters)
+        note = ("The fit has no usable covariance, so uncertainty is null. Pass vcov=.",) if own is None else ()
+        return dataclasses.replace(model, covariance=own, notes=(*model.notes, *note))
+    found, kind = covariance(model, (matrix + matrix.T) / 2), getattr(result, "cov_type", "nonrobust")
     assert found is not None
     dof = float(getattr(result, "df_resid_inference", result.df_resid)) if model.family.is_least_squares else None
     label = f"{'model-based' if kind == 'nonrobust' else kind}, from statsmodels"
@@ -212,7 +245,8 @@ def from_statsmodels(result: Any, data: Any = None) -> Model:
     formula = str(
         getattr(theirs, "formula", None) or f"{outcome.name} ~ {' + '.join(f.code.strip('`') for f in factors)}"
     )
-    written = sorted(factors, key=lambda factor: formula.find(factor.code.strip("`"), formula.find("~")) % 2**31)
+    right = re.sub(r"[\s`]", "", formula.partition("~")[2])
+    written = sorted(factors, key=lambda factor: _place(re.sub(r"[\s`]", "", factor.code), right))
     predictors = list(dict.fromkeys(name for factor in written for name in columns_in(factor, frame.columns)))
     names = list(dict.fromkeys([*predictors, *(name for offset in offsets for name in offset.variables)]))
     levels = {name: factor.categories or () for factor in factors if (name := plain_factor(factor, frame.columns))}
@@ -238,6 +272,7 @@ def from_statsmodels(result: Any, data: Any = None) -> Model:
     design = Design.assemble(
         {name: sample.variables[name] for name in names}, predictors, full_rank(products), offsets, products
     )
+    _check_unedited(theirs, frame, levels)
     columns, gaps = foreign.column_map(design, sample, np.asarray(theirs.exog, dtype=float), _LIBRARY)
     notes = (f"statsmodels dropped {counted(dropped, 'row')} with missing values.",) if dropped else ()
     model = Model(

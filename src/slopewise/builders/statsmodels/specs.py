@@ -73,5 +73,19 @@ def _from_formulaic(spec: Any) -> list[tuple[Factor, ...]]:
     return [tuple(factors[factor] for factor in term.factors if factor in factors) for term in spec.terms]
 
 
+def spec_of(model: Any) -> Any:
+    """None for a fit from arrays. statsmodels 0.15 renamed the attribute."""
+    return getattr(model.data, "model_spec", None) or getattr(model.data, "design_info", None)
+
+
+def rebuilt(spec: Any, table: Any, names: list[str]) -> Array:
+    """These columns of the design matrix of these rows, by the library that made the specification."""
+    if not hasattr(spec, "factor_infos"):
+        return np.asarray(spec.get_model_matrix(table)[names], dtype=float)
+    import patsy
+
+    return np.asarray(patsy.build_design_matrices([spec], table)[0])
+
+
 def terms_of(spec: Any) -> list[tuple[Factor, ...]]:
     return _from_patsy(spec) if hasattr(spec, "factor_infos") else _from_formulaic(spec)

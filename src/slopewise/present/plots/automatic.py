@@ -17,7 +17,7 @@ _GRID_ROWS = 5_000
 def _grid_variables(result: Estimates) -> list[str]:
     """The variables that vary, most values first, if the rows are a full grid of them."""
     rows = result["rowid"].n_unique()
-    names = [name for name in result.columns if name not in (*RESERVED, *result.keys, "predicted", "naive")]
+    names = [name for name in result.columns if name not in (*RESERVED, *result.keys)]
     if rows > _GRID_ROWS or not names:
         return []
     counts = {name: result[name].n_unique() for name in drawing.varying(result, names)}

@@ -1,0 +1,158 @@
+"""Streams and Dask give what memory gives."""
+
+import os
+import threading
+import time
+
+import dask.dataframe as dd
+import numpy as np
+import polars as pl
+import pytest
+from distributed import Client, LocalCluster
+from support import assert_same, refuses, table
+
+import slopewise as sw
+from slopewise.data import files, streams, summaries
+
+RIGHT = "x * g + bs(z, df=4) + scale(year) + C(fw) + b"
+MODELS = [("y", "logit"), ("count", "poisson"), ("level", "multinomial")]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Four partitions: one is empty, one alone has the level d, and one holds whole numbers as floats."""
+    folder, data = tmp_path_factory.mktemp("parts"), pl.from_pandas(table(3000))
+    data = data.with_columns(
+        g=pl.when(pl.int_range(3000) > 2800).then(pl.lit("d")).otherwise("g"),
+        x=pl.when(pl.int_range(3000) % 97 > 0).then("x"),
+    )
+    parts = [
+        data[:0],
+        data[:1000],
+        data[1000:2000].cast(dict.fromkeys(("year", "fw", "level", "firm"), pl.Float64)),
+        data[2000:],
+    ]
+    for number, part in enumerate(parts):
+        part.write_parquet(folder / f"part{number}.parquet")
+        part.write_csv(folder / f"part{number}.csv")
+    data.write_parquet(folder / "whole.pq")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as local,
+        Client(local) as client,
+    ):
+        yield client
+
+
+def on_dask(folder):
+    return dd.from_map(
+        lambda path: pl.read_parquet(path).to_pandas(), sorted(folder.glob("*.parquet")), enforce_metadata=False
+    )
+
+
+def answers(model):
+    return [
+        model.coefficients(),
+        sw.avg_slopes(model, by=["h", "b"], wts="pw"),
+        sw.avg_comparisons(model, {"x": "sd", "z": "iqr"}, vcov="~firm"),
+        sw.avg_predictions(model, "g", vcov="unconditional"),
+        sw.avg_interactions(model, ["x", "z"], vcov="robust"),
+        sw.predictions(model, newdata="median", vcov=sw.Simulation(20, 1)),
+    ]
+
+
+def assert_like_memory(folder, data, outcome, family):
+    whole, streamed = (sw.fit(f"{outcome} ~ {RIGHT}", given, family) for given in (folder / "whole.pq", data))
+    assert streamed.notes == whole.notes and streamed.nobs == whole.nobs
+    assert streamed.statistics() == pytest.approx(whole.statistics(), rel=1e-4)
+    for one, other in zip(answers(streamed), answers(whole), strict=True):
+        assert_same(one, other, rtol=1e-8)
+
+
+@pytest.mark.parametrize(("outcome", "family"), MODELS)
+@pytest.mark.parametrize("kind", ["parquet", "csv", "lazy"])
+def test_streams_agree(folder, kind, outcome, family, monkeypatch):
+    for module in (streams, files):
+        monkeypatch.setattr(module, "BATCH_ROWS", 700)
+    monkeypatch.setattr(files.DelimitedPart, "_BATCH_BYTES", 70_000)
+    assert_like_memory(
+        folder, pl.scan_parquet(folder / "whole.pq") if kind == "lazy" else f"{folder}/part*.{kind}", outcome, family
+    )
+
+
+@pytest.mark.xdist_group("dask")
+@pytest.mark.parametrize(("outcome", "family"), MODELS)
+def test_dask_agrees(folder, cluster, outcome, family):
+    assert_like_memory(folder, on_dask(folder), outcome, family)
+
+
+@pytest.mark.xdist_group("dask")
+def test_the_command_line_uses_a_scheduler(folder, cluster, run):
+    words = ["slopes", f"{folder}/part*.parquet", "y ~ x + g", "--digits", 8]
+    before = cluster.cluster.scheduler.transition_counter
+    assert run(*words, "--scheduler", cluster.scheduler.address)[:2] == run(*words)[:2]
+    assert cluster.cluster.scheduler.transition_counter > before
+
+
+@pytest.mark.xdist_group("dask")
+def test_a_worker_lost_during_the_fit_changes_nothing(folder, cluster, tmp_path):
+    def read(path):
+        visits = tmp_path / f"visit-{time.monotonic_ns()}-{threading.get_ident()}"
+        visits.touch()
+        if len(list(tmp_path.glob("visit-*"))) > 20 and not (tmp_path / "lost").exists():
+            (tmp_path / "lost").touch()
+            os._exit(1)
+        return pl.read_parquet(path).to_pandas()
+
+    frame = dd.from_map(read, sorted(folder.glob("*.parquet")), enforce_metadata=False)
+    assert_same(sw.fit("y ~ x + g", frame).coefficients(), sw.fit("y ~ x + g", folder / "whole.pq").coefficients())
+    assert (tmp_path / "lost").exists()
+
+
+def test_a_large_file_is_streamed_unasked_and_refusals_give_the_way_out(folder, monkeypatch):
+    monkeypatch.setattr(files, "STREAM_ROWS", 100)
+    model = sw.fit("y ~ x", folder / "whole.pq")
+    with refuses("sink_rows"):
+        sw.slopes(model)
+    with refuses("'unconditional' or 'simulation'"):
+        sw.avg_slopes(model, vcov="bootstrap")
+    assert len(sw.slopes(model, newdata="mean")) == 1
+
+
+def test_rows_are_written_as_they_are_made(folder, tmp_path, run):
+    expected = sw.slopes(sw.fit("y ~ x + g", folder / "whole.pq"), "x").to_polars()
+    sw.sink_rows(tmp_path / "a.parquet", sw.slopes, sw.fit("y ~ x + g", f"{folder}/part*.csv"), "x")
+    assert (
+        run(
+            "slopes", f"{folder}/part*.parquet", "y ~ x + g", "--variables", "x", "--rows", "-o", tmp_path / "b.parquet"
+        )[0]
+        == 0
+    )
+    for name in ("a", "b"):
+        written = pl.read_parquet(tmp_path / f"{name}.parquet")
+        assert written["rowid"].equals(expected["rowid"])
+        np.testing.assert_allclose(written["std_error"], expected["std_error"], rtol=1e-8)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize("opener", [pl.scan_parquet, lambda path: sw.read(path, stream=True)], ids=["lazy", "file"])
+def test_a_changed_file_is_refused(tmp_path, opener):
+    data = pl.from_pandas(table())
+    data.write_parquet(path := tmp_path / "data.parquet")
+    model = sw.fit("y ~ x", opener(path))
+    data.with_columns(pl.col("x") + 1e-9).write_parquet(path)
+    with refuses("changed since|Cannot read"):
+        sw.avg_slopes(model)
+
+
+def test_sketched_quantiles_are_close_in_rank():
+    values = np.random.default_rng(0).lognormal(size=1_000_000)
+    sketch = summaries.Distribution.of(values[:1], None)
+    for part in np.array_split(values[1:], 12):
+        sketch = sketch.sketch_with(summaries.Distribution.of(part, None))
+    for probability in (0, 0.01, 0.25, 0.5, 0.99, 1):
+        assert abs((values < sketch.quantile(probability, len(values))).mean() - probability) < 1e-4
