@@ -39,18 +39,36 @@ def test_explain_is_about_one_screen_with_notes_apart(run):
     [
         ("fit --exponentiate", lambda: MODEL.coefficients(True)),
         ("explain", lambda: sw.avg_slopes(MODEL)),
-        (f"predictions --at {X}=180:182 --at species=Adelie,Gentoo", lambda: sw.avg_predictions(MODEL, {X: [180, 181, 182], "species": ["Adelie", "Gentoo"]})),
-        ("predictions --variables species --hypothesis pairwise --multcomp holm", lambda: sw.hypotheses(sw.avg_predictions(MODEL, "species"), "pairwise", multcomp="holm")),
-        ("predictions --rows --newdata balanced --type link", lambda: sw.predictions(MODEL, newdata="balanced", type="link")),
-        (f"comparisons --variables {X}=180,190 species=pairwise --comparison ratio", lambda: sw.avg_comparisons(MODEL, {X: [180, 190], "species": "pairwise"}, comparison="ratio")),
-        ("comparisons --variables species --joint", lambda: sw.hypotheses(sw.avg_comparisons(MODEL, "species"), joint=True)),
-        ("slopes --by island,year --vcov HC3 --conf-level 0.9", lambda: sw.avg_slopes(MODEL, by=["island", "year"], vcov="HC3", conf_level=0.9)),
+        (
+            f"predictions --at {X}=180:182 --at species=Adelie,Gentoo",
+            lambda: sw.avg_predictions(MODEL, {X: [180, 181, 182], "species": ["Adelie", "Gentoo"]}),
+        ),
+        (
+            "predictions --variables species --hypothesis pairwise --multcomp holm",
+            lambda: sw.hypotheses(sw.avg_predictions(MODEL, "species"), "pairwise", multcomp="holm"),
+        ),
+        (
+            "predictions --rows --newdata balanced --type link",
+            lambda: sw.predictions(MODEL, newdata="balanced", type="link"),
+        ),
+        (
+            f"comparisons --variables {X}=180,190 species=pairwise --comparison ratio",
+            lambda: sw.avg_comparisons(MODEL, {X: [180, 190], "species": "pairwise"}, comparison="ratio"),
+        ),
+        (
+            "comparisons --variables species --joint",
+            lambda: sw.hypotheses(sw.avg_comparisons(MODEL, "species"), joint=True),
+        ),
+        (
+            "slopes --by island,year --vcov HC3 --conf-level 0.9",
+            lambda: sw.avg_slopes(MODEL, by=["island", "year"], vcov="HC3", conf_level=0.9),
+        ),
         ("slopes --vcov bootstrap --draws 20 --seed 3", lambda: sw.avg_slopes(MODEL, vcov=sw.Bootstrap(20, 3))),
         ("slopes --vcov ~year", lambda: sw.avg_slopes(MODEL, vcov="~year")),
         (f"interactions --variables {X},species", lambda: sw.avg_interactions(MODEL, [X, "species"])),
         ("changes --amounts +sd,range --centered", lambda: sw.changes(MODEL, amounts=["+sd", "range"], centered=True)),
     ],
-)  # fmt: skip
+)
 def test_options_mirror_the_arguments(run, words, expected):
     command, *options = words.split()
     code, out, _ = run(command, *PENGUINS, *options, "--format", "json")

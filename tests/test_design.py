@@ -13,10 +13,28 @@ from support import assert_same, column, noted, refuses, table
 import slopewise as sw
 
 FORMULAS = [
-    "x + g*h", "h:g + x + h + g", "g:h", "x:g", "g/x", "(g + h)/x", "g*h - 1", "0 + x + g", "(x + g + h)**2 - g:h", "x*z*g",
-    "x:b + g:b", "bs(x, df=5) + poly(z, 2)", "cr(x, df=4)", "bs(z, df=4):h + h", "center(x) + scale(z) * h", "standardize(x)",
-    "I(x > 0) + np.log1p(z) + np.sqrt(z):h", "C(firm) + I(x / z)", "np.exp(x) + np.abs(x) + log10(z)", "{x + z}", "poly(x, 3):g",
-]  # fmt: skip
+    "x + g*h",
+    "h:g + x + h + g",
+    "g:h",
+    "x:g",
+    "g/x",
+    "(g + h)/x",
+    "g*h - 1",
+    "0 + x + g",
+    "(x + g + h)**2 - g:h",
+    "x*z*g",
+    "x:b + g:b",
+    "bs(x, df=5) + poly(z, 2)",
+    "cr(x, df=4)",
+    "bs(z, df=4):h + h",
+    "center(x) + scale(z) * h",
+    "standardize(x)",
+    "I(x > 0) + np.log1p(z) + np.sqrt(z):h",
+    "C(firm) + I(x / z)",
+    "np.exp(x) + np.abs(x) + log10(z)",
+    "{x + z}",
+    "poly(x, 3):g",
+]
 
 
 @pytest.mark.parametrize("right", FORMULAS)
@@ -139,9 +157,14 @@ def test_every_kind_of_table_gives_one_answer(data):
     )
     tables = [
         clean.astype({"x": "float32", "fw": "int8"}).set_axis([0] * len(clean)),
-        clean.convert_dtypes(), clean.convert_dtypes(dtype_backend="pyarrow"), clean.astype(object),
-        nulls, nulls.cast({"g": pl.Categorical, "fw": pl.UInt8}), pa.Table.from_pandas(clean), clean.to_dict("list"),
-    ]  # fmt: skip
+        clean.convert_dtypes(),
+        clean.convert_dtypes(dtype_backend="pyarrow"),
+        clean.astype(object),
+        nulls,
+        nulls.cast({"g": pl.Categorical, "fw": pl.UInt8}),
+        pa.Table.from_pandas(clean),
+        clean.to_dict("list"),
+    ]
     expected = sw.fit("y ~ x + I(fw**5) + g + b", clean)
     assert expected.nobs == 295 and noted(expected, "Dropped 5 of 300 rows")
     for other in tables:
@@ -223,12 +246,22 @@ def test_a_small_result_is_small():
 @pytest.mark.parametrize(
     ("formula", "pattern"),
     [
-        ("y ~ x**2", r"Write I\(x\*\*2\)"), ("y ~ x^2", r"Write I\(x\^2\)"), ("y ~ __import__('os')", "never run code"),
-        ("y ~ I(x.mean())", "never run code"), ("y ~ x + (1 | firm)", "Random effects"), ("y ~ 2 * x", r"I\(...\)"),
-        ("y", "outcome ~"), ("y ~ x +", "ends too soon"), ("y ~ I(g + 1)", "holds text"), ("y ~ y + x", "both sides"),
-        ("y ~ x:offset(z)", "offset"), ("y ~ bs(x, df=2)", "df="), ("y ~ C(g, Sum)", "Treatment"), ("y ~ 0", "no terms"),
+        ("y ~ x**2", r"Write I\(x\*\*2\)"),
+        ("y ~ x^2", r"Write I\(x\^2\)"),
+        ("y ~ __import__('os')", "never run code"),
+        ("y ~ I(x.mean())", "never run code"),
+        ("y ~ x + (1 | firm)", "Random effects"),
+        ("y ~ 2 * x", r"I\(...\)"),
+        ("y", "outcome ~"),
+        ("y ~ x +", "ends too soon"),
+        ("y ~ I(g + 1)", "holds text"),
+        ("y ~ y + x", "both sides"),
+        ("y ~ x:offset(z)", "offset"),
+        ("y ~ bs(x, df=2)", "df="),
+        ("y ~ C(g, Sum)", "Treatment"),
+        ("y ~ 0", "no terms"),
     ],
-)  # fmt: skip
+)
 def test_what_is_outside_the_grammar_is_refused_by_name(data, formula, pattern):
     with refuses(pattern):
         sw.fit(formula, data)
@@ -246,3 +279,12 @@ def test_a_wide_factor_agrees_with_its_dummies():
     for options in ({}, {"vcov": "HC3", "by": "h"}, {"vcov": "~year"}, {"vcov": "unconditional"}):
         assert_same(sw.avg_slopes(wide, ["x", "z"], **options), sw.avg_slopes(dense, ["x", "z"], **options))
     assert_same(sw.slopes(wide, "x"), sw.slopes(dense, "x"))
+
+
+def test_a_number_in_c_stays_a_number_elsewhere(data):
+    assert sw.fit("y ~ C(fw) + fw:x", data).coefficients()["term"].to_list() == ["Intercept", "fw[2]", "fw[3]", "fw:x"]
+
+
+def test_single_precision_levels_go_by_their_short_names(data):
+    model = sw.fit("y ~ C(q)", data.assign(q=(data.fw / 10).astype("float32")))
+    assert sw.avg_comparisons(model, {"q": [0.1, 0.3]})["contrast"].to_list() == ["0.3 - 0.1"]

@@ -26,6 +26,8 @@ VARIANTS = {
     "CRLF": CSV.replace("\n", "\r\n"),
     "blank lines": "\n" + CSV.replace("\n", "\n\n") + ",,,\n",
     "title": "Survey, spring wave\n\n" + CSV,
+    "title with a comma": "Survey, 1987\n" + DATA[["y", "x", "g"]].to_csv(index=False),
+    "two unnamed columns": DATA.set_index(DATA.z.rename(None), append=True).to_csv(),
     "padded title": "Survey,,,\n,,,\n" + CSV,
     "separator hint": "sep=;\n" + DATA.to_csv(index=False, sep=";"),
     "spaces": CSV.replace(",", " , "),
@@ -63,7 +65,8 @@ def test_every_format(tmp_path, save):
     for ending in ("dta", "sav", "xport"):
         getattr(pyreadstat, f"write_{ending}")(DATA, str(tmp_path / f"d.{ending.replace('xport', 'xpt')}"))
     save(gzip.compress(CSV.encode()), "d.csv.gz")
-    assert len(paths := list(tmp_path.iterdir())) == 6
+    paths = list(tmp_path.iterdir())
+    assert len(paths) == 6
     for path in paths:
         assert_same(effects(path), EXPECTED)
 
@@ -149,3 +152,33 @@ def test_labels_and_missing_codes(tmp_path, ending):
     assert sw.plot_predictions(sw.fit(FORMULA, path), "x").axes[0].get_xlabel() == "Job satisfaction"
     assert sw.avg_slopes(sw.fit("y ~ age", path))["contrast"].to_list() == ["dY/dX"]
     assert sw.avg_predictions(sw.fit("g ~ z", path, "ordered_logit"))["outcome"].to_list() == ["low", "mid", "high"]
+
+
+def test_a_list_in_one_column_settles_no_other_columns_comma(save):
+    path = save(DATA.assign(x=[f"{v:,}" for v in range(1001, 1121)], z="1,2").to_csv(index=False))
+    with refuses("--decimal"):
+        effects(path)
+
+
+def test_titles_in_workbooks_and_repeated_headers(tmp_path):
+    for name, columns in {"titled": DATA.columns, "twice": ["y", "x", "g", "x"]}.items():
+        with pd.ExcelWriter(tmp_path / f"{name}.xlsx", engine="xlsxwriter") as book:
+            DATA.set_axis(columns, axis=1).assign(empty=None).to_excel(book, index=False, startrow=4, startcol=1)
+            book.sheets["Sheet1"].write(2, 0, "Spring wave")
+    assert_same(effects(tmp_path / "titled.xlsx"), EXPECTED)
+    with refuses("Several columns"):
+        effects(tmp_path / "twice.xlsx")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_parquet_keeps_the_order_that_pandas_declared(tmp_path, stream):
+    DATA.assign(g=pd.Categorical(DATA.g, ["c", "a", "b"])).sort_values("x").to_parquet(
+        tmp_path / "d.parquet", row_group_size=2
+    )
+    assert effects(sw.read(tmp_path / "d.parquet", stream=stream))["contrast"].to_list()[1:] == ["a - c", "b - c"]
+
+
+def test_a_column_is_text_if_any_file_says_so(tmp_path):
+    DATA.assign(g=None).to_csv(tmp_path / "a.csv")
+    DATA.to_csv(tmp_path / "b.csv")
+    assert_same(effects(f"{tmp_path}/*.csv"), EXPECTED)

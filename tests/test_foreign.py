@@ -82,12 +82,16 @@ def test_statsmodels_equals_our_own_fit(engine, data, outcome, family, theirs):
 @pytest.mark.parametrize(
     ("theirs", "ours"),
     [
-        ("center(x) * h + standardize(z)", "x * h + z"), ("bs(x, df=5) + cr(z, df=4)", "bs(x, df=5) + cr(z, df=4)"),
-        ("C(g, Sum) * x + C(fw, Helmert)", "g * x + C(fw)"), ("C(g, Treatment('b')) + x", "C(g, ref='b') + x"),
-        ("I(center(x)**2) + x + np.power(z, 0.5)", "I(x**2) + x + sqrt(z)"), ("x + I(x > 0) + x:g", "x + I(x > 0) + x:g"),
-        ("Q('x') + I(g == 'a')", "x + I(g == 'a')"), ("year + np.minimum(z, 9)", "year + z"),
+        ("center(x) * h + standardize(z)", "x * h + z"),
+        ("bs(x, df=5) + cr(z, df=4)", "bs(x, df=5) + cr(z, df=4)"),
+        ("C(g, Sum) * x + C(fw, Helmert)", "g * x + C(fw)"),
+        ("C(g, Treatment('b')) + x", "C(g, ref='b') + x"),
+        ("I(center(x)**2) + x + np.power(z, 0.5)", "I(x**2) + x + sqrt(z)"),
+        ("x + I(x > 0) + x:g", "x + I(x > 0) + x:g"),
+        ("Q('x') + I(g == 'a')", "x + I(g == 'a')"),
+        ("year + np.minimum(z, 9)", "year + z"),
     ],
-)  # fmt: skip
+)
 def test_stateful_terms_codings_and_other_functions(engine, data, theirs, ours):
     result, own = smf.logit(f"y ~ {theirs}", data).fit(disp=0), sw.fit(f"y ~ {ours}", data)
     for verb in (sw.avg_slopes, sw.avg_comparisons):
@@ -115,13 +119,22 @@ def test_offsets_weights_and_two_column_outcomes_are_kept(engine, data):
     data = data.assign(x=data.x.mask(data.index == 9), losses=data.fw, n=data.fw + data.y)
     poisson, binomial = sm.families.Poisson(), sm.families.Binomial()
     for theirs, ours in [
-        (smf.poisson("count ~ x", data, exposure=data.z).fit(disp=0), sw.fit("count ~ x + offset(log(z))", data, "poisson")),
-        (smf.glm("count ~ x", data, family=poisson, offset=data.z / 3).fit(), sw.fit("count ~ x + offset(z / 3)", data, "poisson")),
+        (
+            smf.poisson("count ~ x", data, exposure=data.z).fit(disp=0),
+            sw.fit("count ~ x + offset(log(z))", data, "poisson"),
+        ),
+        (
+            smf.glm("count ~ x", data, family=poisson, offset=data.z / 3).fit(),
+            sw.fit("count ~ x + offset(z / 3)", data, "poisson"),
+        ),
         (smf.glm("y ~ x", data, family=binomial, freq_weights=data.fw).fit(), sw.fit("y ~ x", data, freq_weights="fw")),
         (smf.glm("y + losses ~ x", data, family=binomial).fit(), sw.fit("y ~ x", data, trials="n")),
         (smf.glm("I(y / n) ~ x", data, family=binomial, var_weights=data.n).fit(), sw.fit("y ~ x", data, trials="n")),
-        (smf.wls("amount ~ x", data, weights=data.pw).fit(cov_type="HC1"), sw.fit("amount ~ x", data, "linear", sample_weights="pw")),
-    ]:  # fmt: skip
+        (
+            smf.wls("amount ~ x", data, weights=data.pw).fit(cov_type="HC1"),
+            sw.fit("amount ~ x", data, "linear", sample_weights="pw"),
+        ),
+    ]:
         assert_same(sw.avg_slopes(theirs), sw.avg_slopes(ours), rtol=1e-5)
         assert_same(sw.avg_predictions(theirs), sw.avg_predictions(ours), rtol=1e-5)
 
@@ -178,9 +191,11 @@ def test_fits_from_arrays(data):
 
 def test_separation_and_aliasing_in_a_foreign_fit(data):
     data = data.assign(g=data.g.mask((data.index < 20) & (data.y == 0), "Rare"), twice=2 * data.x)
-    for right in ("x + g", "x + twice + z"):
-        result = smf.glm(f"y ~ {right}", data, family=sm.families.Binomial()).fit()
-        assert_same(sw.avg_slopes(result), sw.avg_slopes(sw.fit(f"y ~ {right}", data)), rtol=1e-5)
+    result = smf.glm("y ~ x + g", data, family=sm.families.Binomial()).fit()
+    assert result.converged
+    assert_same(sw.avg_slopes(result), sw.avg_slopes(sw.fit("y ~ x + g", data)))
+    aliased = "amount ~ x + twice + z"
+    assert_same(sw.avg_slopes(smf.ols(aliased, data).fit()), sw.avg_slopes(sw.fit(aliased, data, "linear")))
     with refuses("Separation: x"):
         sw.avg_slopes(smf.glm("I((x > 0) * 1) ~ x", data, family=sm.families.Binomial()).fit())
 
@@ -206,10 +221,13 @@ def unpenalised(**options):
 @pytest.mark.parametrize(
     ("outcome", "family", "final"),
     [
-        ("y", "logit", unpenalised(tol=1e-10)), ("h", "logit", unpenalised(tol=1e-10)), ("level", "multinomial", unpenalised(tol=1e-10)),
-        ("amount", "linear", linear_model.LinearRegression()), ("count", "poisson", linear_model.PoissonRegressor(alpha=0, tol=1e-10, max_iter=5000)),
+        ("y", "logit", unpenalised(tol=1e-10)),
+        ("h", "logit", unpenalised(tol=1e-10)),
+        ("level", "multinomial", unpenalised(tol=1e-10)),
+        ("amount", "linear", linear_model.LinearRegression()),
+        ("count", "poisson", linear_model.PoissonRegressor(alpha=0, tol=1e-10, max_iter=5000)),
     ],
-)  # fmt: skip
+)
 def test_a_pipeline_is_read_in_the_original_variables(data, outcome, family, final):
     numbers = make_pipeline(preprocessing.StandardScaler(), preprocessing.PolynomialFeatures(2, include_bias=False))
     columns = make_column_transformer(
@@ -248,7 +266,24 @@ def test_other_estimators_are_refused_by_name(data):
 
 
 def test_neither_library_is_imported_unless_brought():
-    script = "import sys, slopewise as sw; sw.avg_slopes(sw.fit('sex ~ species', 'example:penguins')).explain(); print(*sys.modules)"
+    script = "import sys, slopewise as sw; sw.avg_slopes(sw.fit('sex ~ species', 'example:penguins')).explain()"
+    script += "; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {"statsmodels", "sklearn", "matplotlib", "dask", "scipy.stats"} & set(loaded)
     assert pd.__name__ not in loaded
+
+
+def test_an_offset_follows_its_own_column(data):
+    data = data.assign(t=data.z, logged=np.log(data.z))
+    for options, term in (({"exposure": data.t}, "offset(log(t))"), ({"offset": data.logged}, "offset(logged)")):
+        model = sw.from_statsmodels(smf.poisson("count ~ z", data, **options).fit(disp=0))
+        assert model.formula == f"count ~ z + {term}"
+        assert_same(sw.avg_slopes(model), sw.avg_slopes(sw.fit(model.formula, data, "poisson")), rtol=1e-6)
+
+
+def test_reordered_data_and_unconverged_estimators_are_refused(data):
+    x = data[["x", "year"]]
+    with refuses("same rows"):
+        sw.from_statsmodels(sm.Logit(data.y, x).fit(disp=0), data.sort_values("x"))
+    with refuses("did not converge"):
+        sw.from_sklearn(linear_model.LogisticRegression(max_iter=1).fit(x, data.y), x)

@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from oracle import Oracle, derivative, jacobian, weighted_sum
 from scipy import stats
@@ -123,9 +124,17 @@ def test_simultaneous_limits_of_independent_estimates_are_sidaks():
 
 @pytest.mark.parametrize(
     ("hypothesis", "pattern"),
-    [("b9 = 0", "b0 to b4"), ("g = 0", "2 rows"), ("xx = 0", "Did you mean 'x'"), ("pairwize", "'pairwise'"), ("b0 > 0", "equation"),
-     ("__import__('os') = b0", "arithmetic"), ([1, 2], "5 columns"), ("1 = 1", "equation")],
-)  # fmt: skip
+    [
+        ("b9 = 0", "b0 to b4"),
+        ("g = 0", "2 rows"),
+        ("xx = 0", "Did you mean 'x'"),
+        ("pairwize", "'pairwise'"),
+        ("b0 > 0", "equation"),
+        ("__import__('os') = b0", "arithmetic"),
+        ([1, 2], "5 columns"),
+        ("1 = 1", "equation"),
+    ],
+)
 def test_bad_hypotheses(model, hypothesis, pattern):
     with refuses(pattern):
         sw.avg_slopes(model, hypothesis=hypothesis)
@@ -146,3 +155,18 @@ def test_models_on_different_rows_are_refused(data):
     for other in (data.head(299), data[::-1], data.assign(x=data.x.mask(data.index == 0))):
         with refuses("different rows"):
             sw.compare_models({"a": sw.fit("y ~ x", data), "b": sw.fit("y ~ x", other)})
+
+
+def test_chained_tests_keep_their_null_and_drop_stale_adjustments(model):
+    effects = sw.avg_slopes(model)
+    joint = sw.hypotheses(sw.hypotheses(effects, 0.1), joint=True)
+    assert joint["statistic"].equals(sw.hypotheses(effects, 0.1, joint=True)["statistic"]) and noted(
+        joint, "equals 0.1"
+    )
+    again = sw.hypotheses(sw.hypotheses(effects, multcomp="sup-t"), 0.1)
+    assert again.to_polars().equals(sw.hypotheses(effects, 0.1).to_polars()) and not noted(again, "adjusted")
+
+
+def test_named_weights_are_matched_by_name(model):
+    for weights in ({"z": 1, "x": -1}, pd.Series({"z": 1, "x": -1}), pd.DataFrame({"z": [1], "x": [-1]})):
+        assert_same(sw.hypotheses(model, weights), sw.hypotheses(model, "z = x"))

@@ -128,11 +128,20 @@ def test_the_curve_marks_its_midpoint_and_steps(data):
 def test_every_result_has_a_picture(data, family):
     model = fit(family, data, "x * g + z + b")
     results = [
-        model.coefficients(), sw.avg_predictions(model), sw.avg_predictions(model, by=["h", "g"]), sw.predictions(model),
-        sw.predictions(model, newdata=sw.datagrid(model, x=range(3), g=["a", "b"])), sw.slopes(model, newdata="mean"),
-        sw.slopes(model, "x"), sw.comparisons(model, "b", vcov=False), sw.changes(model), sw.percent_changes(model, by="h"),
-        sw.interactions(model, ["x", "z"]), sw.avg_slopes(model, "x", at={"z": [1, 2, 3]}), sw.avg_slopes(model, hypothesis="sequential"),
-    ]  # fmt: skip
+        model.coefficients(),
+        sw.avg_predictions(model),
+        sw.avg_predictions(model, by=["h", "g"]),
+        sw.predictions(model),
+        sw.predictions(model, newdata=sw.datagrid(model, x=range(3), g=["a", "b"])),
+        sw.slopes(model, newdata="mean"),
+        sw.slopes(model, "x"),
+        sw.comparisons(model, "b", vcov=False),
+        sw.changes(model),
+        sw.percent_changes(model, by="h"),
+        sw.interactions(model, ["x", "z"]),
+        sw.avg_slopes(model, "x", at={"z": [1, 2, 3]}),
+        sw.avg_slopes(model, hypothesis="sequential"),
+    ]
     figures = [result.plot() for result in results]
     figures += [sw.plot_predictions(model, condition, points=True) for condition in ("g", ["x", "b"], ["x", "z"])]
     figures += [
@@ -169,7 +178,8 @@ def test_the_report_is_whole_and_its_code_runs(data, family, tmp_path, monkeypat
 def test_the_report_fits_a_phone_in_a_browser(hostile, tmp_path):
     report = sw.report(hostile, tmp_path / "report.html").read_text()
     probe = """<script>onload = () => { const d = frames[0].document; document.body.textContent =
-        `width ${d.documentElement.scrollWidth <= 360} images ${[...d.images].every(i => i.naturalWidth > 0)} scripts ${d.scripts.length}` }</script>"""
+        `width ${d.documentElement.scrollWidth <= 360} images ${[...d.images].every(i => i.naturalWidth > 0)}` +
+        ` scripts ${d.scripts.length}` }</script>"""
     (tmp_path / "phone.html").write_text(
         f'<meta charset="utf-8"><iframe width="360" srcdoc="{html.escape(report)}"></iframe>{probe}'
     )

@@ -133,7 +133,8 @@ PAST_THE_LIMITS = """
 import resource, numpy as np, slopewise as sw
 n = 200_000
 rng = np.random.default_rng(0)
-data = {"y": rng.integers(0, 2, n), "id": [f"p{k}" for k in range(n)], "k": rng.integers(0, 2000, n), "j": rng.integers(0, 2000, n)}
+data = {"y": rng.integers(0, 2, n), "id": [f"p{k}" for k in range(n)]}
+data |= {"k": rng.integers(0, 2000, n), "j": rng.integers(0, 2000, n)}
 data |= {f"x{j}": rng.normal(size=n) for j in range(30)}
 model = sw.fit("y ~ x0 + x1 + x2", data)
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))

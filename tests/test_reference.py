@@ -1,4 +1,4 @@
-"""Values from R, Stata and published tables. Each case names its source; a number in quotes is good to its last digit."""
+"""Values from R, Stata and published tables. Each names its source; a number in quotes is good to its last digit."""
 
 import json
 import math

@@ -187,3 +187,15 @@ def test_too_little_data_is_refused(data):
     }.items():
         with refuses(pattern):
             call()
+
+
+def test_opposed_cells_are_settled_only_where_the_data_settle_them():
+    cells = pd.DataFrame({"g": list("aaabbc"), "h": list("uuvvuu"), "y": [0, 1, 1, 0, 0, 0], "n": 4})
+    model = sw.fit("y ~ g + h", cells, freq_weights="n")
+    assert sw.avg_predictions(model, {"g": None, "h": "v"})["estimate"].to_list() == [1, 0, None]
+    assert noted(model, "every remaining row with h = v")
+
+
+def test_leverage_one_is_refused(data):
+    with refuses("leverage 1"):
+        sw.fit("amount ~ x + g", data.assign(g=data.g.mask(data.index == 0, "d")), "linear", vcov="HC3")

@@ -102,10 +102,10 @@ class Model:
         return Meaning(
             verb,
             self.quantity(scale),
+            self.outcome.name,
             self.predicts_shares and scale == "response",
             errors=self.covariance.label if self.covariance else "",
-            titles={"outcome": self.outcome.name}
-            | {name: variable.label for name, variable in self.design.variables.items() if variable.label},
+            titles={name: variable.label for name, variable in self.design.variables.items() if variable.label},
             inputs=self.sample.rows.source.paths if self.sample else (),
         )
 
@@ -143,12 +143,12 @@ class Model:
         if covariance is not None:
             loadings = covariance.root * np.where(np.isfinite(values), slopes, np.nan)[:, None]
             spread = Loadings(loadings[shown], covariance.signs)
-        numbers = Numbers(values[shown], spread, covariance and covariance.dof, check_conf_level(conf_level))
+        numbers = Numbers(values[shown], spread, covariance.dof if covariance else None, check_conf_level(conf_level))
         # A positive ancillary has limits on the log scale, and no test of 0, which is the edge of its range.
         is_logged, is_extra = (values != self.parameters)[shown] & (shown >= linear), shown >= linear
         plain = numbers.columns()
         if is_logged.any():
-            logged = dataclasses.replace(numbers, scale=RATIO).columns(np.nan)
+            logged = dataclasses.replace(numbers, scale=RATIO, null=np.nan).columns()
             plain = {name: np.where(is_logged, logged[name], column) for name, column in plain.items()}
             numbers = numbers.with_columns(**{name: plain[name] for name in list(plain)[2:]})
         outcomes, terms = zip(*self.parameter_labels(), strict=True) if len(shown) else ((), ())

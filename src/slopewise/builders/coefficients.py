@@ -69,7 +69,8 @@ def from_coefficients(
         )
     design = Design.assemble(variables, names, codings)
     outcome = Outcome("the outcome", "the event" if kind.outcome_kind == "binary" else None)
-    recipe = f"sw.from_coefficients({dict(coefficients)!r}, {family!r}{', vcov=vcov' * (vcov is not None)}{', data=data' * (data is not None)})"
+    given = "".join(f", {name}={name}" for name, value in (("vcov", vcov), ("data", data)) if value is not None)
+    recipe = f"sw.from_coefficients({dict(coefficients)!r}, {family!r}{given})"
     notes = (
         *(sample.notes if sample else ()),
         *(() if () in terms else ("No intercept was given, so it is taken as 0.",)),

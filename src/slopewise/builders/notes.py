@@ -10,19 +10,18 @@ from slopewise.model import Outcome
 
 
 def _separation(setup: Setup, outcome: Outcome) -> Iterator[str]:
-    is_binary = setup.likelihood.family.outcome_kind == "binary"
-    for sign in (-1, 1):
-        cells = [cell for cross in setup.likelihood.separated.cells for cell in cross.described(sign)]
-        if cells:
-            event = outcome.event or f"{outcome.name} {'above 0' if sign < 0 else '= 1'}"
-            remedy = (
-                "firth=True gives finite estimates" if is_binary else "firth=True helps only a logit; merge the level"
-            )
-            yield (
-                f"Separation: {'no' if sign < 0 else 'every'} row with {listing(cells).replace(', ', ', or with ')} has "
-                f"{event}, so the coefficient is infinite. Those rows predict exactly {int(sign > 0)}, and effects that "
-                f"set that level have no standard error. {remedy}."
-            )
+    crosses = setup.likelihood.separated.cells
+    pulls = sorted({float(pull) for cross in crosses for pull in cross.pull if pull}, key=lambda p: (-abs(p), p))
+    for pull in pulls:
+        found = [cell for cross in crosses for cell in cross.described(pull)]
+        cells = found[0] if len(found) == 1 else f"any of ({listing(found)})"
+        rows = f"{'no' if pull < 0 else 'every'} {'remaining ' * (abs(pull) < 1)}row with {cells}"
+        event = outcome.event or f"{outcome.name} {'above 0' if pull < 0 else '= 1'}"
+        yield f"Separation: {rows} has {event}, so those rows predict exactly {int(pull > 0)}."
+    if pulls:
+        is_binary = setup.likelihood.family.outcome_kind == "binary"
+        remedy = "firth=True gives finite estimates" if is_binary else "Merge the level; firth=True helps only a logit"
+        yield f"A separated level's coefficient is infinite, and effects that set it have no standard error. {remedy}."
 
 
 def fit_notes(setup: Setup, outcome: Outcome, sample: Sample) -> tuple[str, ...]:
@@ -34,4 +33,4 @@ def fit_notes(setup: Setup, outcome: Outcome, sample: Sample) -> tuple[str, ...]
         )
     if setup.firth:
         notes.append("Firth's penalty keeps the coefficients finite, and pulls probabilities toward one half.")
-    return (*notes, *hidden_product_notes(design, next(sample.rows.in_order(1 << 18)).block))
+    return (*notes, *hidden_product_notes(design, sample.glimpse))

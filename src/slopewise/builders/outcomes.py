@@ -103,7 +103,8 @@ def _of_factor(kind: type[Family], variable: Variable, event: Level) -> Coding:
         return Coding(family, outcome, OutcomeColumn(Numeric(name, ex.ByLevel(name, (np.arange(2) == code) * 1.0))))
     if not has_categories:
         raise SlopewiseError(
-            f"The outcome {name} has {len(levels):,} levels ({listing(map(level_text, levels))}), but {kind.name} needs "
+            f"The outcome {name} has {len(levels):,} levels ({listing(map(level_text, levels))}), but {kind.name} "
+            "needs "
             f"{kind.requirement}. Use family='multinomial' or 'ordered_logit', or model I({name} == {levels[-1]!r})."
         )
     if event is not None:
@@ -178,11 +179,12 @@ def _of_number(kind: type[Family], atom: Atom, numeric: Numeric, sample: Sample,
         inner = numeric.expression.parts()[0]
         variable = sample.variables[inner.name] if isinstance(inner, ex.Column) else None
         family, title = logged, variable.title if variable else label[label.index("(") :]
-    return Coding(family, Outcome(title, None, variable and variable.name, is_binary), OutcomeColumn(numeric))
+    return Coding(family, Outcome(title, None, variable.name if variable else None, is_binary), OutcomeColumn(numeric))
 
 
 def code_outcome(kind: type[Family], atom: Atom, sample: Sample, event: Level) -> Coding:
-    part = Compiler(sample.variables, sample.rows).component(atom)
+    compiler = Compiler(sample.variables, sample.rows)
+    part = compiler.whole(atom.text) if isinstance(atom, Name) else compiler.component(atom)
     has_trials = TRIALS in sample.roles.weights
     if has_trials and (kind.outcome_kind != "binary" or event is not None or isinstance(part, Categorical)):
         raise SlopewiseError("trials= needs a logit, probit or cloglog model of a count of successes, and no event=.")

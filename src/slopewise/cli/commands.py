@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,8 +77,7 @@ def verb(given: argparse.Namespace, source: Source) -> Answer:
     per_row = getattr(given, "rows", False)
     ask = getattr(sw, command if per_row or command == "changes" else f"avg_{command}")
     if per_row and given.format == "parquet" and not values.given_only(given, *_TESTS, "newdata") and not given.by:
-        sw.sink_rows(given.output, ask, model, chosen, transform=given.transform, **options)
-        return Answer(notes=model.notes)
+        return Answer(notes=sw.sink_rows(given.output, ask, model, chosen, transform=given.transform, **options))
     result = _tested(ask(model, chosen, **options), given)
     return Answer(result, notes=result.notes)
 
@@ -129,12 +129,11 @@ def plot(given: argparse.Namespace, source: Source) -> Answer:
         arguments = [next(iter(chosen or condition or model.design.predictors), None)]
     else:
         arguments = [chosen] if kind == "interactions" else [chosen, condition]
-    save(
-        getattr(sw, f"plot_{kind}")(model, *arguments, **values.options(model, given), **extras),
-        given.output,
-        source.paths,
-    )
-    return Answer(notes=model.notes)
+    if given.points and kind not in ("predictions", "curve"):
+        raise SlopewiseError("--points shows the data beside predictions. Add --condition, and leave --variables out.")
+    draw = functools.partial(getattr(sw, f"plot_{kind}"), model, *arguments, **values.options(model, given), **extras)
+    save(draw(), given.output, source.paths)
+    return Answer(notes=draw(draw=False, vcov=False).notes)
 
 
 def report(given: argparse.Namespace, source: Source) -> Answer:
@@ -169,7 +168,8 @@ def coefficients(given: argparse.Namespace) -> Answer:
     at = values.settings(model, given.at)
     if absent := [name for name in model.design.variables if not at.get(name)]:
         raise SlopewiseError(
-            f"There are no data, so every variable needs values. Add {' '.join(f'--at {name}=0,1' for name in absent)}, with your own values."
+            "There are no data, so every variable needs values. "
+            f"Add {' '.join(f'--at {name}=0,1' for name in absent)}, with your own values."
         )
     predictions, effects = sw.avg_predictions(model, at=at), _published_effects(model, at)
     if given.effects:

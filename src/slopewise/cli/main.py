@@ -16,6 +16,8 @@ from slopewise.present import exports, layout
 from slopewise.present.numerals import printable
 
 _BY_ENDING = {
+    "": "table",
+    ".txt": "table",
     ".csv": "csv",
     ".json": "json",
     ".md": "markdown",
@@ -64,8 +66,19 @@ def _deliver(answer: commands.Answer, given: argparse.Namespace) -> None:
         print(line, file=sys.stderr)
 
 
+def _format(given: argparse.Namespace) -> str:
+    ending = Path(given.output or "").suffix.lower()
+    if given.command in ("plot", "report") or given.format:
+        return getattr(given, "format", "")
+    if ending not in _BY_ENDING:
+        raise SlopewiseError(
+            f"Cannot write {ending} files. End the name in {' '.join(_BY_ENDING).strip()}, or give --format."
+        )
+    return _BY_ENDING[ending]
+
+
 def _run(given: argparse.Namespace) -> None:
-    given.format = getattr(given, "format", None) or _BY_ENDING.get(Path(given.output or "").suffix.lower(), "table")
+    given.format = _format(given)
     if given.command == "coefficients":
         _deliver(commands.coefficients(given), given)
         return

@@ -37,7 +37,8 @@ def _data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "data",
         metavar="DATA",
-        help="a file (CSV, TSV, gzip, Parquet, Excel, Stata, SPSS, SAS), a quoted glob, - for standard input, or example:penguins",
+        help="a file (CSV, TSV, gzip, Parquet, Excel, Stata, SPSS, SAS), a quoted glob, - for standard input, or "
+        "example:penguins",
     )
     parser.add_argument("formula", metavar="FORMULA", help='in quotes, such as "y ~ x * g + I(x**2)"')
     files = parser.add_argument_group("reading the data").add_argument
@@ -154,11 +155,12 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
     # An option may take several words, except where it could swallow DATA and FORMULA.
     is_open = any(word.startswith("--") for word in arguments[1:3])
-    many = {"action": "extend", "nargs": 1 if is_open else "+", "default": []}
+    many: dict[str, Any] = {"action": "extend", "nargs": 1 if is_open else "+", "default": []}
     for command, (purpose, example) in _COMMANDS.items():
         own = commands.add_parser(
             command, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False,
-            usage=f"slopewise {command} {'TERM=COEFFICIENT ...' if command == 'coefficients' else 'DATA FORMULA'} [options]",
+            usage=f"slopewise {command} {'TERM=COEFFICIENT ...' if command == 'coefficients' else 'DATA FORMULA'} "
+            "[options]",
             epilog=f"example:\n  slopewise {command} {example}", formatter_class=argparse.RawDescriptionHelpFormatter,
         )  # fmt: skip
         if command == "coefficients":

@@ -83,6 +83,10 @@ def variables(model: Model, words: Sequence[str]) -> dict[str, Any] | None:
         name, equals, how = (part.strip() for part in word.partition("="))
         if not equals:
             found |= dict.fromkeys(names([word], model.design.variables))
+        elif name in found:
+            raise SlopewiseError(
+                f"--variables gives {name} twice. Ask for one change at a time, or use slopewise changes."
+            )
         else:
             found[name] = how if how in SCHEMES else _values(model, name, how) if "," in how else number_or_text(how)
     return found or None

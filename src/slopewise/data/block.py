@@ -61,7 +61,7 @@ class Block:
 
 
 def spans(size: int, most: int) -> list[slice]:
-    """Runs of about equal length, none above `most`; an even number of them if they are long, to keep two threads busy."""
+    """Runs of about equal length, none above `most`. Long ones come in pairs, to keep two threads busy."""
     count = -(-size // most)
     count += count % 2 if count > 1 or size > max(most // 2, _LEAST_SHARED) else 0
     step = -(-size // max(count, 1))

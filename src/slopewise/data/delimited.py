@@ -5,7 +5,7 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,12 +39,24 @@ class Layout:
         return pl.scan_csv(f"{header}\n{body}".encode(), separator=self.separator, infer_schema=False)
 
 
+def _filled(row: Sequence[Any]) -> list[str]:
+    return [text for cell in row if cell is not None and (text := str(cell).strip())]
+
+
+def _has_number(row: Sequence[Any]) -> bool:
+    return any(re.fullmatch(r"[-+]?[\d.,]*\d", cell) for cell in _filled(row))
+
+
 def header_index(rows: Sequence[Sequence[Any]]) -> int:
-    """The first row that is nearly as full as the rows usually are; what stands above it is a title."""
-    filled = [sum(cell is not None and bool(str(cell).strip()) for cell in row) for row in rows]
-    usual = Counter(count for count in filled if count).most_common(1)
-    least = 0 if not usual else usual[0][0] if usual[0][0] <= 2 else usual[0][0] - 1
-    return next((index for index, count in enumerate(filled) if count >= least), 0)
+    """The first row that is mostly full and looks like no title."""
+    counts = [len(_filled(row)) for row in rows]
+    least = max(min(2, max(counts)), max(counts) // 2)
+    first, *later = [index for index, count in enumerate(counts) if count >= least]
+    if len(later) > 1 and (counts[first] < counts[later[0]] or _has_number(rows[first])):
+        below, data = rows[later[0]], rows[later[1]]
+        if not _has_number(below) and not set(MISSING) & set(_filled(below)) and _has_number(data):
+            return later[0]
+    return first
 
 
 def _head_rows(head: str, separator: str) -> list[tuple[list[str], int]]:
@@ -120,22 +132,32 @@ class Dialect:
         if decimal:
             return cls(origin, first_line, decimal, "")
         seen = find_decimal(frame)
-        if seen["."] != seen[","]:
+        # Between commas, a quoted "1,2" is as likely a list, and says nothing about other columns.
+        if seen["."] != seen[","] and (seen["."] or separator != ","):
             return cls(origin, first_line, "." if seen["."] else ",", "")
         return cls(origin, first_line, ".", ".," if separator == ";" else ",")
+
+    def decimal_of(self, column: pl.Series) -> str:
+        """Where the file leaves the mark in doubt, a column's own cells may settle it."""
+        return "," if self.doubtful and find_decimal(column.to_frame()) == {".": False, ",": True} else self.decimal
 
 
 class TextTable(Table):
     """Cells of text. A column is numeric if every cell that is not missing reads as a number."""
 
     def __init__(
-        self, frame: pl.DataFrame, names: Sequence[str], dialect: Dialect, first_row: int = 0, like: Table | None = None
+        self,
+        frame: pl.DataFrame,
+        names: Sequence[str],
+        dialect: Dialect,
+        first_row: int = 0,
+        kinds: Mapping[str, Kind] | None = None,
     ) -> None:
         self.frame = frame
         self.names = list(names)
         self.dialect = dialect
         self.first_row = first_row
-        self.like = like  # the head of the stream, which has settled the kinds
+        self.kinds = kinds or {}  # as the heads of a stream have settled them
         blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
         maybe_blank = frame.to_series(0).str.strip_chars().fill_null("").eq("").any()
         self.rows = frame.select(~blank).to_series().arg_true() if maybe_blank else None
@@ -153,16 +175,17 @@ class TextTable(Table):
         return self._columns[name]
 
     def _typed(self, text: pl.Series) -> pl.Series:
-        settled = self.like.kind(text.name) if self.like else None
+        settled = self.kinds.get(text.name)
         if settled == "text":
             return text
         head = text.drop_nulls().head(20)
         if settled == "boolean" or (len(head) and head.str.to_lowercase().is_in(["true", "false"]).all()):
             truth = text.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
             return truth if truth.null_count() == text.null_count() else text
-        if settled is None and _parsed(head, self.dialect.decimal).null_count():
+        decimal = self.dialect.decimal_of(text)
+        if settled is None and _parsed(head, decimal).null_count():
             return text
-        numbers = _parsed(text, self.dialect.decimal)
+        numbers = _parsed(text, decimal)
         if numbers.null_count() == text.null_count():
             self._refuse_doubt(text, numbers)
             return numbers
@@ -193,7 +216,7 @@ class TextTable(Table):
 
 
 def text_table(
-    frame: pl.DataFrame, layout: Layout, dialect: Dialect, first_row: int = 0, like: Table | None = None
+    frame: pl.DataFrame, layout: Layout, dialect: Dialect, first_row: int = 0, kinds: Mapping[str, Kind] | None = None
 ) -> TextTable:
     """A table from `layout.scan`, or from some of those columns and the spare."""
     spare = frame.get_column(str(len(layout.names)))
@@ -204,4 +227,4 @@ def text_table(
             f"Put quotes around cells that hold {layout.separator!r}, or name the right --separator."
         )
     cells = frame.drop(spare.name)
-    return TextTable(cells, [layout.names[int(index)] for index in cells.columns], dialect, first_row, like)
+    return TextTable(cells, [layout.names[int(index)] for index in cells.columns], dialect, first_row, kinds)

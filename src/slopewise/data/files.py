@@ -1,6 +1,6 @@
 """Opening a path: small files are read whole, large ones and globs become streams."""
 
-import codecs
+import functools
 import glob
 import gzip
 import os
@@ -17,8 +17,8 @@ import polars as pl
 
 from slopewise.data import labelled
 from slopewise.data.delimited import HEAD_CHARACTERS, Dialect, TextTable, find_layout, header_index, text_table
-from slopewise.data.streams import BATCH_ROWS, DaskFramePart, LazyPart, Part, Stream, select
-from slopewise.data.table import PolarsTable, Source, Table, snapshot
+from slopewise.data.streams import BATCH_ROWS, DaskFramePart, Kinds, LazyPart, Part, Stream, select
+from slopewise.data.table import PolarsTable, Source, Table, dictionary_levels, snapshot
 from slopewise.errors import SlopewiseError, checks_keywords, require_choice
 
 STREAM_BYTES = 200_000_000
@@ -41,7 +41,7 @@ class FileOptions:
         if self.decimal is not None:
             require_choice("decimal mark", self.decimal, (".", ","))
         try:
-            b"".decode(codecs.lookup(self.encoding or "utf-8").name)
+            "text".encode(self.encoding or "utf-8")
         except LookupError:
             raise SlopewiseError(f"There is no --encoding {self.encoding!r}. Try utf-8, cp1252 or utf-16.") from None
 
@@ -82,28 +82,41 @@ def _read_excel(path: Path, options: FileOptions) -> Table:
             numbered = {str(number): name for number, name in enumerate(names, 1)}
             sheet = str(options.sheet)
             names = [require_choice("sheet", sheet if sheet in names else numbered.get(sheet, sheet), names)]
-        sheets = [book.load_sheet(name, header_row=None, schema_sample_rows=None) for name in names]
+        sheets = [book.load_sheet(name, header_row=None, skip_rows=0, n_rows=200) for name in names]
         filled = [sheet for sheet in sheets if sheet.height > 1]
         if len(filled) != 1:
             problem = f"data on sheets {', '.join(repr(s.name) for s in filled)}" if filled else "no rows of data"
             raise SlopewiseError(f"{path} has {problem}. Choose a sheet with --sheet, or sw.read(path, sheet=...).")
-        head = pl.DataFrame(filled[0]).head(200).rows()
+        head = pl.DataFrame(filled[0]).rows()
         header = header_index(head)
         # Read again below the header, so that numbers come as numbers and keep every digit.
-        body = book.load_sheet(filled[0].name, header_row=header, schema_sample_rows=None)
+        body = book.load_sheet(filled[0].name, header_row=None, skip_rows=header + 1, schema_sample_rows=None)
         frame = pl.DataFrame(body).cast(pl.String)
     except fastexcel.FastExcelError as error:
         raise SlopewiseError(
             f"Cannot read {path} as a workbook: {str(error).splitlines()[0]}. Save it anew."
         ) from error
     dialect = Dialect(str(path), header + 2, options.decimal or ".", "")
-    return TextTable(frame, [name.strip() for name in frame.columns], dialect)
+    return TextTable(frame, [str(name or "").strip() for name in head[header]], dialect)
+
+
+def _scan_parquet(path: Path) -> pl.LazyFrame:
+    """With the order of the levels that pandas stored, which polars alone would drop."""
+    scan = pl.scan_parquet(path, glob=False)
+    names = [name for name, dtype in scan.collect_schema().items() if dtype == pl.Categorical]
+    if not names or "pandas" not in pl.read_parquet_metadata(path):
+        return scan
+    from pyarrow.parquet import ParquetFile
+
+    file = ParquetFile(path)
+    first = file.read_row_group(0, columns=names) if file.num_row_groups else file.read(columns=names)
+    return scan.cast(dict.fromkeys(names, pl.String)).cast({name: dictionary_levels(first[name]) for name in names})
 
 
 def _read_whole(path: Path, options: FileOptions) -> Table:
     suffix = path.suffix.lower()
     if suffix in _PARQUET:
-        return PolarsTable(pl.read_parquet(path, glob=False))
+        return PolarsTable(_scan_parquet(path).collect())
     if suffix in _EXCEL:
         return _read_excel(path, options)
     if suffix in labelled.READERS:
@@ -126,24 +139,24 @@ class _FilePart(Part):
         status = self.path.stat()
         return status.st_size, status.st_mtime_ns
 
-    def tables(self, names: Sequence[str], like: Table | None) -> Iterator[Table]:
+    def tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]:
         with reading(self.path):
             if self._stamp() != self.stamp:
                 raise SlopewiseError(f"{self.path} has changed since it was opened for the fit. Fit the model again.")
-            yield from self._tables(names, like)
+            yield from self._tables(names, kinds)
 
-    def _tables(self, names: Sequence[str], like: Table | None) -> Iterator[Table]:
+    def _tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]:
         raise NotImplementedError
 
 
 class ParquetPart(_FilePart):
     def head(self) -> Table:
         with reading(self.path):
-            return PolarsTable(pl.scan_parquet(self.path, glob=False).head(1).collect())
+            return PolarsTable(_scan_parquet(self.path).head(1).collect())
 
-    def _tables(self, names: Sequence[str], like: Table | None) -> Iterator[Table]:
+    def _tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]:
         # Slices, because the streaming engine reads ahead by as many row groups as it likes.
-        scan = pl.scan_parquet(self.path, glob=False)
+        scan = _scan_parquet(self.path)
         wanted = select(scan, names)
         for start in range(0, scan.select(pl.len()).collect().item(), BATCH_ROWS):
             table = PolarsTable(wanted.slice(start, BATCH_ROWS).collect())
@@ -165,31 +178,31 @@ class DelimitedPart(_FilePart):
         opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
         return opener(self.path, "rt", encoding=self.options.encoding or "utf-8")
 
-    def _frames(self, columns: list[int] | None) -> Iterator[pl.DataFrame]:
+    def _frames(self, columns: list[int] | None, size: int) -> Iterator[pl.DataFrame]:
         with reading(self.path, self.options.encoding), self._open() as file:
             for _ in range(self.layout.header_lines):
                 file.readline()
-            while text := file.read(self._BATCH_BYTES) + file.readline():
+            while text := file.read(size) + file.readline():
                 quotes = text.count('"')
                 while quotes % 2 and (line := file.readline()):  # a quoted cell runs over the end of the line
                     text, quotes = text + line, quotes + line.count('"')
                 scan = self.layout.scan(text)
                 yield (scan if columns is None else scan.select([str(column) for column in columns])).collect()
 
+    @functools.cached_property
+    def _head(self) -> TextTable:
+        frame = next(self._frames(None, HEAD_CHARACTERS), self.layout.scan("").collect())
+        first_line = self.layout.header_lines + 1
+        dialect = Dialect.of(frame, str(self.path), first_line, self.layout.separator, self.options.decimal)
+        return text_table(frame, self.layout, dialect)
+
     def head(self) -> Table:
-        frame = next(self._frames(None), self.layout.scan("").collect())
-        return text_table(frame.head(20_000), self.layout, self._dialect(frame))
+        return self._head
 
-    def _dialect(self, frame: pl.DataFrame) -> Dialect:
-        return Dialect.of(
-            frame, str(self.path), self.layout.header_lines + 1, self.layout.separator, self.options.decimal
-        )
-
-    def _tables(self, names: Sequence[str], like: Table | None) -> Iterator[Table]:
-        first_row, dialect = 0, None
-        for frame in self._frames([*map(self.layout.names.index, names), len(self.layout.names)]):
-            dialect = dialect or self._dialect(frame)
-            yield text_table(frame, self.layout, dialect, first_row, like)
+    def _tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]:
+        first_row, columns = 0, [*map(self.layout.names.index, names), len(self.layout.names)]
+        for frame in self._frames(columns, self._BATCH_BYTES):
+            yield text_table(frame, self.layout, self._head.dialect, first_row, kinds)
             first_row += frame.height
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block, concatenate
+from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Array, Block, concatenate
 from slopewise.data.merging import merge_identical
 from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, changed_data
 from slopewise.data.streams import Stream
@@ -38,6 +38,7 @@ class Sample:
     nobs: int
     notes: tuple[str, ...]
     compact: Rows  # the observations, with identical ones merged
+    glimpse: Mapping[str, Array]  # the numeric variables in a few thousand rows
     incomplete: int = 0  # rows dropped for missing values
     weights_are_precisions: bool = False  # as those of weighted least squares are
 
@@ -124,7 +125,7 @@ def read_sample(
         rows = StreamedRows.of(source, roles.names, functools.partial(_encode_again, roles, variables), survey.size)
     else:
         rows = complete.encoded(variables)
-    return Sample(rows, variables, roles, round(survey.nobs), _notes(survey), rows, survey.incomplete)
+    return Sample(rows, variables, roles, round(survey.nobs), _notes(survey), rows, survey.glimpse, survey.incomplete)
 
 
 def reordered(variable: Variable, levels: Collection[Level]) -> Variable:

@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from slopewise.errors import SlopewiseError
 
 T = TypeVar("T")
 Merge = Callable[[T, T], T]
+Kinds = Mapping[str, Kind]
 
 BATCH_ROWS = 1 << 18
 _FAN_IN = 8
@@ -28,8 +29,8 @@ def fold(merge: Merge[T], results: Iterable[T | None]) -> T | None:
     return total
 
 
-def _visit_part(part: "Part", names: Sequence[str], like: Table | None, visit: Any, merge: Any) -> Any:
-    return fold(merge, map(visit, part.tables(names, like)))
+def _visit_part(part: "Part", names: Sequence[str], kinds: Kinds, visit: Any, merge: Any) -> Any:
+    return fold(merge, map(visit, part.tables(names, kinds)))
 
 
 def _visit_partition(frame: Any, visit: Any, merge: Any) -> Any:
@@ -54,12 +55,12 @@ class Part(ABC):
         """A few rows, which settle the names and kinds of the columns."""
 
     @abstractmethod
-    def tables(self, names: Sequence[str], like: Table | None) -> Iterator[Table]: ...
+    def tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]: ...
 
-    def tasks(self, names: Sequence[str], like: Table | None, visit: Any, merge: Any) -> list[Any]:
+    def tasks(self, names: Sequence[str], kinds: Kinds, visit: Any, merge: Any) -> list[Any]:
         from dask import delayed
 
-        return [delayed(functools.partial(_visit_part, self, names, like, visit, merge))()]
+        return [delayed(functools.partial(_visit_part, self, names, kinds, visit, merge))()]
 
 
 class LazyPart(Part):
@@ -69,8 +70,8 @@ class LazyPart(Part):
     def head(self) -> Table:
         return PolarsTable(pl.DataFrame(schema=self.frame.collect_schema()))
 
-    def tables(self, names: Sequence[str], like: Table | None) -> Iterator[Table]:
-        yield from map(PolarsTable, select(self.frame, names).collect_batches(chunk_size=BATCH_ROWS))
+    def tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]:
+        yield from map(PolarsTable, select(self.frame, names).collect_batches(chunk_size=BATCH_ROWS // 2))
 
 
 class DaskFramePart(Part):
@@ -83,11 +84,11 @@ class DaskFramePart(Part):
         unknown = [name for name in frame if frame[name].dtype == "category" and not self.frame[name].cat.known]
         return PandasTable(frame.astype(dict.fromkeys(unknown, str)))
 
-    def tables(self, names: Sequence[str], like: Table | None) -> Iterator[Table]:
+    def tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]:
         for partition in self.frame[list(names)].partitions:
             yield from _pandas_batches(partition.compute())
 
-    def tasks(self, names: Sequence[str], like: Table | None, visit: Any, merge: Any) -> list[Any]:
+    def tasks(self, names: Sequence[str], kinds: Kinds, visit: Any, merge: Any) -> list[Any]:
         from dask import delayed
 
         task = delayed(functools.partial(_visit_partition, visit=visit, merge=merge))
@@ -103,27 +104,33 @@ class Stream(Source):
             heads = [part.head() for part in parts]
         except pl.exceptions.PolarsError as error:
             raise SlopewiseError(f"Cannot read the LazyFrame: {error}. Check its query and its files.") from error
-        self._columns = [head.names for head in heads]
+        self._heads = heads
         self.head = next((head for head in heads if head.height), heads[0])
         self.names = self.head.names
         self._passes = 0
 
     def kind(self, name: str) -> Kind:
-        return self.head.kind(name)
+        """Text in any file is text: in another, the column may be empty, or hold only levels such as 1 and 2."""
+        found = [head.kind(name) for head in self._heads if name in head.names]
+        return next((kind for kind in found if kind != "number"), "number")
+
+    def _kinds(self, names: Sequence[str]) -> Kinds:
+        return {name: self.kind(name) for name in names}
 
     def require(self, name: object) -> str:
-        for path, columns in zip(self.paths, self._columns, strict=False):
-            if name in self.names and name not in columns:
+        for path, head in zip(self.paths, self._heads, strict=False):
+            if name in self.names and name not in head.names:
                 raise SlopewiseError(f"{path} has no column {name!r}, as the other files do. Add it, or leave it out.")
         return super().require(name)
 
     def tables(self, names: Sequence[str], rows: int | None = None) -> Iterator[Table]:
         """One pass, in order. `rows` is the expected total, for the progress bar."""
         self._passes += 1
+        kinds = self._kinds(names)
         with progress(f"Pass {self._passes} over the data", rows) as advance:
             try:
                 for part in self.parts:
-                    for table in part.tables(names, self.head):
+                    for table in part.tables(names, kinds):
                         yield table
                         advance(table.height)
             except (OSError, pl.exceptions.PolarsError) as error:
@@ -136,7 +143,7 @@ class Stream(Source):
             return fold(merge, map(visit, self.tables(names, rows)))
         from dask import delayed
 
-        tasks = [task for part in self.parts for task in part.tasks(names, self.head, visit, merge)]
+        tasks = [task for part in self.parts for task in part.tasks(names, self._kinds(names), visit, merge)]
         combine = delayed(functools.partial(fold, merge))
         while len(tasks) > 1:
             tasks = [combine(tasks[start : start + _FAN_IN]) for start in range(0, len(tasks), _FAN_IN)]

@@ -18,6 +18,7 @@ from slopewise.errors import SlopewiseError, counted
 
 TRIALS = "\0trials"
 _THREADED_ROWS = 50_000
+_GLIMPSE_ROWS = 4_000
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,7 @@ class Survey:
     weightless: int
     moments: dict[str, Moments]
     tallies: dict[str, Tally]
+    glimpse: dict[str, Array]  # of the numbers, in some rows
 
     @classmethod
     def of(cls, complete: Complete, roles: Roles) -> "Survey":
@@ -166,16 +168,22 @@ class Survey:
             found = list(ordered_map(summarise, [*numbers, *factors], threaded=complete.size > _THREADED_ROWS))
         named = list(zip([*numbers, *factors], found, strict=True))
         moments = {name: summary for name, summary in named if isinstance(summary, Moments)}
+        glimpse = {name: np.array(complete.columns[name][:: 1 + complete.size // _GLIMPSE_ROWS]) for name in numbers}  # type: ignore[index]
         tallies = {name: summary for name, summary in named if isinstance(summary, Tally)}
-        return cls(complete.size, nobs, complete.table.height, complete.missing, complete.weightless, moments, tallies)
+        return cls(
+            complete.size, nobs, complete.table.height, complete.missing, complete.weightless, moments, tallies, glimpse
+        )
 
     def __add__(self, other: "Survey") -> "Survey":
         moments, tallies = self.moments or other.moments, self.tallies or other.tallies
         if self.size and other.size:
             moments = {name: summary + other.moments[name] for name, summary in moments.items()}
             tallies = {name: tally.merged(other.tallies[name], name) for name, tally in tallies.items()}
+        glimpse = self.glimpse if self.size >= min(other.size, _GLIMPSE_ROWS) else other.glimpse
         sizes = self.size + other.size, self.nobs + other.nobs, self.height + other.height
-        return Survey(*sizes, self.missing + other.missing, self.weightless + other.weightless, moments, tallies)
+        return Survey(
+            *sizes, self.missing + other.missing, self.weightless + other.weightless, moments, tallies, glimpse
+        )
 
     @property
     def incomplete(self) -> int:
@@ -196,4 +204,12 @@ class Survey:
                 raise tally.stray
             mistakes.refuse_lookalikes(name, levels)
         shares = tuple(tally.weights[level] / tally.weights.total() for level in levels)
-        return Variable(name, "factor", levels, shares, declared=source.kind(name) != "text", label=label)
+        return Variable(
+            name,
+            "factor",
+            levels,
+            shares,
+            declared=source.kind(name) != "text",
+            label=label,
+            of_numbers=source.kind(name) == "number",
+        )

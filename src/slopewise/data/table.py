@@ -27,7 +27,10 @@ def plain(level: Level) -> Level:
 
 def level_text(level: Level) -> str:
     value = plain(level)
-    return f"{value:.12g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    is_single = 1e-30 < abs(value) < 1e30 and float(np.float32(value)) == value  # then 0.1 is stored as 0.10000000149
+    return f"{float(str(np.float32(value))) if is_single else value:.12g}"
 
 
 def code_type(levels: int) -> np.dtype[Any]:
@@ -209,14 +212,17 @@ def _copied(column: pl.Series) -> pl.Series:
     return pl.Series(column.to_numpy(writable=True))
 
 
+def dictionary_levels(column: Any) -> pl.Enum:
+    """Of an Arrow dictionary column, in its own order."""
+    chunks = getattr(column, "chunks", [column])
+    return pl.Enum(list(dict.fromkeys(str(level) for chunk in chunks for level in chunk.dictionary.to_pylist())))
+
+
 def _from_arrow(data: Any) -> pl.DataFrame:
-    frame = pl.DataFrame(data)
-    for field in getattr(data, "schema", ()):
-        if getattr(getattr(field, "type", None), "ordered", False):
-            chunks = getattr(data[field.name], "chunks", [data[field.name]])
-            levels = dict.fromkeys(str(level) for chunk in chunks for level in chunk.dictionary.to_pylist())
-            frame = frame.with_columns(frame[field.name].cast(pl.String).cast(pl.Enum(list(levels))))
-    return frame
+    fields = getattr(data, "schema", ())
+    ordered = [field.name for field in fields if getattr(getattr(field, "type", None), "ordered", False)]
+    frame = pl.DataFrame(data).cast(dict.fromkeys(ordered, pl.String))
+    return frame.cast({name: dictionary_levels(data[name]) for name in ordered})
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> Table:

@@ -33,6 +33,7 @@ class Variable:
     moments: Moments | None = None
     declared: bool = False  # the levels' order is the user's own
     label: str | None = None
+    of_numbers: bool = False  # a factor by C() alone, so that a bare mention of it is still a number
 
     @property
     def is_discrete(self) -> bool:

@@ -50,8 +50,6 @@ def _setting(node: Node, call: Call) -> Any:
     match node:
         case Literal(value):
             return value
-        case Name("True" | "False" | "TRUE" | "FALSE" as truth):
-            return truth.lower() == "true"
         case Chain(None, (("-", Literal(float(number))),)):
             return -number
         case Items(items):
@@ -132,12 +130,19 @@ class Compiler:
     variables: Mapping[str, Variable]
     rows: Rows | None = None  # to learn from
 
+    def whole(self, name: str) -> Component:
+        """A variable as what it was read as."""
+        variable = self.variables[name]
+        if variable.kind == "factor":
+            return Categorical(name, tuple(map(level_text, variable.levels)))
+        return Numeric(name, ex.Column(name))
+
     def component(self, atom: Atom) -> Component:
         label = label_of(atom)
         if isinstance(atom, Call) and atom.function in FACTOR_FUNCTIONS:
-            atom = Name(declared_factor(atom)[0])
-        if isinstance(atom, Name) and self.variables[atom.text].kind == "factor":
-            return Categorical(atom.text, tuple(map(level_text, self.variables[atom.text].levels)))
+            return self.whole(declared_factor(atom)[0])
+        if isinstance(atom, Name) and not self.variables[atom.text].of_numbers:
+            return self.whole(atom.text)
         if isinstance(atom, Call) and atom.function in _BASES:
             return {"poly": self._poly, "bs": self._bs, "cr": self._cr}[atom.function](atom)
         node = _bind(atom, "x")["x"] if isinstance(atom, Call) and atom.function == "offset" else atom
@@ -148,8 +153,6 @@ class Compiler:
 
     def _leaf(self, node: Node) -> ex.Expression | None:
         match node:
-            case Name("True" | "False" as truth) if truth not in self.variables:
-                return ex.Constant(float(truth == "True"))
             case Name(name):
                 return self._number(self.variables[name])
             case Chain(Name(name), (("==" | "!=" as operator, Literal(str(level))),)) | Chain(

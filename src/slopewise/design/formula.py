@@ -57,8 +57,10 @@ def _sum(node: Node, others: Sequence[str], terms: list[Product]) -> list[Produc
             for term in _expand(operand, others):
                 if sign == "+":
                     found.setdefault(frozenset(term), term)
-                else:
-                    found.pop(frozenset(term), None)
+                elif found.pop(frozenset(term), None) is None and any(map(is_offset, term)):
+                    raise SlopewiseError(
+                        f"A minus removes a term, so -{label_of(term[0])} would do nothing. Write offset(-...)."
+                    )
         limits.TERMS.check(len(found), "The formula", "Ask for fewer products.")
     return list(found.values())
 
@@ -81,8 +83,6 @@ def _expand(node: Node, others: Sequence[str]) -> list[Product]:
     match node:
         case Name("."):
             return _distinct((Name(name),) for name in others)
-        case Name("True" | "False" as word):
-            raise SlopewiseError(f"{word} cannot be a term of a formula. If it is a column, rename it.")
         case Name() | Call():
             return [(node,)]
         case Literal(1.0):
@@ -121,7 +121,7 @@ def names_in(node: Node) -> Iterator[str]:
         yield node.text
     takes_options = isinstance(node, Call) and node.function not in ("I", "offset")
     for child in children(node)[: 1 if takes_options else None]:
-        yield from (name for name in names_in(child) if name not in ("True", "False"))
+        yield from names_in(child)
 
 
 def is_offset(atom: Atom) -> bool:

@@ -1,18 +1,18 @@
 """Predictors that are secretly the square or the product of others, so that effects miss part of the change."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from slopewise.data.block import Block
+from slopewise.data.block import Array
 from slopewise.design.design import Design
 
-_ROWS = 1_000
 
-
-def hidden_product_notes(design: Design, block: Block) -> list[str]:
+def hidden_product_notes(design: Design, columns: Mapping[str, Array]) -> list[str]:
     names = [name for name in design.predictors if design.variables[name].kind != "factor"]
     if len(names) < 2:
         return []
-    values = np.array([block.columns[name][:: max(1, block.size // _ROWS)] for name in names])
+    values = np.array([columns[name] for name in names])
     # Proportional columns have the same ratio of two random projections, which finds them without a triple loop.
     first, second = np.random.default_rng(0).uniform(1, 2, (2, values.shape[1]))
     notes = []
@@ -22,9 +22,7 @@ def hidden_product_notes(design: Design, block: Block) -> list[str]:
             for a, b in np.argwhere(np.abs(products - ratio) < 1e-6 * abs(ratio))[:20]:
                 if target in (a, b) or (a == b and design.variables[names[a]].is_discrete):
                     continue
-                if _proportional(values[target], values[a] * values[b]) and _proportional(
-                    block.columns[names[target]], block.columns[names[a]] * block.columns[names[b]]
-                ):
+                if _proportional(values[target], values[a] * values[b]):
                     term = f"I({names[a]}**2)" if a == b else f"{names[a]}:{names[b]}"
                     what = f"the square of {names[a]}" if a == b else f"the product of {names[a]} and {names[b]}"
                     notes.append(
@@ -34,6 +32,6 @@ def hidden_product_notes(design: Design, block: Block) -> list[str]:
     return notes
 
 
-def _proportional(column: np.ndarray, other: np.ndarray) -> bool:
+def _proportional(column: Array, other: Array) -> bool:
     scaled = other * (column @ other) / (other @ other)
     return bool(np.abs(column - scaled).max() < 1e-5 * np.abs(column).max())

@@ -15,6 +15,7 @@ _TOKEN = re.compile(
     |(?P<other>\S))""",
     re.VERBOSE,
 )
+_TRUTHS = {"True": 1.0, "TRUE": 1.0, "False": 0.0, "FALSE": 0.0}
 # Operators from the loosest to the tightest. Signs and powers bind tighter still.
 Grammar = tuple[tuple[str, ...], ...]
 FORMULA: Grammar = (("+", "-"), ("*", "/"), (":",))
@@ -142,6 +143,8 @@ class _Parser:
         self.position += 1
         if token["number"] or token["text"]:
             return Literal(float(token["number"]) if token["number"] else token["text"][1:-1])
+        if token["name"] in _TRUTHS:
+            return Literal(_TRUTHS[token["name"]])
         if not (token["name"] and self.accept("(")):
             return Name(token["name"] or token["quoted"])
         arguments, keywords = self.arguments(")")

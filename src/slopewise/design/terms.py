@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -113,12 +114,12 @@ class Piece:
 
     def times(self, coefficients: Array) -> Array:
         """(..., slots) to (..., scenarios or 1, rows or 1)."""
-        result = 0
+        result: Any = 0
         for j in range(self.slots.shape[1]):
             part = coefficients.take(self.slots[:, j].take(self.cell), axis=-1)
             part = part if self.values is None else part * self.values[j]
             result = result + part if j else part
-        return result  # type: ignore[return-value]
+        return result
 
     def pull(self, weights: Array, segments: Segments, into: Array) -> None:
         """Adds the weighted sums of the columns: (m, scenarios, rows) into (segments, m, scenarios, slots)."""
@@ -155,7 +156,7 @@ class Term:
 
     @functools.cached_property
     def variables(self) -> frozenset[str]:
-        return frozenset().union(*(part.variables for part in (*self.factors, *self.numerics)))
+        return frozenset(factor.name for factor in self.factors).union(*(part.variables for part in self.numerics))
 
     def piece(self, scope: Scope) -> Piece:
         values, cell, slots = None, _ONLY_CELL, self.slots

@@ -146,7 +146,7 @@ class Site:
         eta, forced, gaps = forms.times(self.coefficients), None, self.model.gaps
         if gaps is not None and not response.is_linear:
             eta = self._pinned(eta, forms, scope, response)
-            forced = gaps.separated.side(scope, scenarios.fixed) != 0 if gaps.separated else None
+            forced = gaps.separated.set_by(scope, scenarios.fixed) if gaps.separated else None
         position = Position(scope, forms, response.at(eta, self.extra), forced)
         if sweep.effect.wrt and scenarios.count == 1:  # every slope is taken at the same place
             self._positions[key] = position

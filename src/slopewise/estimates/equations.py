@@ -22,7 +22,7 @@ def _quoted(text: str, terms: Sequence[str]) -> str:
     return re.sub(pattern, lambda match: match[0] if match[0].startswith("`") else f"`{match[0]}`", text)
 
 
-def _row(name: str, terms: Sequence[str], count: int) -> int:
+def find_row(name: str, terms: Sequence[str], count: int) -> int:
     position = _POSITION.fullmatch(name)
     if name in terms:
         if terms.count(name) > 1:
@@ -44,7 +44,7 @@ def compile_equation(text: str, terms: Sequence[str], count: int) -> tuple[Symbo
     def leaf(node: Node) -> Expression | None:
         if not isinstance(node, Name):
             return None
-        row = _row(node.text, terms, count)
+        row = find_row(node.text, terms, count)
         if row not in rows:
             rows.append(row)
         return Column(str(rows.index(row)))

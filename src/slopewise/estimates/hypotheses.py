@@ -10,12 +10,13 @@ import polars as pl
 
 from slopewise import limits
 from slopewise.data.block import Array
-from slopewise.data.table import level_text
+from slopewise.data.table import is_pandas, level_text
 from slopewise.errors import SlopewiseError, require_choice
 from slopewise.estimates import multiplicity
 from slopewise.estimates.combinations import DIFFERENCE, Weighted
 from slopewise.estimates.contrasts import SCHEMES, pairs
-from slopewise.estimates.equations import compile_equation, spelt_out
+from slopewise.estimates.equations import compile_equation, find_row, spelt_out
+from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import STATISTICS, Numbers
 from slopewise.estimates.result import Estimates
 from slopewise.estimates.scales import Transform
@@ -23,6 +24,8 @@ from slopewise.estimates.spread import Separate
 
 Restated = tuple[list[pl.Series], Numbers]
 _BARE = ("model", "outcome", "term", "contrast")
+_NULL = "The tests are of whether each estimate equals"
+_ADJUSTED = "P-values are adjusted for multiplicity"
 _ADDED = (*STATISTICS, "p_value_equiv")
 
 
@@ -30,7 +33,7 @@ def _row_labels(result: Estimates, rows: Sequence[int], within: Sequence[str] = 
     """Each row by the labels that tell it from the others."""
     keys = [key for key in result.keys if key not in within]
     telling = [key for key in keys if result[key].n_unique() > 1] or keys
-    columns = [result[key].gather(rows).to_list() for key in telling]
+    columns = [result[key].gather(list(rows)).to_list() for key in telling]
     labels = {}
     for index, row in enumerate(rows):
         parts = [(key, column[index]) for key, column in zip(telling, columns, strict=True)]
@@ -72,7 +75,26 @@ def _by_equations(result: Estimates, numbers: Numbers, equations: Sequence[str])
     return [pl.Series("term", names)], _joined(parts)
 
 
+def _by_term(result: Estimates, weights: Any) -> Any:
+    """Weights that carry names, in the order of the rows. A term that is not named has weight 0."""
+    names = (
+        weights.columns
+        if is_pandas(weights) or isinstance(weights, pl.DataFrame)
+        else weights.keys()
+        if hasattr(weights, "keys")
+        else ()
+    )
+    if not any(isinstance(name, str) for name in names):
+        return weights
+    terms = result["term"].to_list() if "term" in result else []
+    matrix = np.zeros((len(result), np.size(weights[next(iter(names))])))
+    for name in names:
+        matrix[find_row(str(name), terms, len(result))] = weights[name]
+    return matrix.T
+
+
 def _by_weights(result: Estimates, numbers: Numbers, hypothesis: Any) -> Restated:
+    hypothesis = _by_term(result, hypothesis)
     try:
         matrix = np.atleast_2d(np.asarray(hypothesis, dtype=float))
     except (TypeError, ValueError):
@@ -117,15 +139,51 @@ def _equivalence(numbers: Numbers, bounds: Any) -> Array:
     return np.maximum(numbers.tails(bounds[0])[0], numbers.tails(bounds[1])[1])
 
 
-def _joint(result: Estimates, numbers: Numbers, null: float | None) -> Estimates:
+def _joint(numbers: Numbers, meaning: Meaning, notes: Sequence[str]) -> Estimates:
     limits.JOINT_ESTIMATES.check(len(numbers.estimate), "The joint test", "Test fewer rows.")
-    statistic, rank, p_value = multiplicity.wald(numbers, numbers.scale.null if null is None else null)
+    statistic, rank, p_value = multiplicity.wald(numbers, numbers.tested_value)
     table = pl.DataFrame({"statistic": [statistic], "df": [rank], "p_value": [p_value]})
     kind = "chi-squared" if numbers.dof is None else f"F, with {numbers.dof:,.0f} denominator degrees of freedom"
-    meaning = dataclasses.replace(
-        result.meaning, verb="joint", comparison=kind, at=(), by=(), per_row=False, parts=None
+    meaning = dataclasses.replace(meaning, verb="joint", comparison=kind, at=(), by=(), per_row=False, parts=None)
+    return Estimates(table, (), None, meaning, tuple(notes))
+
+
+def _adjusted(numbers: Numbers, method: str) -> dict[str, Array]:
+    columns = dataclasses.replace(numbers, adjusted={}, transform=None).columns()
+    if require_choice("multcomp method", method, multiplicity.METHODS) != "sup-t":
+        return {"p_value": multiplicity.adjusted(columns["p_value"], method)}
+    limits.JOINT_ESTIMATES.check(len(numbers.estimate), "The simultaneous band", "Ask for fewer rows, or use 'holm'.")
+    return multiplicity.simultaneous(numbers, columns)
+
+
+def _within(result: Estimates, by: Any, hypothesis: Any) -> list[str]:
+    names = [] if by is None else [str(name) for name in np.atleast_1d(by)]
+    if names and not (isinstance(hypothesis, str) and hypothesis in SCHEMES):
+        raise SlopewiseError(f"by= works with the hypotheses {', '.join(SCHEMES)}. Use one of those, or drop by=.")
+    return [require_choice("label column", f"{k}_" if f"{k}_" in result.keys else k, result.keys) for k in names]
+
+
+def _restated_meaning(meaning: Meaning, hypothesis: Any, by: Sequence[pl.Series]) -> Meaning:
+    is_equation = np.asarray(hypothesis).dtype.kind == "U" and not (
+        isinstance(hypothesis, str) and hypothesis in SCHEMES
     )
-    return Estimates(table, (), None, meaning, result.notes)
+    is_plain = meaning.comparison in ("difference", "dydx")
+    return dataclasses.replace(
+        meaning,
+        verb="hypotheses",
+        quantity=meaning.quantity if is_plain else f"{meaning.comparison} estimates for the {meaning.quantity}",
+        is_probability=meaning.is_probability and is_plain and not is_equation,
+        comparison="equation" if is_equation else "difference",
+        at=(),
+        by=tuple(key.name for key in by),
+        titles={**meaning.titles, "term_": "term"},
+        per_row=False,
+        parts=None,
+    )
+
+
+def _without(notes: Sequence[str], *starts: str) -> list[str]:
+    return [note for note in notes if not note.startswith(starts)]
 
 
 def test(
@@ -137,53 +195,38 @@ def test(
     multcomp: str | None = None,
     transform: Transform | None = None,
 ) -> Estimates:
-    numbers, meaning, notes, null = result.numbers, result.meaning, list(result.notes), None
+    numbers, meaning, notes = result.numbers, result.meaning, list(result.notes)
     if numbers is None:
         raise SlopewiseError("A joint test has no estimates to test further. Pass the result that it was made from.")
-    within = [by] if isinstance(by, str) else list(by or ())
-    within = [require_choice("label column", f"{k}_" if f"{k}_" in result.keys else k, result.keys) for k in within]
-    if within and not (isinstance(hypothesis, str) and hypothesis in SCHEMES):
-        raise SlopewiseError(f"by= works with the hypotheses {', '.join(SCHEMES)}. Use one of those, or drop by=.")
+    within = _within(result, by, hypothesis)
     if joint and (equivalence is not None or multcomp is not None):
         raise SlopewiseError("joint=True gives a single test, so equivalence= and multcomp= do not apply. Drop one.")
-    if hypothesis is None or isinstance(hypothesis, abstract.Real):
-        null = None if hypothesis is None else float(hypothesis)  # type: ignore[arg-type]
-        keys = [result[key] for key in result.keys]
-        after = [result[name] for name in result.columns[len(keys) :] if name not in _ADDED]
-        if null is not None:
-            notes.append(f"The tests are of whether each estimate equals {null:g}.")
-            numbers = dataclasses.replace(numbers, settled={k: v for k, v in numbers.settled.items() if "conf" in k})
-    else:
+    if hypothesis is not None or multcomp is not None or joint:  # an earlier adjustment was of other tests
+        numbers, notes = dataclasses.replace(numbers, adjusted={}), _without(notes, _ADJUSTED)
+    notes = notes if hypothesis is None else _without(notes, _NULL)
+    keys = [result[key] for key in result.keys]
+    after = [result[name] for name in result.columns[len(keys) :] if name not in _ADDED]
+    if isinstance(hypothesis, abstract.Real):
+        numbers = dataclasses.replace(numbers, null=float(hypothesis))
+        notes.append(f"{_NULL} {numbers.null:g}.")
+    elif hypothesis is not None:
         (keys, numbers), after = _restated(result, numbers, hypothesis, within), []
-        is_plain = meaning.comparison in ("difference", "dydx") and (
-            not isinstance(hypothesis, str) or hypothesis in SCHEMES
-        )
-        meaning = dataclasses.replace(
-            meaning, verb="hypotheses", is_probability=meaning.is_probability and is_plain, comparison="difference",
-            at=(), by=tuple(key.name for key in keys[1:]), per_row=False, parts=None,
-        )  # fmt: skip
-    if isinstance(numbers.spread, Separate) and numbers.is_drawn and (null is not None or equivalence is not None):
-        numbers.spread.covariance()  # refuses: the draws to test on are gone
+        meaning = _restated_meaning(meaning, hypothesis, keys[1:])
+    if (
+        isinstance(numbers.spread, Separate)
+        and numbers.is_drawn
+        and (hypothesis is not None or equivalence is not None)
+    ):
+        raise numbers.spread.refusal()
     with np.errstate(all="ignore"):
         if joint:
-            return _joint(result, numbers, null)
-        if multcomp is not None:
-            numbers = numbers.with_columns(**_adjusted(numbers, null, multcomp))
-            what = "P-values and limits hold for all rows at once" if multcomp == "sup-t" else "P-values are adjusted"
-            notes.append(f"{what} ({multcomp}).")
+            return _joint(numbers, meaning, notes)
+        adjusted = {**numbers.adjusted, **({} if multcomp is None else _adjusted(numbers, multcomp))}
         if equivalence is not None:
-            numbers = numbers.with_columns(p_value_equiv=_equivalence(numbers, equivalence))
+            adjusted["p_value_equiv"] = _equivalence(numbers, equivalence)
+    if multcomp is not None:
+        notes.append(f"{_ADJUSTED} ({multcomp}){', and the limits hold for all rows at once' * (multcomp == 'sup-t')}.")
     if transform is not None:
-        numbers, meaning = (
-            dataclasses.replace(numbers, transform=transform),
-            dataclasses.replace(meaning, is_transformed=True),
-        )
-    return Estimates.of(keys, numbers, meaning, notes, after, null)
-
-
-def _adjusted(numbers: Numbers, null: float | None, method: str) -> dict[str, Array]:
-    columns = dataclasses.replace(numbers, settled={}, transform=None).columns(null)
-    if require_choice("multcomp method", method, multiplicity.METHODS) != "sup-t":
-        return {"p_value": multiplicity.adjusted(columns["p_value"], method)}
-    limits.JOINT_ESTIMATES.check(len(numbers.estimate), "The simultaneous band", "Ask for fewer rows, or use 'holm'.")
-    return multiplicity.simultaneous(numbers, columns)
+        meaning = dataclasses.replace(meaning, is_transformed=True)
+    numbers = dataclasses.replace(numbers, adjusted=adjusted, transform=transform or numbers.transform)
+    return Estimates.of(keys, numbers, meaning, notes, after)

@@ -23,6 +23,7 @@ class Change:
 class Meaning:
     verb: str
     quantity: str = "value"  # such as "probability of sex = male"; with several outcomes, the level is added to it
+    outcome: str = "outcome"
     is_probability: bool = False
     population: str = ""  # such as "averaged over 333 rows"
     comparison: str = "difference"

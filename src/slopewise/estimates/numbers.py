@@ -40,6 +40,8 @@ class Numbers:
     conf_level: float = 0.95
     scale: Scale = PLAIN
     transform: Transform | None = None
+    null: float | None = None  # what is tested, if not the scale's own "no effect"
+    adjusted: Mapping[str, Array] = field(default_factory=dict)  # columns that a test has added or replaced
     settled: Mapping[str, Array] = field(default_factory=dict)  # columns that were worked out some other way
 
     @functools.cached_property
@@ -91,8 +93,12 @@ class Numbers:
     def ordinary_limits(self) -> tuple[Array, Array]:
         return self.limits(critical_value(self.conf_level, self.dof), self.std_error)
 
-    def columns(self, null: float | None = None) -> dict[str, Array]:
-        null, errors = self.scale.null if null is None else null, self.std_error
+    @property
+    def tested_value(self) -> float:
+        return self.scale.null if self.null is None else self.null
+
+    def columns(self) -> dict[str, Array]:
+        null, errors = self.tested_value, self.std_error
         with np.errstate(all="ignore"):
             statistic = self.statistic(null, errors)
             if isinstance(self.spread, Separate) and self.spread.from_draws:
@@ -106,7 +112,7 @@ class Numbers:
             found = dict(zip(STATISTICS, (self.estimate, errors, statistic, p_value, low, high), strict=True))
             if self.is_drawn:
                 found |= {name: np.where(np.isnan(errors), np.nan, found[name]) for name in STATISTICS[3:]}
-            found |= self.settled
+            found |= {**self.settled, **self.adjusted}
             return found if self.transform is None else _transformed(found, self.transform)
 
 
@@ -117,9 +123,13 @@ def _transformed(columns: dict[str, Array], transform: Transform) -> dict[str, A
             values[known] = transform(columns[name][known]) if known.any() else ()
         except TypeError:  # it takes one number at a time, as math.exp does
             values[known] = [transform(value) for value in columns[name][known]]
+        except ValueError as error:
+            raise SlopewiseError(f"transform failed ({error}). It must turn each number into one number.") from error
         return values
 
     low, high = apply("conf_low"), apply("conf_high")
+    estimate = apply("estimate")
+    low, high = low + 0 * np.sign(estimate), high + 0 * np.sign(estimate)  # no limits around a null estimate
     swapped = low > high
     limits = {"conf_low": np.where(swapped, high, low), "conf_high": np.where(swapped, low, high)}
-    return columns | limits | {"estimate": apply("estimate"), "std_error": np.full(len(low), np.nan)}
+    return columns | limits | {"estimate": estimate, "std_error": np.full(len(low), np.nan)}

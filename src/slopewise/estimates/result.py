@@ -59,9 +59,8 @@ class Estimates:
         meaning: Meaning,
         notes: Iterable[str] = (),
         after: Sequence[pl.Series] = (),
-        null: float | None = None,
     ) -> "Estimates":
-        statistics = [number_series(name, values) for name, values in numbers.columns(null).items()]
+        statistics = [number_series(name, values) for name, values in numbers.columns().items()]
         table = pl.DataFrame([*keys, *statistics, *after])
         return cls(table, tuple(key.name for key in keys), numbers, meaning, tuple(dict.fromkeys(notes)))
 

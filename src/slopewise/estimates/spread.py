@@ -128,14 +128,14 @@ class Separate(Spread):
     def std_error(self) -> Array:
         return self.errors
 
-    def _refusal(self) -> SlopewiseError:
+    def refusal(self) -> SlopewiseError:
         return SlopewiseError(
             f"This result has {len(self.errors):,} rows, too many to keep their joint uncertainty. "
             "Ask for averages, or for the rows that you need with newdata=."
         )
 
     def covariance(self) -> Array:
-        raise self._refusal()
+        raise self.refusal()
 
     def combined(self, values: Array, inputs: Array, combination: Combination) -> Spread:
-        raise self._refusal()
+        raise self.refusal()

@@ -1,6 +1,6 @@
 """Least squares on the logarithm of the outcome, read as a model of the outcome by Duan's smearing."""
 
-import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +19,7 @@ class _SmearedAt(Local):
         self.value = self.smeared - shift
 
     def gradient(self, *directions: Array) -> Array:
-        along = functools.reduce(np.multiply, directions, self.rate ** len(directions))
+        along = math.prod(self.rate * direction for direction in directions)
         return np.stack([self.smeared * (self.rate * along), self.unsmeared * along], axis=1)
 
 

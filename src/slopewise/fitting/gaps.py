@@ -31,7 +31,7 @@ class Gaps:
     escape: Array  # the direction in which the coefficients are infinite
 
     def along(self, jacobian: Array, layout: Layout, directions: Array) -> Array:
-        """The sign of each quantity's change along each direction, or 0: (..., size) to (..., equations, directions)."""
+        """The sign of the change along each direction, or 0: (..., size) to (..., equations, directions)."""
         by_equation = jacobian[..., : layout.linear].reshape(*jacobian.shape[:-1], layout.width, -1).swapaxes(-1, -2)
         size = np.linalg.norm(by_equation / self.lengths, axis=(-1, -2))[..., None, None]
         change = by_equation @ directions

@@ -17,7 +17,7 @@ from slopewise.design.expressions import Column, Scope
 from slopewise.design.terms import Categorical, Component
 
 # A cell that is pure only once an earlier one is set aside has a coefficient that grows more slowly than that one's.
-_SLOWER = 1 / 64
+_SLOWER = 1 / 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,29 +40,52 @@ class Cells:
     def at(self, scope: Scope) -> Array:
         return np.append(self.pull, 0).take(self.index(scope))
 
-    def described(self, sign: int) -> Iterator[str]:
-        for cell in np.flatnonzero(np.sign(self.pull) == sign):
+    def described(self, pull: float) -> Iterator[str]:
+        for cell in np.flatnonzero(self.pull == pull):
             codes = np.unravel_index(cell, [len(variable.levels) for variable in self.variables])
             pairs = zip(self.variables, codes, strict=True)
             yield " and ".join(f"{variable.name} = {level_text(variable.levels[code])}" for variable, code in pairs)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Separated:
     cells: tuple[Cells, ...] = ()
+    contests: Array | None = None  # the sets of opposed cells that rows of the data lie in; None takes all as seen
 
     def __bool__(self) -> bool:
         return bool(self.cells)
 
-    def side(self, scope: Scope, set_by: Collection[str] | None = None) -> Array:
-        """+1 or -1 where the predictor is infinite, NaN where two cells pull equally both ways, and else 0.
+    def _extremes(self, scope: Scope) -> tuple[Array, Array]:
+        pulls = [np.zeros(1), *(cells.at(scope) for cells in self.cells)]
+        return functools.reduce(np.maximum, pulls), functools.reduce(np.minimum, pulls)
 
-        With `set_by`, only the cells of those variables count.
+    def _signatures(self, scope: Scope) -> Array:
+        """A hash of the set of separated cells that each row lies in."""
+        rng, signature = np.random.default_rng(0), np.zeros(1, dtype=np.uint64)
+        for cells in self.cells:
+            marks = rng.integers(1, 2**63, len(cells.pull), dtype=np.uint64) * (cells.pull != 0)
+            signature = signature + np.append(marks, np.uint64(0)).take(cells.index(scope))
+        return signature
+
+    def contests_in(self, block: Block) -> Array:
+        up, down = self._extremes(block.columns)
+        return np.unique(self._signatures(block.columns)[(up > 0) & (down < 0) & (block.counts() > 0)])
+
+    def side(self, scope: Scope) -> Array:
+        """+1 or -1 where the predictor is infinite, and else 0.
+
+        Between a cell that pulls up and one that pulls down, only the data can decide; if they do not, it is NaN.
         """
-        wanted = [c for c in self.cells if set_by is None or any(v.name in set_by for v in c.variables)]
-        pulls = [np.zeros(1), *(cells.at(scope) for cells in wanted)]
-        up, down = functools.reduce(np.maximum, pulls), functools.reduce(np.minimum, pulls)
-        return np.where((up > 0) & (up == -down), np.nan, np.sign(up + down))
+        up, down = self._extremes(scope)
+        side, is_contested = np.sign(up + down), (up > 0) & (down < 0)
+        if self.contests is None or not is_contested.any():
+            return side
+        return np.where(is_contested & ~np.isin(self._signatures(scope), self.contests), np.nan, side)
+
+    def set_by(self, scope: Scope, names: Collection[str]) -> Array:
+        """Where a row lies in a separated cell of one of these variables."""
+        own = [cells.at(scope) != 0 for cells in self.cells if any(v.name in names for v in cells.variables)]
+        return functools.reduce(np.logical_or, own, np.zeros(1, dtype=bool))
 
     def total_pull(self, block: Block) -> Array:
         return sum((cells.at(block.columns) for cells in self.cells), np.zeros(block.size))
@@ -110,13 +133,14 @@ def find_separated(design: Design, boundaries: tuple[float, ...], rows: Rows) ->
     crosses = [Cells(cross, np.zeros(math.prod(len(v.levels) for v in cross))) for cross, _ in candidates]
     found, strength = Separated(), 1.0
     while crosses:
-        tallies, before = rows.reduce(functools.partial(_tally, crosses, found, boundaries)), found
-        for index, (cells, (_, free), tally) in enumerate(zip(crosses, candidates, tallies, strict=True)):
-            pure = (tally[1:] == tally[0]) & (tally[0] > 0) & free
-            if pure.any():
-                crosses[index] = Cells(cells.variables, cells.pull + strength * (np.array([-1, 1])[: len(pure)] @ pure))
-                found = Separated(tuple(cells for cells in crosses if cells.pull.any()))
-        if found is before:
+        tallies = rows.reduce(functools.partial(_tally, crosses, found, boundaries))
+        pure = [(t[1:] == t[0]) & (t[0] > 0) & free for t, (_, free) in zip(tallies, candidates, strict=True)]
+        # Lower orders first: the cells within a pure level are pure too, and add nothing.
+        order = min((len(cells.variables) for cells, own in zip(crosses, pure, strict=True) if own.any()), default=0)
+        if not order:
             break
-        strength *= _SLOWER
-    return found
+        for index, (cells, own) in enumerate(zip(crosses, pure, strict=True)):
+            if len(cells.variables) == order:
+                crosses[index] = Cells(cells.variables, cells.pull + strength * (np.array([-1, 1])[: len(own)] @ own))
+        found, strength = Separated(tuple(cells for cells in crosses if cells.pull.any())), strength * _SLOWER
+    return Separated(found.cells, rows.reduce(found.contests_in, np.union1d)) if len(found.cells) > 1 else found

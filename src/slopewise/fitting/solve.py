@@ -110,7 +110,7 @@ class Fit:
         return self.setup._penalised(self.at) if self.setup.firth else self.setup.likelihood
 
     def refit(self, rows: Rows) -> "Fit":
-        """The fit to reweighted rows: from here if that is quick, else anew, since a level may have gone or separated."""
+        """The fit to reweighted rows: from here if that is quick, else anew, as when a level has separated."""
         try:
             return self.setup.fit(rows, self.theta, _ROUGH**2 if self.setup.firth else _ROUGH, _WARM_STEPS)
         except (NoOptimum, Collapsed):
@@ -151,7 +151,7 @@ def _first_guess(setup: Setup, rows: Rows) -> Array:
 
 
 def _from_pilot(design: Design, family: Family, rows: Rows) -> Fit | None:
-    """If a sample of the rows identifies every coefficient, so do all of them, and the search can start from its fit."""
+    """If a sample of the rows identifies every coefficient, so do all of them, and its fit is a good start."""
     size = min(int(rows.size * _PILOT_SHARE), _MOST_PILOT_ROWS)
     if size < max(2000, _PILOT_ROWS_PER_PARAMETER * Layout.of(design, family).size):
         return None
@@ -191,6 +191,7 @@ def _no_optimum(setup: Setup, direction: Array | None) -> SlopewiseError:
     terms = [label for label, share in shares.items() if share > 1e-3 * max(shares.values())]
     remedy = "Pass firth=True, or drop or coarsen" if family.outcome_kind == "binary" else "Merge rare levels, or drop"
     return SlopewiseError(
-        f"Separation: {listing(terms)} {'predicts' if len(terms) == 1 else 'together predict'} the outcome perfectly in "
+        f"Separation: {listing(terms)} {'predicts' if len(terms) == 1 else 'together predict'} the outcome perfectly "
+        "in "
         f"some or all rows, so the coefficients are infinite. {remedy} those terms."
     )

@@ -6,7 +6,7 @@ import math
 import numpy as np
 from scipy import special
 
-from slopewise.data.block import OUTCOME, Array, Block
+from slopewise.data.block import OUTCOME, WEIGHT, Array, Block
 from slopewise.data.groups import Grouped
 from slopewise.data.rows import MemoryRows, Rows
 from slopewise.data.sample import Sample
@@ -116,4 +116,10 @@ def statistics(fit: Fit, sample: Sample) -> Statistics:
             found |= _binary(fit, rows, is_proportion)
     if sample.has_sampling_weights or is_proportion:
         found |= {name: None for name in _FROM_LIKELIHOOD if name in found}
+    if sample.weights_are_precisions and WEIGHT in sample.roles.weights:  # their likelihood depends on their scale
+        found |= {
+            name: None
+            for name in found
+            if "likelihood" in name or name in (*_FROM_LIKELIHOOD, "cox_snell", "nagelkerke")
+        }
     return {name: None if value is None or math.isnan(value) else value for name, value in found.items()}

@@ -42,7 +42,7 @@ class Measured:
 
 def drawing(vcov: Any) -> Simulation | Bootstrap | None:
     if isinstance(vcov, str):
-        return {"simulation": Simulation(), "bootstrap": Bootstrap()}.get(vcov)
+        return Simulation() if vcov == "simulation" else Bootstrap() if vcov == "bootstrap" else None
     return vcov if isinstance(vcov, Simulation | Bootstrap) else None
 
 
@@ -59,7 +59,7 @@ def _drawer(model: Model, request: Simulation | Bootstrap, estimand: Estimand, a
 
 def _undefined_note(draws: Array, estimates: Array) -> list[str]:
     undefined = (~np.isfinite(draws[np.isfinite(estimates)])).sum(axis=1).max(initial=0)
-    text = f"Some estimates were undefined or infinite in up to {undefined:,} draws, which their standard errors leave out."
+    text = f"Some estimates were undefined or infinite in up to {undefined:,} draws, which their errors leave out."
     return [text] if undefined else []
 
 

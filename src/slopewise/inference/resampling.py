@@ -62,7 +62,7 @@ class Batch(NamedTuple):
 
 @dataclass
 class Drawer:
-    """Yields draws in batches of at most the size asked for. `label` and `notes` are complete once they have run out."""
+    """Yields draws in batches of at most the size asked for. `notes` is complete once they have run out."""
 
     batches: Callable[[int], Iterator[Batch]]
     label: str

@@ -53,8 +53,13 @@ class Scores(Influence):
             return rows.score * weights
         fisher = likelihood.family.expected_curvature(eta, self.theta[likelihood.layout.linear :])
         room = 1 - weights * fisher * likelihood.squared_lengths(matrix, self.leverage_root)
-        # A row that is fitted exactly has a residual of 0, and says nothing about the variance.
-        return rows.score * weights * np.where(room > 1e-9, room, np.inf) ** -self.leverage_power
+        room = np.where(likelihood.separated.side(block.columns) == 0, room, 1)
+        if room.min() < 1e-9:
+            raise SlopewiseError(
+                "HC2 and HC3 are undefined here: a row has leverage 1, as the only row of a level does. "
+                "Merge that level with another, or use vcov='HC1'."
+            )
+        return rows.score * weights * room**-self.leverage_power
 
     def each(self, block: Block) -> Array:
         return self.along(block, np.eye(len(self.theta)))

@@ -109,7 +109,8 @@ def html(grid: Grid, *, notes: bool = True) -> str:
         )
 
     below = [part for part in (grid.footer, *(f"Note: {note}" for note in grid.notes * notes)) if part]
-    foot = f'<tfoot><tr><td colspan="{len(grid.headers)}" style="text-align:left">{"<br>".join(map(escaped, below))}</td></tr></tfoot>'
+    cell = f'<td colspan="{len(grid.headers)}" style="text-align:left">{"<br>".join(map(escaped, below))}</td>'
+    foot = f"<tfoot><tr>{cell}</tr></tfoot>"
     return "\n".join(
         [
             '<table class="slopewise">',
@@ -153,4 +154,4 @@ def render(result: Estimates, style: str, digits: int = 3) -> str:
     if style in ("csv", "json"):
         return (csv if style == "csv" else json_rows)(result.to_polars())
     grid = layout.grid(result, digits, abridged=style in ("text", "notebook"))
-    return {"text": text, "markdown": markdown, "latex": latex, "html": html, "notebook": html}[style](grid)  # type: ignore[operator]
+    return {"text": text, "markdown": markdown, "latex": latex, "html": html, "notebook": html}[style](grid)

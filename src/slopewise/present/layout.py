@@ -13,15 +13,35 @@ _MOST_ROWS, _END_ROWS = 80, 8
 _ON_ESTIMATE_SCALE = ("estimate", "std_error", "conf_low", "conf_high", "approximate", "naive")
 _PREDICTIONS = ("predicted", "predicted_lo", "predicted_hi")
 _HEADERS = {
-    "term_": "Of", "rowid": "Row", "model": "Model", "outcome": "Outcome", "term": "Term", "contrast": "Contrast", "estimate": "Estimate",
-    "std_error": "Std. error", "p_value": "p", "p_value_equiv": "p (equiv.)", "predicted_lo": "From", "predicted_hi": "To",
-    "predicted": "Predicted", "approximate": "Approx.", "naive": "Naive",
-}  # fmt: skip
+    "term_": "Of",
+    "rowid": "Row",
+    "model": "Model",
+    "outcome": "Outcome",
+    "term": "Term",
+    "contrast": "Contrast",
+    "estimate": "Estimate",
+    "std_error": "Std. error",
+    "p_value": "p",
+    "p_value_equiv": "p (equiv.)",
+    "predicted_lo": "From",
+    "predicted_hi": "To",
+    "predicted": "Predicted",
+    "approximate": "Approx.",
+    "naive": "Naive",
+}
 _COMPARED = {
-    "difference": "Change in", "dydx": "Marginal effects on", "ratio": "Ratios of", "lnratio": "Log ratios of",
-    "lift": "Relative change in", "lnor": "Log odds ratios of", "function": "Comparisons of", "eyex": "Elasticities of",
-    "eydx": "Semi-elasticities of", "dyex": "Effects of relative changes on", "percent": "Percent change in",
-}  # fmt: skip
+    "difference": "Change in",
+    "dydx": "Marginal effects on",
+    "ratio": "Ratios of",
+    "lnratio": "Log ratios of",
+    "lift": "Relative change in",
+    "lnor": "Log odds ratios of",
+    "function": "Comparisons of",
+    "eyex": "Elasticities of",
+    "eydx": "Semi-elasticities of",
+    "dyex": "Effects of relative changes on",
+    "percent": "Percent change in",
+}
 
 
 @dataclass
@@ -40,7 +60,7 @@ def title(result: Estimates) -> str:
     quantity = meaning.quantity
     text = {
         "predictions": f"Predicted {quantity}".replace("Predicted expected", "Expected"),
-        "coefficients": f"{'Exponentiated coefficients' if meaning.comparison == 'ratio' else 'Coefficients'} for the {quantity}",
+        "coefficients": f"Coefficients{', exponentiated,' * (meaning.comparison == 'ratio')} for the {quantity}",
         "interactions": f"Interaction effects on the {quantity}",
         "max_slopes": f"Steepest slope of the {quantity}",
         "midpoint": f"Where the {quantity} is {meaning.comparison}",

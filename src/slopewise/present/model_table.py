@@ -37,7 +37,11 @@ def heading(model: Model) -> list[str]:
 
 def _line(name: str, row: dict[str, Any], digits: int) -> list[str]:
     shown = layout.cells(row, digits)
-    return [name, "(dropped)" if row["estimate"] is None else shown["estimate"], *(shown[key] for key in _SHOWN[1:])]
+    return [
+        name,
+        row.get("absence", "(unknown)") if row["estimate"] is None else shown["estimate"],
+        *(shown[key] for key in _SHOWN[1:]),
+    ]
 
 
 def _equation(model: Model, rows: list[dict[str, Any]], digits: int) -> Iterator[tuple[bool, list[str]]]:
@@ -59,6 +63,9 @@ def grid(model: Model, digits: int = 3) -> Grid:
     result, equations = model.coefficients(), model.family.equations
     rows, blank = result.to_polars().to_dicts(), [""] * len(_SHOWN)
     linear = model.layout.linear - model.family.has_cut_points
+    for column in model.fit.setup.aliased if model.fit else ():
+        for row in rows[column * len(equations) - model.family.has_cut_points :][: len(equations)]:
+            row["absence"] = "(dropped)"
     lines: list[tuple[bool, list[str]]] = []
     for index, level in enumerate(equations):
         if len(equations) > 1:

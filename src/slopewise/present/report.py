@@ -28,13 +28,26 @@ _MOST_FINDINGS = 8
 _MOST_PROFILES = 24
 _PROFILE_POINTS = 25
 _STATISTICS = {
-    "log_likelihood": "Log likelihood", "null_log_likelihood": "Log likelihood with no predictors",
-    "lr_chi2": "Likelihood-ratio chi-squared", "lr_df": "Its degrees of freedom", "lr_p_value": "Its p-value", "aic": "AIC",
-    "bic": "BIC", "mcfadden": "McFadden's R²", "cox_snell": "Cox and Snell's R²", "nagelkerke": "Nagelkerke's R²",
-    "tjur": "Tjur's R²", "efron": "Efron's R²", "mckelvey_zavoina": "McKelvey and Zavoina's R²",
-    "auc": "Area under the ROC curve", "correctly_classified": "Share correctly classified",
-    "pre": "Proportional reduction in error", "r_squared": "R²", "adj_r_squared": "Adjusted R²", "rmse": "Root mean squared error",
-}  # fmt: skip
+    "log_likelihood": "Log likelihood",
+    "null_log_likelihood": "Log likelihood with no predictors",
+    "lr_chi2": "Likelihood-ratio chi-squared",
+    "lr_df": "Its degrees of freedom",
+    "lr_p_value": "Its p-value",
+    "aic": "AIC",
+    "bic": "BIC",
+    "mcfadden": "McFadden's R²",
+    "cox_snell": "Cox and Snell's R²",
+    "nagelkerke": "Nagelkerke's R²",
+    "tjur": "Tjur's R²",
+    "efron": "Efron's R²",
+    "mckelvey_zavoina": "McKelvey and Zavoina's R²",
+    "auc": "Area under the ROC curve",
+    "correctly_classified": "Share correctly classified",
+    "pre": "Proportional reduction in error",
+    "r_squared": "R²",
+    "adj_r_squared": "Adjusted R²",
+    "rmse": "Root mean squared error",
+}
 
 
 @dataclass(frozen=True)
@@ -113,12 +126,16 @@ def report(
     """Write one HTML file, with no remote assets, of the findings, effects, profiles, coefficients, fit and code."""
     model, options = as_model(model), {"vcov": vcov, "conf_level": conf_level}
     inputs = sample_of(model, "A report").rows.source.paths
-    check_target(path, inputs)
+    if check_target(path, inputs).suffix.lower() not in ("", ".html", ".htm"):
+        raise SlopewiseError(
+            f"The report is an HTML file, so {path} would mislead. End it in .html; a browser prints PDF."
+        )
     overview, predictors = Overview.of(model, None, options), model.design.predictors  # type: ignore[arg-type]
     notes = list(overview.notes)
     if len(predictors) > _MOST_PROFILES:
         notes.append(
-            f"Profiles are drawn for the first {_MOST_PROFILES} predictors, and not for {listing(predictors[_MOST_PROFILES:])}."
+            f"Profiles are drawn for the first {_MOST_PROFILES} predictors, and not for "
+            f"{listing(predictors[_MOST_PROFILES:])}."
         )
     findings = sentences.findings(overview.effects, _MOST_FINDINGS, strongest=True)
     content = {

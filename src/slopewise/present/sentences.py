@@ -1,6 +1,7 @@
 """Results in plain sentences, which describe the model's predictions and claim nothing about why."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -119,7 +120,8 @@ def units(meaning: Meaning) -> tuple[float, str]:
 def _prediction(row: _Row) -> str:
     is_percent = row.meaning.is_probability and not row.meaning.is_transformed
     adjective = "" if row.quantity.startswith("expected") else "predicted "
-    return f"the {'transformed ' * row.meaning.is_transformed}{adjective}{row.quantity} is {row.value(100, '%') if is_percent else row.value()}"
+    value = row.value(100, "%") if is_percent else row.value()
+    return f"the {'transformed ' * row.meaning.is_transformed}{adjective}{row.quantity} is {value}"
 
 
 def _reverse(row: _Row) -> str:
@@ -140,6 +142,10 @@ def _effect(row: _Row) -> str:
     ):
         measure = _OTHER_MEASURES.get(meaning.comparison, "log ratio" if meaning.comparison == "eydx" else "effect")
         return f"{how}, the {'transformed ' * meaning.is_transformed}{measure} for the {row.quantity} is {row.value()}"
+    if meaning.comparison == "lift" and (row.values.get("predicted_lo") or 0) < 0:
+        return f"{how}, the relative change in the {row.quantity}, which is negative, is {row.value(100, '%')}"
+    if row.estimate == 0 and not row.values.get("std_error"):
+        return f"{how}, the {row.quantity} {verb} the same"
     if meaning.comparison == "ratio":
         return f"{how}, the {row.quantity} {verb} {row.value(after=' times as high')}"
     return f"{how}, the {row.quantity} {verb} {row.difference(*units(meaning))}{_reverse(row)}"
@@ -157,7 +163,9 @@ def _first_differences(row: _Row) -> str:
         if behind.meaning.changes[other["term"], other["contrast"]] == row.changes[:1]
         and all(other[key] == row.values[key] for key in shared)
     }
-    values = list(found.values()) if second.kind == "values" else [found.get(second.low), found.get(second.high)]
+    values: list[Any] = (
+        list(found.values()) if second.kind == "values" else [found.get(second.low), found.get(second.high)]
+    )
     if len(values) != 2 or None in values:
         return ""
     low, high = (row.number(value, factor) for value in values)
@@ -174,7 +182,8 @@ def _interaction(row: _Row) -> str:
 
 def _steepest(row: _Row) -> str:
     factor, unit = units(row.meaning)
-    return f"at its steepest, the {row.quantity} changes by {row.value(factor, after=f'{unit} {row.change(row.changes[0])}')}"
+    size = row.value(factor, after=f"{unit} {row.change(row.changes[0])}")
+    return f"at its steepest, the {row.quantity} changes by {size}"
 
 
 def _midpoint(row: _Row) -> str:
@@ -183,21 +192,13 @@ def _midpoint(row: _Row) -> str:
 
 
 def _named(row: _Row) -> str:
-    meaning, (factor, unit) = row.meaning, units(row.meaning)
-    noun = {
-        "coefficients": "the exponentiated coefficient of" if meaning.comparison == "ratio" else "the coefficient of"
-    }
-    outcome = "" if row.values.get("outcome") is None else f" for the outcome {label(row.values['outcome'])}"
-    name, left, _ = (
-        row.values["term"].partition("=")
-        if meaning.verb == "hypotheses" and "(" not in row.values["term"]
-        else (row.values["term"], "", "")
-    )
-    subject = (
-        f"for {row.values['term']}, left minus right"
-        if left
-        else f"{noun.get(meaning.verb, 'the estimate of')} {name}{outcome}"
-    )
+    meaning, term, (factor, unit) = row.meaning, row.values["term"], units(row.meaning)
+    subject = f"the estimate of {term}"
+    if meaning.verb == "coefficients":
+        outcome = "" if row.values.get("outcome") is None else f" for the outcome {label(row.values['outcome'])}"
+        subject = f"the {'exponentiated ' * (meaning.comparison == 'ratio')}coefficient of {term}{outcome}"
+    elif meaning.comparison == "equation" and "=" in re.sub(r"\([^()]*\)", "", term):
+        subject = f"in {term}, the left side minus the right"
     p_value = row.values.get("p_value")
     tested = "" if p_value is None or meaning.verb != "hypotheses" else f", p {_relation(p_value)}"
     return f"{subject} is {row.value(factor, after=unit)}{tested}"
@@ -218,27 +219,31 @@ def _sentence(row: _Row) -> str:
     return capital(f"{row.context}{_CLAUSES.get(row.meaning.verb, _effect)(row)}.")
 
 
+def _summary(row: _Row) -> str:
+    """Of many rows. `row` holds their counts, with their mean as its estimate."""
+    values, (factor, unit), is_prediction = row.values, units(row.meaning), row.meaning.verb == "predictions"
+    sign, unit = ("%" * bool(unit), "") if is_prediction else ("", unit)
+    low, high, mean = (numerals.number(values[key] * factor) + sign for key in ("min", "max", "mean"))
+    how = "".join(f"{row.change(change)}, " for change in row.changes)
+    noun = {"predictions": "prediction of", "interactions": "interaction effect on"}.get(
+        row.meaning.verb, "estimate for"
+    )
+    text = (
+        f"{row.context}{how}the {noun} the {row.quantity} runs from {low} to {high}{unit} "
+        f"over {values['rows']:,} rows, with a mean of {mean}."
+    )
+    if not is_prediction and row.result["std_error"].null_count() < len(row.result):
+        text += (
+            f" It is significantly positive in {values['positive']:,} rows, negative in {values['negative']:,}, "
+            f"and neither in {values['neither']:,}."
+        )
+    return capital(text)
+
+
 def _summaries(result: Estimates) -> Iterator[str]:
-    meaning, (factor, unit) = result.meaning, units(result.meaning)
     for values in result.summary().head(MOST_SENTENCES).iter_rows(named=True):
         row = _Row(result, values | {"estimate": values["mean"]})
-        is_prediction = meaning.verb == "predictions"
-        if values["mean"] is None:
-            yield _sentence(row)
-            continue
-        low, high, mean = (
-            numerals.number(values[key] * factor) + "%" * (is_prediction and bool(unit))
-            for key in ("min", "max", "mean")
-        )
-        how = ", ".join(map(row.change, row.changes))
-        noun = {"predictions": "prediction of", "interactions": "interaction effect on"}.get(
-            meaning.verb, "estimate for"
-        )
-        text = f"{row.context}{how}{', ' * bool(how)}the {noun} the {row.quantity} runs from {low} to {high}{unit * (not is_prediction)}"
-        text += f" over {values['rows']:,} rows, with a mean of {mean}."
-        if not is_prediction and result["std_error"].null_count() < len(result):
-            text += f" It is significantly positive in {values['positive']:,} rows, negative in {values['negative']:,}, and neither in {values['neither']:,}."
-        yield capital(text)
+        yield _sentence(row) if row.estimate is None else _summary(row)
 
 
 def findings(result: Estimates, most: int = MOST_SENTENCES, *, strongest: bool = False) -> list[str]:
@@ -247,7 +252,8 @@ def findings(result: Estimates, most: int = MOST_SENTENCES, *, strongest: bool =
     if meaning.verb == "joint":
         statistic, dof, p_value = table.row(0)
         return [
-            f"The joint test gives {statistic:.2f} on {dof} degrees of freedom ({meaning.comparison}), p {_relation(p_value)}."
+            f"The joint test gives {statistic:.2f} on {dof} degrees of freedom ({meaning.comparison}), p "
+            f"{_relation(p_value)}."
         ]
     if meaning.per_row and len(result) > most and not meaning.is_transformed:
         return list(_summaries(result))

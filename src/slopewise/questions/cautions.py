@@ -34,7 +34,7 @@ def scenario_notes(model: Model, population: Population, effects: Sequence[Effec
     design = model.design
     splined, stepped = design.within(is_spline), design.within(is_step)
     for name in stepped & {name for effect in effects for name in effect.wrt}:
-        yield f"The slope of {name} leaves out the jump where its comparison in I(...) switches. Use comparisons to see it."
+        yield f"The slope of {name} leaves out the jump where its I(...) switches. Use comparisons to see it."
     changed = {name for effect in effects for name in effect.scenarios.names}
     for name, variable in design.variables.items():
         if variable.is_discrete or variable.moments is None or (population.is_sample and name not in changed):

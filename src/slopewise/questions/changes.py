@@ -37,7 +37,7 @@ def changes(
     `amounts` are `"+1"`, `"+sd"` (from each row's own value), `"marginal"`, `"range"` and `"iqr"`.
     """
     request = Request(model, options, averaged=True)
-    listed = [amounts] if isinstance(amounts, str) else amounts or [None]
+    listed = [amounts] if isinstance(amounts, str) else amounts or [""]
     wanted, each = [require_choice("amount", amount, AMOUNTS) for amount in listed], []
     for name, how in contrasts.chosen(request.model, variables).items():
         if how is not None or request.model.design.variables[name].is_discrete:

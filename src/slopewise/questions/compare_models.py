@@ -52,6 +52,14 @@ def _same_values(first: Model, second: Model, name: str) -> bool:
     return bool((one == other).all())
 
 
+def _same_table(one: MemoryRows, other: MemoryRows) -> bool:
+    """Whether any numeric column that both tables have agrees, for models that share no variable."""
+    shared = [n for n in one.source.names if other.source.names.count(n) == 1 == one.source.names.count(n)]
+    numbers = [name for name in shared[:20] if one.source.kind(name) == other.source.kind(name) == "number"]
+    columns = ([rows.aligned(rows.source.numbers(name)) for rows in (one, other)] for name in numbers)
+    return not numbers or any(np.array_equal(first, second, equal_nan=True) for first, second in columns)
+
+
 def _check_same_rows(models: Mapping[str, Model]) -> None:
     (first_name, first), *others = models.items()
     for name, model in others:
@@ -62,6 +70,7 @@ def _check_same_rows(models: Mapping[str, Model]) -> None:
         is_same = is_same and all(
             np.array_equal(*(r.block.columns.get(key, ()) for r in (one, other))) for key in (COUNT, WEIGHT)
         )
+        is_same = is_same and _same_table(one, other)
         if not (
             is_same
             and all(
@@ -69,8 +78,10 @@ def _check_same_rows(models: Mapping[str, Model]) -> None:
             )
         ):
             raise SlopewiseError(
-                f"{first_name!r} ({one.size:,} rows) and {name!r} ({other.size:,} rows) were fitted to different rows or "
-                "weights, so their effects cannot be compared. Drop incomplete rows first, and fit all to the same table."
+                f"{first_name!r} ({one.size:,} rows) and {name!r} ({other.size:,} rows) were fitted to different "
+                "rows or "
+                "weights, so their effects cannot be compared. "
+                "Drop incomplete rows first, and fit all to the same table."
             )
 
 
@@ -90,7 +101,8 @@ def _clusters(models: Mapping[str, Model], vcov: Any) -> tuple[str, ...]:
 
 
 def _joint(models: Mapping[str, Model], jacobians: Sequence[Array], vcov: Any) -> tuple[Loadings, str, tuple[str, ...]]:
-    members, columns, clusters = [], {}, _clusters(models, vcov)
+    members, clusters = [], _clusters(models, vcov)
+    columns: dict[str, Array] = {}
     for number, (model, jacobian) in enumerate(zip(models.values(), jacobians, strict=True)):
         fit, sample = model.fitted("compare_models")
         observed: Any = sample.observations(_rows(model))
@@ -137,7 +149,8 @@ def compare_models(
     for name in [variables] if isinstance(variables, str) else variables or ():
         if name not in known:
             raise unknown("predictor", name, dict.fromkeys(known))
-    tables, values, jacobians, notes, changes = [], [], [], [], {}
+    tables, values, jacobians, notes = [], [], [], []
+    changes: dict[Any, Any] = {}
     for name, model in fitted.items():
         request = Request(model, options, averaged=True)
         if (own := _own_variables(model, variables)) == {}:
@@ -155,7 +168,7 @@ def compare_models(
         changes |= meaning.changes
     if len(quantities := dict.fromkeys(model.quantity(request.scale) for model in fitted.values())) > 1:
         notes.append(f"The models predict different things: {listing(quantities)}.")
-        meaning = dataclasses.replace(meaning, quantity="prediction", is_probability=False)
+        meaning = dataclasses.replace(meaning, quantity="prediction for the outcome", is_probability=False)
     vcov = options.get("vcov")
     with np.errstate(all="ignore"):
         spread, label, more = (None, "", ()) if vcov is False else _joint(fitted, jacobians, vcov)  # type: ignore[arg-type]

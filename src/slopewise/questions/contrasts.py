@@ -152,7 +152,7 @@ def finite_slope(name: str, eps: float, label: str) -> Contrasts:
 
 
 def _cross(first: Contrasts, second: Contrasts, joiner: str) -> Contrasts:
-    """Every contrast of the first with every one of the second, and every scenario of one with every one of the other."""
+    """Crosses the contrasts of the two, and their scenarios."""
     term = f"{first.term}{joiner}{second.term}"
     size = max(len(first.labels) * len(second.labels), first.scenarios.count * second.scenarios.count)
     limits.GRID_CELLS.check(size, f"Crossing {term}", "Compare fewer levels or variables.")

@@ -1,5 +1,6 @@
 """Comparisons and slopes, row by row or averaged."""
 
+import contextlib
 import numbers
 from collections.abc import Callable
 from typing import Any, Unpack
@@ -41,7 +42,7 @@ def slope_parts(request: Request, variables: Any, slope: str = "dydx", eps: floa
         request.notes.append(f"Left out {listing(discrete)}: {label} does not apply to a factor or a binary.")
         wanted = {name: how for name, how in wanted.items() if name not in discrete}
     for name, how in wanted.items():
-        scaled = {"times": name if by_log_x else None}
+        scaled: dict[str, Any] = {"times": name if by_log_x else None}
         if model.design.variables[name].is_discrete:
             parts.append(request.part(contrasts.discrete(model, name, how), response=response))
         elif how is not None:
@@ -61,7 +62,7 @@ def slope_parts(request: Request, variables: Any, slope: str = "dydx", eps: floa
 def _user_function(function: Callable[[Array, Array], Any], averaged: bool) -> tuple[Combination, bool]:
     """The function as a combination, and whether it works row by row, not on the two averages."""
     hi, lo = np.array([0.31, 0.52, 0.77]), np.array([0.11, 0.47, 0.29])
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), contextlib.suppress(TypeError):  # it takes other arguments, or no arrays
         whole = np.asarray(function(hi, lo), dtype=float)
         if whole.shape == (3,) and np.allclose(function(hi[:2], lo[:2]), whole[:2], equal_nan=True):
             return Numerical(function), True
@@ -70,7 +71,8 @@ def _user_function(function: Callable[[Array, Array], Any], averaged: bool) -> t
                 np.vectorize(lambda high, low: np.ravel(function(np.array([high]), np.array([low])))[0])
             ), False
     raise SlopewiseError(
-        "A comparison function must work on each row alone, as `lambda hi, lo: hi / lo` does, or, in an average, only on "
+        "A comparison function must work on each row alone, as `lambda hi, lo: hi / lo` does, or, in an average, "
+        "only on "
         "the two means, as `lambda hi, lo: hi.mean() / lo.mean()` does. Rewrite it in one of those ways."
     )
 

@@ -50,8 +50,6 @@ def _listed(variable: Variable, values: Any) -> Any:
 
 def grid(model: Model, values: Mapping[str, Any]) -> Scenarios:
     """Every combination of the values, the first name varying slowest. None means all the levels."""
-    if not isinstance(values, Mapping):
-        raise SlopewiseError(f"at is {values!r}. Give a dict of names and values, such as {{'age': [30, 40]}}.")
     listed = {name: _listed(variable_of(model, name), given) for name, given in values.items()}
     count = math.prod(map(len, listed.values()))
     limits.GRID_CELLS.check(count, f"The grid over {', '.join(listed)}", "Give fewer values.")
@@ -80,5 +78,5 @@ def profile_table(model: Model, profile: str, values: Mapping[str, Any], skip: I
 
 
 def datagrid(model: Model | Any, /, **values: Any) -> pl.DataFrame:
-    """Rows for `newdata`: every combination of the values given, with other numbers at their means and factors at their modes."""
+    """Rows for `newdata`: all combinations of the values, with other numbers at their means and factors at modes."""
     return profile_table(as_model(model), "mean", values)

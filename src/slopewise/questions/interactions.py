@@ -14,7 +14,7 @@ from slopewise.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.contrasts import Contrasts
 from slopewise.questions.effects import predicted_beside
-from slopewise.questions.request import LINK, Options, Request
+from slopewise.questions.request import LINK, Options, Request, settings_of
 
 _MOST_EXPLAINED = 24
 
@@ -33,7 +33,7 @@ def _two(model: Model, variables: Any) -> tuple[Contrasts, Contrasts]:
 
 
 def _naive(request: Request, crossed: Contrasts) -> Array:
-    """The product's coefficient read as if it were a plain variable's: its link-scale effect times the curve's slope."""
+    """The product's coefficient read as a plain variable's: its link-scale effect times the curve's slope."""
     model, rows = request.model, request.rows.size
     shape = (-1, request.at.count, model.layout.equations, rows)
     on_link = request.measure([request.part(crossed, response=LINK)], vcov=False).numbers.estimate.reshape(shape)
@@ -50,7 +50,7 @@ def _first_effects(request: Request, first: Contrasts, second: Contrasts) -> Est
     if name not in second.scenarios.fixed or name in request.audience.levels:
         return None
     values = request.model.design.variables[name].decode(second.scenarios.fixed[name])
-    at: Mapping[str, Any] = {k: v for k, v in (request.options.get("at") or {}).items() if k != name}
+    at: Mapping[str, Any] = {k: v for k, v in settings_of(request.options).items() if k != name}
     options: Options = {**request.options, "at": {**at, name: values}, "hypothesis": None, "transform": None}
     inner = Request(request.model, options, averaged=True)
     parts = [inner.part(first)]

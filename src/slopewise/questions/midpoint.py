@@ -24,13 +24,13 @@ from slopewise.estimates.scales import PLAIN
 from slopewise.estimates.spread import Draws, Loadings
 from slopewise.families.response import Identity
 from slopewise.inference.covariance import covariance
-from slopewise.inference.measure import Measured, drawing, is_unconditional, measure_rows
+from slopewise.inference.measure import Measured, drawing, measure_rows
 from slopewise.model import Model
 from slopewise.questions.cautions import extrapolation_note
 from slopewise.questions.contrasts import UNCHANGED
 from slopewise.questions.grids import variable_of
-from slopewise.questions.request import Options, Request
-from slopewise.questions.steepest import curve_link, moderators, refuse_options
+from slopewise.questions.request import Options, Request, settings_of
+from slopewise.questions.steepest import curve_link, moderators, refuse_options, refuse_unconditional
 
 _GRID_POINTS = 401
 _DOUBLINGS = 2.0 ** np.arange(-6, 20, 0.5)
@@ -96,8 +96,9 @@ def _crossings(curves: _Curves, profile: int, cut: int) -> list[float]:
     return [root for root in roots if moments and moments.low <= root <= moments.high] or roots
 
 
-def _inverted(curves: _Curves, profile: int, cut: int, root: float, margin: float) -> tuple[float, float]:
+def _inverted(curves: _Curves, place: Array, root: float, margin: float) -> tuple[float, float]:
     """The stretch around the root where the curve is not told from the target: Fieller's idea, for any curve."""
+    profile, cut = place
     x = np.unique(np.append(curves.grid(profile), root))
     told, here = np.flatnonzero(curves.gap(profile, cut, x, margin) > 0), np.searchsorted(x, root)
 
@@ -159,7 +160,7 @@ def _solve(curves: _Curves, places: Array, starts: Array, vcov: Any, is_linear: 
         else:
             pairs = zip(places, roots, numbers.std_error, strict=True)
             ends = np.array(
-                [_inverted(curves, *place, r, margin) if np.isfinite(se) else (se, se) for place, r, se in pairs]
+                [_inverted(curves, place, r, margin) if np.isfinite(se) else (se, se) for place, r, se in pairs]
             ).T
         ends = np.where(np.isnan(numbers.std_error), np.nan, ends)
         numbers = numbers.with_columns(conf_low=ends[0], conf_high=ends[1])
@@ -222,17 +223,14 @@ def midpoint(model: Model | Any, variable: str, *, probability: float = 0.5, **o
     model = as_model(model)
     link, own = curve_link(model, "A midpoint"), variable_of(model, variable)
     refuse_options(options, "midpoint", "by", "wts", "type")
-    if own.is_discrete or variable in (options.get("at") or ()):
+    if own.is_discrete or variable in settings_of(options):
         raise SlopewiseError(
             f"A midpoint solves for a continuous variable, and {variable} is a factor or is set by at=. Choose another."
         )
     if not isinstance(probability, abstract.Real) or not 0 < probability < 1:
         raise SlopewiseError(f"probability is {probability!r}. Give a number between 0 and 1, such as 0.5.")
     vcov, start = options.get("vcov"), own.typical() if own.moments else 1.0
-    if is_unconditional(vcov):
-        raise SlopewiseError(
-            "A midpoint is not an average over rows, so vcov='unconditional' does not apply. Use 'robust'."
-        )
+    refuse_unconditional(options, "A midpoint")
     if not drawing(vcov):
         model, vcov = dataclasses.replace(model, covariance=covariance(model, vcov)), None
     newdata = "mean" if options.get("newdata") is None else options["newdata"]

@@ -59,7 +59,8 @@ def _new_rows(model: Model, source: Source, provided: Collection[str]) -> tuple[
     variables = {name: v for name, v in model.design.variables.items() if name not in provided}
     if absent := [name for name in variables if name not in source.names]:
         raise SlopewiseError(
-            f"newdata has no column {listing(map(repr, absent))}, which the model needs; it has {listing(source.names)}. "
+            f"newdata has no column {listing(map(repr, absent))}, which the model needs; it has "
+            f"{listing(source.names)}. "
             "Add it, or fill in typical values with sw.datagrid(model, ...)."
         )
     factors = tuple(source.require(name) for name, variable in variables.items() if variable.kind == "factor")

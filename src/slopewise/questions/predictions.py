@@ -1,7 +1,6 @@
 """Predictions, row by row or averaged."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, Unpack
 
 import numpy as np
@@ -15,7 +14,7 @@ from slopewise.families.response import Curve, Derivatives, Predictor
 from slopewise.inference.measure import Measured, drawing
 from slopewise.model import Model
 from slopewise.questions.contrasts import chosen
-from slopewise.questions.request import LINK, Options, Request
+from slopewise.questions.request import LINK, Options, Request, settings_of
 
 
 def _through_curve(curve: Curve, link: Measured) -> Measured:
@@ -40,12 +39,12 @@ def _through_curve(curve: Curve, link: Measured) -> Measured:
 
 def _predict(model: Model, variables: Any, options: Options, averaged: bool) -> Estimates:
     if variables is not None:
-        given, at = chosen(model, variables), options.get("at") or {}
-        if isinstance(at, Mapping) and (twice := given.keys() & at.keys()):
+        given, at = chosen(model, variables), settings_of(options)
+        if twice := given.keys() & at.keys():
             raise SlopewiseError(
                 f"{twice.pop()} is set in both variables= and at=, which mean the same here. Keep one."
             )
-        options = {**options, "at": {**given, **at} if isinstance(at, Mapping) else at}
+        options = {**options, "at": {**given, **at}}
     request = Request(model, options, averaged=averaged)
     response = request.response
     parts = [request.prediction()]

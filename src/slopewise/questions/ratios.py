@@ -51,7 +51,8 @@ def odds_ratios(model: Model | Any, variables: Any = None, **options: Unpack[Opt
     if model.family.ratio is None or not has_odds(model):
         raise SlopewiseError(
             f"Odds ratios belong to the logit link, and this is a {model.family.name} model. Use percent_changes for a "
-            "log link, or avg_comparisons(comparison='lnor', transform='exp') for the odds ratio of average probabilities."
+            "log link, or avg_comparisons(comparison='lnor', transform='exp') for the odds ratio of average "
+            "probabilities."
         )
     request = _on_link(model, options)
     _base_note(request)

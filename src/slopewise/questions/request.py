@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -68,11 +68,20 @@ class Part:
     contrasts: Contrasts | None = None
 
 
+def settings_of(options: Options) -> dict[str, Any]:
+    at = options.get("at")
+    if at is not None and not isinstance(at, Mapping):
+        raise SlopewiseError(
+            f"at is a {type(at).__name__}. Give a dict such as {{'age': [30, 40]}}; rows go in newdata=."
+        )
+    return dict(at or {})
+
+
 def _names(by: Any) -> list[str]:
     names = [] if by is None or isinstance(by, bool) else [by] if isinstance(by, str) else by
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
         raise SlopewiseError("by must be the name of a column, or a list of names. Add the groups to the table first.")
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(map(str, names)))
 
 
 def _spread_out(series: pl.Series, inner: int, outer: int) -> pl.Series:
@@ -100,7 +109,7 @@ class Request:
         self.response: Response = LINK if self.scale == "link" else family.response
         self.outcomes = family.equations if self.scale == "link" else family.levels or (None,)
         self.conf_level = check_conf_level(options.get("conf_level", 0.95))
-        self.at = grid(self.model, options.get("at") or {})
+        self.at = grid(self.model, settings_of(options))
         by, wts, transform = _names(options.get("by")), options.get("wts"), options.get("transform")
         self.averaged = averaged or bool(by) or options.get("by") is True
         if not self.averaged and wts is not None and wts is not False:
@@ -126,7 +135,7 @@ class Request:
         size = max(contrasts.scenarios.count, len(contrasts.inputs)) * cells
         limits.GRID_CELLS.check(size // 4, f"Crossing {contrasts.term} with at=", "Give fewer values.")
         inputs = (contrasts.inputs[:, None] * cells + np.arange(cells)[:, None]).reshape(-1, contrasts.inputs.shape[1])
-        settings = {"response": self.response, "wrt": contrasts.wrt} | settings
+        settings = {"response": self.response, "wrt": contrasts.wrt, **settings}
         combination = combination or Weighted(contrasts.weights)
         return Part(
             Effect(contrasts.scenarios.crossed(self.at), inputs=inputs, combination=combination, **settings), contrasts
@@ -189,7 +198,12 @@ class Request:
     def row_variables(self, without: Sequence[str] = ()) -> list[pl.Series]:
         model, columns = self.model, self.rows.block.columns
         variables = dict(model.design.variables)
-        if self.audience.population.is_sample and model.sample and model.outcome.column in model.sample.variables:
+        if (
+            self.audience.population.is_sample
+            and model.sample
+            and model.outcome.column
+            and model.outcome.column in model.sample.variables
+        ):
             variables = {model.outcome.column: model.sample.variables[model.outcome.column]} | variables
         shown = [v for name, v in variables.items() if name not in self.at.fixed and name not in without]
         return [
@@ -207,7 +221,7 @@ class Request:
         named = (*self.at.fixed, *self.audience.levels)
         labels = self.audience.population.rows.source.labels
         titles = {self.name(name): base.titles.get(name, labels.get(name, name)) for name in named}
-        settings = {
+        settings: dict[str, Any] = {
             "population": self.audience.description,
             "errors": errors,
             "at": tuple(map(self.name, self.at.fixed)),

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,11 +29,11 @@ def _settled(model: Model, vcov: Any) -> tuple[Model, Any]:
 
 def sink_rows(
     path: PathLike, verb: Callable[..., Estimates], model: Model | Any, *arguments: Any, **options: Any
-) -> Path:
+) -> tuple[str, ...]:
     """Write `verb(model, ...)` for every estimation row to a Parquet file, a batch at a time, in bounded memory.
 
     `verb` is `predictions`, `comparisons`, `slopes` or `interactions`. The file runs batch by batch; `rowid` counts
-    the estimation rows.
+    the estimation rows. Returns the notes.
     """
     for name in ("newdata", "by", "hypothesis"):
         if options.get(name) is not None:
@@ -44,12 +43,15 @@ def sink_rows(
     model, vcov = _settled(as_model(model), options.get("vcov"))
     rows = sample_of(model, "sink_rows").rows
 
+    notes: dict[str, None] = {}
+
     def frames() -> Iterator[pl.DataFrame]:
         start = 0
         for batch in rows.in_order(_BATCH_ROWS):
             result = verb(model, *arguments, **options | {"newdata": batch, "vcov": vcov})
             if not result.meaning.per_row:
                 raise SlopewiseError(f"{verb.__name__} gives averages, which need no sink. Call it directly.")
+            notes.update(dict.fromkeys(result.notes))
             yield result.to_polars().with_columns(pl.col("rowid") + start)
             start += batch.size
 
@@ -59,4 +61,4 @@ def sink_rows(
             parts.append(scratch.with_name(f"{scratch.name}.{number}"))
             frame.write_parquet(parts[-1])
         pl.scan_parquet(parts, glob=False).sink_parquet(scratch)
-    return Path(path)
+    return tuple(notes)

@@ -10,9 +10,10 @@ from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.estimates.combinations import Weighted
 from slopewise.estimates.result import Estimates
 from slopewise.families.links import Link
+from slopewise.inference.measure import is_unconditional
 from slopewise.model import Model
 from slopewise.questions import contrasts
-from slopewise.questions.request import Options, Request
+from slopewise.questions.request import Options, Request, settings_of
 
 
 def curve_link(model: Model, job: str) -> Link:
@@ -47,13 +48,19 @@ def refuse_options(options: Options, job: str, *names: str) -> None:
         raise SlopewiseError(f"{name}= does not apply to {job}. Drop it, and set other variables with at=.")
 
 
+def refuse_unconditional(options: Options, job: str) -> None:
+    if is_unconditional(options.get("vcov")):
+        raise SlopewiseError(f"{job} is no average over rows, so vcov='unconditional' does not apply. Use 'robust'.")
+
+
 @checks_keywords
 def max_slopes(model: Model | Any, variables: Any = None, **options: Unpack[Options]) -> Estimates:
     """The steepest that the probability curve gets: `b/4` for a logit. Fix any moderator with `at`."""
     model = as_model(model)
     link = curve_link(model, "The steepest slope")
     refuse_options(options, "max_slopes", "newdata", "by", "wts", "type")
-    at = options.get("at") or {}
+    refuse_unconditional(options, "The steepest slope")
+    at = settings_of(options)
     names = [
         n
         for n in contrasts.chosen(model, variables)

@@ -16,7 +16,6 @@ from slopewise.data.table import level_text, plain
 from slopewise.design.compiler import Compiler
 from slopewise.design.design import Design, full_rank
 from slopewise.design.expressions import Column, Constant, Power
-from slopewise.design.syntax import Name
 from slopewise.design.terms import Component, Numeric
 from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.families import FAMILIES
@@ -31,7 +30,7 @@ _AT_MAXIMUM = 0.5  # standard errors; the default tolerance of the solvers leave
 
 
 def _design(sample: Sample, names: list[str], monomials: Iterable[Monomial]) -> Design:
-    variables, parts = sample.variables, {}  # type: ignore[var-annotated]
+    variables, parts = sample.variables, {}
 
     def powers(monomial: Monomial) -> tuple[tuple[int, int], ...]:
         return tuple(
@@ -46,7 +45,7 @@ def _design(sample: Sample, names: list[str], monomials: Iterable[Monomial]) -> 
         if (index, power) not in parts:
             is_plain = power == 1
             parts[index, power] = (
-                Compiler(variables).component(Name(name))
+                Compiler(variables).whole(name)
                 if is_plain
                 else Numeric(f"I({name}**{power})", Power(Column(name), Constant(power)))
             )
@@ -81,7 +80,7 @@ def _predicted(estimator: Any, X: Any) -> Array:
 
 
 def _is_penalised(final: Any) -> bool:
-    """By the score of a copy fitted to a few rows, where a penalty shows even if the solver's tolerance hides it in many."""
+    """By the score of a copy fitted to a few rows. In many rows, the solver's tolerance can hide a penalty."""
     from sklearn.base import clone
 
     classes = getattr(final, "classes_", np.arange(2))
@@ -106,14 +105,12 @@ def _without_errors(model: Model, why: str, remedy: str) -> Model:
 def _with_errors(model: Model, final: Any) -> Model:
     assert model.sample is not None
     if not model.family.is_least_squares and _is_penalised(final):
-        return _without_errors(model, "the fit is penalised, as scikit-learn's are by default", "Refit with no penalty")
+        return _without_errors(
+            model, "the fit is penalised, as scikit-learn's are by default, or has class weights", "Refit without"
+        )
     fit = solve(model.design, model.family, model.sample.compact)
     if foreign.distance(model, fit) > _AT_MAXIMUM:
-        if np.max(getattr(final, "n_iter_", 0)) >= getattr(final, "max_iter", np.inf):
-            raise SlopewiseError(
-                "The scikit-learn fit did not converge, so its numbers mean nothing. Raise max_iter, or scale X."
-            )
-        why = "the coefficients do not maximise the likelihood of X and y: the fit was weighted, penalised, inexact or on other rows"
+        why = "the fit does not maximise the likelihood of X and y: it was weighted, penalised or inexact"
         return _without_errors(model, why, "Pass the rows that were fitted, or lower tol")
     model = foreign.with_fit(model, fit)
     return dataclasses.replace(model, covariance=covariance(model, "model"))
@@ -138,6 +135,10 @@ def from_sklearn(estimator: Any, X: Any, y: Any = None) -> Model:
         np.ndim(final.coef_) > 1 and len(final.coef_) > 1 and not hasattr(final, "classes_")
     ):
         raise SlopewiseError(f"The {type(final).__name__} must be fitted, to a single outcome. Call .fit(X, y) first.")
+    if np.max(getattr(final, "n_iter_", 0)) >= getattr(final, "max_iter", np.inf):
+        raise SlopewiseError(
+            "The scikit-learn fit did not converge, so its numbers mean nothing. Raise max_iter, or scale X."
+        )
     try:
         predictions, columns = _predicted(estimator, X), X if before is None else before.transform(X)
     except (KeyError, TypeError, ValueError) as error:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,8 @@ def _used_rows(model: Any, data: Any) -> tuple[Any, int]:
         frame = frame.iloc[np.setdiff1d(np.arange(len(frame)), dropped)]
     if len(frame) != size:
         raise SlopewiseError(
-            f"The table has {counted(len(frame), 'row')}, but the fit used {size:,}. Pass as data= the table that was fitted."
+            f"The table has {counted(len(frame), 'row')}, but the fit used {size:,}. "
+            "Pass as data= the table that was fitted."
         )
     return frame.reset_index(drop=True).copy(), len(dropped)
 
@@ -53,8 +54,13 @@ def _terms(model: Any, frame: Any) -> list[tuple[Factor, ...]]:
     if (spec := spec_of(model)) is not None:
         return terms_of(spec)
     terms: list[tuple[Factor, ...]] = []
-    for name, column in zip(model.exog_names, model.exog.T, strict=False):
-        terms.append((Factor(f"`{add_column(frame, str(name), column)}`", np.asarray),) if np.ptp(column) else ())
+    for name, column in zip(map(str, model.exog_names), model.exog.T, strict=False):
+        if name in frame.columns and frame[name].dtype.kind in "biuf" and not np.allclose(frame[name], column):
+            raise SlopewiseError(
+                f"Column {name!r} of data is not the one that was fitted. Pass the same rows, in order."
+            )
+        frame[name] = column
+        terms.append((Factor(f"`{name}`", np.asarray),) if np.ptp(column) else ())
     return terms
 
 
@@ -72,10 +78,8 @@ def _check_unedited(model: Any, frame: Any, factors: Iterable[str]) -> None:
         raise foreign.mismatch(_LIBRARY, "design matrix")
 
 
-def _place(code: str, formula: str) -> int:
-    """Where a factor is first written, since patsy keeps its terms in an order of its own."""
-    found = re.search(rf"(?<![\w.]){re.escape(code)}(?![\w.(])", formula)
-    return found.start() if found else len(formula)
+def _is_ordered(model: Any) -> bool:
+    return type(model).__name__ == "OrderedModel"
 
 
 def _weights(model: Any, frame: Any) -> dict[str, str]:
@@ -85,29 +89,33 @@ def _weights(model: Any, frame: Any) -> dict[str, str]:
     return {key: add_column(frame, attributes[key], values) for key, values in found.items() if (values != 1).any()}
 
 
-def _offsets(model: Any, frame: Any) -> list[Numeric]:
-    """Each from a column of the table where one matches, so that newdata can supply it. Exposure is stored logged."""
-    offsets = []
-    for kind in ("offset", "exposure"):
-        if getattr(model, kind, None) is None:
-            continue
-        values = np.broadcast_to(np.asarray(getattr(model, kind), dtype=float), len(frame))
-        numbers = frame.select_dtypes("number")
+def _offset(frame: Any, kind: str, values: Array, predictors: Collection[str]) -> Numeric:
+    """From a column of the table if one gives it, so that newdata can supply it. Exposure is stored already logged."""
+    matches = []
+    for name, column in frame.select_dtypes("number").items():
+        own = column.to_numpy(dtype=float, na_value=np.nan)
         with np.errstate(all="ignore"):
-            forms = [(name, logged) for name in numbers for logged in (False, True)
-                     if np.allclose(np.log(numbers[name].astype(float)) if logged else numbers[name].astype(float), values, 1e-12, 1e-12)]  # fmt: skip
-        name, logged = (
-            forms[0]
-            if forms
-            else (add_column(frame, kind, np.exp(values) if kind == "exposure" else values), kind == "exposure")
-        )
-        offsets.append(
-            Numeric(
-                f"offset({f'log({name})' if logged else name})",
-                Function("log", Column(name)) if logged else Column(name),
-            )
-        )
-    return offsets
+            matches += [
+                (name, logged)
+                for logged in (False, True)
+                if np.allclose(np.log(own) if logged else own, values, 1e-12, 1e-12)
+            ]
+    is_exposure = kind == "exposure"
+    if not matches:
+        matches.append((add_column(frame, kind, np.exp(values) if is_exposure else values), is_exposure))
+    name, logged = min(matches, key=lambda match: (match[0] in predictors, match[1] != is_exposure))
+    if logged:
+        return Numeric(f"offset(log({name}))", Function("log", Column(name)))
+    return Numeric(f"offset({name})", Column(name))
+
+
+def _offsets(model: Any, frame: Any, predictors: Collection[str]) -> list[Numeric]:
+    given = {kind: getattr(model, kind, None) for kind in ("offset", "exposure")}
+    return [
+        _offset(frame, kind, np.broadcast_to(np.asarray(values, dtype=float), len(frame)), predictors)
+        for kind, values in given.items()
+        if values is not None
+    ]
 
 
 def _parameters(result: Any, layout: Layout, family: Family, columns: Array) -> tuple[Array, Array]:
@@ -117,7 +125,7 @@ def _parameters(result: Any, layout: Layout, family: Family, columns: Array) -> 
     for equation in range(layout.equations):
         jacobian[layout.of_predictor(equation), equation * width : (equation + 1) * width] = columns
     ours, extra = jacobian[:, :linear] @ theirs[:linear], theirs[linear:]
-    if hasattr(result.model, "labels"):  # ordered: the first cut, and then the logarithms of the gaps
+    if _is_ordered(result.model):  # ordered: the first cut, and then the logarithms of the gaps
         gaps = np.append(extra[0], np.exp(extra[1:]))
         if layout.extras:
             ours[layout.linear :], jacobian[layout.linear :, linear:] = (
@@ -161,11 +169,13 @@ def _settled(model: Model, result: Any, columns: Array) -> Model:
     says_converged = getattr(result, "converged", True) and (getattr(result, "mle_retvals", None) or {}).get(
         "converged", True
     )
-    if apart > _CONVERGED and not says_converged and not fit.setup.likelihood.separated:
+    is_free = getattr(result, "constraints", None) is None
+    if apart > _CONVERGED and is_free and not says_converged and not fit.setup.likelihood.separated:
         raise SlopewiseError(
-            "The statsmodels fit did not converge, so its numbers mean nothing. Refit with a larger maxiter, or use sw.fit."
+            "The statsmodels fit did not converge, so its numbers mean nothing. "
+            "Refit with a larger maxiter, or use sw.fit."
         )
-    if apart < _AT_MAXIMUM or fit.setup.likelihood.separated:
+    if is_free and (apart < _AT_MAXIMUM or fit.setup.likelihood.separated):
         return foreign.with_fit(model, fit)
     why = "its coefficients do not maximise the likelihood of its terms"
     return dataclasses.replace(
@@ -191,7 +201,7 @@ def _with_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Mo
     except ValueError:  # statsmodels could not invert the Hessian
         matrix = np.full((1, 1), np.nan)
     # With redundant columns or separation the Hessian is singular, and what statsmodels makes of that can be noise.
-    columns = result.model.exog.shape[1] + hasattr(result.model, "labels")
+    columns = result.model.exog.shape[1] + _is_ordered(result.model)
     is_singular = (
         model.fit is not None and len(model.fit.setup.basis.kept) < columns and not model.family.is_least_squares
     )
@@ -215,14 +225,7 @@ def _clusters(result: Any, frame: Any) -> tuple[str, ...]:
     return tuple(add_column(frame, "cluster", way) for way in groups.T)
 
 
-@checks_keywords
-def from_statsmodels(result: Any, data: Any = None) -> Model:
-    """A model from a fitted statsmodels result, with that result's covariance. Every verb does this on its own.
-
-    Args:
-        result: Of OLS, WLS, GLM, Logit, Probit, Poisson, NegativeBinomial, MNLogit or OrderedModel.
-        data: The table that was fitted. Needed if it has since been edited, or for `by` columns with a fit from arrays.
-    """
+def _check_result(result: Any) -> None:
     theirs, kind = getattr(result, "model", None), type(result).__name__
     if theirs is None or not hasattr(result, "params") or not hasattr(theirs, "endog"):
         raise SlopewiseError(
@@ -232,22 +235,33 @@ def from_statsmodels(result: Any, data: Any = None) -> Model:
         raise SlopewiseError(
             f"A statsmodels {kind} is penalised, which is not supported. Use .fit(), or sw.fit(firth=True)."
         )
-    family = family_of(theirs)
     if theirs.exog is None:
         raise SlopewiseError(
             "The fit has no predictors, or its data were removed. Fit it again, without remove_data()."
         )
-    frame, dropped = _used_rows(theirs, data)
-    terms, weights, offsets = _terms(theirs, frame), _weights(theirs, frame), _offsets(theirs, frame)
-    y, clusters = np.asarray(theirs.endog, dtype=float), _clusters(result, frame)
-    family, outcome = outcome_of(theirs, family, y, TRIALS in weights)
-    factors = list(dict.fromkeys(factor for term in terms for factor in term))
-    formula = str(
-        getattr(theirs, "formula", None) or f"{outcome.name} ~ {' + '.join(f.code.strip('`') for f in factors)}"
-    )
+
+
+def _as_written(terms: list[tuple[Factor, ...]], formula: str) -> tuple[list[Factor], list[tuple[Factor, ...]]]:
+    """The factors in the order written, and the terms in that order with products last. Patsy has its own order."""
     right = re.sub(r"[\s`]", "", formula.partition("~")[2])
-    written = sorted(factors, key=lambda factor: _place(re.sub(r"[\s`]", "", factor.code), right))
-    predictors = list(dict.fromkeys(name for factor in written for name in columns_in(factor, frame.columns)))
+
+    def place(factor: Factor) -> int:
+        code = re.escape(re.sub(r"[\s`]", "", factor.code))
+        found = re.search(rf"(?<![\w.]){code}(?![\w.(])", right)
+        return found.start() if found else len(right)
+
+    factors = sorted(dict.fromkeys(factor for term in terms for factor in term), key=place)
+    return factors, sorted(terms, key=lambda term: (len(term), [factors.index(factor) for factor in term]))
+
+
+def _outline(theirs: Any, frame: Any) -> Model:
+    """The model's design and rows, still without parameters."""
+    family, formula = family_of(theirs), str(getattr(theirs, "formula", None) or "")
+    (factors, terms), weights = _as_written(_terms(theirs, frame), formula), _weights(theirs, frame)
+    y = np.asarray(theirs.endog, dtype=float)
+    family, outcome = outcome_of(theirs, family, y, TRIALS in weights)
+    predictors = list(dict.fromkeys(name for factor in factors for name in columns_in(factor, frame.columns)))
+    offsets = _offsets(theirs, frame, predictors)
     names = list(dict.fromkeys([*predictors, *(name for offset in offsets for name in offset.variables)]))
     levels = {name: factor.categories or () for factor in factors if (name := plain_factor(factor, frame.columns))}
     coded = add_column(
@@ -257,37 +271,37 @@ def from_statsmodels(result: Any, data: Any = None) -> Model:
         foreign.foreign_sample(frame, names, levels, coded, weights), weights_are_precisions=True
     )
     kept = foreign.memory_rows(sample).kept
+    translator = Translator(sample, frame if kept is None else frame.iloc[kept])
     with np.errstate(all="ignore"):
-        components = dict(
-            zip(
-                factors,
-                map(Translator(sample, frame if kept is None else frame.iloc[kept]).component, factors),
-                strict=True,
-            )
-        )
-    ordered = sorted(terms, key=lambda term: (len(term), [written.index(factor) for factor in term]))
-    products = [()] * hasattr(theirs, "labels") + [
-        tuple(dict.fromkeys(components[factor] for factor in term)) for term in ordered
-    ]
+        components = {factor: translator.component(factor) for factor in factors}
+    _check_unedited(theirs, frame, levels)
+    terms = [(), *terms] if _is_ordered(theirs) else terms
+    products = [tuple(dict.fromkeys(components[factor] for factor in term)) for term in terms]
     design = Design.assemble(
         {name: sample.variables[name] for name in names}, predictors, full_rank(products), offsets, products
     )
-    _check_unedited(theirs, frame, levels)
-    columns, gaps = foreign.column_map(design, sample, np.asarray(theirs.exog, dtype=float), _LIBRARY)
-    notes = (f"statsmodels dropped {counted(dropped, 'row')} with missing values.",) if dropped else ()
-    model = Model(
-        formula,
-        design,
-        family,
-        outcome,
-        np.zeros(0),
-        None,
-        gaps,
-        sample,
-        None,
-        notes,
-        recipe="sw.from_statsmodels(result)",
+    formula = " + ".join(
+        [formula or f"{outcome.name} ~ {' + '.join(predictors)}", *(offset.label for offset in offsets)]
     )
-    model = _with_terms(model, result, columns)
+    return Model(formula, design, family, outcome, np.zeros(0), sample=sample, recipe="sw.from_statsmodels(result)")
+
+
+@checks_keywords
+def from_statsmodels(result: Any, data: Any = None) -> Model:
+    """A model from a fitted statsmodels result, with that result's covariance. Every verb does this on its own.
+
+    Args:
+        result: Of OLS, WLS, GLM, Logit, Probit, Poisson, NegativeBinomial, MNLogit or OrderedModel.
+        data: The table that was fitted. Needed if it has since been edited, or for `by` columns with a fit from arrays.
+    """
+    _check_result(result)
+    theirs = result.model
+    frame, dropped = _used_rows(theirs, data)
+    clusters = _clusters(result, frame)
+    model = _outline(theirs, frame)
+    assert model.sample is not None
+    columns, gaps = foreign.column_map(model.design, model.sample, np.asarray(theirs.exog, dtype=float), _LIBRARY)
+    notes = (f"statsmodels dropped {counted(dropped, 'row')} with missing values.",) if dropped else ()
+    model = _with_terms(dataclasses.replace(model, gaps=gaps, notes=notes), result, columns)
     foreign.prove(model, np.asarray(theirs.predict(np.asarray(result.params))), _LIBRARY)
     return _with_covariance(_settled(model, result, columns), result, clusters)

@@ -27,6 +27,11 @@ class Opaque(Expression):
     factor: Factor
     inputs: Mapping[str, Variable]
 
+    def __getstate__(self) -> dict[str, Any]:
+        if not self.factor.pickles:
+            raise SlopewiseError(f"patsy cannot pickle the term {self.factor.code}. Add it to the table as a column.")
+        return vars(self)
+
     def parts(self) -> tuple[Expression, ...]:
         return tuple(map(Column, self.inputs))
 

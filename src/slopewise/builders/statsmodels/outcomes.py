@@ -45,7 +45,7 @@ def outcome_of(model: Any, family: Family, y: Any, has_trials: bool) -> tuple[Fa
     is_binomial = family.outcome_kind == "binary" or type(getattr(model, "family", None)).__name__ == "Binomial"
     if np.isin(y, (0, 1)).all() and (is_binomial or family.is_least_squares):
         return family, Outcome(name, f"{name} = 1", name)
-    call = re.fullmatch(r"(?:np\.|numpy\.)?(\w+)\(([^()]*)\)", name)
+    call = re.fullmatch(r"(?:np\.|numpy\.)?(\w+)\(((?:[^()]|\([^()]*\))*)\)", name)
     if family.is_least_squares and call and (logged := log_linear(Function(call[1], ZERO))):
         return logged, Outcome(call[2])
     return family, Outcome(name, None, name, is_binomial)

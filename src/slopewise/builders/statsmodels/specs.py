@@ -16,6 +16,7 @@ class Factor:
     evaluate: Callable[[Any], Any]  # from a pandas table, with the state that the fit learnt
     categories: tuple[Any, ...] | None = None  # with the reference first
     knots: Array | None = None
+    pickles: bool = True
 
 
 def _reference_first(categories: Any, contrasts: list[Array]) -> tuple[Any, ...]:
@@ -38,7 +39,7 @@ def _from_patsy(spec: Any) -> list[tuple[Factor, ...]]:
             state._all_knots for state in info.state.get("transforms", {}).values() if hasattr(state, "_all_knots")
         ]
         factors[factor] = Factor(
-            factor.name(), functools.partial(_patsy_values, info), categories, next(iter(knots), None)
+            factor.name(), functools.partial(_patsy_values, info), categories, next(iter(knots), None), pickles=False
         )
     return [tuple(factors[factor] for factor in term.factors) for term in spec.terms]
 

@@ -112,8 +112,9 @@ class Translator:
 
     def component(self, factor: Factor) -> Component:
         variables = self.sample.variables
-        name = plain_factor(factor, variables) or factor.code.strip("`")
-        if name in variables:
+        if name := plain_factor(factor, variables):
+            return Compiler(variables).whole(name)
+        if (name := factor.code.strip("`")) in variables:
             return Compiler(variables).component(Name(name))
         try:
             theirs = as_numbers(factor, self.frame)

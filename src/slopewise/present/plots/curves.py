@@ -21,7 +21,7 @@ from slopewise.present.plots.profiles import default_values
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_slopes
 from slopewise.questions.predictions import avg_predictions
-from slopewise.questions.request import Options
+from slopewise.questions.request import Options, settings_of
 from slopewise.questions.steepest import refuse_options
 
 if TYPE_CHECKING:
@@ -53,9 +53,9 @@ def _mark_midpoint(ax: Axes, x: float, y: float, slope: float, span: float, slop
     )  # fmt: skip
 
 
-def _step_edges(steps: float | Sequence[float], grid: Array) -> Array:
+def _step_edges(steps: Any, grid: Array) -> Array:
     if isinstance(steps, numbers.Real):
-        size = np.ptp(grid) / 5 if steps is True else float(steps)
+        size = np.ptp(grid) / 5 if isinstance(steps, bool) else float(steps)
         edges = (
             grid[0] + size * np.arange(int(min(np.ptp(grid) / size + 1e-9, _MOST_STEPS + 1)) + 1)
             if size > 0
@@ -119,7 +119,7 @@ def plot_curve(
     refuse_options(options, "plot_curve", "by", "type", "hypothesis", "transform")
 
     def ask(verb: Callable[..., Estimates], x: Any, **more: Any) -> Estimates:
-        return verb(model, **{**options, "at": {name: x, **(options.get("at") or {})}, **more})
+        return verb(model, **{**options, "at": {name: x, **settings_of(options)}, **more})
 
     def plain(verb: Callable[..., Estimates], x: Any) -> Array:
         return ask(verb, x, vcov=False)["estimate"].to_numpy()

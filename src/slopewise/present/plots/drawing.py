@@ -15,6 +15,7 @@ from slopewise.present.plots import style
 
 Key = tuple[Any, ...]
 _FOREST_ROWS = limits.Limit(400, "rows")
+_FEW_LEVELS = 12
 _OWN = ("model", "outcome", "term", "contrast")
 
 
@@ -52,7 +53,7 @@ def describe(result: Estimates, keys: Sequence[str], values: Key, *, bare: bool 
     effect += [contrast] if contrast is not None and (contrast != "dY/dX" or term is None) else []
     parts = [found["model"]] if "model" in found else []
     if found.get("outcome") is not None:
-        parts.append(f"{title_of(result, 'outcome')} = {label(found['outcome'])}")
+        parts.append(f"{result.meaning.outcome} = {label(found['outcome'])}")
     parts.append(": ".join(effect))
     parts += [label(v) if bare else f"{title_of(result, k)} = {label(v)}" for k, v in found.items() if k not in _OWN]
     return ", ".join(filter(None, parts))
@@ -91,7 +92,9 @@ def lines(result: Estimates, x: str, color_keys: Sequence[str], panel_keys: Sequ
     axes = style.panels(len(by_panel), ax, sharex=True, sharey=shares_units)
     (estimate, low, high), along, handles, colors = _numbers(result), result[x].to_numpy().astype(float), {}, {}
     for index, (key, members) in enumerate(by_color.items()):
-        look = style.series_style(index, len(by_color)) | {"marker": "o" if result[x].n_unique() <= 12 else ""}
+        look: dict[str, Any] = style.series_style(index, len(by_color)) | {
+            "marker": "o" if result[x].n_unique() <= 12 else ""
+        }
         colors[key] = look["color"]
         for own, inside in zip(axes, by_panel.values(), strict=True):
             rows = np.intersect1d(members, inside)
@@ -147,7 +150,7 @@ def forest(
         place[members] = position
     (estimate, low, high), handles, colors = _numbers(result), {}, {}
     for index, (key, members) in enumerate(by_color.items()):
-        look = style.series_style(index, len(by_color)) | {"linestyle": ""}
+        look: dict[str, Any] = style.series_style(index, len(by_color)) | {"linestyle": ""}
         colors[key], nudge = look["color"], 0.7 * ((index + 0.5) / len(by_color) - 0.5)
         for own, inside in zip(axes, by_panel.values(), strict=True):
             rows = np.intersect1d(members, inside)
@@ -175,7 +178,8 @@ def forest(
 
 
 def is_continuous(result: Estimates, name: str) -> bool:
-    return result[name].dtype.is_float() and result[name].n_unique() > 2
+    dtype = result[name].dtype
+    return dtype.is_numeric() and name != "rowid" and result[name].n_unique() > (2 if dtype.is_float() else _FEW_LEVELS)
 
 
 def along(result: Estimates, x: str, others: Sequence[str], ax: Any) -> Drawn:

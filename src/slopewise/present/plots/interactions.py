@@ -17,7 +17,7 @@ from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_slopes
 from slopewise.questions.interactions import interactions
 from slopewise.questions.predictions import avg_predictions
-from slopewise.questions.request import Options
+from slopewise.questions.request import Options, settings_of
 from slopewise.questions.steepest import refuse_options
 
 
@@ -32,7 +32,7 @@ def _tangents(model: Model, wanted: dict[str, Any], number: str, point: float | 
     def at(x: Any) -> Any:
         return {
             **options,
-            "at": {number: x, **fixed, **{k: v for k, v in (options.get("at") or {}).items() if k not in wanted}},
+            "at": {number: x, **fixed, **{k: v for k, v in settings_of(options).items() if k not in wanted}},
         }
 
     curves = avg_predictions(model, **at(grid))

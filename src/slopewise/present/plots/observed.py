@@ -88,7 +88,7 @@ def add_points(model: Model, drawn: Drawn, x: str, name_of: Callable[[str], str]
                     for place, mask in masks.items()
                     if mask.any()
                 }
-                ax.plot(list(means.values()), list(means), **hollow | {"marker": "x"})
+                ax.plot(list(means.values()), list(means), "x", color=color, markersize=4)
             elif len(seen.outcomes) == 1:
                 scatter(
                     ax,

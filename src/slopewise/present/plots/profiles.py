@@ -15,7 +15,7 @@ from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_comparisons, avg_slopes
 from slopewise.questions.grids import sample_of
 from slopewise.questions.predictions import avg_predictions
-from slopewise.questions.request import Options
+from slopewise.questions.request import Options, settings_of
 
 _POINTS = 50
 
@@ -40,7 +40,7 @@ def _with_condition(model: Model, condition: Any, options: Options) -> Options:
         raise SlopewiseError(
             f"A plot shows up to three variables, but condition has {len(given)}. Fix the others with at=."
         )
-    at: Mapping[str, Any] = options.get("at") or {}
+    at: Mapping[str, Any] = settings_of(options)
     values = {name: at.get(name) if own is None else own for name, own in given.items()}
     values = {
         name: default_values(model, name, index == 0) if own is None else own

@@ -91,7 +91,7 @@ def interaction_panels(table: pl.DataFrame, meaning: Meaning, dots: Axes, bars: 
     table = table.filter(pl.col("estimate").is_finite() & pl.col("predicted").is_finite())
     x, y, low, high = (table[name].to_numpy() for name in ("predicted", "estimate", "conf_low", "conf_high"))
     kinds = {
-        "Not significant": (~(low > 0) & ~(high < 0), "#A0A0A0", "o"),
+        "No standard error" if np.isnan(low).all() else "Not significant": (~(low > 0) & ~(high < 0), "#A0A0A0", "o"),
         "Significantly positive": (low > 0, style.COLORS[0], "^"),
         "Significantly negative": (high < 0, style.COLORS[1], "v"),
     }

@@ -84,7 +84,7 @@ def panels(
 
 
 def figure_of(ax: Axes) -> Figure:
-    return ax.figure.figure  # type: ignore[return-value]
+    return ax.figure.figure
 
 
 def legend(axes: list[Axes], handles: dict[str, Any], title: str | None, is_own: bool) -> None:
@@ -110,10 +110,10 @@ def legend(axes: list[Axes], handles: dict[str, Any], title: str | None, is_own:
 def value_label(meaning: Meaning) -> str:
     if meaning.verb == "predictions":
         label = sentences.capital(meaning.quantity)
-    elif meaning.verb in ("coefficients", "hypotheses", "curve", "midpoint"):
-        label = {
-            "coefficients": f"{'exp(coefficient)' if meaning.comparison == 'ratio' else 'Coefficient'}, {meaning.quantity}"
-        }.get(meaning.verb, "Estimate")
+    elif meaning.verb == "coefficients":
+        label = f"{'exp(coefficient)' if meaning.comparison == 'ratio' else 'Coefficient'}, {meaning.quantity}"
+    elif meaning.verb in ("hypotheses", "curve", "midpoint"):
+        label = f"Estimate{' (percentage points)' * _is_points(meaning)}"
     else:
         noun = (
             "Interaction effect on" if meaning.verb == "interactions" else _NOUNS.get(meaning.comparison, "Change in")
