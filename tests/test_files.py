@@ -182,3 +182,8 @@ def test_a_column_is_text_if_any_file_says_so(tmp_path):
     DATA.assign(g=None).to_csv(tmp_path / "a.csv")
     DATA.to_csv(tmp_path / "b.csv")
     assert_same(effects(f"{tmp_path}/*.csv"), EXPECTED)
+
+
+def test_a_row_of_units_is_refused_even_though_it_is_incomplete(save):
+    with refuses("'x' should hold numbers, but row 1 .*'kg'"):
+        effects(save(CSV.replace("\n", "\n,kg,,m\n", 1)))

@@ -79,6 +79,8 @@ def _format(given: argparse.Namespace) -> str:
 
 def _run(given: argparse.Namespace) -> None:
     given.format = _format(given)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a table is for this terminal; the other formats are for files
+        sys.stdout.reconfigure(encoding=None if given.format == "table" else "utf-8", errors="backslashreplace")
     if given.command == "coefficients":
         _deliver(commands.coefficients(given), given)
         return
@@ -90,8 +92,6 @@ def _run(given: argparse.Namespace) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _run(parse(sys.argv[1:] if arguments is None else arguments))
     except SlopewiseError as error:

@@ -10,7 +10,7 @@ from slopewise.families import FAMILIES
 FORMATS = ("table", "csv", "json", "markdown", "latex", "html")
 PLOTS = ("predictions", "slopes", "comparisons", "interactions", "curve")
 _EXAMPLE = 'example:penguins "sex ~ flipper_length_mm + species"'
-_COMMANDS = {
+COMMANDS = {
     "explain": (
         "the main job: coefficients, average effects, and what they mean",
         f"{_EXAMPLE} --compare linear,probit",
@@ -156,7 +156,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     # An option may take several words, except where it could swallow DATA and FORMULA.
     is_open = any(word.startswith("--") for word in arguments[1:3])
     many: dict[str, Any] = {"action": "extend", "nargs": 1 if is_open else "+", "default": []}
-    for command, (purpose, example) in _COMMANDS.items():
+    for command, (purpose, example) in COMMANDS.items():
         own = commands.add_parser(
             command, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False,
             usage=f"slopewise {command} {'TERM=COEFFICIENT ...' if command == 'coefficients' else 'DATA FORMULA'} "

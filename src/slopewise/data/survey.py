@@ -105,7 +105,7 @@ def complete_rows(table: Table, roles: Roles) -> Complete:
 
 @dataclass(frozen=True)
 class Tally:
-    """The levels of a factor: their weights, their rows, and where each was first seen."""
+    """The weights of a factor's levels; for text, also their rows, and the refusal of a stray word among numbers."""
 
     weights: Counter[Level]
     rows: Counter[Level]
@@ -118,20 +118,24 @@ class Tally:
         counts = np.bincount(coded.codes, minlength=len(coded.levels))
         totals = counts if weights is None else np.bincount(coded.codes, weights, len(coded.levels))
         used = np.flatnonzero(counts).tolist()
-        rows = Counter({coded.levels[code]: int(counts[code]) for code in used})
+        rows: Counter[Level] = Counter()
         stray = None
-        if table.kind(name) == "text" and (word := mistakes.stray_word(rows)) is not None:
-            row = int(np.argmax(coded.codes == coded.levels.index(word)))
-            stray = table.not_a_number(name, row if complete.kept is None else int(complete.kept[row]), word)
+        if table.kind(name) == "text":
+            # A word in a row that is dropped has still made text of the whole column.
+            rows = Counter(dict(zip(coded.levels, np.maximum(counts, 1).tolist(), strict=True)))
+            if (word := mistakes.stray_word(rows)) is not None:
+                stray = table.not_a_number(
+                    name, int(np.argmax(table.factor(name).codes == coded.levels.index(word))), word
+                )
         if len(used) > limits.LEVELS.most:
             raise stray or _too_many_levels(name, len(used))
         return cls(Counter({coded.levels[code]: float(totals[code]) for code in used}), rows, stray)
 
     def merged(self, other: "Tally", name: str) -> "Tally":
-        rows = self.rows + other.rows
-        if len(rows) > limits.LEVELS.most:
-            raise _too_many_levels(name, len(rows))
-        return Tally(self.weights + other.weights, rows, self.stray or other.stray)
+        weights = self.weights + other.weights
+        if len(weights) > limits.LEVELS.most:
+            raise _too_many_levels(name, len(weights))
+        return Tally(weights, self.rows + other.rows, self.stray or other.stray)
 
 
 def _too_many_levels(name: str, count: int) -> SlopewiseError:
@@ -198,7 +202,7 @@ class Survey:
                 return Variable(name, "binary", (0, 1), (1 - summary.mean, summary.mean), summary, label=label)
             return Variable(name, "number", moments=summary, label=label)
         tally = self.tallies[name]
-        levels = level_order(tally.rows, source, name)
+        levels = level_order(tally.weights, source, name)
         if source.kind(name) == "text" and not as_written:
             if tally.stray and mistakes.stray_word(tally.rows) is not None:
                 raise tally.stray

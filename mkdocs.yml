@@ -1,0 +1,43 @@
+site_name: slopewise
+strict: true
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+hooks: [tools/manual.py]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options: {show_source: false, show_root_heading: true, show_root_full_path: false, heading_level: 3}
+markdown_extensions: [pymdownx.superfences, pymdownx.highlight]
+validation: {omitted_files: warn, anchors: warn}
+nav:
+  - Quick start: index.md
+  - Guides:
+      - guides/average-effects.md
+      - guides/logistic-curve.md
+      - guides/interactions.md
+      - guides/resumes.md
+      - guides/log-models.md
+      - guides/several-outcomes.md
+      - guides/your-own-model.md
+      - guides/standard-errors.md
+      - guides/hypotheses.md
+      - guides/nulls-and-notes.md
+      - guides/handing-in.md
+      - guides/files.md
+      - guides/large-data.md
+  - gallery.md
+  - Reference:
+      - reference/formulas.md
+      - reference/questions.md
+      - reference/api.md
+      - reference/command-line.md
+      - reference/methods.md
+      - reference/limits.md
+      - reference/translation.md
+      - performance.md
+      - architecture.md

@@ -1,0 +1,58 @@
+"""Every example of the manual runs, and prints the text shown after it. Run this file to rewrite those texts."""
+
+import contextlib
+import io
+import os
+import re
+import shlex
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import slopewise as sw
+from slopewise import limits
+from slopewise.cli.main import main
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
+EXAMPLE = re.compile(r"(```(python|console)\n((?:(?!```).*\n)*)```\n)(\n```text\n(?:(?!```).*\n)*```\n)?")
+
+
+def with_outputs(page):
+    scope = {"__name__": "example"}
+
+    def run(match):
+        with contextlib.redirect_stdout(io.StringIO()) as shown:
+            if match[2] == "python":
+                exec(match[3], scope)
+            for line in match[3].splitlines() if match[2] == "console" else ():
+                assert main(shlex.split(line)[1:]) == 0, line
+        return match[1] + (f"\n```text\n{shown.getvalue()}```\n" if match[4] else "")
+
+    return EXAMPLE.sub(run, page.read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text(encoding="utf-8"))], ids=lambda page: page.name
+)
+def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert with_outputs(page) == page.read_text(encoding="utf-8")
+
+
+def test_the_reference_is_complete():
+    api, stated = ((ROOT / "docs/reference" / name).read_text(encoding="utf-8") for name in ("api.md", "limits.md"))
+    assert [name for name in sw.__all__ if f"::: slopewise.{name}\n" not in api] == []
+    assert [
+        name
+        for name, limit in vars(limits).items()
+        if isinstance(limit, limits.Limit) and f"| {limit.most:,} |" not in stated
+    ] == []
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        for page in PAGES:
+            page.write_text(with_outputs(page), encoding="utf-8")
