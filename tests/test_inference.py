@@ -170,3 +170,12 @@ def test_chained_tests_keep_their_null_and_drop_stale_adjustments(model):
 def test_named_weights_are_matched_by_name(model):
     for weights in ({"z": 1, "x": -1}, pd.Series({"z": 1, "x": -1}), pd.DataFrame({"z": [1], "x": [-1]})):
         assert_same(sw.hypotheses(model, weights), sw.hypotheses(model, "z = x"))
+
+
+@pytest.mark.parametrize("vcov", [sw.Simulation(500, 1), sw.Bootstrap(300, 1)], ids=str)
+def test_compared_models_share_their_draws(vcov):
+    data = table(2500).assign(x=lambda d: d.x.round())
+    models = {"short": sw.fit("y ~ x", data), "long": sw.fit("y ~ x + g + b", data)}
+    drawn, delta = (sw.compare_models(models, "x", vcov=kind, hypothesis="pairwise") for kind in (vcov, None))
+    assert delta["std_error"][0] < sw.avg_slopes(models["short"])["std_error"][0] / 2
+    assert_same(drawn, delta, rtol=0.15, columns=["estimate", "std_error"])

@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 from support import assert_same, refuses, table
 
 import slopewise as sw
-from slopewise.data import files, streams, summaries
+from slopewise.data import file_parts, files, streams, summaries
 
 RIGHT = "x * g + bs(z, df=4) + scale(year) + C(fw) + b"
 MODELS = [("y", "logit"), ("count", "poisson"), ("level", "multinomial")]
@@ -76,9 +76,9 @@ def assert_like_memory(folder, data, outcome, family):
 @pytest.mark.parametrize(("outcome", "family"), MODELS)
 @pytest.mark.parametrize("kind", ["parquet", "csv", "lazy"])
 def test_streams_agree(folder, kind, outcome, family, monkeypatch):
-    for module in (streams, files):
+    for module in (streams, file_parts):
         monkeypatch.setattr(module, "BATCH_ROWS", 700)
-    monkeypatch.setattr(files.DelimitedPart, "_BATCH_BYTES", 70_000)
+    monkeypatch.setattr(file_parts.DelimitedPart, "_BATCH_BYTES", 70_000)
     assert_like_memory(
         folder, pl.scan_parquet(folder / "whole.pq") if kind == "lazy" else f"{folder}/part*.{kind}", outcome, family
     )

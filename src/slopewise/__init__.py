@@ -18,9 +18,9 @@ from slopewise.questions.grids import datagrid
 from slopewise.questions.hypotheses import hypotheses
 from slopewise.questions.interactions import avg_interactions, interactions
 from slopewise.questions.midpoint import midpoint
+from slopewise.questions.options import Options
 from slopewise.questions.predictions import avg_predictions, predictions
 from slopewise.questions.ratios import odds_ratios, percent_changes
-from slopewise.questions.request import Options
 from slopewise.questions.sink import sink_rows
 from slopewise.questions.steepest import max_slopes
 

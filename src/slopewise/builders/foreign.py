@@ -12,10 +12,11 @@ from slopewise.builders.fit import roles_for
 from slopewise.builders.notes import fit_notes
 from slopewise.builders.outcomes import OutcomeColumn
 from slopewise.data.block import Array, Block
+from slopewise.data.frames import PandasTable
 from slopewise.data.parallel import numerics
 from slopewise.data.rows import MemoryRows
 from slopewise.data.sample import Sample, read_sample, reordered
-from slopewise.data.table import Level, PandasTable
+from slopewise.data.table import Level
 from slopewise.data.variables import Variable
 from slopewise.design.design import Design
 from slopewise.design.expressions import Column

@@ -16,7 +16,7 @@ from slopewise.estimates.result import Estimates
 from slopewise.model import Model
 from slopewise.present import model_table, sentences
 from slopewise.present.overview import Overview
-from slopewise.questions.request import TRANSFORMS
+from slopewise.questions.options import TRANSFORMS
 
 _TESTS = ("hypothesis", "joint", "multcomp", "equivalence")
 

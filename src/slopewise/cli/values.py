@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from slopewise import limits
-from slopewise.data.files import FileOptions, open_source
+from slopewise.data.files import open_source
+from slopewise.data.readers import FileOptions
 from slopewise.data.table import Source
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.contrasts import SCHEMES
 from slopewise.inference.covariance import FOR_QUESTIONS
-from slopewise.inference.resampling import Bootstrap, Simulation
+from slopewise.inference.resampling import Bootstrap, Simulation, seeded
 from slopewise.model import Model
 from slopewise.questions.grids import PROFILES, variable_of
-from slopewise.questions.request import Options
+from slopewise.questions.options import Options
 
 
 def split(text: str) -> list[str]:
@@ -109,8 +110,7 @@ def fit_vcov(given: argparse.Namespace) -> Any:
 def question_vcov(given: argparse.Namespace) -> Any:
     if given.vcov in ("simulation", "bootstrap"):
         # One seed for all the questions of a command, so that they share their draws.
-        seed = int(np.random.default_rng().integers(2**31)) if given.seed is None else given.seed
-        return (Simulation if given.vcov == "simulation" else Bootstrap)(given.draws, seed)
+        return seeded((Simulation if given.vcov == "simulation" else Bootstrap)(given.draws, given.seed))
     return given.vcov if given.vcov == "unconditional" else None
 
 

@@ -13,7 +13,8 @@ import numpy as np
 import polars as pl
 
 from slopewise.data.block import Array
-from slopewise.data.table import Coded, Kind, Table, coded_series
+from slopewise.data.frames import coded_series
+from slopewise.data.table import Coded, Kind, Table
 from slopewise.errors import SlopewiseError
 
 HEAD_CHARACTERS = 1 << 18

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from slopewise.data.table import PandasTable, Table, level_text
+from slopewise.data.frames import PandasTable
+from slopewise.data.table import Table, level_text
+from slopewise.errors import SlopewiseError
 
 READERS = {".dta": "read_dta", ".sav": "read_sav", ".zsav": "read_sav", ".por": "read_por"}
 READERS |= {".sas7bdat": "read_sas7bdat", ".xpt": "read_xport"}
@@ -27,7 +29,10 @@ def read_labelled(path: Path, encoding: str | None) -> Table:
     import pyreadstat
 
     options = {"encoding": encoding} if encoding else {}
-    frame, meta = getattr(pyreadstat, READERS[path.suffix.lower()])(str(path), **options)
+    try:
+        frame, meta = getattr(pyreadstat, READERS[path.suffix.lower()])(str(path), **options)
+    except pyreadstat.ReadstatError as error:
+        raise SlopewiseError(f"Cannot read {path}: {error}. Check the file, or name its --encoding.") from error
     for name in frame.columns:
         if frame[name].dtype.kind == "O":
             frame[name] = frame[name].where(frame[name] != "")

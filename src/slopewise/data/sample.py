@@ -9,12 +9,13 @@ import numpy as np
 import polars as pl
 
 from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Array, Block, concatenate
+from slopewise.data.frames import PolarsTable
 from slopewise.data.merging import merge_identical
 from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, changed_data
 from slopewise.data.streams import Stream
 from slopewise.data.summaries import distribution
 from slopewise.data.survey import TRIALS, Roles, Survey, complete_rows
-from slopewise.data.table import Level, PolarsTable, Source, Table
+from slopewise.data.table import Level, Source, Table
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, counted, listing
 

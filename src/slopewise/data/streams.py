@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from slopewise.data.frames import PandasTable, PolarsTable
 from slopewise.data.progress import progress
-from slopewise.data.table import Kind, PandasTable, PolarsTable, Source, Table
+from slopewise.data.table import Kind, Source, Table
 from slopewise.errors import SlopewiseError
 
 T = TypeVar("T")

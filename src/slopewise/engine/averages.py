@@ -202,6 +202,18 @@ def average(plan: Plan, estimand: Estimand, *, jacobian: bool) -> Averages:
     return Averages(groups, weights, means[..., 0], means[..., 1:] if jacobian else None)
 
 
+def outputs(model: Model, plan: Plan, averages: Averages) -> tuple[Array, Array | None]:
+    """The finished outputs and their Jacobian, null wherever the data do not identify them."""
+    values = plan.finish(averages.values)
+    if averages.jacobian is None:
+        return values, None
+    jacobian = plan.finish_gradients(averages.values, averages.jacobian)
+    if model.gaps is not None:
+        is_linear = all(step.response.is_linear for step in plan.steps)
+        return model.gaps.identify(values, jacobian, model.layout, is_linear)
+    return values, jacobian
+
+
 def replay(plan: Plan, estimand: Estimand, rows: Rows, parameters: Array, groups: Array) -> Array:
     """The finished outputs at each column of `parameters`: (outputs, groups, outcomes, draws)."""
     found, sums = _sums(plan, estimand, rows, functools.partial(plan.sum_values, parameters))

@@ -10,14 +10,15 @@ import polars as pl
 
 from slopewise import limits
 from slopewise.data.block import Array
-from slopewise.data.table import is_pandas, level_text
+from slopewise.data.frames import is_pandas
+from slopewise.data.table import level_text
 from slopewise.errors import SlopewiseError, require_choice
 from slopewise.estimates import multiplicity
 from slopewise.estimates.combinations import DIFFERENCE, Weighted
 from slopewise.estimates.contrasts import SCHEMES, pairs
 from slopewise.estimates.equations import compile_equation, find_row, spelt_out
 from slopewise.estimates.meaning import Meaning
-from slopewise.estimates.numbers import STATISTICS, Numbers
+from slopewise.estimates.numbers import STATISTICS, Numbers, joined
 from slopewise.estimates.result import Estimates
 from slopewise.estimates.scales import Transform
 from slopewise.estimates.spread import Separate
@@ -44,12 +45,6 @@ def _row_labels(result: Estimates, rows: Sequence[int], within: Sequence[str] = 
     return labels
 
 
-def _joined(parts: Sequence[Numbers]) -> Numbers:
-    spreads: list[Any] = [part.spread for part in parts]
-    spread = spreads[0] and dataclasses.replace(spreads[0], matrix=np.concatenate([s.matrix for s in spreads]))
-    return dataclasses.replace(parts[0], estimate=np.concatenate([part.estimate for part in parts]), spread=spread)
-
-
 def _by_scheme(result: Estimates, numbers: Numbers, scheme: str, by: Sequence[str]) -> Restated:
     groups: dict[tuple[Any, ...], list[int]] = {}
     for row, group in enumerate(zip(*(result[key] for key in by), strict=True) if by else [()] * len(result)):
@@ -72,7 +67,7 @@ def _by_equations(result: Estimates, numbers: Numbers, equations: Sequence[str])
         combination, rows = compile_equation(text, terms, len(result))
         parts.append(numbers.combined(np.array([rows]), combination))
         names.append(spelt_out(text, terms, _row_labels(result, rows)))
-    return [pl.Series("term", names)], _joined(parts)
+    return [pl.Series("term", names)], joined(parts)
 
 
 def _by_term(result: Estimates, weights: Any) -> Any:
@@ -112,7 +107,7 @@ def _by_weights(result: Estimates, numbers: Numbers, hypothesis: Any) -> Restate
         sizes = {row: "" if abs(weights[row]) == 1 else f"{abs(weights[row]):.4g}*" for row in rows}
         name = " ".join(f"{'-' if weights[row] < 0 else '+'} {sizes[row]}{labels[row]}" for row in rows)
         names.append(name.removeprefix("+ "))
-    return [pl.Series("term", names)], _joined(parts)
+    return [pl.Series("term", names)], joined(parts)
 
 
 def _restated(result: Estimates, numbers: Numbers, hypothesis: Any, by: Sequence[str]) -> Restated:

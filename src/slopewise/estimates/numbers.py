@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -114,6 +115,13 @@ class Numbers:
                 found |= {name: np.where(np.isnan(errors), np.nan, found[name]) for name in STATISTICS[3:]}
             found |= {**self.settled, **self.adjusted}
             return found if self.transform is None else _transformed(found, self.transform)
+
+
+def joined(parts: Sequence[Numbers]) -> Numbers:
+    """One after another. Their spreads must share their columns: one root, or the same draws."""
+    spreads: list[Any] = [part.spread for part in parts]
+    spread = spreads[0] and dataclasses.replace(spreads[0], matrix=np.concatenate([s.matrix for s in spreads]))
+    return dataclasses.replace(parts[0], estimate=np.concatenate([part.estimate for part in parts]), spread=spread)
 
 
 def _transformed(columns: dict[str, Array], transform: Transform) -> dict[str, Array]:

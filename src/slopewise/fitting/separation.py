@@ -61,10 +61,10 @@ class Separated:
 
     def _signatures(self, scope: Scope) -> Array:
         """A hash of the set of separated cells that each row lies in."""
-        rng, signature = np.random.default_rng(0), np.zeros(1, dtype=np.uint64)
+        rng, signature = np.random.default_rng(0), np.zeros(1, dtype=np.int64)
         for cells in self.cells:
-            marks = rng.integers(1, 2**63, len(cells.pull), dtype=np.uint64) * (cells.pull != 0)
-            signature = signature + np.append(marks, np.uint64(0)).take(cells.index(scope))
+            marks = rng.integers(1, 2**50, len(cells.pull)) * (cells.pull != 0)
+            signature = signature + np.append(marks, 0).take(cells.index(scope))
         return signature
 
     def contests_in(self, block: Block) -> Array:

@@ -3,15 +3,15 @@
 import dataclasses
 import functools
 import itertools
-import numbers
-from collections.abc import Callable, Iterator
+import numbers as abstract
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
 from slopewise import limits
-from slopewise.data.block import CLUSTER, COUNT, Array, Block
+from slopewise.data.block import CLUSTER, COUNT, Array, Block, spans
 from slopewise.data.merging import merge_identical
 from slopewise.data.parallel import numerics, ordered_map
 from slopewise.data.rows import BLOCK_ROWS, MemoryRows, Rows, add, in_memory
@@ -21,6 +21,7 @@ from slopewise.inference.sandwich import cluster_names, with_clusters
 from slopewise.model import Model
 
 T = TypeVar("T")
+D = TypeVar("D", bound="_Drawn")
 _MOST_FAILED = 0.5
 
 
@@ -30,10 +31,10 @@ class _Drawn:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.draws, numbers.Integral) or self.draws < 2:
+        if not isinstance(self.draws, abstract.Integral) or self.draws < 2:
             raise SlopewiseError(f"draws is {self.draws!r}. Give a whole number from 2; 1,000 is usual.")
         limits.DRAWS.check(self.draws, f"The {type(self).__name__.lower()}", "Ask for fewer.")
-        if self.seed is not None and (not isinstance(self.seed, numbers.Integral) or self.seed < 0):
+        if self.seed is not None and (not isinstance(self.seed, abstract.Integral) or self.seed < 0):
             raise SlopewiseError(f"seed is {self.seed!r}. Give a whole number from 0, or None.")
 
 
@@ -50,12 +51,26 @@ class Bootstrap(_Drawn):
     """
 
     cluster: str | None = None
+    merges_rows: ClassVar[bool] = True
+
+
+class SharedBootstrap(Bootstrap):
+    """One seed redraws the same rows for every model of them, because none is first merged in a way of its own."""
+
+    merges_rows = False
+
+
+def seeded(request: D) -> D:
+    """With a seed, so that each use of it gives the same draws."""
+    seed = int(np.random.default_rng().integers(2**31)) if request.seed is None else request.seed
+    return dataclasses.replace(request, seed=seed)
 
 
 class Batch(NamedTuple):
     """Some draws that share their gaps."""
 
     model: Model
+    numbers: Sequence[int]  # their places among all the draws
     parameters: Array  # (size, draws)
     rows: Rows | None  # the estimation rows as each draw weights them, if it does
 
@@ -80,7 +95,9 @@ def simulate(model: Model, request: Simulation) -> Drawer:
     parameters = model.parameters[:, None] + root @ noise.T
 
     def batches(size: int) -> Iterator[Batch]:
-        return (Batch(model, parameters[:, start : start + size], None) for start in range(0, request.draws, size))
+        return (
+            Batch(model, range(request.draws)[part], parameters[:, part], None) for part in spans(request.draws, size)
+        )
 
     return Drawer(batches, f"{request.draws:,} simulated draws, {covariance.label}", list(covariance.notes))
 
@@ -123,7 +140,8 @@ def bootstrap(model: Model, request: Bootstrap, rows: Rows | None) -> Drawer:
     if len(names) > 1:
         raise SlopewiseError("The bootstrap resamples one kind of cluster. Choose it with sw.Bootstrap(cluster=...).")
     base, counts = with_clusters(base, names)
-    observed: Any = sample.observations(base).mapped(merge_identical)
+    observed: Any = sample.observations(base)
+    observed = observed.mapped(merge_identical) if request.merges_rows else observed
     held = _Reweighted(
         observed.block, observed.source, None, tuple(observed.block.split(fit.setup.likelihood.block_rows))
     )
@@ -131,13 +149,15 @@ def bootstrap(model: Model, request: Bootstrap, rows: Rows | None) -> Drawer:
     unit = f"clusters of {names[0]}" if names else "rows"
     drawer = Drawer(lambda size: batches(size), f"{request.draws:,} bootstrap draws of {unit}", [])
 
-    def batch(own: Model, refits: list[tuple[Array, Array]]) -> Batch:
-        parameters, weights = zip(*refits, strict=True)
-        return Batch(own, np.column_stack(parameters), held.with_counts(np.array(weights)[:, None]) if rows else None)
+    def batch(own: Model, refits: list[tuple[int, Array, Array]]) -> Batch:
+        numbers, parameters, weights = zip(*refits, strict=True)
+        return Batch(
+            own, numbers, np.column_stack(parameters), held.with_counts(np.array(weights)[:, None]) if rows else None
+        )
 
     def batches(size: int) -> Iterator[Batch]:
         failed, waiting = 0, []
-        for _ in range(request.draws):
+        for number in range(request.draws):
             weights = resample(rng)
             try:
                 with numerics():
@@ -147,10 +167,10 @@ def bootstrap(model: Model, request: Bootstrap, rows: Rows | None) -> Drawer:
                     raise SlopewiseError(f"Over half of the bootstrap refits failed. The last said: {error}") from error
                 continue
             if refit.setup.gaps is model.gaps and refit.setup.likelihood.family == model.family:
-                waiting.append((refit.parameters, weights))
+                waiting.append((number, refit.parameters, weights))
             else:
                 own = dataclasses.replace(model, gaps=refit.setup.gaps)
-                yield batch(own, [(np.append(refit.parameters, model.parameters[len(refit.theta) :]), weights)])
+                yield batch(own, [(number, np.append(refit.parameters, model.parameters[len(refit.theta) :]), weights)])
             if len(waiting) == size:
                 yield batch(model, waiting)
                 waiting = []

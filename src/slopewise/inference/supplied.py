@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from slopewise.data.block import Array
-from slopewise.data.table import is_pandas, level_text
+from slopewise.data.frames import is_pandas
+from slopewise.data.table import level_text
 from slopewise.errors import SlopewiseError, listing, unknown
 from slopewise.estimates.spread import signed_root
 from slopewise.model import Model

@@ -37,12 +37,6 @@ class _OfAverages(Influence):
         return total.reshape(-1, block.size)
 
 
-def score_directions(model: Model, jacobian: Array) -> Array:
-    """What turns an observation's scores into its influence on quantities with this Jacobian; 0 where that is NaN."""
-    fit, _ = model.fitted("A joint robust covariance")
-    return (np.nan_to_num(jacobian) @ fit.setup.to_original(fit.bread)).T
-
-
 def unconditional(model: Model, plan: Plan, estimand: Estimand, averages: Averages, jacobian: Array) -> Covariance:
     """The covariance of the outputs themselves, whose flat Jacobian is given."""
     (fit, sample), population = model.fitted("vcov='unconditional'"), estimand.population
@@ -53,7 +47,8 @@ def unconditional(model: Model, plan: Plan, estimand: Estimand, averages: Averag
         )
     limits.JOINT_ESTIMATES.check(len(jacobian), "With vcov='unconditional', the question", "Ask for fewer groups.")
     size = min(plan.block_rows, max(256, (1 << 20) // (len(jacobian) * model.layout.equations)))
-    influence = _OfAverages(plan, averages, Scores(fit.scored, fit.theta), score_directions(model, jacobian), size)
+    directions = (np.nan_to_num(jacobian) @ fit.setup.to_original(fit.bread)).T
+    influence = _OfAverages(plan, averages, Scores(fit.scored, fit.theta), directions, size)
     merged = sample.observations(population.rows) if population.merged is population.rows else population.merged
     clusters = model.covariance.clusters if model.covariance else ()
     found = meat(influence, sample, population.rows, merged, clusters)

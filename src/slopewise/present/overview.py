@@ -11,9 +11,9 @@ from slopewise.model import Model
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_slopes
 from slopewise.questions.interactions import avg_interactions
+from slopewise.questions.options import Options
 from slopewise.questions.predictions import avg_predictions
 from slopewise.questions.ratios import has_odds, odds_ratios, percent_changes
-from slopewise.questions.request import Options
 from slopewise.questions.steepest import max_slopes
 
 _MOST_INTERACTIONS = 6

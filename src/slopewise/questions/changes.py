@@ -9,7 +9,8 @@ from slopewise.estimates.result import Estimates
 from slopewise.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.effects import sides
-from slopewise.questions.request import Options, Request
+from slopewise.questions.options import Options
+from slopewise.questions.request import Request
 
 AMOUNTS = ("+1", "+sd", "marginal", "range", "iqr")
 

@@ -16,7 +16,8 @@ from slopewise.estimates.result import Estimates
 from slopewise.inference.measure import Measured
 from slopewise.model import Model
 from slopewise.questions import contrasts
-from slopewise.questions.request import Options, Part, Request
+from slopewise.questions.options import Options
+from slopewise.questions.request import Part, Request
 
 SLOPES = {"dydx": "dY/dX", "eyex": "eY/eX", "eydx": "eY/dX", "dyex": "dY/eX"}
 _SCALES = {"ratio": scales.RATIO, "lift": scales.LIFT}

@@ -14,7 +14,8 @@ from slopewise.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.contrasts import Contrasts
 from slopewise.questions.effects import predicted_beside
-from slopewise.questions.request import LINK, Options, Request, settings_of
+from slopewise.questions.options import Options, settings_of
+from slopewise.questions.request import LINK, Request
 
 _MOST_EXPLAINED = 24
 

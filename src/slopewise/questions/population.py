@@ -12,11 +12,12 @@ import polars as pl
 
 from slopewise.data.block import GROUP, SHARE, Array, Block, Shares
 from slopewise.data.files import as_source
+from slopewise.data.frames import PolarsTable
 from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, in_memory
 from slopewise.data.sample import encode
 from slopewise.data.streams import Stream
 from slopewise.data.survey import Roles
-from slopewise.data.table import Level, PolarsTable, Source, Table
+from slopewise.data.table import Level, Source, Table
 from slopewise.data.variables import Variable, level_series
 from slopewise.engine.estimand import Population
 from slopewise.errors import SlopewiseError, counted, listing, unknown

@@ -14,7 +14,8 @@ from slopewise.families.response import Curve, Derivatives, Predictor
 from slopewise.inference.measure import Measured, drawing
 from slopewise.model import Model
 from slopewise.questions.contrasts import chosen
-from slopewise.questions.request import LINK, Options, Request, settings_of
+from slopewise.questions.options import Options, settings_of
+from slopewise.questions.request import LINK, Request
 
 
 def _through_curve(curve: Curve, link: Measured) -> Measured:

@@ -15,7 +15,8 @@ from slopewise.estimates.scales import PERCENT, RATIO
 from slopewise.families.base import Ratio
 from slopewise.model import Model
 from slopewise.questions import contrasts
-from slopewise.questions.request import Options, Request
+from slopewise.questions.options import Options
+from slopewise.questions.request import Request
 
 
 def _on_link(model: Model, options: Options) -> Request:

@@ -2,9 +2,9 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,6 @@ from slopewise.data.rows import MemoryRows, in_memory
 from slopewise.data.variables import level_series
 from slopewise.engine.estimand import Effect, Estimand
 from slopewise.errors import SlopewiseError, counted, require_choice
-from slopewise.estimates import hypotheses
 from slopewise.estimates.combinations import ITSELF, Combination, Weighted
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import check_conf_level
@@ -27,37 +26,10 @@ from slopewise.inference.measure import Measured, measure_averages, measure_rows
 from slopewise.questions.cautions import scenario_notes
 from slopewise.questions.contrasts import Contrasts
 from slopewise.questions.grids import grid
+from slopewise.questions.options import Options, finished, group_names, settings_of, transform_of
 from slopewise.questions.population import find_audience
 
 LINK = Identity()
-TRANSFORMS = {"exp": np.exp, "log": np.log, "ln": np.log}
-
-
-class Options(TypedDict, total=False):
-    """The keywords that every verb takes.
-
-    Attributes:
-        newdata: The rows to evaluate: a table, `"mean"`, `"median"`, `"atmeans"` or `"balanced"`. By default, the
-            estimation sample.
-        at: `{name: value or values}`, set for every row. One result for each combination.
-        by: Columns to average within, as the rows are observed.
-        wts: Averaging weights: a column or an array. By default the fit's weights; `False` is none.
-        type: `"response"` or `"link"`.
-        vcov: The kind of standard error. By default the model's; `False` skips uncertainty.
-        conf_level: By default 0.95.
-        hypothesis: Passed on to `hypotheses`.
-        transform: `"exp"` or a function, applied last to the estimate and its limits.
-    """
-
-    newdata: Any
-    at: Mapping[str, Any] | None
-    by: str | Sequence[str] | bool | None
-    wts: Any
-    type: str
-    vcov: Any
-    conf_level: float
-    hypothesis: Any
-    transform: str | Callable[[Any], Any] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,22 +38,6 @@ class Part:
 
     effect: Effect
     contrasts: Contrasts | None = None
-
-
-def settings_of(options: Options) -> dict[str, Any]:
-    at = options.get("at")
-    if at is not None and not isinstance(at, Mapping):
-        raise SlopewiseError(
-            f"at is a {type(at).__name__}. Give a dict such as {{'age': [30, 40]}}; rows go in newdata=."
-        )
-    return dict(at or {})
-
-
-def _names(by: Any) -> list[str]:
-    names = [] if by is None or isinstance(by, bool) else [by] if isinstance(by, str) else by
-    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
-        raise SlopewiseError("by must be the name of a column, or a list of names. Add the groups to the table first.")
-    return list(dict.fromkeys(map(str, names)))
 
 
 def _spread_out(series: pl.Series, inner: int, outer: int) -> pl.Series:
@@ -110,15 +66,13 @@ class Request:
         self.outcomes = family.equations if self.scale == "link" else family.levels or (None,)
         self.conf_level = check_conf_level(options.get("conf_level", 0.95))
         self.at = grid(self.model, settings_of(options))
-        by, wts, transform = _names(options.get("by")), options.get("wts"), options.get("transform")
+        by, wts = group_names(options.get("by")), options.get("wts")
         self.averaged = averaged or bool(by) or options.get("by") is True
         if not self.averaged and wts is not None and wts is not False:
             raise SlopewiseError(
                 "wts= weights an average, and this result has a row for each row. Use the avg_ verb, or by=."
             )
-        if not callable(transform) and transform is not None:
-            transform = TRANSFORMS[require_choice("transform", transform, TRANSFORMS)]
-        self.transform = transform
+        transform_of(options)  # refused before the work, not after it
         provided = {name: values[0] for name, values in self.at.fixed.items()} | dict(sets or {})
         by = [name for name in by if name not in self.at.fixed]
         self.audience = find_audience(self.model, options.get("newdata"), provided, by, wts if self.averaged else None)
@@ -250,20 +204,8 @@ class Request:
         effects = [part.effect for part in parts]
         notes = [*self.notes, *measured.notes, *scenario_notes(self.model, self.audience.population, effects)]
         described = self.meaning(verb, parts, measured.errors, **meaning)
-        return self.finished(
-            Estimates.of(self.keys(parts, measured.groups), measured.numbers, described, notes, columns)
+        if nulls := int(np.isnan(measured.numbers.estimate).sum()):
+            notes.append(f"Null in {counted(nulls, 'row')}: the data cannot identify them, or they are undefined.")
+        return finished(
+            Estimates.of(self.keys(parts, measured.groups), measured.numbers, described, notes, columns), self.options
         )
-
-    def finished(self, result: Estimates) -> Estimates:
-        """Adds the note on nulls, and applies `hypothesis` and then `transform`."""
-        if nulls := result["estimate"].null_count():
-            cause = (
-                "the data cannot identify them, or they are undefined"
-                if result.meaning.verb != "midpoint"
-                else "see the other notes"
-            )
-            result = dataclasses.replace(result, notes=(*result.notes, f"Null in {counted(nulls, 'row')}: {cause}."))
-        hypothesis = self.options.get("hypothesis")
-        if self.transform is None:
-            return result if hypothesis is None else hypotheses.test(result, hypothesis)
-        return hypotheses.test(result, hypothesis, transform=self.transform)

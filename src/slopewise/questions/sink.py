@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from slopewise.builders.any_model import as_model
@@ -13,6 +12,7 @@ from slopewise.errors import SlopewiseError
 from slopewise.estimates.result import Estimates
 from slopewise.inference.covariance import covariance
 from slopewise.inference.measure import drawing
+from slopewise.inference.resampling import seeded
 from slopewise.model import Model
 from slopewise.questions.grids import sample_of
 
@@ -23,8 +23,7 @@ def _settled(model: Model, vcov: Any) -> tuple[Model, Any]:
     """Every batch must use one covariance, or the same draws."""
     if (request := drawing(vcov)) is None:
         return dataclasses.replace(model, covariance=covariance(model, vcov)), None
-    seed = int(np.random.default_rng().integers(2**62)) if request.seed is None else request.seed
-    return model, dataclasses.replace(request, seed=seed)
+    return model, seeded(request)
 
 
 def sink_rows(

@@ -10,10 +10,10 @@ from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.estimates.combinations import Weighted
 from slopewise.estimates.result import Estimates
 from slopewise.families.links import Link
-from slopewise.inference.measure import is_unconditional
 from slopewise.model import Model
 from slopewise.questions import contrasts
-from slopewise.questions.request import Options, Request, settings_of
+from slopewise.questions.options import Options, refuse_options, refuse_unconditional, settings_of
+from slopewise.questions.request import Request
 
 
 def curve_link(model: Model, job: str) -> Link:
@@ -41,16 +41,6 @@ def _obstacle(model: Model, name: str, fixed: Collection[str]) -> str | None:
         )
     free = sorted(others - set(fixed))
     return f"The slope of {name} depends on {listing(free)}. Fix that with at=." if free else None
-
-
-def refuse_options(options: Options, job: str, *names: str) -> None:
-    for name in (name for name in names if options.get(name) is not None):
-        raise SlopewiseError(f"{name}= does not apply to {job}. Drop it, and set other variables with at=.")
-
-
-def refuse_unconditional(options: Options, job: str) -> None:
-    if is_unconditional(options.get("vcov")):
-        raise SlopewiseError(f"{job} is no average over rows, so vcov='unconditional' does not apply. Use 'robust'.")
 
 
 @checks_keywords

@@ -20,9 +20,8 @@ from slopewise.present.plots import drawing, observed, style
 from slopewise.present.plots.profiles import default_values
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_slopes
+from slopewise.questions.options import Options, refuse_options, settings_of
 from slopewise.questions.predictions import avg_predictions
-from slopewise.questions.request import Options, settings_of
-from slopewise.questions.steepest import refuse_options
 
 if TYPE_CHECKING:
     from slopewise.questions.curve import LogisticCurve

@@ -136,7 +136,6 @@ def forest(
         len(by_panel),
         ax,
         (3.7, max(height, 1.9)),
-        len(by_panel) if len(by_panel) <= 4 else None,
         sharex=True,
         sharey=True,
     )

@@ -16,9 +16,8 @@ from slopewise.present.plots.profiles import default_values
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_slopes
 from slopewise.questions.interactions import interactions
+from slopewise.questions.options import Options, refuse_options, settings_of
 from slopewise.questions.predictions import avg_predictions
-from slopewise.questions.request import Options, settings_of
-from slopewise.questions.steepest import refuse_options
 
 
 def _tangents(model: Model, wanted: dict[str, Any], number: str, point: float | None, ax: Axes, options: Any) -> None:

@@ -14,8 +14,8 @@ from slopewise.present.plots import drawing, observed, style
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_comparisons, avg_slopes
 from slopewise.questions.grids import sample_of
+from slopewise.questions.options import Options, settings_of
 from slopewise.questions.predictions import avg_predictions
-from slopewise.questions.request import Options, settings_of
 
 _POINTS = 50
 

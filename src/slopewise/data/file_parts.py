@@ -1,0 +1,97 @@
+"""Files as parts of a stream, read in batches."""
+
+import functools
+import gzip
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from slopewise.data.delimited import HEAD_CHARACTERS, Dialect, TextTable, find_layout, text_table
+from slopewise.data.frames import PolarsTable
+from slopewise.data.readers import (
+    FileOptions,
+    reading,
+    scan_parquet,
+)
+from slopewise.data.streams import BATCH_ROWS, Kinds, Part, select
+from slopewise.data.table import Table
+from slopewise.errors import SlopewiseError
+
+
+class _FilePart(Part):
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.stamp = self._stamp()
+
+    def _stamp(self) -> tuple[int, int]:
+        status = self.path.stat()
+        return status.st_size, status.st_mtime_ns
+
+    def tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]:
+        with reading(self.path):
+            if self._stamp() != self.stamp:
+                raise SlopewiseError(f"{self.path} has changed since it was opened for the fit. Fit the model again.")
+            yield from self._tables(names, kinds)
+
+    @abstractmethod
+    def _tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]: ...
+
+
+class ParquetPart(_FilePart):
+    def head(self) -> Table:
+        with reading(self.path):
+            return PolarsTable(scan_parquet(self.path).head(1).collect())
+
+    def _tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]:
+        # Slices, because the streaming engine reads ahead by as many row groups as it likes.
+        scan = scan_parquet(self.path)
+        wanted = select(scan, names)
+        for start in range(0, scan.select(pl.len()).collect().item(), BATCH_ROWS):
+            table = PolarsTable(wanted.slice(start, BATCH_ROWS).collect())
+            table.first_row = start
+            yield table
+
+
+class DelimitedPart(_FilePart):
+    _BATCH_BYTES = 1 << 24
+
+    def __init__(self, path: Path, options: FileOptions) -> None:
+        super().__init__(path)
+        self.options = options
+        with reading(path, options.encoding), self._open() as file:
+            head = file.read(HEAD_CHARACTERS).removeprefix("\ufeff")
+        self.layout = find_layout(head, options.separator, str(path))
+
+    def _open(self) -> Any:
+        opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
+        return opener(self.path, "rt", encoding=self.options.encoding or "utf-8")
+
+    def _frames(self, columns: list[int] | None, size: int) -> Iterator[pl.DataFrame]:
+        with reading(self.path, self.options.encoding), self._open() as file:
+            for _ in range(self.layout.header_lines):
+                file.readline()
+            while text := file.read(size) + file.readline():
+                quotes = text.count('"')
+                while quotes % 2 and (line := file.readline()):  # a quoted cell runs over the end of the line
+                    text, quotes = text + line, quotes + line.count('"')
+                scan = self.layout.scan(text)
+                yield (scan if columns is None else scan.select([str(column) for column in columns])).collect()
+
+    @functools.cached_property
+    def _head(self) -> TextTable:
+        frame = next(self._frames(None, HEAD_CHARACTERS), self.layout.scan("").collect())
+        first_line = self.layout.header_lines + 1
+        dialect = Dialect.of(frame, str(self.path), first_line, self.layout.separator, self.options.decimal)
+        return text_table(frame, self.layout, dialect)
+
+    def head(self) -> Table:
+        return self._head
+
+    def _tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]:
+        first_row, columns = 0, [*map(self.layout.names.index, names), len(self.layout.names)]
+        for frame in self._frames(columns, self._BATCH_BYTES):
+            yield text_table(frame, self.layout, self._head.dialect, first_row, kinds)
+            first_row += frame.height

@@ -1,0 +1,82 @@
+"""The keywords that every verb takes."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypedDict
+
+import numpy as np
+
+from slopewise.errors import SlopewiseError, require_choice
+from slopewise.estimates import hypotheses
+from slopewise.estimates.result import Estimates
+from slopewise.estimates.scales import Transform
+from slopewise.inference.measure import is_unconditional
+
+TRANSFORMS = {"exp": np.exp, "log": np.log, "ln": np.log}
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every verb takes.
+
+    Attributes:
+        newdata: The rows to evaluate: a table, `"mean"`, `"median"`, `"atmeans"` or `"balanced"`. By default, the
+            estimation sample.
+        at: `{name: value or values}`, set for every row. One result for each combination.
+        by: Columns to average within, as the rows are observed.
+        wts: Averaging weights: a column or an array. By default the fit's weights; `False` is none.
+        type: `"response"` or `"link"`.
+        vcov: The kind of standard error. By default the model's; `False` skips uncertainty.
+        conf_level: By default 0.95.
+        hypothesis: Passed on to `hypotheses`.
+        transform: `"exp"` or a function, applied last to the estimate and its limits.
+    """
+
+    newdata: Any
+    at: Mapping[str, Any] | None
+    by: str | Sequence[str] | bool | None
+    wts: Any
+    type: str
+    vcov: Any
+    conf_level: float
+    hypothesis: Any
+    transform: str | Callable[[Any], Any] | None
+
+
+def settings_of(options: Options) -> dict[str, Any]:
+    at = options.get("at")
+    if at is not None and not isinstance(at, Mapping):
+        raise SlopewiseError(
+            f"at is a {type(at).__name__}. Give a dict such as {{'age': [30, 40]}}; rows go in newdata=."
+        )
+    return dict(at or {})
+
+
+def transform_of(options: Options) -> Transform | None:
+    transform = options.get("transform")
+    if transform is None or callable(transform):
+        return transform
+    return TRANSFORMS[require_choice("transform", transform, TRANSFORMS)]
+
+
+def finished(result: Estimates, options: Options) -> Estimates:
+    """Applies `hypothesis` and then `transform`."""
+    hypothesis, transform = options.get("hypothesis"), transform_of(options)
+    return (
+        result if hypothesis is None and transform is None else hypotheses.test(result, hypothesis, transform=transform)
+    )
+
+
+def group_names(by: Any) -> list[str]:
+    names = [] if by is None or isinstance(by, bool) else [by] if isinstance(by, str) else by
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise SlopewiseError("by must be the name of a column, or a list of names. Add the groups to the table first.")
+    return list(dict.fromkeys(map(str, names)))
+
+
+def refuse_options(options: Options, job: str, *names: str) -> None:
+    for name in (name for name in names if options.get(name) is not None):
+        raise SlopewiseError(f"{name}= does not apply to {job}. Drop it, and set other variables with at=.")
+
+
+def refuse_unconditional(options: Options, job: str) -> None:
+    if is_unconditional(options.get("vcov")):
+        raise SlopewiseError(f"{job} is no average over rows, so vcov='unconditional' does not apply. Use 'robust'.")
