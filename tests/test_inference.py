@@ -179,3 +179,8 @@ def test_compared_models_share_their_draws(vcov):
     drawn, delta = (sw.compare_models(models, "x", vcov=kind, hypothesis="pairwise") for kind in (vcov, None))
     assert delta["std_error"][0] < sw.avg_slopes(models["short"])["std_error"][0] / 2
     assert_same(drawn, delta, rtol=0.15, columns=["estimate", "std_error"])
+
+
+def test_a_whole_term_is_tested_by_name(model):
+    by_name, by_rows = (sw.hypotheses(model, given, joint=True) for given in ("x:g", ["b6 = 0", "b7 = 0"]))
+    assert by_name.to_polars().equals(by_rows.to_polars())

@@ -30,6 +30,10 @@ _ADJUSTED = "P-values are adjusted for multiplicity"
 _ADDED = (*STATISTICS, "p_value_equiv")
 
 
+def _terms(result: Estimates) -> list[str]:
+    return result["term"].to_list() if "term" in result.keys else []
+
+
 def _row_labels(result: Estimates, rows: Sequence[int], within: Sequence[str] = ()) -> dict[int, str]:
     """Each row by the labels that tell it from the others."""
     keys = [key for key in result.keys if key not in within]
@@ -61,7 +65,7 @@ def _by_scheme(result: Estimates, numbers: Numbers, scheme: str, by: Sequence[st
 
 
 def _by_equations(result: Estimates, numbers: Numbers, equations: Sequence[str]) -> Restated:
-    terms = result["term"].to_list() if "term" in result else []
+    terms = _terms(result)
     names, parts = [], []
     for text in equations:
         combination, rows = compile_equation(text, terms, len(result))
@@ -81,7 +85,7 @@ def _by_term(result: Estimates, weights: Any) -> Any:
     )
     if not any(isinstance(name, str) for name in names):
         return weights
-    terms = result["term"].to_list() if "term" in result else []
+    terms = _terms(result)
     matrix = np.zeros((len(result), np.size(weights[next(iter(names))])))
     for name in names:
         matrix[find_row(str(name), terms, len(result))] = weights[name]
@@ -119,8 +123,8 @@ def _restated(result: Estimates, numbers: Numbers, hypothesis: Any, by: Sequence
     if isinstance(hypothesis, str) and hypothesis in SCHEMES:
         return _by_scheme(result, numbers, hypothesis, by)
     if isinstance(hypothesis, str):
-        if hypothesis.isalpha() and not ("term" in result and hypothesis in result["term"]):
-            require_choice("hypothesis", hypothesis, SCHEMES)
+        if hypothesis.isalpha():
+            require_choice("hypothesis or term", hypothesis, [*SCHEMES, *_terms(result)])
         return _by_equations(result, numbers, [hypothesis])
     if isinstance(hypothesis, list | tuple) and hypothesis and all(isinstance(item, str) for item in hypothesis):
         return _by_equations(result, numbers, hypothesis)

@@ -39,6 +39,7 @@ class Family(ABC):
     ratio: ClassVar[Ratio | None] = None
     boundaries: ClassVar[tuple[float, ...]] = ()  # outcomes that only an infinite predictor fits exactly
     has_dispersion: ClassVar[bool] = False
+    assumes_variance: ClassVar[bool] = False  # counts often vary more than it says, which deserves a note
     is_least_squares: ClassVar[bool] = False
     has_cut_points: ClassVar[bool] = False  # which take the place of the intercept
     largest_extra_step: ClassVar[float] = np.inf

@@ -59,7 +59,7 @@ class Softmax(Response):
 class Multinomial(Family):
     name, title = "multinomial", "Multinomial logistic regression"
     response, outcome_kind, support, units = Softmax(), "categories", "probability", "log-odds"
-    ratio = Ratio("relative risk")
+    ratio = Ratio("odds")
 
     @property
     def equations(self) -> tuple[Level, ...]:

@@ -24,6 +24,7 @@ def _gamma_ratios(y: Array, size: float) -> Array:
 
 class NegativeBinomial(Poisson):
     name, title = "negbin", "Negative binomial regression"
+    assumes_variance = False
     largest_extra_step = 2.0
 
     @property

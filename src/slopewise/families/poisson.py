@@ -11,6 +11,7 @@ class Poisson(Family):
     name, title = "poisson", "Poisson regression"
     response, support, units = EXPONENTIAL, "positive", "log mean"
     ratio = Ratio("mean")
+    assumes_variance = True
     boundaries = (0.0,)
     requirement = "counts from 0"
 

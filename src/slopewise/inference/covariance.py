@@ -19,6 +19,7 @@ _LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 FOR_QUESTIONS = ("unconditional", "simulation", "bootstrap")
 KINDS = ("model", "robust", *_LEVERAGE_POWERS)
 _FEW_CLUSTERS = 20
+_OVERDISPERSED = 1.5
 
 
 def residual_dof(model: Model) -> int:
@@ -55,6 +56,7 @@ def _pearson(fit: Fit, block: Block) -> float:
     likelihood, weights = fit.setup.likelihood, block.fit_weights()
     _, eta, rows = likelihood.on(block, fit.theta)
     squares = rows.score[0] ** 2 / likelihood.family.expected_curvature(eta, fit.theta[likelihood.layout.linear :])
+    squares = np.where(rows.score[0] == 0, 0, squares)  # separated rows
     return float(squares.sum() if weights is None else squares @ weights)
 
 
@@ -76,21 +78,28 @@ def with_follower(model: Model, root: Array, signs: Array) -> tuple[Array, Array
     return np.column_stack([np.vstack([root[:-1], follows]), own]), np.append(signs, 1)
 
 
-def _model_based(model: Model) -> Covariance:
+def _dispersion(model: Model) -> float:
     fit, sample = model.fitted("vcov='model'")
-    bread, family = fit.bread.copy(), model.family
+    if model.family.is_least_squares:
+        return -2 * fit.at.objective / residual_dof(model)
+    visit = functools.partial(_pearson, fit)
+    return sample.compact.reduce(visit, block_rows=fit.setup.likelihood.block_rows) / max(residual_dof(model), 1)
+
+
+def _model_based(model: Model) -> Covariance:
+    fit, _ = model.fitted("vcov='model'")
+    family, notes = model.family, []
+    bread = fit.bread * (_dispersion(model) if family.has_dispersion else 1)
     if family.extra_follows_fit:
         bread[-1] = bread[:, -1] = 0
-    if family.has_dispersion:
-        squares = (
-            -2 * fit.at.objective
-            if family.is_least_squares
-            else sample.compact.reduce(functools.partial(_pearson, fit))
+    if family.assumes_variance and (dispersion := _dispersion(model)) > _OVERDISPERSED:
+        notes.append(
+            f"The counts vary {dispersion:.1f} times as much as a Poisson model assumes, so these standard errors are "
+            "too small. Use vcov='robust', or family='negbin'."
         )
-        bread *= squares / residual_dof(model)
     root, signs = signed_root(bread)
     dof = residual_dof(model) if family.is_least_squares else None
-    return Covariance(*with_follower(model, fit.setup.to_original(root), signs), "model-based", dof)
+    return Covariance(*with_follower(model, fit.setup.to_original(root), signs), "model-based", dof, notes=tuple(notes))
 
 
 def _scores(model: Model, kind: str) -> Scores:

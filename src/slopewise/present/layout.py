@@ -62,9 +62,7 @@ def title(result: Estimates) -> str:
         "predictions": f"Predicted {quantity}".replace("Predicted expected", "Expected"),
         "coefficients": f"Coefficients{', exponentiated,' * (meaning.comparison == 'ratio')} for the {quantity}",
         "interactions": f"Interaction effects on the {quantity}",
-        "odds_ratios": quantity.replace("odds of", "Odds ratios for", 1).replace(
-            "relative risk of", "Relative-risk ratios for", 1
-        ),
+        "odds_ratios": quantity.replace("odds of", "Odds ratios for", 1).replace("odds,", "Relative-risk ratios,", 1),
         "max_slopes": f"Steepest slope of the {quantity}",
         "midpoint": f"Where the {quantity} is {meaning.comparison}",
         "hypotheses": f"Hypotheses about the {quantity}",

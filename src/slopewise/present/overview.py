@@ -61,5 +61,5 @@ class Overview:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        results = [self.effects, *self.interactions.values()]
+        results = filter(None, (self.effects, self.ratios, *self.interactions.values()))
         return tuple(dict.fromkeys(note for result in results for note in result.notes))

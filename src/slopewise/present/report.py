@@ -32,7 +32,7 @@ _STATISTICS = {
     "null_log_likelihood": "Log likelihood with no predictors",
     "lr_chi2": "Likelihood-ratio chi-squared",
     "lr_df": "Its degrees of freedom",
-    "lr_p_value": "Its p-value",
+    "lr_p_value": "Its p-value, which ignores robust or clustered errors",
     "aic": "AIC",
     "bic": "BIC",
     "mcfadden": "McFadden's R²",

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from slopewise.estimates.meaning import Change, Meaning
@@ -141,6 +142,8 @@ def _effect(row: _Row) -> str:
         or (meaning.comparison == "eydx" and row.changes[0].kind != "slope")
     ):
         measure = _OTHER_MEASURES.get(meaning.comparison, "log ratio" if meaning.comparison == "eydx" else "effect")
+        if measure.startswith("log ") and row.result.numbers and row.result.numbers.transform is np.exp:
+            return f"{how}, the {measure.removeprefix('log ')} for the {row.quantity} is {row.value()}"
         return f"{how}, the {'transformed ' * meaning.is_transformed}{measure} for the {row.quantity} is {row.value()}"
     if meaning.comparison == "lift" and (row.values.get("predicted_lo") or 0) < 0:
         return f"{how}, the relative change in the {row.quantity}, which is negative, is {row.value(100, '%')}"

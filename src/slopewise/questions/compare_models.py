@@ -62,7 +62,10 @@ def _side_by_side(results: Mapping[str, Estimates]) -> Estimates:
     ]
     notes = [note for result in results.values() for note in result.notes]
     meanings = [result.meaning for result in results.values()]
-    meaning = dataclasses.replace(meanings[0], changes={key: c for each in meanings for key, c in each.changes.items()})
+    meaning = dataclasses.replace(
+        max(meanings, key=lambda each: each.held),
+        changes={key: c for each in meanings for key, c in each.changes.items()},
+    )
     if len(quantities := dict.fromkeys(each.quantity for each in meanings)) > 1:
         notes.append(f"The models predict different things: {listing(quantities)}.")
         meaning = dataclasses.replace(meaning, quantity="prediction for the outcome", is_probability=False)
@@ -76,7 +79,8 @@ def compare_models(
 ) -> Estimates:
     """Average slopes of models fitted to the same rows, in one table with a joint robust covariance.
 
-    Pass the result to `hypotheses`, for instance with `"pairwise"` and `by="term"`, to test whether the models differ.
+    Pass the result to `hypotheses`, with `"pairwise"` and `by=["term", "contrast"]` (and `"outcome"`, if there is
+    one), to test whether the models differ.
     """
     if not isinstance(models, Mapping) or len(models) < 2:
         raise SlopewiseError(

@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
+from collections.abc import Collection, Sequence
 from typing import Any, Unpack
 
 import numpy as np
 
 from slopewise.builders.any_model import as_model
 from slopewise.design.expressions import Constant, Function, is_logarithm, times
-from slopewise.errors import SlopewiseError, checks_keywords
+from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.estimates.combinations import LO, Symbolic
 from slopewise.estimates.result import Estimates
 from slopewise.estimates.scales import PERCENT, RATIO
@@ -17,6 +18,7 @@ from slopewise.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.options import Options
 from slopewise.questions.request import Request
+from slopewise.questions.steepest import moderators
 
 
 def _on_link(model: Model, options: Options) -> Request:
@@ -31,14 +33,26 @@ def _quantity(model: Model, ratio: Ratio) -> str:
     """With several outcomes, the level is still to be added."""
     subject = model.outcome.event or model.outcome.name
     if model.family.has_cut_points:
-        return f"odds of a higher {subject}"
+        return f"odds of a higher level of {subject}"
+    if model.family.levels:
+        return f"odds, against {model.family.levels[0]}, of {subject}"
     return f"{ratio.of} {subject}" if ratio.of.startswith("mean") else f"{ratio.of} of {subject}"
 
 
-def _base_note(request: Request) -> None:
-    family = request.model.family
-    if len(family.equations) > 1:
-        request.notes.append(f"Each relative risk is against the base outcome, {family.levels[0]}.")
+def _note_averaging(request: Request, each: Sequence[contrasts.Contrasts], is_exact: Collection[str] = ()) -> None:
+    """A ratio is one number for every row only if the variable's terms hold nothing else that varies."""
+    model, fixed = request.model, request.at.fixed.keys()
+    varying = []
+    for one in each if request.audience.population.rows.size > 1 else ():
+        others = {name for index in model.design.touching([one.term]) for name in model.design.terms[index].variables}
+        is_curved = one.term in one.scenarios.moves and one.term not in is_exact and moderators(model, one.term) is None
+        if others - {one.term} - fixed - request.audience.levels.keys() or (is_curved and one.term not in fixed):
+            varying.append(one.term)
+    if varying:
+        request.notes.append(
+            f"The ratio for {listing(varying)} differs from row to row, through a product or a curve. This is its "
+            "geometric mean; at= gives it for chosen values."
+        )
 
 
 def has_odds(model: Model) -> bool:
@@ -50,14 +64,15 @@ def odds_ratios(model: Model | Any, variables: Any = None, **options: Unpack[Opt
     """`exp` of the average change in log-odds: `exp(b)` in a plain logit, relative-risk ratios in a multinomial one."""
     model = as_model(model)
     if model.family.ratio is None or not has_odds(model):
+        marginal = "avg_comparisons(comparison='lnor', transform='exp') for the odds ratio of the average probabilities"
+        remedy = marginal if model.predicts_shares else "percent_changes" if model.family.ratio else "avg_comparisons"
         raise SlopewiseError(
-            f"Odds ratios belong to the logit link, and this is a {model.family.name} model. Use percent_changes for a "
-            "log link, or avg_comparisons(comparison='lnor', transform='exp') for the odds ratio of average "
-            "probabilities."
+            f"Odds ratios belong to the logit link, and this is a {model.family.name} model. Use {remedy}."
         )
     request = _on_link(model, options)
-    _base_note(request)
-    parts = [request.part(contrasts.discrete(model, *pair)) for pair in contrasts.chosen(model, variables).items()]
+    each = [contrasts.discrete(model, *pair) for pair in contrasts.chosen(model, variables).items()]
+    _note_averaging(request, each)
+    parts = [request.part(one) for one in each]
     measured = request.measure(parts)
     ratios = dataclasses.replace(measured, numbers=measured.numbers.mapped(Symbolic(Function("exp", LO)), RATIO))
     return request.result(
@@ -78,7 +93,6 @@ def percent_changes(model: Model | Any, variables: Any = None, **options: Unpack
             f"{model.outcome.name}. Use avg_comparisons(comparison='lift') instead."
         )
     request, logged = _on_link(model, options), model.design.only_within(is_logarithm)
-    _base_note(request)
     each = [
         contrasts.discrete(
             model,
@@ -87,6 +101,7 @@ def percent_changes(model: Model | Any, variables: Any = None, **options: Unpack
         )
         for name, how in contrasts.chosen(model, variables).items()
     ]
+    _note_averaging(request, each, {one.term for one in each if one.changes[0][0].kind == "percent"} & logged)
     parts = [request.part(one) for one in each]
     measured = request.measure(parts)
     changes = [change for one in each for (change,) in one.changes]

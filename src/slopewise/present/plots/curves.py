@@ -32,7 +32,7 @@ _ACCENT = style.COLORS[1]
 
 
 def tangent(ax: Axes, x: float, y: float, slope: float, reach: float, color: Any) -> None:
-    ends = np.array([-reach, reach])
+    ends = np.clip([-reach, reach], *(np.array(ax.dataLim.intervalx) - x))  # never wider than the curve
     ax.plot(x + ends, y + slope * ends, color=color, linestyle="--", linewidth=1.2)
     ax.plot([x], [y], marker="o", color=color, markersize=5, zorder=5)
 
@@ -135,13 +135,7 @@ def plot_curve(
     drawing.lines(curve, x, [], [], axes[0])
     if points and model.fit is not None:
         seen = observed.Observed.of(model)
-        observed.scatter(
-            axes[0],
-            seen.rows.block.columns[name],
-            seen.outcomes[0],
-            style.GREY,
-            bool(np.isin(seen.outcomes, (0, 1)).all()),
-        )
+        observed.scatter(axes[0], seen.rows.block.columns[name], seen.outcomes[0], style.GREY)
     axes[0].set_ylim(-0.04, 1.04)
     if steps is not False:
         _mark_steps(axes[0], edges := _step_edges(steps, grid), plain(avg_predictions, edges))
@@ -152,6 +146,8 @@ def plot_curve(
     if (middle := _crossing(functools.partial(plain, avg_predictions), grid, curve["estimate"].to_numpy())) is not None:
         slope = plain(slopes, middle)[0]
         _mark_midpoint(axes[0], middle, 0.5, slope, np.ptp(grid), f"{numerals.number(100 * slope)} points")
+        if curve.meaning.held:
+            axes[0].set_title(style.text(f"The curve {curve.meaning.population}", 50), fontsize=10)
         for beside in axes[1:]:
             beside.plot([middle], [slope], marker="o", color=_ACCENT, markersize=5)
     return style.figure_of(axes[0])

@@ -122,6 +122,11 @@ def lines(result: Estimates, x: str, color_keys: Sequence[str], panel_keys: Sequ
     )
 
 
+def nudge(index: int, count: int) -> float:
+    """How far a group's points lie from the middle of their row."""
+    return 0.7 * ((index + 0.5) / count - 0.5)
+
+
 def forest(
     result: Estimates, row_keys: Sequence[str], color_keys: Sequence[str], panel_keys: Sequence[str], ax: Any
 ) -> Drawn:
@@ -150,12 +155,12 @@ def forest(
     (estimate, low, high), handles, colors = _numbers(result), {}, {}
     for index, (key, members) in enumerate(by_color.items()):
         look: dict[str, Any] = style.series_style(index, len(by_color)) | {"linestyle": ""}
-        colors[key], nudge = look["color"], 0.7 * ((index + 0.5) / len(by_color) - 0.5)
+        colors[key], shift = look["color"], nudge(index, len(by_color))
         for own, inside in zip(axes, by_panel.values(), strict=True):
             rows = np.intersect1d(members, inside)
-            own.hlines(place[rows] + nudge, low[rows], high[rows], color=look["color"], linewidth=1.5)
+            own.hlines(place[rows] + shift, low[rows], high[rows], color=look["color"], linewidth=1.5)
             (handles[describe(result, color_keys, key, bare=True)],) = own.plot(
-                estimate[rows], place[rows] + nudge, markersize=4.5, **look
+                estimate[rows], place[rows] + shift, markersize=4.5, **look
             )
     for own in axes:
         own.set_yticks(range(len(names)), names)

@@ -13,10 +13,9 @@ from slopewise.data.sample import thinned
 from slopewise.errors import SlopewiseError
 from slopewise.model import Model
 from slopewise.present.plots import style
-from slopewise.present.plots.drawing import Drawn
+from slopewise.present.plots.drawing import Drawn, nudge
 
-_MOST_ROWS = 100_000
-_MOST_POINTS = 1_500
+_MOST_ROWS = 50_000
 _BINS = 10
 
 
@@ -48,12 +47,12 @@ class Observed:
         return tuple(np.bincount(index, weights * v)[totals > 0] / totals[totals > 0] for v in (x, y))  # type: ignore[return-value]
 
 
-def scatter(ax: Axes, x: Array, y: Array, color: Any, is_binary: bool) -> None:
-    step = max(1, len(x) // _MOST_POINTS)
-    look: dict[str, Any] = (
-        {"marker": "|", "markersize": 8} if is_binary else {"marker": "o", "markersize": 2.5, "markeredgewidth": 0}
-    )
-    ax.plot(x[::step], y[::step], linestyle="", color=color, alpha=0.3, zorder=0.8, **look)
+def scatter(ax: Axes, x: Array, y: Array, color: Any, lane: int = 0) -> None:
+    """Outcomes of 0 and 1 become rugs, each group in a lane of its own so that none hides another."""
+    look: dict[str, Any] = {"marker": "o", "markersize": 2.5, "markeredgewidth": 0}
+    if np.isin(y, (0, 1)).all():
+        y, look = y + (2 * y - 1) * 0.03 * lane, {"marker": "|", "markersize": 5}
+    ax.plot(x, y, linestyle="", color=color, alpha=0.35, zorder=0.8, rasterized=len(x) > 5000, **look)
 
 
 def add_points(model: Model, drawn: Drawn, x: str, name_of: Callable[[str], str]) -> None:
@@ -61,7 +60,7 @@ def add_points(model: Model, drawn: Drawn, x: str, name_of: Callable[[str], str]
     seen, variables = Observed.of(model), model.design.variables
     columns = seen.rows.block.columns
     for panel, ax in drawn.axes.items():
-        for series, color in drawn.colors.items():
+        for lane, (series, color) in enumerate(drawn.colors.items()):
             keys = dict(zip([*drawn.panel_keys, *drawn.color_keys], (*panel, *series), strict=True))
             chosen, y = np.ones(seen.rows.size, dtype=bool), seen.outcomes[0]
             for key, value in keys.items():
@@ -88,14 +87,14 @@ def add_points(model: Model, drawn: Drawn, x: str, name_of: Callable[[str], str]
                     for place, mask in masks.items()
                     if mask.any()
                 }
-                ax.plot(list(means.values()), list(means), "x", color=color, markersize=4)
-            elif len(seen.outcomes) == 1:
-                scatter(
-                    ax,
-                    columns[x][chosen],
-                    y[chosen],
-                    color if len(drawn.colors) > 1 else style.GREY,
-                    bool(np.isin(y, (0, 1)).all()),
+                ax.plot(
+                    list(means.values()),
+                    np.array(list(means)) + nudge(lane, len(drawn.colors)),
+                    "x",
+                    color=color,
+                    markersize=4,
                 )
+            elif len(seen.outcomes) == 1:
+                scatter(ax, columns[x][chosen], y[chosen], color if len(drawn.colors) > 1 else style.GREY, lane)
             elif chosen.any():
                 ax.plot(*seen.binned(columns[x], y, chosen), **hollow)

@@ -75,7 +75,8 @@ def plot_predictions(
     Args:
         model: A `Model` or a statsmodels result.
         condition: Up to three names, or `{name: values}`: for the x axis, for colours, and for panels.
-        points: Show the observed outcomes too.
+        points: Show the observed outcomes too, of up to 50,000 rows chosen at random. Along a factor, crosses mark
+            the observed means.
         ax: Axes to draw on, one for each panel.
         draw: With `False`, return the `Estimates` instead of the figure.
         **options: See `Options`.
