@@ -288,3 +288,8 @@ def test_a_number_in_c_stays_a_number_elsewhere(data):
 def test_single_precision_levels_go_by_their_short_names(data):
     model = sw.fit("y ~ C(q)", data.assign(q=(data.fw / 10).astype("float32")))
     assert sw.avg_comparisons(model, {"q": [0.1, 0.3]})["contrast"].to_list() == ["0.3 - 0.1"]
+
+
+def test_intervals_are_levels_in_their_own_order(data):
+    model = sw.fit("y ~ band", data.assign(band=pd.cut(data.year, [-1, 5, 10, 20])))
+    assert sw.predictions(model, newdata="balanced")["band"].to_list() == ["(-1, 5]", "(5, 10]", "(10, 20]"]

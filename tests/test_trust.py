@@ -179,6 +179,7 @@ def test_too_little_data_is_refused(data):
         "missing values": lambda: sw.fit("y ~ x", data.assign(x=np.nan)),
         "is 1 in every row": lambda: sw.fit("y ~ x", data.assign(y=1)),
         "only 4 rows": lambda: sw.fit("amount ~ poly(x, 3) + z", data.head(4), "linear"),
+        "is an ID; the limit": lambda: sw.fit("y ~ C(x)", data),
         "one cluster": lambda: sw.fit("y ~ x", data.assign(firm=1), vcov="~firm"),
         "only the level 'a'": lambda: sw.fit("y ~ g", data.assign(g="a")),
         "order=": lambda: sw.fit("g ~ x", data, "ordered_logit"),
@@ -205,3 +206,8 @@ def test_overdispersion_and_averaged_ratios_are_noted(data, model):
     counts = sw.fit("count ~ x", data, "poisson")
     assert noted(sw.avg_slopes(counts), "times as much") and sw.avg_slopes(counts, vcov="robust").notes == ()
     assert noted(sw.odds_ratios(model), "ratio for x, g differs") and sw.odds_ratios(model, "x", by="g").notes == ()
+
+
+def test_a_model_of_separated_levels_alone_claims_no_certainty():
+    result = sw.avg_slopes(sw.fit("y ~ g", {"y": [0, 0, 1, 1], "g": list("aabb")}))
+    assert (result["estimate"][0], result["std_error"][0]) == (1, None)

@@ -28,6 +28,8 @@ from slopewise.inference.measure import drawing, is_unconditional
 from slopewise.inference.sandwich import cluster_names
 from slopewise.model import Model
 
+_FEW_ROWS = 10
+
 
 def _declared_factors(atoms: Sequence[Atom]) -> dict[str, list[Level]]:
     """The columns in C(), each with the levels to put first."""
@@ -82,10 +84,16 @@ def check_size(design: Design, family: Family, nobs: int) -> None:
     limits.COEFFICIENTS.check(count, "With all its outcomes, the model", "Merge levels, or drop terms.")
     if not count:
         raise SlopewiseError("The formula has no terms to estimate. Keep the intercept, or add a predictor.")
+    for variable in design.variables.values():
+        if len(variable.levels) == nobs > _FEW_ROWS:
+            raise SlopewiseError(
+                f"{variable.name} has a level for each of the {nobs:,} rows, so it is an ID; the limit is fewer levels "
+                "than rows. Leave it out of the formula."
+            )
     if count + family.has_dispersion > nobs:
         raise SlopewiseError(
-            f"The model has {counted(count, 'coefficient')} but only {counted(nobs, 'row')} to estimate them from. "
-            "Drop terms, and look for an ID column used as a factor."
+            f"The model has {counted(count, 'coefficient')} but only {counted(nobs, 'row')}, which is the limit on "
+            "what can be estimated. Drop terms, or merge levels."
         )
     if design.offsets and len(family.equations) > 1:
         raise SlopewiseError(

@@ -1,5 +1,7 @@
 """Tables in memory: pandas, polars, Arrow and dicts."""
 
+import datetime
+import numbers
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -88,7 +90,9 @@ class PandasTable(Table):
                 codes, levels = column.factorize()
             except TypeError:
                 raise SlopewiseError(f"Column {name!r} holds lists or objects. Use numbers or text.") from None
-        values = [str(level) if kind == "text" else plain(level) for level in levels.tolist()]
+        # Intervals from pd.cut, and other objects that no result column can hold, go by their text.
+        is_plain = all(isinstance(level, numbers.Number | np.bool_ | datetime.date) for level in levels[:1])
+        values = [str(level) if kind == "text" or not is_plain else plain(level) for level in levels.tolist()]
         coded = Coded(codes, tuple(values))
         distinct = tuple(dict.fromkeys(values))
         return Coded(coded.recoded(distinct), distinct)

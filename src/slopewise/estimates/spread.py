@@ -16,6 +16,8 @@ _HUGE = 1e300  # stands for infinity while draws are interpolated
 def signed_root(matrix: Array) -> tuple[Array, Array]:
     """R and signs s with R diag(s) R' = matrix. A two-way clustered covariance can need negative signs."""
     live = np.flatnonzero(np.diag(matrix))
+    if not len(live):  # one column all the same, so that a NaN gradient still shows
+        return np.zeros((len(matrix), 1)), np.ones(1)
     scale = np.sqrt(np.abs(np.diag(matrix)[live]))
     scaled = matrix[np.ix_(live, live)] / np.outer(scale, scale)
     try:
