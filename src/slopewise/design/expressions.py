@@ -187,8 +187,16 @@ class Function(Expression):
         return Quotient(Constant(1 / LOG_BASES[self.name]), total(x, ONE) if self.name == "log1p" else x)
 
 
-COMPARISONS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal, "==": np.equal}
-COMPARISONS |= {"!=": np.not_equal, "&": np.logical_and, "|": np.logical_or}  # type: ignore[dict-item]
+COMPARISONS: dict[str, np.ufunc] = {
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+    "&": np.logical_and,
+    "|": np.logical_or,
+}
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -94,7 +94,8 @@ class Plan:
     @functools.cached_property
     def _routes(self) -> tuple[list[tuple[int, Sweep]], list[tuple[list[int], Sweep, Array]]]:
         """Variables that enter as plain columns have slopes that are one set of sums times their coefficients."""
-        general, alike = [], {}  # type: ignore[var-annotated]
+        general = []
+        alike: dict[object, list[tuple[int, Sweep]]] = {}
         for start, sweep in self.sweeps:
             if _has_constant_slope(sweep) and self.model.gaps is None:
                 alike.setdefault((sweep.effect.scenarios, id(sweep.effect.response)), []).append((start, sweep))
@@ -153,11 +154,12 @@ class Plan:
     def sum_values(self, parameters: Array, block: Block, segments: Segments) -> Array:
         """(segments, quantities + 1, K, draws), for parameters of (size, draws). Weights may differ by draw."""
         weights = block.average_weights()
-        if weights is not None and self.model.gaps is not None:  # a row of no weight may have no value
-            parts = [np.where(weights > 0, value * weights, 0) for value in self.row_values(block, parameters)]
-        else:
-            parts = (value if weights is None else value * weights for value in self.row_values(block, parameters))  # type: ignore[assignment]
-        sums = [segments.sum(part) for part in parts]
+        sums = []
+        for value in self.row_values(block, parameters):
+            weighted = value if weights is None else value * weights
+            if weights is not None and self.model.gaps is not None:  # a row of no weight may have no value
+                weighted = np.where(weights > 0, weighted, 0)
+            sums.append(segments.sum(weighted))
         total = segments.sum(
             (np.ones(1) if weights is None else weights).reshape(1, -1, 1, 1 if weights is None else block.size)
         )
@@ -181,10 +183,10 @@ class Plan:
         return np.concatenate(sides, axis=1)
 
 
-def _sums(plan: Plan, estimand: Estimand, rows: Rows, visit: object) -> tuple[Array, Array]:
+def _sums(plan: Plan, estimand: Estimand, rows: Rows, visit: Callable[[Block, Segments], Array]) -> tuple[Array, Array]:
     groups = estimand.population.groups
     with refusing_undefined(estimand.population.rows):
-        found = sum_by(rows, GROUP if groups else None, groups or 1, visit, plan.block_rows)  # type: ignore[arg-type]
+        found = sum_by(rows, GROUP if groups else None, groups or 1, visit, plan.block_rows)
     return found.ids, found.sums.swapaxes(0, 1)
 
 

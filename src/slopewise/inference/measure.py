@@ -19,7 +19,7 @@ from slopewise.estimates.scales import Scale
 from slopewise.estimates.spread import Covariance, Loadings, Separate, Spread
 from slopewise.inference.covariance import covariance
 from slopewise.inference.replay import draw_averages, draw_rows
-from slopewise.inference.resampling import Bootstrap, Drawer, Simulation, bootstrap, simulate
+from slopewise.inference.resampling import Bootstrap, Drawer, Refitter, Simulation, Simulator
 from slopewise.inference.unconditional import unconditional
 from slopewise.model import Model
 
@@ -59,9 +59,9 @@ def is_unconditional(vcov: Any) -> bool:
 
 def _drawer(model: Model, request: Simulation | Bootstrap, estimand: Estimand, averaged: bool) -> Drawer:
     if isinstance(request, Simulation):
-        return simulate(model, request)
+        return Simulator(model, request)
     population = estimand.population
-    return bootstrap(model, request, population.rows if averaged and population.is_sample else None)
+    return Refitter(model, request, population.rows if averaged and population.is_sample else None)
 
 
 def measure_averages(model: Model, estimand: Estimand, vcov: Any, conf_level: float, scale: Scale) -> Measured:

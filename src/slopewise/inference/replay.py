@@ -28,10 +28,8 @@ def _replay(estimand: Estimand, groups: Array, plan: Plan, batch: Batch) -> Arra
     model = dataclasses.replace(batch.model, parameters=batch.parameters[:, 0])
     if isinstance(batch.rows, MemoryRows):
         rows = MemoryRows(batch.rows.block, batch.rows.source).mapped(_drawn_rows)
-    own, asked = (
-        Plan(model, estimand),
-        dataclasses.replace(estimand, population=dataclasses.replace(estimand.population, merged=rows)),
-    )
+    population = dataclasses.replace(estimand.population, merged=rows)
+    own, asked = Plan(model, estimand), dataclasses.replace(estimand, population=population)
     averages = average(own, asked, jacobian=True)
     values = np.full((estimand.outputs, len(groups), estimand.outcomes, 1), np.nan)
     values[:, np.searchsorted(groups, averages.groups), :, 0] = outputs(model, own, averages)[0]
@@ -48,11 +46,9 @@ def draw_averages(
 ) -> Draws:
     count = estimand.outputs * len(groups) * estimand.outcomes
     limits.STORED_DRAWS.check(count * total, "The question", "Ask for fewer draws, groups or values.")
-    population = estimand.population
+    rows = estimand.population.rows
     # A pass over a stream is dear, so it serves many draws; in memory, what fits in cache is best.
-    size = (
-        _BATCH_NUMBERS // (population.rows.size * estimand.outcomes) if isinstance(population.rows, MemoryRows) else 250
-    )
+    size = _BATCH_NUMBERS // (rows.size * estimand.outcomes) if isinstance(rows, MemoryRows) else 250
     size = min(max(size, 16), total, max(1, (1 << 22) // count))
     plan, draws, made = Plan(model, estimand, size), np.full((count, total), np.nan), 0
     with progress(drawer.label, total) as advance:
@@ -67,19 +63,27 @@ def draw_averages(
     return Draws(np.where(is_known[:, None], draws, np.nan))
 
 
-def draw_rows(model: Model, estimand: Estimand, plug_in: Numbers, drawer: Drawer, total: int, room: int) -> Spread:
-    """Each block is summarised as soon as it is drawn, unless the draws are few enough to keep."""
-    rows, batches = estimand.population.rows, []
-    assert isinstance(rows, MemoryRows)
+def _all_draws(model: Model, drawer: Drawer, total: int) -> list[Batch]:
+    """One batch for all the usual draws, and one for each refit that has gaps of its own."""
+    usual: list[Batch] = []
+    others: list[Batch] = []
     with progress(drawer.label, total) as advance:
         for batch in drawer.batches(50):
-            batches.append(batch)
-            advance(batch.parameters.shape[1])
-    usual = [batch.parameters for batch in batches if batch.model is model]
-    batches = [
-        *([Batch(model, (), np.hstack(usual), None)] if usual else []),
-        *(b for b in batches if b.model is not model),
-    ]
+            (usual if batch.model is model else others).append(batch)
+            advance(len(batch.numbers))
+    return [Batch(model, (), np.hstack([batch.parameters for batch in usual]), None), *others] if usual else others
+
+
+def _summary(plug_in: Numbers, estimates: Array, draws: Array) -> Array:
+    spread = Draws(draws.reshape(estimates.size, -1))
+    columns = dataclasses.replace(plug_in, estimate=estimates.ravel(), spread=spread).columns()
+    return np.stack([columns[name] for name in ("std_error", "conf_low", "conf_high", "p_value")], axis=-1)
+
+
+def draw_rows(model: Model, estimand: Estimand, plug_in: Numbers, drawer: Drawer, total: int, room: int) -> Spread:
+    """Each block is summarised as soon as it is drawn, unless the draws are few enough to keep."""
+    rows, batches = estimand.population.rows, _all_draws(model, drawer, total)
+    assert isinstance(rows, MemoryRows)
     count, sweeps = sum(batch.parameters.shape[1] for batch in batches), single_sweeps(model, estimand)
     shape, keep = (len(sweeps), estimand.outcomes, rows.size), plug_in.estimate.size * count <= room
     estimates = np.where(np.isnan(plug_in.std_error) & bool(model.gaps), np.nan, plug_in.estimate).reshape(shape)
@@ -89,17 +93,10 @@ def draw_rows(model: Model, estimand: Estimand, plug_in: Numbers, drawer: Drawer
         sites = [Site(batch.model, block, batch.parameters) for batch in batches]
         for index, sweep in enumerate(sweeps):
             parts = [site.evaluate(sweep, gradients=False).value[:, :, 0] for site in sites]
-            draws = np.concatenate([np.broadcast_to(p, (*p.shape[:2], block.size)) for p in parts], axis=1).swapaxes(
-                1, 2
-            )
-            center = estimates[index, :, place]
-            draws = np.where(np.isnan(center)[..., None], np.nan, draws)
-            if not keep:
-                own = dataclasses.replace(
-                    plug_in, estimate=center.ravel(), spread=Draws(draws.reshape(-1, count))
-                ).columns()
-                draws = np.stack([own[name] for name in ("std_error", "conf_low", "conf_high", "p_value")], axis=-1)
-            results[index, :, place] = draws.reshape(estimand.outcomes, block.size, -1)
+            by_draw = np.concatenate([np.broadcast_to(p, (*p.shape[:2], block.size)) for p in parts], axis=1)
+            own = estimates[index, :, place]
+            draws = np.where(np.isnan(own)[..., None], np.nan, by_draw.swapaxes(1, 2))
+            results[index, :, place] = draws if keep else _summary(plug_in, own, draws).reshape(*own.shape, -1)
 
     with progress(drawer.label, rows.size) as advance:
         for done in for_each_block(rows, max(16, 2 * _BATCH_NUMBERS // (count * estimand.outcomes)), visit):

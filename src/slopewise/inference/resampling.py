@@ -4,9 +4,10 @@ import dataclasses
 import functools
 import itertools
 import numbers as abstract
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,12 +18,14 @@ from slopewise.data.parallel import numerics, ordered_map
 from slopewise.data.rows import BLOCK_ROWS, MemoryRows, Rows, add, in_memory
 from slopewise.data.streams import Merge
 from slopewise.errors import SlopewiseError
+from slopewise.fitting.solve import Fit
 from slopewise.inference.sandwich import cluster_names, with_clusters
 from slopewise.model import Model
 
 T = TypeVar("T")
 D = TypeVar("D", bound="_Drawn")
 _MOST_FAILED = 0.5
+_MOST_HELD_COUNTS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -75,31 +78,30 @@ class Batch(NamedTuple):
     rows: Rows | None  # the estimation rows as each draw weights them, if it does
 
 
-@dataclass
-class Drawer:
-    """Yields draws in batches of at most the size asked for. `notes` is complete once they have run out."""
-
-    batches: Callable[[int], Iterator[Batch]]
+class Drawer(ABC):
     label: str
-    notes: list[str]
+    notes: list[str]  # complete once the batches have run out
+
+    @abstractmethod
+    def batches(self, size: int) -> Iterator[Batch]:
+        """All the draws, at most `size` at a time."""
 
 
-def simulate(model: Model, request: Simulation) -> Drawer:
-    covariance = model.covariance
-    if covariance is None:
-        raise SlopewiseError(
-            "Simulation draws from the model's covariance, and this model has none. Supply vcov= to it."
-        )
-    root = covariance.root[:, covariance.signs > 0]
-    noise = np.random.default_rng(request.seed).standard_normal((request.draws, root.shape[1]))
-    parameters = model.parameters[:, None] + root @ noise.T
+class Simulator(Drawer):
+    def __init__(self, model: Model, request: Simulation) -> None:
+        covariance = model.covariance
+        if covariance is None:
+            raise SlopewiseError(
+                "Simulation draws from the model's covariance, and this model has none. Supply vcov= to it."
+            )
+        root = covariance.root[:, covariance.signs > 0]
+        noise = np.random.default_rng(request.seed).standard_normal((request.draws, root.shape[1]))
+        self.model, self.parameters = model, model.parameters[:, None] + root @ noise.T
+        self.label, self.notes = f"{request.draws:,} simulated draws, {covariance.label}", list(covariance.notes)
 
-    def batches(size: int) -> Iterator[Batch]:
-        return (
-            Batch(model, range(request.draws)[part], parameters[:, part], None) for part in spans(request.draws, size)
-        )
-
-    return Drawer(batches, f"{request.draws:,} simulated draws, {covariance.label}", list(covariance.notes))
+    def batches(self, size: int) -> Iterator[Batch]:
+        for part in spans(self.parameters.shape[1], size):
+            yield Batch(self.model, range(part.start, part.stop), self.parameters[:, part], None)
 
 
 @dataclass(frozen=True)
@@ -132,51 +134,63 @@ def _resampler(block: Block, clusters: int | None) -> Callable[[np.random.Genera
     return lambda rng: np.bincount(rng.integers(0, block.size, block.size), minlength=block.size).astype(float)
 
 
-def bootstrap(model: Model, request: Bootstrap, rows: Rows | None) -> Drawer:
-    """`rows` are the estimation rows with the columns of a question, if it averages over them."""
-    fit, sample = model.fitted("The bootstrap")
-    base: Rows = in_memory(rows or sample.rows, "The bootstrap", "Use vcov='unconditional' or 'simulation'")
+def _cluster_of(model: Model, request: Bootstrap) -> tuple[str, ...]:
     names = cluster_names(request.cluster) if request.cluster else model.covariance.clusters if model.covariance else ()
     if len(names) > 1:
         raise SlopewiseError("The bootstrap resamples one kind of cluster. Choose it with sw.Bootstrap(cluster=...).")
-    base, counts = with_clusters(base, names)
-    observed: Any = sample.observations(base)
-    observed = observed.mapped(merge_identical) if request.merges_rows else observed
-    held = _Reweighted(
-        observed.block, observed.source, None, tuple(observed.block.split(fit.setup.likelihood.block_rows))
-    )
-    resample, rng = _resampler(held.block, counts[0] if names else None), np.random.default_rng(request.seed)
-    unit = f"clusters of {names[0]}" if names else "rows"
-    drawer = Drawer(lambda size: batches(size), f"{request.draws:,} bootstrap draws of {unit}", [])
+    return names
 
-    def batch(own: Model, refits: list[tuple[int, Array, Array]]) -> Batch:
-        numbers, parameters, weights = zip(*refits, strict=True)
-        return Batch(
-            own, numbers, np.column_stack(parameters), held.with_counts(np.array(weights)[:, None]) if rows else None
-        )
 
-    def batches(size: int) -> Iterator[Batch]:
-        failed, waiting = 0, []
-        for number in range(request.draws):
-            weights = resample(rng)
+class _Refit(NamedTuple):
+    number: int
+    parameters: Array
+    counts: Array
+
+
+class Refitter(Drawer):
+    def __init__(self, model: Model, request: Bootstrap, rows: Rows | None) -> None:
+        """`rows` are the estimation rows with the columns of a question, if it averages over them."""
+        self.model, self.request, self.is_averaged = model, request, rows is not None
+        (self.fit, sample), names = model.fitted("The bootstrap"), _cluster_of(model, request)
+        job = "The bootstrap", "Use vcov='unconditional' or 'simulation'"
+        base, clusters = with_clusters(in_memory(rows or sample.rows, *job), names)
+        observed = in_memory(sample.observations(base), *job)
+        block = merge_identical(observed.block) if request.merges_rows else observed.block
+        self.rows = _Reweighted(block, observed.source, None, tuple(block.split(self.fit.setup.likelihood.block_rows)))
+        self.resample = _resampler(block, clusters[0] if names else None)
+        self.label = f"{request.draws:,} bootstrap draws of {f'clusters of {names[0]}' if names else 'rows'}"
+        self.notes = []
+
+    def _refits(self) -> Iterator[tuple[Fit, _Refit]]:
+        rng, draws, failed = np.random.default_rng(self.request.seed), self.request.draws, 0
+        for number in range(draws):
+            counts = self.resample(rng)
             try:
                 with numerics():
-                    refit = fit.refit(held.with_counts(weights))
+                    fit = self.fit.refit(self.rows.with_counts(counts))
             except SlopewiseError as error:
-                if (failed := failed + 1) > _MOST_FAILED * request.draws:
+                if (failed := failed + 1) > _MOST_FAILED * draws:
                     raise SlopewiseError(f"Over half of the bootstrap refits failed. The last said: {error}") from error
                 continue
-            if refit.setup.gaps is model.gaps and refit.setup.likelihood.family == model.family:
-                waiting.append((number, refit.parameters, weights))
+            # A refit that turned into a simpler family lacks an ancillary, which no prediction uses.
+            yield fit, _Refit(number, np.append(fit.parameters, self.model.parameters[len(fit.theta) :]), counts)
+        if failed:
+            self.notes.append(f"{failed:,} of {draws:,} bootstrap refits failed, and are left out.")
+
+    def _batch(self, model: Model, refits: Sequence[_Refit]) -> Batch:
+        numbers, parameters, counts = zip(*refits, strict=True)
+        rows = self.rows.with_counts(np.array(counts)[:, None]) if self.is_averaged else None
+        return Batch(model, numbers, np.column_stack(parameters), rows)
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        size, waiting = min(size, 1 + _MOST_HELD_COUNTS // self.rows.size), []
+        for fit, refit in self._refits():
+            if fit.setup.gaps is self.model.gaps:
+                waiting.append(refit)
             else:
-                own = dataclasses.replace(model, gaps=refit.setup.gaps)
-                yield batch(own, [(number, np.append(refit.parameters, model.parameters[len(refit.theta) :]), weights)])
+                yield self._batch(dataclasses.replace(self.model, gaps=fit.setup.gaps), [refit])
             if len(waiting) == size:
-                yield batch(model, waiting)
+                yield self._batch(self.model, waiting)
                 waiting = []
         if waiting:
-            yield batch(model, waiting)
-        if failed:
-            drawer.notes.append(f"{failed:,} of {request.draws:,} bootstrap refits failed, and are left out.")
-
-    return drawer
+            yield self._batch(self.model, waiting)
