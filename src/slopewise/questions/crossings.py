@@ -92,7 +92,7 @@ def _inverted(curves: Curves, place: Array, root: float, margin: float) -> tuple
     def edge(inner: int, outer: int) -> float:
         return _refined(lambda at: curves.gap(profile, cut, at, margin), x[inner], x[outer])
 
-    below, above = told[told < here], told[told > here]
+    below, above = told[told < here].tolist(), told[told > here].tolist()
     return edge(below[-1] + 1, below[-1]) if len(below) else -np.inf, edge(above[0] - 1, above[0]) if len(
         above
     ) else np.inf

@@ -44,7 +44,8 @@ class Observed:
         edges = edges if len(edges) <= 2 * bins else np.unique(np.quantile(x, np.arange(bins) / bins))
         index = np.searchsorted(edges, x, side="right") - 1
         totals = np.bincount(index, weights)
-        return tuple(np.bincount(index, weights * v)[totals > 0] / totals[totals > 0] for v in (x, y))  # type: ignore[return-value]
+        mean_x, mean_y = (np.bincount(index, weights * v)[totals > 0] / totals[totals > 0] for v in (x, y))
+        return mean_x, mean_y
 
 
 def scatter(ax: Axes, x: Array, y: Array, color: Any, lane: int = 0) -> None:
