@@ -156,3 +156,9 @@ def test_sketched_quantiles_are_close_in_rank():
         sketch = sketch.sketch_with(summaries.Distribution.of(part, None))
     for probability in (0, 0.01, 0.25, 0.5, 0.99, 1):
         assert abs((values < sketch.quantile(probability, len(values))).mean() - probability) < 1e-4
+
+
+def test_a_query_that_fails_late_gives_no_smaller_sample(tmp_path):
+    (path := tmp_path / "late.csv").write_text("y,x\n" + "0,1\n1,2\n1,1\n0,2\n" * 300_000 + "1,oops\n")
+    with refuses("Cannot read the data"):
+        sw.fit("y ~ x", pl.scan_csv(path))
