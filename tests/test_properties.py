@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -174,3 +175,15 @@ def test_refusals_past_the_limits_are_quick_and_small():
     capped = f"import resource; resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))\n{PAST_THE_LIMITS}"
     done = subprocess.run([sys.executable, "-c", capped], capture_output=True, text=True, timeout=120, check=False)
     assert done.stdout.split() == ["True"] * 21, done.stderr
+
+
+def test_an_average_needs_no_memory_that_grows_with_the_rows(monkeypatch):
+    monkeypatch.setenv("SLOPEWISE_THREADS", "1")
+    peaks = []
+    for rows in (65_000, 520_000):
+        model = sw.fit("y ~ x * g + z", table(rows))
+        tracemalloc.start()
+        sw.avg_slopes(model, vcov="robust")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.2 * peaks[0]

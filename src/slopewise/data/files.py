@@ -17,6 +17,7 @@ from slopewise.data.table import Source
 from slopewise.errors import SlopewiseError, checks_keywords, require_choice
 
 STREAM_BYTES = 200_000_000
+STREAM_TEXT_BYTES = 500_000_000  # higher, because each pass must parse text anew
 STREAM_ROWS = 5_000_000
 EXAMPLES = ("penguins",)
 
@@ -25,9 +26,10 @@ def _is_large(path: Path) -> bool:
     suffix = path.suffix.lower()
     if suffix in EXCEL or suffix in labelled.READERS:
         return False
-    if path.stat().st_size * (5 if suffix == ".gz" else 1) > STREAM_BYTES:
-        return True
-    return suffix in PARQUET and pl.scan_parquet(path, glob=False).select(pl.len()).collect().item() > STREAM_ROWS
+    size = path.stat().st_size
+    if suffix not in PARQUET:
+        return size * (5 if suffix == ".gz" else 1) > STREAM_TEXT_BYTES
+    return size > STREAM_BYTES or pl.scan_parquet(path, glob=False).select(pl.len()).collect().item() > STREAM_ROWS
 
 
 def _stream(paths: list[Path], options: FileOptions, on_dask: bool) -> Stream:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from slopewise.data.block import Array, Block
+from slopewise.data.block import Array, Block, spans
 from slopewise.data.parallel import numerics, ordered_map
 from slopewise.data.streams import Merge, Stream
 from slopewise.data.table import Coded, Level, Source, Table
@@ -78,7 +78,8 @@ class MemoryRows(Rows):
 
     def reduce(self, visit: Callable[[Block], T], merge: Merge[T] = add, block_rows: int = BLOCK_ROWS) -> T:
         with numerics():
-            results = ordered_map(visit, list(self.block.split(block_rows)))
+            # Each block is cut only when its turn comes, so that what is built on it goes when it is done.
+            results = ordered_map(lambda span: visit(self.block.take(span)), spans(self.size, block_rows))
             return functools.reduce(merge, results)
 
     def mapped(self, change: Callable[[Block], Block]) -> "MemoryRows":
