@@ -12,7 +12,8 @@ from distributed import Client, LocalCluster
 from support import assert_same, refuses, table
 
 import slopewise as sw
-from slopewise.data import file_parts, files, streams, summaries
+from slopewise.data import summaries
+from slopewise.sources import file_parts, files, streams
 
 RIGHT = "x * g + bs(z, df=4) + scale(year) + C(fw) + b"
 MODELS = [("y", "logit"), ("count", "poisson"), ("level", "multinomial")]

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from slopewise.builders.coefficients import from_coefficients
 from slopewise.builders.fit import fit
-from slopewise.data.files import read
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.result import Estimates
 from slopewise.inference.resampling import Bootstrap, Simulation
@@ -23,6 +22,7 @@ from slopewise.questions.predictions import avg_predictions, predictions
 from slopewise.questions.ratios import odds_ratios, percent_changes
 from slopewise.questions.sink import sink_rows
 from slopewise.questions.steepest import max_slopes
+from slopewise.sources.files import read
 
 if TYPE_CHECKING:
     from slopewise.builders.sklearn.adapter import from_sklearn

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.data.sample import Sample
 from slopewise.data.variables import level_series
 from slopewise.design.design import Design

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.data.files import as_source
+from slopewise.data.inventory import Roles
 from slopewise.data.sample import read_sample
-from slopewise.data.survey import Roles
 from slopewise.data.variables import Variable
 from slopewise.design.compiler import Compiler, refuse_unknown_functions
 from slopewise.design.design import Design
@@ -20,6 +19,7 @@ from slopewise.errors import SlopewiseError, checks_keywords, require_choice
 from slopewise.families import FAMILIES
 from slopewise.inference.covariance import covariance
 from slopewise.model import Model, Outcome
+from slopewise.sources.files import as_source
 
 _INTERCEPTS = ("intercept", "(intercept)", "const", "constant", "_cons", "1")
 _FAMILIES = [name for name, family in FAMILIES.items() if family.outcome_kind in ("binary", "number")]

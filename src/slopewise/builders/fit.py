@@ -8,10 +8,8 @@ from slopewise import limits
 from slopewise.builders.notes import fit_notes
 from slopewise.builders.outcomes import code_outcome, in_given_order
 from slopewise.data.block import COUNT, WEIGHT
-from slopewise.data.files import as_source
+from slopewise.data.inventory import TRIALS, Roles
 from slopewise.data.sample import Sample, read_sample, reordered
-from slopewise.data.survey import TRIALS, Roles
-from slopewise.data.table import Level, Source
 from slopewise.data.variables import Variable
 from slopewise.design.compiler import Compiler, declared_factor, refuse_unknown_functions
 from slopewise.design.design import Design
@@ -27,6 +25,8 @@ from slopewise.inference.covariance import FOR_QUESTIONS, KINDS, covariance
 from slopewise.inference.measure import drawing, is_unconditional
 from slopewise.inference.sandwich import cluster_names
 from slopewise.model import Model
+from slopewise.sources.files import as_source
+from slopewise.sources.table import Level, Source
 
 _FEW_ROWS = 10
 

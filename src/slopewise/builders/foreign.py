@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from slopewise.arrays import Array
 from slopewise.builders.fit import roles_for
 from slopewise.builders.notes import fit_notes
 from slopewise.builders.outcomes import OutcomeColumn
-from slopewise.data.block import Array, Block
-from slopewise.data.frames import PandasTable
-from slopewise.data.parallel import numerics
+from slopewise.data.block import Block
 from slopewise.data.rows import MemoryRows
 from slopewise.data.sample import Sample, read_sample, reordered
-from slopewise.data.table import Level
 from slopewise.data.variables import Variable
 from slopewise.design.design import Design
 from slopewise.design.expressions import Column
@@ -29,6 +27,9 @@ from slopewise.fitting.rank import Basis, find_basis
 from slopewise.fitting.separation import Separated
 from slopewise.fitting.solve import Fit
 from slopewise.model import Model
+from slopewise.runtime.parallel import numerics
+from slopewise.sources.frames import PandasTable
+from slopewise.sources.table import Level
 
 _THEIRS = "\0theirs"
 

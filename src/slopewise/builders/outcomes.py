@@ -1,6 +1,7 @@
 """The left of a formula: which event is modelled, and how the outcome becomes numbers."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +10,9 @@ import numpy as np
 
 from slopewise import limits
 from slopewise.data.block import OUTCOME, Block
+from slopewise.data.inventory import TRIALS
 from slopewise.data.sample import Sample, reordered
 from slopewise.data.summaries import Moments, moments
-from slopewise.data.survey import TRIALS
-from slopewise.data.table import Level, level_text, plain
 from slopewise.data.variables import Variable
 from slopewise.design import expressions as ex
 from slopewise.design.compiler import Compiler
@@ -24,6 +24,7 @@ from slopewise.families import FAMILIES
 from slopewise.families.base import Family
 from slopewise.families.loglinear import LogLinear
 from slopewise.model import Outcome
+from slopewise.sources.table import Level, level_text, plain
 
 _AFFIRMATIVE = {"yes": "no", "y": "n", "true": "false", "t": "f"}
 
@@ -143,11 +144,30 @@ def _of_trials(family: Family, numeric: Numeric, title: str, sample: Sample) -> 
     return Coding(family, Outcome(title, f"{title} in one trial"), OutcomeColumn(numeric))
 
 
-def log_linear(expression: ex.Expression) -> LogLinear | None:
-    """The family of a least-squares outcome that is a logarithm."""
+def _less_constants(expression: ex.Expression) -> tuple[ex.Expression, float]:
+    """`y + c` as y and c."""
+    if isinstance(expression, ex.Constant):
+        return ex.ZERO, expression.number
+    if not isinstance(expression, ex.Sum):
+        return expression, 0.0
+    rests, constants = zip(*map(_less_constants, expression.terms), strict=True)
+    return ex.total(*rests), sum(constants)
+
+
+def log_linear(expression: ex.Expression) -> tuple[LogLinear, ex.Expression] | None:
+    """For a least-squares outcome `log(y + c)`, in any base: the family that predicts y, and y itself."""
     if not isinstance(expression, ex.Function) or expression.name not in ex.LOG_BASES:
         return None
-    return LogLinear((), ex.LOG_BASES[expression.name], float(expression.name == "log1p"))
+    unlogged, shift = _less_constants(expression.argument)
+    return LogLinear((), ex.LOG_BASES[expression.name], shift + (expression.name == "log1p")), unlogged
+
+
+def unlogged_label(label: str) -> str:
+    """What is predicted for an outcome written `log(a / b + 1)`: `(a / b)`."""
+    inside = label[label.index("(", label.index("log")) + 1 :].rstrip(") ")
+    inside += ")" * (inside.count("(") - inside.count(")"))
+    number = r"[0-9.]+(?:[eE][-+]?[0-9]+)?"
+    return "(" + re.sub(rf"^\s*{number}\s*\+\s*|\s*[-+]\s*{number}\s*$", "", inside) + ")"
 
 
 def _of_number(kind: type[Family], atom: Atom, numeric: Numeric, sample: Sample, event: Level) -> Coding:
@@ -176,9 +196,9 @@ def _of_number(kind: type[Family], atom: Atom, numeric: Numeric, sample: Sample,
     if event is not None:
         raise SlopewiseError(f"event= is for an outcome with two values, and {label} has more. Drop it.")
     if kind.is_least_squares and isinstance(atom, Call) and (logged := log_linear(numeric.expression)):
-        inner = numeric.expression.parts()[0]
-        variable = sample.variables[inner.name] if isinstance(inner, ex.Column) else None
-        family, title = logged, variable.title if variable else label[label.index("(") :]
+        family, unlogged = logged
+        variable = sample.variables[unlogged.name] if isinstance(unlogged, ex.Column) else None
+        title = variable.title if variable else unlogged_label(label)
     return Coding(family, Outcome(title, None, variable.name if variable else None, is_binary), OutcomeColumn(numeric))
 
 

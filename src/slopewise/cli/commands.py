@@ -9,7 +9,6 @@ from typing import Any
 
 import slopewise as sw
 from slopewise.cli import overview, values
-from slopewise.data.table import Source
 from slopewise.errors import SlopewiseError
 from slopewise.estimates import hypotheses
 from slopewise.estimates.result import Estimates
@@ -17,6 +16,7 @@ from slopewise.model import Model
 from slopewise.present import model_table, sentences
 from slopewise.present.overview import Overview
 from slopewise.questions.options import TRANSFORMS
+from slopewise.sources.table import Source
 
 _TESTS = ("hypothesis", "joint", "multcomp", "equivalence")
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from slopewise.cli import commands, values
 from slopewise.cli.parser import parse
-from slopewise.data.output import check_target, replacing, write_text
 from slopewise.errors import SlopewiseError
 from slopewise.present import exports, layout
 from slopewise.present.numerals import printable
+from slopewise.sources.output import check_target, replacing, write_text
 
 _BY_ENDING = {
     "": "table",

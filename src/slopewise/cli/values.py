@@ -9,9 +9,6 @@ from typing import Any
 import numpy as np
 
 from slopewise import limits
-from slopewise.data.files import open_source
-from slopewise.data.readers import FileOptions
-from slopewise.data.table import Source
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.contrasts import SCHEMES
 from slopewise.inference.covariance import FOR_QUESTIONS
@@ -19,6 +16,9 @@ from slopewise.inference.resampling import Bootstrap, Simulation, seeded
 from slopewise.model import Model
 from slopewise.questions.grids import PROFILES, variable_of
 from slopewise.questions.options import Options
+from slopewise.sources.files import open_source
+from slopewise.sources.readers import FileOptions
+from slopewise.sources.table import Source
 
 
 def split(text: str) -> list[str]:

@@ -1,1 +1,1 @@
-"""Tables and files to typed blocks, and the map and reduce over those blocks."""
+"""The rows of a sample as blocks of plain arrays, and sums over those blocks."""

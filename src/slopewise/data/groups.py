@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.data.block import Array, Block
+from slopewise.arrays import Array
+from slopewise.data.block import Block
 from slopewise.data.rows import Rows
 
 _MOST_CHUNK_ROWS = 1 << 18

@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from slopewise.data.block import Array, Block, spans
-from slopewise.data.parallel import numerics, ordered_map
-from slopewise.data.streams import Merge, Stream
-from slopewise.data.table import Coded, Level, Source, Table
+from slopewise.arrays import Array
+from slopewise.data.block import Block, spans
 from slopewise.errors import SlopewiseError
+from slopewise.runtime.parallel import numerics, ordered_map
+from slopewise.sources.streams import Merge, Stream
+from slopewise.sources.table import Coded, Level, Source, Table
 
 T = TypeVar("T")
 BLOCK_ROWS = 1 << 15

@@ -8,16 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Array, Block, concatenate
-from slopewise.data.frames import PolarsTable
+from slopewise.arrays import Array
+from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block, concatenate
+from slopewise.data.inventory import TRIALS, Inventory, Roles, complete_rows
 from slopewise.data.merging import merge_identical
 from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, changed_data
-from slopewise.data.streams import Stream
 from slopewise.data.summaries import distribution
-from slopewise.data.survey import TRIALS, Roles, Survey, complete_rows
-from slopewise.data.table import Level, Source, Table
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, counted, listing
+from slopewise.sources.frames import PolarsTable
+from slopewise.sources.streams import Stream
+from slopewise.sources.table import Level, Source, Table
 
 
 def split_trials(block: Block) -> Block:
@@ -77,8 +78,8 @@ def thinned(rows: Rows, most: int) -> MemoryRows:
     return MemoryRows(concatenate(rows.reduce(pick, block_rows=1 << 18)), PolarsTable(pl.DataFrame()))
 
 
-def _survey_batch(roles: Roles, table: Table) -> Survey:
-    return Survey.of(complete_rows(table, roles), roles)
+def _inventory_of_batch(roles: Roles, table: Table) -> Inventory:
+    return Inventory.of(complete_rows(table, roles), roles)
 
 
 def encode(roles: Roles, variables: Mapping[str, Variable], table: Table) -> MemoryRows:
@@ -93,13 +94,13 @@ def _encode_again(roles: Roles, variables: Mapping[str, Variable], table: Table)
         raise changed_data() from error
 
 
-def _notes(survey: Survey) -> tuple[str, ...]:
+def _notes(inventory: Inventory) -> tuple[str, ...]:
     notes = []
-    if dropped := survey.incomplete:
-        columns = listing(f"{name}: {count:,}" for name, count in survey.missing.most_common())
-        notes.append(f"Dropped {dropped:,} of {counted(survey.height, 'row')} for missing values ({columns}).")
-    if survey.weightless:
-        notes.append(f"Dropped {counted(survey.weightless, 'row')} with zero weight or no trials.")
+    if dropped := inventory.incomplete:
+        columns = listing(f"{name}: {count:,}" for name, count in inventory.missing.most_common())
+        notes.append(f"Dropped {dropped:,} of {counted(inventory.height, 'row')} for missing values ({columns}).")
+    if inventory.weightless:
+        notes.append(f"Dropped {counted(inventory.weightless, 'row')} with zero weight or no trials.")
     return tuple(notes)
 
 
@@ -111,22 +112,24 @@ def read_sample(
 ) -> Sample:
     """`vouched` factors are taken as written. `arrange` may put a factor's levels in another order."""
     if isinstance(source, Stream):
-        survey = source.reduce(roles.names, functools.partial(_survey_batch, roles), add)
+        inventory = source.reduce(roles.names, functools.partial(_inventory_of_batch, roles), add)
     else:
         assert isinstance(source, Table)
         complete = complete_rows(source, roles)
-        survey = Survey.of(complete, roles)
-    if survey is None or not survey.size:
-        cause = " ".join(_notes(survey)) if survey else ""
+        inventory = Inventory.of(complete, roles)
+    if inventory is None or not inventory.size:
+        cause = " ".join(_notes(inventory)) if inventory else ""
         raise SlopewiseError(f"The data have no rows to use. {cause or 'The table is empty.'} Check the table.")
     names = [*roles.numbers, *roles.factors]
-    variables = {name: arrange(survey.variable(name, source, as_written=name in vouched)) for name in names}
+    variables = {name: arrange(inventory.variable(name, source, as_written=name in vouched)) for name in names}
     rows: Rows
     if isinstance(source, Stream):
-        rows = StreamedRows.of(source, roles.names, functools.partial(_encode_again, roles, variables), survey.size)
+        rows = StreamedRows.of(source, roles.names, functools.partial(_encode_again, roles, variables), inventory.size)
     else:
         rows = complete.encoded(variables)
-    return Sample(rows, variables, roles, round(survey.nobs), _notes(survey), rows, survey.glimpse, survey.incomplete)
+    return Sample(
+        rows, variables, roles, round(inventory.nobs), _notes(inventory), rows, inventory.glimpse, inventory.incomplete
+    )
 
 
 def reordered(variable: Variable, levels: Collection[Level]) -> Variable:

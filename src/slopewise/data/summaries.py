@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.data.block import Array, Block
-from slopewise.data.parallel import numerics
+from slopewise.arrays import Array
+from slopewise.data.block import Block
 from slopewise.data.rows import MemoryRows, Rows
+from slopewise.runtime.parallel import numerics
 
 SKETCH_POINTS = 1 << 16
 

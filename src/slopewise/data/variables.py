@@ -9,10 +9,10 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.data.summaries import Moments
-from slopewise.data.table import Coded, Level, code_type, level_text, plain
 from slopewise.errors import SlopewiseError, unknown
+from slopewise.sources.table import Coded, Level, code_type, level_text, plain
 
 
 def level_series(name: str, levels: tuple[Level, ...]) -> pl.Series:

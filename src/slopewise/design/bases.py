@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.data.summaries import Distribution
 from slopewise.design.expressions import Expression, Scope, times
 from slopewise.errors import SlopewiseError

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from slopewise import limits
-from slopewise.data.block import COUNT, Array, Block
+from slopewise.arrays import Array
+from slopewise.data.block import COUNT, Block
 from slopewise.data.rows import Rows
 from slopewise.data.summaries import Distribution, distribution, moments
-from slopewise.data.table import level_text
 from slopewise.data.variables import Variable
 from slopewise.design import bases
 from slopewise.design import expressions as ex
@@ -18,6 +18,7 @@ from slopewise.design.formula import FACTOR_FUNCTIONS, Atom, calls_in, label_of
 from slopewise.design.syntax import Call, Chain, Items, Literal, Name, Node, Raised
 from slopewise.design.terms import Categorical, Component, Numeric, refusing_undefined
 from slopewise.errors import SlopewiseError, listing, unknown
+from slopewise.sources.table import level_text
 
 _SCALERS = {"center": None, "scale": 1, "standardize": 0}  # the degrees of freedom that the deviation gives up
 _BASES = ("poly", "bs", "cr")

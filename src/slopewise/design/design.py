@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise import limits
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.data.variables import Variable
 from slopewise.design.compiler import Compiler
 from slopewise.design.expressions import Expression

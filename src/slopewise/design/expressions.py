@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.data.block import Array, Shares
+from slopewise.arrays import Array
+from slopewise.data.block import Shares
 
 Scope = Mapping[str, Any]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.design.design import Design
 
 

@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from slopewise.data.block import Array, Block, Shares
+from slopewise.arrays import Array
+from slopewise.data.block import Block, Shares
 from slopewise.data.groups import Segments
 from slopewise.design.design import PADDING, Design
 from slopewise.design.terms import Piece

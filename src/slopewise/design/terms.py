@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.data.block import Array, Block, Shares
+from slopewise.arrays import Array
+from slopewise.data.block import Block, Shares
 from slopewise.data.groups import Segments
 from slopewise.data.rows import Rows
 from slopewise.design.expressions import ONE, ZERO, Column, Expression, Scope

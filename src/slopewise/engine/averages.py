@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise import limits
-from slopewise.data.block import GROUP, Array, Block
+from slopewise.arrays import Array
+from slopewise.data.block import GROUP, Block
 from slopewise.data.groups import Segments, sum_by
 from slopewise.data.rows import Rows
 from slopewise.design.matrix import block_rows

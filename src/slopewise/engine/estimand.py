@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.data.block import Array, Block
+from slopewise.arrays import Array
+from slopewise.data.block import Block
 from slopewise.data.rows import Rows
 from slopewise.errors import listing
 from slopewise.estimates.combinations import Combination

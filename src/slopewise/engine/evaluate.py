@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slopewise.data.block import Array, Block
+from slopewise.arrays import Array
+from slopewise.data.block import Block
 from slopewise.data.groups import Segments
 from slopewise.design.design import PADDING
 from slopewise.design.expressions import Scope

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from slopewise.data.block import Array, Block, spans
-from slopewise.data.parallel import numerics, ordered_map
+from slopewise.arrays import Array
+from slopewise.data.block import Block, spans
 from slopewise.data.rows import MemoryRows
 from slopewise.design.matrix import block_rows
 from slopewise.design.terms import refusing_undefined
 from slopewise.engine.estimand import Estimand
 from slopewise.engine.evaluate import Site, Sweep, Values
 from slopewise.model import Model
+from slopewise.runtime.parallel import numerics, ordered_map
 
 Visitor = Callable[[Block, slice], None]
 

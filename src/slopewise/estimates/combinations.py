@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.design.expressions import Column, Constant, Expression, Function, Quotient, times, total
 
 Inputs = Sequence[Array] | Array

@@ -3,7 +3,7 @@
 import numpy as np
 
 from slopewise import limits
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 
 SCHEMES = ("reference", "sequential", "pairwise")
 

@@ -9,9 +9,7 @@ import numpy as np
 import polars as pl
 
 from slopewise import limits
-from slopewise.data.block import Array
-from slopewise.data.frames import is_pandas
-from slopewise.data.table import level_text
+from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, require_choice
 from slopewise.estimates import multiplicity
 from slopewise.estimates.combinations import DIFFERENCE, Weighted
@@ -22,6 +20,8 @@ from slopewise.estimates.numbers import STATISTICS, Numbers, joined
 from slopewise.estimates.result import Estimates
 from slopewise.estimates.scales import Transform
 from slopewise.estimates.spread import Separate
+from slopewise.sources.frames import is_pandas
+from slopewise.sources.table import level_text
 
 Restated = tuple[list[pl.Series], Numbers]
 _BARE = ("model", "outcome", "term", "contrast")

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.spread import Draws, signed_root

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.combinations import Combination
 from slopewise.estimates.scales import PLAIN, Scale, Transform

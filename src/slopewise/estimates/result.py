@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 
 from slopewise import limits
-from slopewise.data.block import Array
-from slopewise.data.output import PathLike, write_text
+from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, require_choice
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import STATISTICS, Numbers
+from slopewise.sources.output import PathLike, write_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

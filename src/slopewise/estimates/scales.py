@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.families.links import logit
 
 

@@ -6,10 +6,10 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from slopewise.data.block import Array
-from slopewise.data.table import Level
+from slopewise.arrays import Array
 from slopewise.families.links import Link
 from slopewise.families.response import Response
+from slopewise.sources.table import Level
 
 
 class Contributions(NamedTuple):

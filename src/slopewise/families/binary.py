@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.families import links
 from slopewise.families.base import Contributions, Family, Ratio
 from slopewise.families.response import Derivatives, Predictor

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.families.base import Contributions, Family, Ratio
 from slopewise.families.links import EXPONENTIAL
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.families.base import Contributions, Family
 from slopewise.families.response import Identity, Response
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.families.response import Curve, Jet, Predictor
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.families.base import Contributions, Ratio
 from slopewise.families.linear import Linear
 from slopewise.families.response import Local, Predictor, Response
@@ -51,7 +51,7 @@ class LogLinear(Linear):
 
     @property
     def ratio(self) -> Ratio:  # type: ignore[override]
-        return Ratio("mean of 1 plus" if self.shift else "mean", self.rate)
+        return Ratio(f"mean of {self.shift:g} plus" if self.shift else "mean", self.rate)
 
     @property
     def extra_names(self) -> tuple[str, ...]:

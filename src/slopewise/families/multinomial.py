@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
-from slopewise.data.block import Array
-from slopewise.data.table import Level
+from slopewise.arrays import Array
 from slopewise.families.base import Contributions, Family, Ratio
 from slopewise.families.response import Local, Predictor, Response
+from slopewise.sources.table import Level
 
 
 def _with_base(values: Array, base: float = 0) -> Array:

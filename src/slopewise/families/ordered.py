@@ -7,11 +7,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from slopewise.data.block import Array
-from slopewise.data.table import level_text
+from slopewise.arrays import Array
 from slopewise.families import links
 from slopewise.families.base import Contributions, Family, Ratio
 from slopewise.families.response import Derivatives, Jet, Local, Predictor, Response
+from slopewise.sources.table import level_text
 
 _FAR = 1e3  # stands for an infinite cut point, and keeps products with its zero density at zero
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.families.base import Contributions, Family, Ratio
 from slopewise.families.links import EXPONENTIAL
 

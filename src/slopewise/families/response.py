@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 
 
 class Predictor:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.fitting.parameters import Layout
 from slopewise.fitting.separation import Separated
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slopewise.data.block import OUTCOME, Array, Block, product
+from slopewise.arrays import Array
+from slopewise.data.block import OUTCOME, Block, product
 from slopewise.data.groups import Segments
 from slopewise.data.rows import Rows
 from slopewise.design.design import Design

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.families.base import Family
 from slopewise.fitting.likelihood import Evaluation
 from slopewise.fitting.parameters import Layout

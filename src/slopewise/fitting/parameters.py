@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.design.design import OFFSET, PADDING, Design
 from slopewise.families.base import Family
 

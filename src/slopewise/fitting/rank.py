@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.data.block import Array, Block
+from slopewise.arrays import Array
+from slopewise.data.block import Block
 from slopewise.data.rows import Rows
 from slopewise.design.design import PADDING, Design
 from slopewise.design.matrix import Matrix, block_rows

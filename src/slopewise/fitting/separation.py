@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.data.block import OUTCOME, Array, Block, Shares
+from slopewise.arrays import Array
+from slopewise.data.block import OUTCOME, Block, Shares
 from slopewise.data.rows import Rows
-from slopewise.data.table import level_text
 from slopewise.data.variables import Variable
 from slopewise.design.design import Design
 from slopewise.design.expressions import Column, Scope
 from slopewise.design.terms import Categorical, Component
+from slopewise.sources.table import level_text
 
 # A cell that is pure only once an earlier one is set aside has a coefficient that grows more slowly than that one's.
 _SLOWER = 1 / 8

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.data.block import OUTCOME, Array, Block
+from slopewise.arrays import Array
+from slopewise.data.block import OUTCOME, Block
 from slopewise.data.rows import Rows
 from slopewise.data.sample import thinned
 from slopewise.design.design import Design

@@ -6,7 +6,8 @@ import math
 import numpy as np
 from scipy import special
 
-from slopewise.data.block import OUTCOME, WEIGHT, Array, Block
+from slopewise.arrays import Array
+from slopewise.data.block import OUTCOME, WEIGHT, Block
 from slopewise.data.groups import Grouped
 from slopewise.data.rows import MemoryRows, Rows
 from slopewise.data.sample import Sample

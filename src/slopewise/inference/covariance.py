@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.data.block import Array, Block
+from slopewise.arrays import Array
+from slopewise.data.block import Block
 from slopewise.errors import SlopewiseError, unknown
 from slopewise.estimates.spread import Covariance, signed_root
 from slopewise.fitting.likelihood import Likelihood

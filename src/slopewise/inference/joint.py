@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from slopewise.data.block import COUNT, WEIGHT, Array, Block
-from slopewise.data.parallel import numerics
+from slopewise.arrays import Array
+from slopewise.data.block import COUNT, WEIGHT, Block
 from slopewise.data.rows import MemoryRows, in_memory
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.spread import Covariance, signed_root
 from slopewise.inference.covariance import cluster_notes
 from slopewise.inference.sandwich import Influence, Scores, meat
 from slopewise.model import Model
+from slopewise.runtime.parallel import numerics
 
 
 @dataclass(frozen=True, eq=False)

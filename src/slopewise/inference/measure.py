@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from slopewise import limits
-from slopewise.data.block import Array
-from slopewise.data.parallel import numerics
+from slopewise.arrays import Array
 from slopewise.data.rows import MemoryRows
 from slopewise.engine.averages import Plan, average, outputs
 from slopewise.engine.estimand import Estimand
@@ -22,6 +21,7 @@ from slopewise.inference.replay import draw_averages, draw_rows
 from slopewise.inference.resampling import Bootstrap, Drawer, Refitter, Simulation, Simulator
 from slopewise.inference.unconditional import unconditional
 from slopewise.model import Model
+from slopewise.runtime.parallel import numerics
 
 _KEPT_NUMBERS = 4_000_000  # a row-level result keeps its joint uncertainty up to this size
 

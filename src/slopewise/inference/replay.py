@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from slopewise import limits
-from slopewise.data.block import COUNT, Array, Block
-from slopewise.data.progress import progress
+from slopewise.arrays import Array
+from slopewise.data.block import COUNT, Block
 from slopewise.data.rows import MemoryRows
 from slopewise.engine.averages import Plan, average, outputs, replay
 from slopewise.engine.estimand import Estimand
@@ -16,6 +16,7 @@ from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.spread import Draws, Separate, Spread
 from slopewise.inference.resampling import Batch, Drawer
 from slopewise.model import Model
+from slopewise.runtime.progress import progress
 
 _BATCH_NUMBERS = 1 << 17
 

@@ -12,15 +12,16 @@ from typing import ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from slopewise import limits
-from slopewise.data.block import CLUSTER, COUNT, Array, Block, spans
+from slopewise.arrays import Array
+from slopewise.data.block import CLUSTER, COUNT, Block, spans
 from slopewise.data.merging import merge_identical
-from slopewise.data.parallel import numerics, ordered_map
 from slopewise.data.rows import BLOCK_ROWS, MemoryRows, Rows, add, in_memory
-from slopewise.data.streams import Merge
 from slopewise.errors import SlopewiseError
 from slopewise.fitting.solve import Fit
 from slopewise.inference.sandwich import cluster_names, with_clusters
 from slopewise.model import Model
+from slopewise.runtime.parallel import numerics, ordered_map
+from slopewise.sources.streams import Merge
 
 T = TypeVar("T")
 D = TypeVar("D", bound="_Drawn")

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.data.block import CLUSTER, WEIGHT, Array, Block, product
+from slopewise.arrays import Array
+from slopewise.data.block import CLUSTER, WEIGHT, Block, product
 from slopewise.data.groups import Segments, sum_by
 from slopewise.data.rows import Rows
 from slopewise.data.sample import Sample

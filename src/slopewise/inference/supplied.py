@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from slopewise.data.block import Array
-from slopewise.data.frames import is_pandas
-from slopewise.data.table import level_text
+from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, listing, unknown
 from slopewise.estimates.spread import signed_root
 from slopewise.model import Model
+from slopewise.sources.frames import is_pandas
+from slopewise.sources.table import level_text
 
 Names = tuple[list[Any], list[Any]]
 

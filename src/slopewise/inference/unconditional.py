@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise import limits
-from slopewise.data.block import GROUP, Array, Block
+from slopewise.arrays import Array
+from slopewise.data.block import GROUP, Block
 from slopewise.engine.averages import Averages, Plan
 from slopewise.engine.estimand import Estimand
 from slopewise.errors import SlopewiseError

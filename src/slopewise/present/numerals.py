@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from slopewise.data.table import level_text
+from slopewise.sources.table import level_text
 
 NULL = "."
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")

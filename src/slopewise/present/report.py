@@ -12,7 +12,6 @@ import jinja2
 from markupsafe import Markup
 
 from slopewise.builders.any_model import as_model
-from slopewise.data.output import PathLike, check_target, write_text
 from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.estimates.result import Estimates
 from slopewise.inference.measure import drawing
@@ -23,6 +22,7 @@ from slopewise.present.overview import Overview
 from slopewise.present.plots.calibration import plot_calibration
 from slopewise.present.plots.profiles import default_values, plot_predictions
 from slopewise.questions.grids import sample_of
+from slopewise.sources.output import PathLike, check_target, write_text
 
 _MOST_FINDINGS = 8
 _MOST_PROFILES = 24

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from slopewise import limits
-from slopewise.data.block import Array
-from slopewise.data.table import level_text
+from slopewise.arrays import Array
 from slopewise.data.variables import Variable
 from slopewise.engine.estimand import Scenarios
 from slopewise.errors import SlopewiseError, require_choice
@@ -19,6 +18,7 @@ from slopewise.estimates.contrasts import SCHEMES, pairs
 from slopewise.estimates.meaning import Change
 from slopewise.model import Model
 from slopewise.questions.grids import sample_of, variable_of
+from slopewise.sources.table import level_text
 
 SPREADS = ("sd", "2sd", "iqr", "minmax")
 _PERCENT = re.compile(r"([-+]?[0-9]+\.?[0-9]*)%")

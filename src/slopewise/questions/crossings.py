@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.data.rows import MemoryRows
 from slopewise.design.expressions import Constant, Quotient
 from slopewise.engine.estimand import Effect, Estimand, Population

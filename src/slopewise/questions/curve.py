@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, counted
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import Numbers, check_conf_level

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.design.expressions import Constant, Quotient, times
 from slopewise.errors import SlopewiseError, checks_keywords, listing, require_choice
 from slopewise.estimates import scales

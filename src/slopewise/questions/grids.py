@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from slopewise import limits
+from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
-from slopewise.data.block import Array
 from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
 from slopewise.engine.estimand import Scenarios

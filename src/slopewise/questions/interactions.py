@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.estimates.result import Estimates
 from slopewise.families.response import Predictor

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from slopewise import limits
+from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
-from slopewise.data.block import Array, Block
+from slopewise.data.block import Block
 from slopewise.data.rows import MemoryRows
-from slopewise.data.table import level_text
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.estimates.result import Estimates
 from slopewise.inference.covariance import covariance
@@ -27,6 +27,7 @@ from slopewise.questions.grids import variable_of
 from slopewise.questions.options import Options, finished, refuse_options, refuse_unconditional, settings_of
 from slopewise.questions.request import Request
 from slopewise.questions.steepest import curve_link, moderators
+from slopewise.sources.table import level_text
 
 _SEARCHED_PROFILES = limits.Limit(1_000, "profiles to search")
 

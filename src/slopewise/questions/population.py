@@ -10,19 +10,20 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from slopewise.data.block import GROUP, SHARE, Array, Block, Shares
-from slopewise.data.files import as_source
-from slopewise.data.frames import PolarsTable
+from slopewise.arrays import Array
+from slopewise.data.block import GROUP, SHARE, Block, Shares
+from slopewise.data.inventory import Roles
 from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, in_memory
 from slopewise.data.sample import encode
-from slopewise.data.streams import Stream
-from slopewise.data.survey import Roles
-from slopewise.data.table import Level, Source, Table
 from slopewise.data.variables import Variable, level_series
 from slopewise.engine.estimand import Population
 from slopewise.errors import SlopewiseError, counted, listing, unknown
 from slopewise.model import Model
 from slopewise.questions.grids import PROFILES, profile_table, sample_of
+from slopewise.sources.files import as_source
+from slopewise.sources.frames import PolarsTable
+from slopewise.sources.streams import Stream
+from slopewise.sources.table import Level, Source, Table
 
 _WTS = "\0wts"
 _DESCRIPTIONS = {

@@ -10,8 +10,9 @@ import numpy as np
 import polars as pl
 
 from slopewise import limits
+from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
-from slopewise.data.block import Array, Shares
+from slopewise.data.block import Shares
 from slopewise.data.rows import MemoryRows, in_memory
 from slopewise.data.variables import level_series
 from slopewise.engine.estimand import Effect, Estimand

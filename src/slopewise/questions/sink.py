@@ -7,7 +7,6 @@ from typing import Any
 import polars as pl
 
 from slopewise.builders.any_model import as_model
-from slopewise.data.output import PathLike, replacing
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.result import Estimates
 from slopewise.inference.covariance import covariance
@@ -15,6 +14,7 @@ from slopewise.inference.measure import drawing
 from slopewise.inference.resampling import seeded
 from slopewise.model import Model
 from slopewise.questions.grids import sample_of
+from slopewise.sources.output import PathLike, replacing
 
 _BATCH_ROWS = 1 << 15
 

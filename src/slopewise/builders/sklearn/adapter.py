@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from slopewise.arrays import Array
 from slopewise.builders import foreign
 from slopewise.builders.sklearn.pipeline import Monomial, Tracer
-from slopewise.data.block import Array
 from slopewise.data.sample import Sample
-from slopewise.data.table import level_text, plain
 from slopewise.design.compiler import Compiler
 from slopewise.design.design import Design, full_rank
 from slopewise.design.expressions import Column, Constant, Power
@@ -23,6 +22,7 @@ from slopewise.families.base import Family
 from slopewise.fitting.solve import solve
 from slopewise.inference.covariance import covariance
 from slopewise.model import Model, Outcome
+from slopewise.sources.table import level_text, plain
 
 _LIBRARY = "scikit-learn"
 _FAMILIES = {"LogisticRegression": "logit", "LinearRegression": "linear", "PoissonRegressor": "poisson"}

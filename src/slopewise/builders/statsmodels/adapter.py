@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from slopewise.arrays import Array
 from slopewise.builders import foreign
 from slopewise.builders.foreign import add_column
 from slopewise.builders.statsmodels.families import OtherGlm
@@ -14,7 +15,6 @@ from slopewise.builders.statsmodels.outline import (
     outline,
     used_rows,
 )
-from slopewise.data.block import Array
 from slopewise.errors import SlopewiseError, checks_keywords, counted
 from slopewise.estimates.spread import Covariance
 from slopewise.families.base import Family

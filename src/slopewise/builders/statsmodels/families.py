@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, listing
 from slopewise.families import FAMILIES
 from slopewise.families.base import Contributions, Family, Ratio

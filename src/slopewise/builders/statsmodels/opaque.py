@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from slopewise.arrays import Array
 from slopewise.builders.statsmodels.specs import Factor
-from slopewise.data.block import Array, Shares
+from slopewise.data.block import Shares
 from slopewise.data.variables import Variable
 from slopewise.design.expressions import Column, Expression, Scope
 from slopewise.errors import SlopewiseError

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from slopewise.builders.outcomes import log_linear, two_level_family
-from slopewise.data.table import Level, plain
 from slopewise.design.expressions import ZERO, Function
 from slopewise.families.base import Family
 from slopewise.model import Outcome
+from slopewise.sources.table import Level, plain
 
 _DUMMY = re.compile(r"(?:C\((.+?)(?:,.*)?\)|(.+?))\[(?:T\.)?(.*)\]")
 
@@ -47,5 +47,5 @@ def outcome_of(model: Any, family: Family, y: Any, has_trials: bool) -> tuple[Fa
         return family, Outcome(name, f"{name} = 1", name)
     call = re.fullmatch(r"(?:np\.|numpy\.)?(\w+)\(((?:[^()]|\([^()]*\))*)\)", name)
     if family.is_least_squares and call and (logged := log_linear(Function(call[1], ZERO))):
-        return logged, Outcome(call[2])
+        return logged[0], Outcome(call[2])
     return family, Outcome(name, None, name, is_binomial)

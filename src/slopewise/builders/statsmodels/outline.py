@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from slopewise.arrays import Array
 from slopewise.builders import foreign
 from slopewise.builders.foreign import add_column
 from slopewise.builders.statsmodels.families import family_of
 from slopewise.builders.statsmodels.outcomes import outcome_of
 from slopewise.builders.statsmodels.specs import Factor, rebuilt, spec_of, terms_of
 from slopewise.builders.statsmodels.translate import Translator, columns_in, plain_factor
-from slopewise.data.block import COUNT, WEIGHT, Array
-from slopewise.data.survey import TRIALS
+from slopewise.data.block import COUNT, WEIGHT
+from slopewise.data.inventory import TRIALS
 from slopewise.design.design import Design, full_rank
 from slopewise.design.expressions import Column, Function
 from slopewise.design.terms import Numeric

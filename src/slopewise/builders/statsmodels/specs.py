@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from slopewise.arrays import Array
 from slopewise.builders.foreign import memory_rows
 from slopewise.builders.statsmodels.opaque import Opaque, as_numbers
 from slopewise.builders.statsmodels.specs import Factor
-from slopewise.data.block import Array
 from slopewise.data.sample import Sample
-from slopewise.data.table import level_text
 from slopewise.design import bases
 from slopewise.design import expressions as ex
 from slopewise.design.compiler import Compiler
 from slopewise.design.syntax import Call, Name, Node, parse_terms
 from slopewise.design.terms import Component, Numeric
 from slopewise.errors import SlopewiseError
+from slopewise.sources.table import level_text
 
 _WORD = re.compile(
     r"""`([^`]+)`|Q\(\s*(?:"([^"]*)"|'([^']*)')\s*\)|"[^"]*"|'[^']*'|(?<![\w.])(\w+)\b(?!\s*(?:\(|=[^=]))"""

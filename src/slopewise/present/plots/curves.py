@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
-from slopewise.data.block import Array
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.estimates.result import Estimates
 from slopewise.model import Model

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from slopewise import limits
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.estimates.result import Estimates
 from slopewise.present.numerals import label
 from slopewise.present.plots import style

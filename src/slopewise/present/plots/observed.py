@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from slopewise.data.block import OUTCOME, Array
+from slopewise.arrays import Array
+from slopewise.data.block import OUTCOME
 from slopewise.data.rows import MemoryRows
 from slopewise.data.sample import thinned
 from slopewise.errors import SlopewiseError

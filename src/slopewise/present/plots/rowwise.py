@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.result import Estimates
 from slopewise.present.plots import drawing, style

@@ -15,11 +15,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from slopewise import limits
-from slopewise.data.output import PathLike, replacing
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.meaning import Meaning
 from slopewise.present import sentences
 from slopewise.present.numerals import printable
+from slopewise.sources.output import PathLike, replacing
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

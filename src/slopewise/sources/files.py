@@ -8,13 +8,13 @@ from pathlib import Path
 
 import polars as pl
 
-from slopewise.data import labelled
-from slopewise.data.file_parts import DelimitedPart, ParquetPart
-from slopewise.data.frames import snapshot
-from slopewise.data.readers import EXCEL, PARQUET, FileOptions, read_text, read_whole, reading
-from slopewise.data.streams import DaskFramePart, LazyPart, Part, Stream
-from slopewise.data.table import Source
 from slopewise.errors import SlopewiseError, checks_keywords, require_choice
+from slopewise.sources import labelled
+from slopewise.sources.file_parts import DelimitedPart, ParquetPart
+from slopewise.sources.frames import snapshot
+from slopewise.sources.readers import EXCEL, PARQUET, FileOptions, read_text, read_whole, reading
+from slopewise.sources.streams import DaskFramePart, LazyPart, Part, Stream
+from slopewise.sources.table import Source
 
 STREAM_BYTES = 200_000_000
 STREAM_TEXT_BYTES = 500_000_000  # higher, because each pass must parse text anew

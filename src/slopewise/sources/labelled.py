@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from slopewise.data.frames import PandasTable
-from slopewise.data.table import Table, level_text
 from slopewise.errors import SlopewiseError
+from slopewise.sources.frames import PandasTable
+from slopewise.sources.table import Table, level_text
 
 READERS = {".dta": "read_dta", ".sav": "read_sav", ".zsav": "read_sav", ".por": "read_por"}
 READERS |= {".sas7bdat": "read_sas7bdat", ".xpt": "read_xport"}

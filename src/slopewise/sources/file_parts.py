@@ -9,16 +9,13 @@ from typing import Any
 
 import polars as pl
 
-from slopewise.data.delimited import HEAD_CHARACTERS, Dialect, TextTable, find_layout, text_table
-from slopewise.data.frames import PolarsTable
-from slopewise.data.readers import (
-    FileOptions,
-    reading,
-    scan_parquet,
-)
-from slopewise.data.streams import BATCH_ROWS, Kinds, Part, select
-from slopewise.data.table import Table
 from slopewise.errors import SlopewiseError
+from slopewise.sources.delimited import HEAD_CHARACTERS, Dialect, TextTable, find_layout, text_table
+from slopewise.sources.frames import PolarsTable
+from slopewise.sources.parquet import scan_parquet
+from slopewise.sources.readers import FileOptions, reading
+from slopewise.sources.streams import BATCH_ROWS, Kinds, Part, select
+from slopewise.sources.table import Table
 
 
 class _FilePart(Part):

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from slopewise.data.block import Array
-from slopewise.data.frames import coded_series
-from slopewise.data.table import Coded, Kind, Table
+from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
+from slopewise.sources.frames import coded_series
+from slopewise.sources.table import Coded, Kind, Table
 
 HEAD_CHARACTERS = 1 << 18
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", ".", "NaN", "nan", "NULL", "null", "<NA>"]

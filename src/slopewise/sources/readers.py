@@ -9,11 +9,12 @@ from pathlib import Path
 
 import polars as pl
 
-from slopewise.data import labelled
-from slopewise.data.delimited import HEAD_CHARACTERS, Dialect, TextTable, find_layout, header_index, text_table
-from slopewise.data.frames import PolarsTable, dictionary_levels
-from slopewise.data.table import Table
 from slopewise.errors import SlopewiseError, require_choice
+from slopewise.sources import labelled
+from slopewise.sources.delimited import HEAD_CHARACTERS, Dialect, TextTable, find_layout, header_index, text_table
+from slopewise.sources.frames import PolarsTable
+from slopewise.sources.parquet import scan_parquet
+from slopewise.sources.table import Table
 
 PARQUET = (".parquet", ".pq")
 EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -89,19 +90,6 @@ def _read_excel(path: Path, options: FileOptions) -> Table:
         ) from error
     dialect = Dialect(str(path), header + 2, options.decimal or ".", "")
     return TextTable(frame, [str(name or "").strip() for name in head[header]], dialect)
-
-
-def scan_parquet(path: Path) -> pl.LazyFrame:
-    """With the order of the levels that pandas stored, which polars alone would drop."""
-    scan = pl.scan_parquet(path, glob=False)
-    names = [name for name, dtype in scan.collect_schema().items() if dtype == pl.Categorical]
-    if not names or "pandas" not in pl.read_parquet_metadata(path):
-        return scan
-    from pyarrow.parquet import ParquetFile
-
-    file = ParquetFile(path)
-    first = file.read_row_group(0, columns=names) if file.num_row_groups else file.read(columns=names)
-    return scan.cast(dict.fromkeys(names, pl.String)).cast({name: dictionary_levels(first[name]) for name in names})
 
 
 def read_whole(path: Path, options: FileOptions) -> Table:

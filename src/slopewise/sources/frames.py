@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from slopewise.data.block import Array
-from slopewise.data.table import Coded, Kind, Table, coded_numbers, plain
+from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
+from slopewise.sources.table import Coded, Kind, Table, coded_numbers, plain
 
 
 def polars_kind(dtype: pl.DataType) -> Kind:

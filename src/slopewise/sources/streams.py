@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from slopewise.data.frames import PandasTable, PolarsTable
-from slopewise.data.progress import progress
-from slopewise.data.table import Kind, Source, Table
 from slopewise.errors import SlopewiseError
+from slopewise.runtime.progress import progress
+from slopewise.sources.frames import PandasTable, PolarsTable
+from slopewise.sources.table import Kind, Source, Table
 
 T = TypeVar("T")
 Merge = Callable[[T, T], T]

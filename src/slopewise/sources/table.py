@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from slopewise.data.block import Array
+from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, unknown
 
 # A "category" declares the order of its levels. "other" is dates, lists and the like.

@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from slopewise import limits
-from slopewise.data import mistakes
-from slopewise.data.block import COUNT, WEIGHT, Array, Block, product
-from slopewise.data.parallel import numerics, ordered_map
+from slopewise.arrays import Array
+from slopewise.data.block import COUNT, WEIGHT, Block, product
 from slopewise.data.rows import MemoryRows, level_order
 from slopewise.data.summaries import Moments
-from slopewise.data.table import Coded, Level, Source, Table
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, counted
+from slopewise.runtime.parallel import numerics, ordered_map
+from slopewise.sources import mistakes
+from slopewise.sources.table import Coded, Level, Source, Table
 
 TRIALS = "\0trials"
 _THREADED_ROWS = 50_000
@@ -146,7 +147,7 @@ def _too_many_levels(name: str, count: int) -> SlopewiseError:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Inventory:
     size: int
     nobs: float
     height: int
@@ -157,7 +158,7 @@ class Survey:
     glimpse: dict[str, Array]  # of the numbers, in some rows
 
     @classmethod
-    def of(cls, complete: Complete, roles: Roles) -> "Survey":
+    def of(cls, complete: Complete, roles: Roles) -> "Inventory":
         counts = {key: np.asarray(complete.columns[key]) for key in roles.weights}
         count = product(counts.get(COUNT), counts.get(TRIALS))
         weights = product(count, counts.get(WEIGHT))
@@ -178,14 +179,14 @@ class Survey:
             complete.size, nobs, complete.table.height, complete.missing, complete.weightless, moments, tallies, glimpse
         )
 
-    def __add__(self, other: "Survey") -> "Survey":
+    def __add__(self, other: "Inventory") -> "Inventory":
         moments, tallies = self.moments or other.moments, self.tallies or other.tallies
         if self.size and other.size:
             moments = {name: summary + other.moments[name] for name, summary in moments.items()}
             tallies = {name: tally.merged(other.tallies[name], name) for name, tally in tallies.items()}
         glimpse = self.glimpse if self.size >= min(other.size, _GLIMPSE_ROWS) else other.glimpse
         sizes = self.size + other.size, self.nobs + other.nobs, self.height + other.height
-        return Survey(
+        return Inventory(
             *sizes, self.missing + other.missing, self.weightless + other.weightless, moments, tallies, glimpse
         )
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from slopewise.data.table import Level
 from slopewise.errors import SlopewiseError
+from slopewise.sources.table import Level
 
 _NUMBER = re.compile(r"[-+\u2212]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _AMOUNT = re.compile(r"\(?[-+\u2212]?[$€£¥]?\s?-?\d[\d.,\s]*\s?[%$€£¥]?\)?")
