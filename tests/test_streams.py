@@ -6,7 +6,10 @@ import time
 
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster
 from support import assert_same, refuses, table
@@ -148,6 +151,48 @@ def test_a_changed_file_is_refused(tmp_path, opener):
     data.with_columns(pl.col("x") + 1e-9).write_parquet(path)
     with refuses("changed since|Cannot read"):
         sw.avg_slopes(model)
+
+
+@pytest.mark.parametrize("name", ["x", "y", "b", "g", "fw", "firm"])
+def test_a_column_that_changed_its_rows_is_refused_but_not_rows_in_another_order(tmp_path, name):
+    data = pl.from_pandas(table())
+    data.write_ipc(path := tmp_path / "data.arrow")
+    current = [data]
+    frame = pl.scan_ipc(path).map_batches(lambda _: current[0], projection_pushdown=False, predicate_pushdown=False)
+    model = sw.fit("y ~ x + b + g", frame, freq_weights="fw", vcov="~firm")
+    before = sw.avg_slopes(model, vcov="unconditional")
+    current[0] = data.reverse()
+    assert_same(sw.avg_slopes(model, vcov="unconditional"), before)
+    current[0] = data.with_columns(pl.col(name).reverse())
+    with refuses("changed since"):
+        sw.avg_slopes(model, vcov="unconditional")
+
+
+@pytest.mark.parametrize("kind", ["whole", "stream", "files", "dask"])
+@pytest.mark.parametrize(
+    ("chunks", "levels"),
+    [
+        ([["low", "high"], ["low", "mid", "high"]], ["low", "mid", "high"]),
+        ([["c"], ["b", "c"], ["a"]], ["a", "b", "c"]),
+        ([["z", "a"], ["z", "a"]], ["z", "a"]),
+    ],
+)
+def test_chunks_with_their_own_categories(tmp_path, kind, chunks, levels):
+    parts = [
+        table(seed=seed).assign(g=pd.Categorical(np.resize(own, 300), own), unused=pd.Categorical([f"u{seed}"] * 300))
+        for seed, own in enumerate(chunks)
+    ]
+    with pq.ParquetWriter(path := tmp_path / "all.pq", pa.Table.from_pandas(parts[0]).schema) as writer:
+        for number, part in enumerate(parts):
+            writer.write_table(pa.Table.from_pandas(part))
+            part.to_parquet(tmp_path / f"{number}.parquet")
+    files = f"{tmp_path}/*.parquet"
+    data = {"whole": path, "stream": sw.read(path, stream=True), "files": files, "dask": dd.read_parquet(files)}[kind]
+    whole = pd.concat(parts).astype({"g": str}).astype({"g": pd.CategoricalDtype(levels)})
+    for formula, family in (("y ~ x + g", "logit"), ("g ~ x", "ordered_logit")):
+        found, expected = (sw.fit(formula, given, family).coefficients() for given in (data, whole))
+        assert found["term"].equals(expected["term"])
+        assert_same(found, expected, rtol=1e-6)
 
 
 def test_sketched_quantiles_are_close_in_rank():

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from slopewise.builders import pickling  # noqa: F401
 from slopewise.builders.coefficients import from_coefficients
 from slopewise.builders.fit import fit
 from slopewise.errors import SlopewiseError

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ from slopewise.sources.table import Coded, Level, Source, Table
 
 T = TypeVar("T")
 BLOCK_ROWS = 1 << 15
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 
 
 def add(first: Any, second: Any) -> Any:
@@ -35,7 +36,7 @@ def level_order(levels: Iterable[Level], source: Source, name: str) -> tuple[Lev
     """Levels in the order that their column declares, else sorted."""
     used = dict.fromkeys(levels)
     if source.kind(name) == "category":
-        declared = (source.head if isinstance(source, Stream) else source).factor(name).levels  # type: ignore[attr-defined]
+        declared = source.levels(name) if isinstance(source, Stream) else source.factor(name).levels  # type: ignore[attr-defined]
         return tuple(level for level in dict.fromkeys([*declared, *used]) if level in used)
     try:
         return tuple(sorted(used))
@@ -110,10 +111,23 @@ class MemoryRows(Rows):
 Encoder = Callable[[Table], MemoryRows]
 
 
-def _fingerprint(block: Block) -> Array:
-    """The row count and a sum of each column's bits, which no order or batching of the rows changes."""
-    columns = [c.view(np.uint64) if c.dtype == np.float64 else c.astype(np.uint64) for c in block.columns.values()]
-    return np.array([block.size, *(column.sum() for column in columns)], dtype=np.uint64)
+def _row_hashes(columns: Iterable[Array], start: Array) -> Array:
+    """Mixes each column's bits into `start`, (rows,), so that a hash depends on which values share a row."""
+    hashes = start.copy()
+    for column in columns:
+        hashes ^= column.view(np.uint64) if column.dtype == np.float64 else column.astype(np.uint64)
+        hashes ^= hashes >> np.uint64(32)  # a round float differs only in its high bits, and products carry upward
+        hashes *= _ODD_MULTIPLIER
+    return hashes
+
+
+def _fingerprint(block: Block, extras: Collection[str] = ()) -> Array:
+    """The row count, then sums of row hashes, alone and with each extra column. Order and batching do not matter."""
+    own = [column for key, column in block.columns.items() if key not in extras]
+    hashes = _row_hashes(own, np.full(block.size, _ODD_MULTIPLIER))
+    each = [hashes, *(_row_hashes([block.columns[key]], hashes) for key in extras)]
+    # One more round, so that the last column is mixed as well as the others.
+    return np.array([block.size, *(_row_hashes([np.zeros(1)], one).sum() for one in each)], dtype=np.uint64)
 
 
 @dataclass(frozen=True)
@@ -128,7 +142,6 @@ class _Batches:
         rows = self.encode(table)
         if not rows.size:
             return None
-        fingerprint = _fingerprint(rows.block)
         for key, (name, levels) in self.extras.items():
             if levels is None:
                 rows = rows.with_numbers(key, name)
@@ -136,6 +149,7 @@ class _Batches:
                 rows = rows.with_values(key, rows.aligned(table.factor(name).recoded(levels, missing=len(levels))))
                 if rows.block.columns[key].min() < 0:
                     raise changed_data()
+        fingerprint = _fingerprint(rows.block, self.extras)
         for change in self.changes:
             rows = rows.mapped(change)
         return fingerprint, rows.reduce(visit, merge, block_rows)
@@ -159,7 +173,7 @@ class StreamedRows(Rows):
     names: tuple[str, ...]
     batches: _Batches
     size: int
-    fingerprints: list[Array] = field(default_factory=list)  # that of the first pass, shared by derived rows
+    hashes: dict[object, int] = field(default_factory=dict)  # as first seen, shared by derived rows
 
     @classmethod
     def of(cls, source: Stream, names: Iterable[str], encode: Encoder, size: int) -> "StreamedRows":
@@ -173,20 +187,20 @@ class StreamedRows(Rows):
         total = self.source.reduce(self._read(), per_batch, functools.partial(_merge_marked, merge), self.size)
         if total is None:
             raise changed_data()
-        self._verify(total[0])
+        self._verify(total[0], [(name, levels is None) for name, levels in self.batches.extras.values()])
         return total[1]
 
     def in_order(self, most: int) -> Iterator[MemoryRows]:
-        fingerprint = np.zeros(1, dtype=np.uint64)
+        fingerprint = np.zeros(2, dtype=np.uint64)
         for rows in map(self.batches.encode, self.source.tables(self.names, self.size)):
             fingerprint = fingerprint + _fingerprint(rows.block)
             yield from rows.in_order(most)
         self._verify(fingerprint)
 
-    def _verify(self, fingerprint: Array) -> None:
-        if not self.fingerprints:
-            self.fingerprints.append(fingerprint)
-        if fingerprint[0] != self.size or not np.array_equal(fingerprint, self.fingerprints[0]):
+    def _verify(self, fingerprint: Array, extras: Sequence[object] = ()) -> None:
+        size, *hashes = fingerprint.tolist()
+        found = zip([None, *extras], hashes, strict=True)
+        if size != self.size or any(self.hashes.setdefault(key, value) != value for key, value in found):
             raise changed_data()
 
     def _with(self, **changes: Any) -> "StreamedRows":

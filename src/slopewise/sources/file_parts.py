@@ -12,10 +12,10 @@ import polars as pl
 from slopewise.errors import SlopewiseError
 from slopewise.sources.delimited import HEAD_CHARACTERS, Dialect, TextTable, find_layout, text_table
 from slopewise.sources.frames import PolarsTable
-from slopewise.sources.parquet import scan_parquet
+from slopewise.sources.parquet import category_columns, level_orders
 from slopewise.sources.readers import FileOptions, reading
 from slopewise.sources.streams import BATCH_ROWS, Kinds, Part, select
-from slopewise.sources.table import Table
+from slopewise.sources.table import Level, Table
 
 
 class _FilePart(Part):
@@ -40,11 +40,22 @@ class _FilePart(Part):
 class ParquetPart(_FilePart):
     def head(self) -> Table:
         with reading(self.path):
-            return PolarsTable(scan_parquet(self.path).head(1).collect())
+            first, categories = pl.scan_parquet(self.path, glob=False).head(1).collect(), category_columns(self.path)
+        # Levels take a pass to find, so they wait until a column is used.
+        unread = [pl.Series(name, [None] * first.height, pl.Enum([])) for name in categories]
+        return PolarsTable(first.with_columns(unread))
+
+    def level_orders(self, name: str) -> list[tuple[Level, ...]]:
+        with reading(self.path):
+            return (
+                list(level_orders(self.path, name))
+                if name in category_columns(self.path)
+                else super().level_orders(name)
+            )
 
     def _tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]:
         # Slices, because the streaming engine reads ahead by as many row groups as it likes.
-        scan = scan_parquet(self.path)
+        scan = pl.scan_parquet(self.path, glob=False)
         wanted = select(scan, names)
         for start in range(0, scan.select(pl.len()).collect().item(), BATCH_ROWS):
             table = PolarsTable(wanted.slice(start, BATCH_ROWS).collect())
@@ -61,6 +72,10 @@ class DelimitedPart(_FilePart):
         with reading(path, options.encoding), self._open() as file:
             head = file.read(HEAD_CHARACTERS).removeprefix("\ufeff")
         self.layout = find_layout(head, options.separator, str(path))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the cached first rows, which hold every column."""
+        return {key: value for key, value in vars(self).items() if key != "_head"}
 
     def _open(self) -> Any:
         opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open

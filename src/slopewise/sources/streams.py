@@ -10,8 +10,10 @@ import polars as pl
 
 from slopewise.errors import SlopewiseError
 from slopewise.runtime.progress import progress
+from slopewise.sources.excerpt import UsedColumns
 from slopewise.sources.frames import PandasTable, PolarsTable
-from slopewise.sources.table import Kind, Source, Table
+from slopewise.sources.levels import merged_levels
+from slopewise.sources.table import Kind, Level, Source, Table
 
 T = TypeVar("T")
 Merge = Callable[[T, T], T]
@@ -42,6 +44,10 @@ def _pandas_batches(frame: Any) -> Iterator[Table]:
     return (PandasTable(frame.iloc[start : start + BATCH_ROWS]) for start in range(0, len(frame), BATCH_ROWS))
 
 
+def _partition_levels(name: str, frame: Any) -> tuple[Level, ...]:
+    return PandasTable(frame).factor(name).levels
+
+
 def select(frame: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
     """By position, since polars reads some names as patterns."""
     known = frame.collect_schema().names()
@@ -57,6 +63,14 @@ class Part(ABC):
 
     @abstractmethod
     def tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]: ...
+
+    def level_orders(self, name: str) -> list[tuple[Level, ...]]:
+        """Of a category column, as each chunk declares them."""
+        return [self.head().factor(name).levels]
+
+    def narrowed(self, names: Sequence[str]) -> "Part":
+        """A part that holds no values of other columns."""
+        return self
 
     def tasks(self, names: Sequence[str], kinds: Kinds, visit: Any, merge: Any) -> list[Any]:
         from dask import delayed
@@ -74,16 +88,33 @@ class LazyPart(Part):
     def tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]:
         yield from map(PolarsTable, select(self.frame, names).collect_batches(chunk_size=BATCH_ROWS // 2))
 
+    def narrowed(self, names: Sequence[str]) -> Part:
+        # A query carries the whole of any table in memory that it starts from, which its plan shows as DF.
+        holds_data = "DF [" in self.frame.explain(optimized=False)
+        return LazyPart(select(self.frame, names).collect().lazy()) if holds_data else self
+
 
 class DaskFramePart(Part):
     def __init__(self, frame: Any) -> None:
         self.frame = frame.copy()
 
     def head(self) -> Table:
-        frame = self.frame._meta_nonempty
-        # Categories that are not known in advance differ from partition to partition, so they declare no order.
-        unknown = [name for name in frame if frame[name].dtype == "category" and not self.frame[name].cat.known]
-        return PandasTable(frame.astype(dict.fromkeys(unknown, str)))
+        return PandasTable(self.frame._meta_nonempty)
+
+    def level_orders(self, name: str) -> list[tuple[Level, ...]]:
+        from dask import compute, delayed
+
+        if self.frame[name].cat.known:
+            return super().level_orders(name)
+        task = delayed(functools.partial(_partition_levels, name))
+        return list(compute(*map(task, self.frame[[name]].to_delayed())))
+
+    def narrowed(self, names: Sequence[str]) -> Part:
+        from dask.dataframe import from_delayed
+
+        # An expression carries the whole of a table in memory; its optimised tasks, only the columns that they read.
+        wanted = self.frame[list(names)]
+        return DaskFramePart(from_delayed(wanted.to_delayed(), wanted._meta, verify_meta=False))
 
     def tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]:
         for partition in self.frame[list(names)].partitions:
@@ -106,14 +137,21 @@ class Stream(Source):
         except pl.exceptions.PolarsError as error:
             raise SlopewiseError(f"Cannot read the LazyFrame: {error}. Check its query and its files.") from error
         self._heads = heads
-        self.head = next((head for head in heads if head.height), heads[0])
-        self.names = self.head.names
+        self.names = next((head for head in heads if head.height), heads[0]).names
+        self._levels: dict[str, tuple[Level, ...]] = {}
         self._passes = 0
 
     def kind(self, name: str) -> Kind:
         """Text in any file is text: in another, the column may be empty, or hold only levels such as 1 and 2."""
         found = [head.kind(name) for head in self._heads if name in head.names]
         return next((kind for kind in found if kind != "number"), "number")
+
+    def levels(self, name: str) -> tuple[Level, ...]:
+        """Of a category column, in the order that its parts declare."""
+        if name not in self._levels:
+            parts = [part for part, head in zip(self.parts, self._heads, strict=True) if head.kind(name) == "category"]
+            self._levels[name] = merged_levels(order for part in parts for order in part.level_orders(name))
+        return self._levels[name]
 
     def _kinds(self, names: Sequence[str]) -> Kinds:
         return {name: self.kind(name) for name in names}
@@ -149,3 +187,12 @@ class Stream(Source):
         while len(tasks) > 1:
             tasks = [combine(tasks[start : start + _FAN_IN]) for start in range(0, len(tasks), _FAN_IN)]
         return tasks[0].compute()
+
+
+class StreamExcerpt(UsedColumns, Stream):
+    def __init__(self, stream: Stream, names: Sequence[str]) -> None:
+        super().__init__(stream, names)
+        self.parts = [part.narrowed(names) for part in stream.parts]
+        self.on_dask = stream.on_dask
+        self._levels = {name: stream.levels(name) for name in names if stream.kind(name) == "category"}
+        self._passes = 0
