@@ -129,3 +129,8 @@ def test_a_long_run_shows_progress_and_stops_cleanly():
     assert process.returncode == 130 and b"bootstrap draws" in shown and b"Traceback" not in shown
     os.close(screen)
     os.close(terminal)
+
+
+def test_a_report_prints_every_note_that_it_holds(run, tmp_path):
+    code, _, err = run("report", *PENGUINS, "--vcov", "~year", "-o", tmp_path / "report.html")
+    assert code == 0 and "Dropped 11" in err and "only 3 clusters" in err

@@ -3,48 +3,75 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from slopewise.builders import pickling  # noqa: F401
-from slopewise.builders.coefficients import from_coefficients
-from slopewise.builders.fit import fit
-from slopewise.errors import SlopewiseError
-from slopewise.estimates.result import Estimates
-from slopewise.inference.resampling import Bootstrap, Simulation
-from slopewise.model import Model
-from slopewise.questions.changes import changes
-from slopewise.questions.compare_models import compare_models
-from slopewise.questions.curve import LogisticCurve
-from slopewise.questions.effects import avg_comparisons, avg_slopes, comparisons, slopes
-from slopewise.questions.grids import datagrid
-from slopewise.questions.hypotheses import hypotheses
-from slopewise.questions.interactions import avg_interactions, interactions
-from slopewise.questions.midpoint import midpoint
-from slopewise.questions.options import Options
-from slopewise.questions.predictions import avg_predictions, predictions
-from slopewise.questions.ratios import odds_ratios, percent_changes
-from slopewise.questions.sink import sink_rows
-from slopewise.questions.steepest import max_slopes
-from slopewise.sources.files import read
+from slopewise.runtime.forks import fork_guarded
 
 if TYPE_CHECKING:
+    from slopewise.builders.coefficients import from_coefficients
+    from slopewise.builders.fit import fit
     from slopewise.builders.sklearn.adapter import from_sklearn
     from slopewise.builders.statsmodels.adapter import from_statsmodels
+    from slopewise.errors import SlopewiseError
+    from slopewise.estimates.result import Estimates
+    from slopewise.inference.resampling import Bootstrap, Simulation
+    from slopewise.model import Model
     from slopewise.present.plots.curves import plot_curve
     from slopewise.present.plots.interactions import plot_interactions
     from slopewise.present.plots.profiles import plot_comparisons, plot_predictions, plot_slopes
     from slopewise.present.report import report
+    from slopewise.questions.changes import changes
+    from slopewise.questions.compare_models import compare_models
+    from slopewise.questions.curve import LogisticCurve
+    from slopewise.questions.effects import avg_comparisons, avg_slopes, comparisons, slopes
+    from slopewise.questions.grids import datagrid
+    from slopewise.questions.hypotheses import hypotheses
+    from slopewise.questions.interactions import avg_interactions, interactions
+    from slopewise.questions.midpoint import midpoint
+    from slopewise.questions.options import Options
+    from slopewise.questions.predictions import avg_predictions, predictions
+    from slopewise.questions.ratios import odds_ratios, percent_changes
+    from slopewise.questions.sink import sink_rows
+    from slopewise.questions.steepest import max_slopes
+    from slopewise.sources.files import read
 
 __version__ = "0.1.0"
 
-# Loaded on first use, because matplotlib alone takes longer to import than most jobs take to run.
-_ON_FIRST_USE = {
+# Each name is loaded on first use: imports take longer than most jobs, and the command line must start before them.
+_MODULES = {
+    "Bootstrap": "inference.resampling",
+    "Estimates": "estimates.result",
+    "LogisticCurve": "questions.curve",
+    "Model": "model",
+    "Options": "questions.options",
+    "Simulation": "inference.resampling",
+    "SlopewiseError": "errors",
+    "avg_comparisons": "questions.effects",
+    "avg_interactions": "questions.interactions",
+    "avg_predictions": "questions.predictions",
+    "avg_slopes": "questions.effects",
+    "changes": "questions.changes",
+    "compare_models": "questions.compare_models",
+    "comparisons": "questions.effects",
+    "datagrid": "questions.grids",
+    "fit": "builders.fit",
+    "from_coefficients": "builders.coefficients",
     "from_sklearn": "builders.sklearn.adapter",
     "from_statsmodels": "builders.statsmodels.adapter",
+    "hypotheses": "questions.hypotheses",
+    "interactions": "questions.interactions",
+    "max_slopes": "questions.steepest",
+    "midpoint": "questions.midpoint",
+    "odds_ratios": "questions.ratios",
+    "percent_changes": "questions.ratios",
     "plot_comparisons": "present.plots.profiles",
     "plot_curve": "present.plots.curves",
     "plot_interactions": "present.plots.interactions",
     "plot_predictions": "present.plots.profiles",
     "plot_slopes": "present.plots.profiles",
+    "predictions": "questions.predictions",
+    "read": "sources.files",
     "report": "present.report",
+    "sink_rows": "questions.sink",
+    "slopes": "questions.effects",
 }
 
 __all__ = [
@@ -57,9 +84,14 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _ON_FIRST_USE:
+    if name not in _MODULES:
         raise AttributeError(f"module 'slopewise' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"slopewise.{_ON_FIRST_USE[name]}"), name)
+    importlib.import_module("slopewise.builders.pickling")  # before any model exists
+    found = getattr(importlib.import_module(f"slopewise.{_MODULES[name]}"), name)
+    if not isinstance(found, type):
+        found = fork_guarded(found)
+        found.__module__ = __name__  # where pickle looks for it
+    return globals().setdefault(name, found)
 
 
 def __dir__() -> list[str]:

@@ -8,10 +8,12 @@ from typing import Any
 from slopewise.data.rows import MemoryRows, StreamedRows
 from slopewise.data.sample import Sample
 from slopewise.model import Model
+from slopewise.runtime.forks import fork_guarded
 from slopewise.sources.excerpt import Excerpt
 from slopewise.sources.streams import StreamExcerpt
 
 
+@fork_guarded
 def _used_only(sample: Sample, clusters: Sequence[str]) -> Sample:
     rows, roles = sample.rows, sample.roles
     names = list(dict.fromkeys([*roles.names, *clusters]))

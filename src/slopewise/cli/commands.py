@@ -4,7 +4,6 @@ import argparse
 import dataclasses
 import functools
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import slopewise as sw
@@ -15,7 +14,8 @@ from slopewise.estimates.result import Estimates
 from slopewise.model import Model
 from slopewise.present import model_table, sentences
 from slopewise.present.overview import Overview
-from slopewise.questions.options import TRANSFORMS
+from slopewise.questions.options import TRANSFORMS, Options
+from slopewise.questions.steepest import moderators
 from slopewise.sources.table import Source
 
 _TESTS = ("hypothesis", "joint", "multcomp", "equivalence")
@@ -132,14 +132,16 @@ def plot(given: argparse.Namespace, source: Source) -> Answer:
     if given.points and kind not in ("predictions", "curve"):
         raise SlopewiseError("--points shows the data beside predictions. Add --condition, and leave --variables out.")
     draw = functools.partial(getattr(sw, f"plot_{kind}"), model, *arguments, **values.options(model, given), **extras)
-    save(draw(), given.output, source.paths)
-    return Answer(notes=draw(draw=False, vcov=False).notes)
+    drawn = draw(draw=False, vcov=False)
+    save(draw(), given.output, drawn.meaning.inputs)
+    return Answer(notes=drawn.notes)
 
 
 def report(given: argparse.Namespace, source: Source) -> Answer:
-    model = _fit(given, source)
-    sw.report(model, Path(given.output), vcov=values.question_vcov(given), conf_level=given.conf_level)
-    return Answer(notes=model.notes)
+    from slopewise.present.report import write_report
+
+    options: Options = {"vcov": values.question_vcov(given), "conf_level": given.conf_level}
+    return Answer(notes=write_report(_fit(given, source), given.output, None, options))
 
 
 def _published_effects(model: Model, at: dict[str, Any]) -> list[Estimates]:
@@ -157,30 +159,36 @@ def _published_effects(model: Model, at: dict[str, Any]) -> list[Estimates]:
     return found
 
 
-def coefficients(given: argparse.Namespace) -> Answer:
-    pairs = [word.rpartition("=") for word in given.terms]
-    for word, (term, _, _) in zip(given.terms, pairs, strict=True):
-        if not term or [other[0] for other in pairs].count(term) > 1:
+def _published_terms(words: list[str]) -> dict[str, float]:
+    terms: dict[str, float] = {}
+    for word in words:
+        term, _, text = word.rpartition("=")
+        if not term or term in terms:
             raise SlopewiseError(
                 f"{word!r} must be a term of its own with its coefficient, such as age=0.05. Correct it."
             )
-    model = sw.from_coefficients({term: values.number(text, term) for term, _, text in pairs}, given.family)
+        terms[term] = values.number(text, term)
+    return terms
+
+
+def coefficients(given: argparse.Namespace) -> Answer:
+    model = sw.from_coefficients(_published_terms(given.terms), given.family)
     at = values.settings(model, given.at)
     if absent := [name for name in model.design.variables if not at.get(name)]:
         raise SlopewiseError(
             "There are no data, so every variable needs values. "
             f"Add {' '.join(f'--at {name}=0,1' for name in absent)}, with your own values."
         )
-    predictions, effects = sw.avg_predictions(model, at=at), _published_effects(model, at)
     if given.effects:
         return Answer(sw.avg_slopes(model, at=at), notes=model.notes)
-    lines = [line for result in effects for line in sentences.findings(result, 4)]
+    predictions = sw.avg_predictions(model, at=at)
+    if given.format != "table":
+        return Answer(predictions, notes=model.notes)
+    lines = [line for result in _published_effects(model, at) for line in sentences.findings(result, 4)]
     if at and model.family.ratio is not None:
         ratios = sw.odds_ratios if model.predicts_shares else sw.percent_changes
         first = {name: own[0] for name, own in at.items()}
-        is_plain = all(
-            len(term.numerics) < 2 and term.numerics[0].label in at for term in model.design.terms if term.numerics
-        )
+        is_plain = all(moderators(model, name) == set() for name in at)
         lines += sentences.findings(ratios(model, newdata=first) if is_plain else ratios(model, at=first))
     return Answer(
         predictions, f"{overview.table(predictions, given.digits)}\n\n{overview.bullets(lines)}".strip(), model.notes

@@ -1,105 +1,41 @@
-"""The entry point: runs a command, and sends results to standard output and all else to standard error."""
+"""The entry point, which turns every way of ending into one line and an exit status. It imports nothing slow."""
 
-import argparse
 import contextlib
-import io
-import os
-import sys
+import signal
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
-from slopewise.cli import commands, values
-from slopewise.cli.parser import parse
+from slopewise.cli import terminal
 from slopewise.errors import SlopewiseError
-from slopewise.present import exports, layout
-from slopewise.present.numerals import printable
-from slopewise.sources.output import check_target, replacing, write_text
-
-_BY_ENDING = {
-    "": "table",
-    ".txt": "table",
-    ".csv": "csv",
-    ".json": "json",
-    ".md": "markdown",
-    ".tex": "latex",
-    ".html": "html",
-    ".parquet": "parquet",
-}
 
 
 @contextlib.contextmanager
-def _cluster(address: str | None) -> Iterator[None]:
-    if address is None:
+def _interrupts_deferred() -> Iterator[None]:
+    """A compiled library that is interrupted while it loads reports a broken installation."""
+    if not hasattr(signal, "pthread_sigmask"):  # Windows
         yield
         return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
-        from distributed import Client
-
-        client = Client(address, timeout=10)
-    except ImportError:
-        raise SlopewiseError("--scheduler needs Dask. Install slopewise with its extra: slopewise[dask].") from None
-    except (OSError, ValueError) as error:
-        raise SlopewiseError(f"Cannot reach the Dask scheduler at {address}: {error}. Check the address.") from error
-    with client:
         yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _deliver(answer: commands.Answer, given: argparse.Namespace) -> None:
-    result = answer.result
-    if result is not None and given.format == "parquet":
-        with replacing(given.output) as scratch:
-            result.to_polars().write_parquet(scratch)
-    elif result is not None:
-        if given.format == "table":
-            grid = layout.grid(
-                result, given.digits, abridged=result.meaning.per_row and sys.stdout.isatty() and not given.output
-            )
-            text = (answer.text or exports.text(grid, notes=False)) + "\n"
-        else:
-            text = exports.render(result, given.format, given.digits)
-        if given.output:
-            write_text(given.output, text)
-        else:
-            sys.stdout.write(text)
-            sys.stdout.flush()
-    for line in exports.note_lines(answer.notes):
-        print(line, file=sys.stderr)
-
-
-def _format(given: argparse.Namespace) -> str:
-    ending = Path(given.output or "").suffix.lower()
-    if given.command in ("plot", "report") or given.format:
-        return getattr(given, "format", "")
-    if ending not in _BY_ENDING:
-        raise SlopewiseError(
-            f"Cannot write {ending} files. End the name in {' '.join(_BY_ENDING).strip()}, or give --format."
-        )
-    return _BY_ENDING[ending]
-
-
-def _run(given: argparse.Namespace) -> None:
-    given.format = _format(given)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a table is for this terminal; the other formats are for files
-        sys.stdout.reconfigure(encoding=None if given.format == "table" else "utf-8", errors="backslashreplace")
-    if given.command == "coefficients":
-        _deliver(commands.coefficients(given), given)
-        return
-    with _cluster(given.scheduler):
-        source = values.source(given.data, given)
-        if given.output:
-            check_target(given.output, [*source.paths, *map(Path, filter(None, [getattr(given, "newdata", None)]))])
-        _deliver(commands.WITH_DATA[given.command](given, source), given)
+def _status(arguments: Sequence[str] | None) -> int:
+    with _interrupts_deferred():
+        from slopewise.cli.run import run
+        from slopewise.present.numerals import printable
+    try:
+        run(arguments)
+    except SlopewiseError as error:
+        terminal.tell(f"slopewise: {printable(error)}")
+        return 2
+    return 0
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        _run(parse(sys.argv[1:] if arguments is None else arguments))
-    except SlopewiseError as error:
-        print(f"slopewise: {printable(error)}", file=sys.stderr)
-        return 2
+        return _status(arguments)
     except KeyboardInterrupt:
-        print("slopewise: interrupted.", file=sys.stderr)
+        terminal.tell("slopewise: interrupted.")
         return 130
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 0

@@ -30,10 +30,8 @@ def _effects_with_ratios(overview: Overview, digits: int) -> tuple[Grid, bool]:
     shown = [layout.cells(row, digits) for row in ratios.to_polars().iter_rows(named=True)]
     steps = [f" per {cell['contrast'].removeprefix('+')}" if "%" in cell["contrast"][-1:] else "" for cell in shown]
     is_percent = ratios.meaning.verb == "percent_changes"
-    rows = [
-        [*row, cell["estimate"] + "%" * is_percent + step]
-        for row, cell, step in zip(grid.rows, shown, steps, strict=True)
-    ]
+    unit = "%" if is_percent else ""
+    rows = [[*row, cell["estimate"] + unit + step] for row, cell, step in zip(grid.rows, shown, steps, strict=True)]
     header = "Percent change" if is_percent else "Odds ratio"
     return dataclasses.replace(
         grid, headers=[*grid.headers, header], rows=rows, is_numeric=[*grid.is_numeric, True]

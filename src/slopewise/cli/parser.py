@@ -9,6 +9,7 @@ from slopewise.families import FAMILIES
 
 FORMATS = ("table", "csv", "json", "markdown", "latex", "html")
 PLOTS = ("predictions", "slopes", "comparisons", "interactions", "curve")
+_MANY: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
 _EXAMPLE = 'example:penguins "sex ~ flipper_length_mm + species"'
 COMMANDS = {
     "explain": (
@@ -65,21 +66,21 @@ def _data(parser: argparse.ArgumentParser) -> None:
     errors("--conf-level", type=float, default=0.95, metavar="LEVEL", help="default: 0.95")
 
 
-def _question(parser: argparse.ArgumentParser, command: str, many: dict[str, Any]) -> None:
+def _question(parser: argparse.ArgumentParser, command: str) -> None:
     add = parser.add_argument_group("the question").add_argument
     add(
         "--variables",
         metavar="NAMES",
-        **many,
+        **_MANY,
         help="x,g or, with a change, x=5 x=sd x=20,30 g=pairwise; may be repeated",
     )
     add(
         "--at",
         metavar="NAME=VALUES",
-        **many,
+        **_MANY,
         help="set for every row: x=1,2,3 or x=1:20 or x=0:1:0.25; may be repeated",
     )
-    add("--by", metavar="NAMES", **many, help="average within the observed groups of these columns")
+    add("--by", metavar="NAMES", **_MANY, help="average within the observed groups of these columns")
     add("--newdata", help="a file of rows, or mean, median, atmeans or balanced (default: the estimation rows)")
     add("--wts", metavar="COLUMN", help="averaging weights, or none")
     add("--type", choices=("response", "link"), help="the scale (default: response)")
@@ -102,7 +103,7 @@ def _question(parser: argparse.ArgumentParser, command: str, many: dict[str, Any
         add("--compare", metavar="FAMILIES", help="fit these too, and set their effects side by side: linear,probit")
     if command == "plot":
         add("--kind", choices=PLOTS, help="default: predictions with --condition alone, else slopes")
-        add("--condition", metavar="NAMES", **many, help="the x axis, then a variable for colour, then one for panels")
+        add("--condition", metavar="NAMES", **_MANY, help="the x axis, then a variable for colour, then one for panels")
         add("--points", action="store_true", help="show the observed data beside predictions")
 
 
@@ -131,20 +132,18 @@ def _output(parser: argparse.ArgumentParser, command: str) -> None:
     add("-o", "--output", metavar="FILE", help="write here instead; a name that ends in .parquet gives Parquet")
 
 
-def _published(parser: argparse.ArgumentParser, many: dict[str, Any]) -> None:
+def _published(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "terms", nargs="+", metavar="TERM=COEFFICIENT", help="such as Intercept=-2 x=0.5 'I(x**2)=-0.01' x:z=0.1"
     )
     parser.add_argument(
         "--family", default="logit", help="logit (default), probit, cloglog, linear, poisson, negbin or gamma"
     )
-    parser.add_argument("--at", metavar="NAME=VALUES", **many, help="values for every variable: x=1,2,3 or x=1:20")
-    parser.add_argument(
-        "--effects", action="store_true", help="in formats other than table, give effects, not predictions"
-    )
+    parser.add_argument("--at", metavar="NAME=VALUES", **_MANY, help="values for every variable: x=1,2,3 or x=1:20")
+    parser.add_argument("--effects", action="store_true", help="give the slopes at those values, not the predictions")
 
 
-def parse(arguments: Sequence[str]) -> argparse.Namespace:
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="slopewise",
         description="Says what a logistic regression, or another nonlinear model, means: in probabilities.",
@@ -153,9 +152,6 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"slopewise {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
-    # An option may take several words, except where it could swallow DATA and FORMULA.
-    is_open = any(word.startswith("--") for word in arguments[1:3])
-    many: dict[str, Any] = {"action": "extend", "nargs": 1 if is_open else "+", "default": []}
     for command, (purpose, example) in COMMANDS.items():
         own = commands.add_parser(
             command, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False,
@@ -164,13 +160,13 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
             epilog=f"example:\n  slopewise {command} {example}", formatter_class=argparse.RawDescriptionHelpFormatter,
         )  # fmt: skip
         if command == "coefficients":
-            _published(own, many)
+            _published(own)
         else:
             _data(own)
         if command == "fit":
             own.add_argument("--exponentiate", action="store_true", help="give odds ratios or rate ratios")
         if command not in ("fit", "report", "coefficients"):
-            _question(own, command, many)
+            _question(own, command)
         if command not in ("plot", "report", "coefficients"):
             _tests(own)
         _output(own, command)

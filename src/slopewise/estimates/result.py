@@ -12,6 +12,7 @@ from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, require_choice
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import STATISTICS, Numbers
+from slopewise.runtime.forks import fork_guarded
 from slopewise.sources.output import PathLike, write_text
 
 if TYPE_CHECKING:
@@ -92,24 +93,28 @@ class Estimates:
         """The table as a polars DataFrame."""
         return self._table.clone()
 
+    @fork_guarded
     def to_pandas(self) -> Any:
         """The table as a pandas DataFrame, with NaN for null."""
         import pandas as pd
 
         return pd.DataFrame({column.name: column.to_numpy() for column in self._table})
 
+    @fork_guarded
     def explain(self) -> str:
         """What the estimates mean, in sentences."""
         from slopewise.present import sentences
 
         return sentences.explain(self)
 
+    @fork_guarded
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """The picture that suits this result."""
         from slopewise.present.plots import automatic
 
         return automatic.plot(self, ax)
 
+    @fork_guarded
     def _rendered(self, style: str, path: PathLike | None, digits: int = 3) -> str:
         from slopewise.present import exports
 
@@ -121,11 +126,11 @@ class Estimates:
         return text
 
     def to_markdown(self, path: PathLike | None = None, *, digits: int = 3) -> str:
-        """A Markdown table, also written to `path` if one is given."""
+        """A Markdown table with its title and notes, also written to `path` if one is given."""
         return self._rendered("markdown", path, digits)
 
     def to_latex(self, path: PathLike | None = None, *, digits: int = 3) -> str:
-        """A LaTeX table that needs booktabs, also written to `path` if one is given."""
+        """A LaTeX table with its title and notes, which needs booktabs; also written to `path` if one is given."""
         return self._rendered("latex", path, digits)
 
     def to_html(self, path: PathLike | None = None, *, digits: int = 3) -> str:
@@ -136,6 +141,7 @@ class Estimates:
         """Every column at full precision. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
         return self._rendered("csv", path)
 
+    @fork_guarded
     def summary(self) -> pl.DataFrame:
         """For each term and contrast, the rows that are significantly positive, significantly negative and neither."""
         if self.numbers is None or self.numbers.transform is not None:

@@ -2,7 +2,6 @@
 
 import html as markup
 import json
-import math
 import re
 import textwrap
 
@@ -11,14 +10,12 @@ from rich.cells import cell_len
 
 from slopewise.estimates.result import Estimates
 from slopewise.present import layout
+from slopewise.present.latex import UNICODE_COMMAND, UNICODE_DEFINITION, latex_text
 from slopewise.present.layout import Grid
 from slopewise.present.numerals import printable
 
 WIDTH = 100
-_LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
-    ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "`": r"\textasciigrave{}",
-}  # fmt: skip
+_JSON_TEXT_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
 _MARKDOWN = re.compile(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])")
 _DECIMAL = re.compile(r"<?-?[\d,]+(\.\d+|)")
 _FORMULA_START = r"^\s*[-+=@\t\r]"
@@ -50,7 +47,7 @@ def _on_the_point(cells: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def text(grid: Grid, *, notes: bool = True) -> str:
-    body = [["  " * (i in grid.indented) + row[0], *row[1:]] for i, row in enumerate(grid.rows)]
+    body = [["  " + row[0], *row[1:]] if i in grid.indented else row for i, row in enumerate(grid.rows)]
     columns = [
         _on_the_point(c) if is_numeric else c
         for c, is_numeric in zip(zip(*body, strict=True), grid.is_numeric, strict=False)
@@ -59,8 +56,16 @@ def text(grid: Grid, *, notes: bool = True) -> str:
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     head, *rows = ("  ".join(map(_padded, line, widths, grid.is_numeric)).rstrip() for line in lines)
     rule = "-" * (sum(widths) + 2 * len(widths) - 2)
-    parts = [wrapped(grid.title), head, rule, *rows, rule, wrapped(grid.footer), *note_lines(grid.notes * notes)]
+    parts = [wrapped(grid.title), head, rule, *rows, rule, wrapped(grid.footer)]
+    if notes:
+        parts += note_lines(grid.notes)
     return "\n".join(filter(None, parts))
+
+
+def _legend(grid: Grid) -> list[str]:
+    """The paragraphs under a table that goes into a document, whose author puts a caption above it."""
+    about = f"{grid.title}. {grid.footer}".strip() if grid.title else grid.footer
+    return [part for part in (about, *(f"Note: {note}" for note in grid.notes)) if part]
 
 
 def _markdown_text(cell: str) -> str:
@@ -70,16 +75,12 @@ def _markdown_text(cell: str) -> str:
 def markdown(grid: Grid) -> str:
     rule = ["---:" if is_numeric else ":---" for is_numeric in grid.is_numeric]
     rows = [list(map(_markdown_text, row)) for row in (grid.headers, *grid.rows)]
-    return "".join(f"| {' | '.join(row)} |\n" for row in (rows[0], rule, *rows[1:]))
-
-
-def _latex_text(cell: str, is_numeric: bool = False) -> str:
-    escaped = "".join(_LATEX.get(mark, mark) for mark in printable(cell)).replace("--", "-{}-")
-    return re.sub(r"^-(?=[\di])", "$-$", escaped) if is_numeric else escaped
+    table = "".join(f"| {' | '.join(row)} |\n" for row in (rows[0], rule, *rows[1:]))
+    return table + "".join(f"\n{_markdown_text(part)}\n" for part in _legend(grid))
 
 
 def latex(grid: Grid) -> str:
-    head, *rows = (" & ".join(map(_latex_text, row, grid.is_numeric)) + r" \\" for row in (grid.headers, *grid.rows))
+    head, *rows = (" & ".join(map(latex_text, row, grid.is_numeric)) + r" \\" for row in (grid.headers, *grid.rows))
     columns = "".join("r" if is_numeric else "l" for is_numeric in grid.is_numeric)
     lines = [
         rf"\begin{{tabular}}{{{columns}}}",
@@ -90,6 +91,11 @@ def latex(grid: Grid) -> str:
         r"\bottomrule",
         r"\end{tabular}",
     ]
+    if legend := _legend(grid):
+        lines.append(r"\par\smallskip\noindent\parbox{\linewidth}{\footnotesize\raggedright")
+        lines += [*(latex_text(part) + r"\par" for part in legend), "}"]
+    if any(UNICODE_COMMAND in line for line in lines):
+        lines.insert(0, UNICODE_DEFINITION + "%")
     return "\n".join(lines) + "\n"
 
 
@@ -101,23 +107,24 @@ def escaped(text: str) -> str:
 def html(grid: Grid, *, notes: bool = True) -> str:
     def line(row: list[str], tag: str, indented: bool = False) -> str:
         styles = [f"text-align:{'right' if is_numeric else 'left'}" for is_numeric in grid.is_numeric]
-        styles[0] += ";padding-left:1.6em" * indented
+        if indented:
+            styles[0] += ";padding-left:1.6em"
         return (
             "<tr>"
             + "".join(f'<{tag} style="{s}">{escaped(c)}</{tag}>' for c, s in zip(row, styles, strict=True))
             + "</tr>"
         )
 
-    below = [part for part in (grid.footer, *(f"Note: {note}" for note in grid.notes * notes)) if part]
+    below = [part for part in (grid.footer, *(f"Note: {note}" for note in grid.notes if notes)) if part]
     cell = f'<td colspan="{len(grid.headers)}" style="text-align:left">{"<br>".join(map(escaped, below))}</td>'
-    foot = f"<tfoot><tr>{cell}</tr></tfoot>"
+    foot = f"<tfoot><tr>{cell}</tr></tfoot>" if below else ""
+    caption = f"<caption>{escaped(grid.title)}</caption>" if grid.title else ""
     return "\n".join(
         [
             '<table class="slopewise">',
-            f"<caption>{escaped(grid.title)}</caption>" * bool(grid.title)
-            + f"<thead>{line(grid.headers, 'th')}</thead><tbody>",
+            f"{caption}<thead>{line(grid.headers, 'th')}</thead><tbody>",
             *(line(row, "td", index in grid.indented) for index, row in enumerate(grid.rows)),
-            "</tbody>" + foot * bool(below) + "</table>\n",
+            f"</tbody>{foot}</table>\n",
         ]
     )
 
@@ -135,19 +142,11 @@ def csv(table: pl.DataFrame) -> str:
 
 
 def json_rows(table: pl.DataFrame) -> str:
-    """JSON has no infinity, but every common parser reads 1e999 as one."""
-
-    def value(cell: object) -> str:
-        return (
-            f"{'-' * (cell < 0)}1e999"
-            if isinstance(cell, float) and math.isinf(cell)
-            else json.dumps(cell, default=str)
-        )
-
+    """JSON has no infinity, and polars writes null for it. Every common parser reads 1e999 as one."""
     if not any(column.dtype.is_float() and column.is_infinite().any() for column in table):
         return table.write_json() + "\n"
-    rows = (", ".join(f"{json.dumps(k)}: {value(v)}" for k, v in row.items()) for row in table.iter_rows(named=True))
-    return "[" + ",\n".join(f"{{{row}}}" for row in rows) + "]\n"
+    text = json.dumps(table.fill_nan(None).to_dicts(), default=str)
+    return _JSON_TEXT_OR_INFINITY.sub(lambda match: match[1] or "1e999", text) + "\n"
 
 
 def render(result: Estimates, style: str, digits: int = 3) -> str:

@@ -22,6 +22,7 @@ from slopewise.present.overview import Overview
 from slopewise.present.plots.calibration import plot_calibration
 from slopewise.present.plots.profiles import default_values, plot_predictions
 from slopewise.questions.grids import sample_of
+from slopewise.questions.options import Options
 from slopewise.sources.output import PathLike, check_target, write_text
 
 _MOST_FINDINGS = 8
@@ -89,7 +90,7 @@ def _fit_statistics(model: Model) -> Grid:
     return Grid(["Measure", "Value"], [["Observations", f"{model.nobs:,}"], *rows], [False, True])
 
 
-def _code(model: Model, overview: Overview, options: dict[str, Any]) -> str:
+def _code(model: Model, overview: Overview, options: Options) -> str:
     vcov = options["vcov"]
     shown = (
         {"vcov": f"sw.{vcov!r}" if drawing(vcov) is vcov else repr(vcov) if isinstance(vcov, str | bool) else "vcov"}
@@ -108,7 +109,7 @@ def _code(model: Model, overview: Overview, options: dict[str, Any]) -> str:
     return "\n".join([*lines, f"sw.report(model, 'report.html'{settings})"])
 
 
-def _profiles(model: Model, conditions: list[tuple[str, ...]], options: dict[str, Any]) -> dict[str, Callable[[], Any]]:
+def _profiles(model: Model, conditions: list[tuple[str, ...]], options: Options) -> dict[str, Callable[[], Any]]:
     def drawer(names: tuple[str, ...]) -> Callable[[], Any]:
         first, *others = sorted(names, key=lambda name: model.design.variables[name].is_discrete)
         return lambda: plot_predictions(
@@ -124,13 +125,18 @@ def report(
     model: Model | Any, path: PathLike, *, title: str | None = None, vcov: Any = None, conf_level: float = 0.95
 ) -> Path:
     """Write one HTML file, with no remote assets, of the findings, effects, profiles, coefficients, fit and code."""
-    model, options = as_model(model), {"vcov": vcov, "conf_level": conf_level}
+    write_report(as_model(model), path, title, {"vcov": vcov, "conf_level": conf_level})
+    return Path(path)
+
+
+def write_report(model: Model, path: PathLike, title: str | None, options: Options) -> tuple[str, ...]:
+    """Returns the notes that the file holds."""
     inputs = sample_of(model, "A report").rows.source.paths
     if check_target(path, inputs).suffix.lower() not in ("", ".html", ".htm"):
         raise SlopewiseError(
             f"The report is an HTML file, so {path} would mislead. End it in .html; a browser prints PDF."
         )
-    overview, predictors = Overview.of(model, None, options), model.design.predictors  # type: ignore[arg-type]
+    overview, predictors = Overview.of(model, None, options), model.design.predictors
     notes = list(overview.notes)
     if len(predictors) > _MOST_PROFILES:
         notes.append(
@@ -145,7 +151,7 @@ def report(
         "scope": sentences.scope(overview.effects),
         "forest": _pictures({"Average effects": overview.effects.plot}, notes),
         "effects": [_table(result) for result in (overview.effects, overview.ratios) if result is not None],
-        "level": numerals.percent(conf_level),
+        "level": numerals.percent(options["conf_level"]),
         "profiles": _pictures(_profiles(model, [(name,) for name in predictors[:_MOST_PROFILES]], options), notes),
         "interactions": [
             (
@@ -165,4 +171,4 @@ def report(
     }
     template = (resources.files(__package__) / "report.html").read_text(encoding="utf-8")
     write_text(path, jinja2.Template(template, autoescape=True, trim_blocks=True).render(content), inputs)
-    return Path(path)
+    return tuple(notes)

@@ -34,11 +34,10 @@ def sink_rows(
     `verb` is `predictions`, `comparisons`, `slopes` or `interactions`. The file runs batch by batch; `rowid` counts
     the estimation rows. Returns the notes.
     """
-    for name in ("newdata", "by", "hypothesis"):
-        if options.get(name) is not None:
-            raise SlopewiseError(
-                f"sink_rows writes each estimation row's own result, so {name}= does not apply. Drop it."
-            )
+    if misplaced := [name for name in ("newdata", "by", "hypothesis") if options.get(name) is not None]:
+        raise SlopewiseError(
+            f"sink_rows writes each estimation row's own result, so {misplaced[0]}= does not apply. Drop it."
+        )
     model, vcov = _settled(as_model(model), options.get("vcov"))
     rows = sample_of(model, "sink_rows").rows
 

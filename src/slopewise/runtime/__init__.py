@@ -1,1 +1,1 @@
-"""Threads and progress bars."""
+"""Threads, forks and progress bars."""

@@ -13,11 +13,11 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from slopewise.errors import SlopewiseError
+from slopewise.runtime.forks import THREAD_PREFIX
 
 S = TypeVar("S")
 T = TypeVar("T")
 
-_THREAD_PREFIX = "slopewise"
 _MOST_THREADS = 4  # more only queue for the interpreter lock
 
 # Freeing one large array, never touched, teaches glibc to reuse the memory of blocks' temporaries. Without it each is
@@ -38,7 +38,7 @@ def thread_count() -> int:
 @functools.cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """Keyed by process, because a forked child inherits the pool without its threads."""
-    return ThreadPoolExecutor(threads, _THREAD_PREFIX)
+    return ThreadPoolExecutor(threads, THREAD_PREFIX)
 
 
 class _SerialBlas:
@@ -83,7 +83,7 @@ def _quietly(function: Callable[[S], T], item: S) -> T:
 
 def ordered_map(function: Callable[[S], T], items: Collection[S], *, threaded: bool = True) -> Iterator[T]:
     threads = thread_count() if threaded and len(items) > 1 else 1
-    if threads == 1 or threading.current_thread().name.startswith(_THREAD_PREFIX):
+    if threads == 1 or threading.current_thread().name.startswith(THREAD_PREFIX):
         yield from map(function, items)
         return
     pool = _pool(threads, os.getpid())

@@ -31,7 +31,7 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[int], No
     def advance(amount: int) -> None:
         nonlocal done, bar
         done += amount
-        if bar is None and time.monotonic() - start > _QUIET_SECONDS and sys.stderr.isatty():
+        if bar is None and time.monotonic() - start > _QUIET_SECONDS and sys.stderr and sys.stderr.isatty():
             bar = stack.enter_context(_bar(description, total))
         if bar is not None:
             bar.update(bar.task_ids[0], completed=done)

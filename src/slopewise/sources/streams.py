@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import polars as pl
 
 from slopewise.errors import SlopewiseError
+from slopewise.runtime.forks import fork_guarded
 from slopewise.runtime.progress import progress
 from slopewise.sources.excerpt import UsedColumns
 from slopewise.sources.frames import PandasTable, PolarsTable
@@ -175,6 +176,7 @@ class Stream(Source):
             except (OSError, pl.exceptions.PolarsError) as error:
                 raise SlopewiseError(f"Cannot read the data: {error}. Check the query and its files.") from error
 
+    @fork_guarded
     def reduce(
         self, names: Sequence[str], visit: Callable[[Table], T | None], merge: Merge[T], rows: int | None = None
     ) -> T | None:

@@ -1,0 +1,101 @@
+"""Runs a command, and sends results to standard output and all else to standard error."""
+
+import argparse
+import contextlib
+import io
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from slopewise.cli import commands, terminal, values
+from slopewise.cli.parser import parse
+from slopewise.errors import SlopewiseError
+from slopewise.present import exports, layout
+from slopewise.sources.output import check_target, replacing, write_text
+
+_BY_ENDING = {
+    "": "table",
+    ".txt": "table",
+    ".csv": "csv",
+    ".json": "json",
+    ".md": "markdown",
+    ".tex": "latex",
+    ".html": "html",
+    ".parquet": "parquet",
+}
+
+
+@contextlib.contextmanager
+def _cluster(address: str | None) -> Iterator[None]:
+    if address is None:
+        yield
+        return
+    try:
+        from distributed import Client
+
+        client = Client(address, timeout=10)
+    except ImportError:
+        raise SlopewiseError("--scheduler needs Dask. Install slopewise with its extra: slopewise[dask].") from None
+    except (OSError, ValueError) as error:
+        raise SlopewiseError(f"Cannot reach the Dask scheduler at {address}: {error}. Check the address.") from error
+    with client:
+        yield
+
+
+def _deliver(answer: commands.Answer, given: argparse.Namespace) -> None:
+    result = answer.result
+    if result is not None and given.format == "parquet":
+        with replacing(given.output, result.meaning.inputs) as scratch:
+            result.to_polars().write_parquet(scratch)
+    elif result is not None:
+        if given.format == "table":
+            is_on_screen = not given.output and sys.stdout is not None and sys.stdout.isatty()
+            grid = layout.grid(result, given.digits, abridged=result.meaning.per_row and is_on_screen)
+            text = (answer.text or exports.text(grid, notes=False)) + "\n"
+        else:
+            text = exports.render(result, given.format, given.digits)
+        if given.output:
+            write_text(given.output, text, result.meaning.inputs)
+        else:
+            terminal.show(text)
+    for line in exports.note_lines(answer.notes):
+        terminal.tell(line)
+
+
+def _format(given: argparse.Namespace) -> str:
+    ending = Path(given.output or "").suffix.lower()
+    if given.command in ("plot", "report") or given.format:
+        return getattr(given, "format", "")
+    if ending not in _BY_ENDING:
+        raise SlopewiseError(
+            f"Cannot write {ending} files. End the name in {' '.join(_BY_ENDING).strip()}, or give --format."
+        )
+    return _BY_ENDING[ending]
+
+
+def _parsed(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """Help is shown as a result is, since argparse would not say that it could not be written."""
+    printed = io.StringIO()
+    try:
+        with contextlib.redirect_stdout(printed):
+            return parse(arguments)
+    finally:
+        if printed.getvalue():
+            terminal.show(printed.getvalue())
+
+
+def run(arguments: Sequence[str] | None) -> None:
+    given = _parsed(arguments)
+    given.format = _format(given)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a table is for this terminal; the other formats are for files
+        sys.stdout.reconfigure(encoding=None if given.format == "table" else "utf-8", errors="backslashreplace")
+    if given.command == "coefficients":
+        _deliver(commands.coefficients(given), given)
+        return
+    if sys.stdin is None and "-" in (given.data, getattr(given, "newdata", None)):
+        raise SlopewiseError("Standard input is closed. Pipe the data in, or name a file.")
+    with _cluster(given.scheduler):
+        source = values.source(given.data, given)
+        if given.output:
+            check_target(given.output, [*source.paths, *map(Path, filter(None, [getattr(given, "newdata", None)]))])
+        _deliver(commands.WITH_DATA[given.command](given, source), given)
