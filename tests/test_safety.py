@@ -111,6 +111,15 @@ def test_a_replaced_file_keeps_its_mode(model, tmp_path, mode):
         assert path.stat().st_size and path.stat().st_mode & 0o777 == mode
 
 
+@posix
+@pytest.mark.parametrize("name", ["rows.csv", "rows.parquet"])
+def test_a_full_disk_leaves_the_old_file(tmp_path, name):
+    (tmp_path / name).write_text("old")
+    done = shell(f"ulimit -f 2; {COMMAND} slopes example:penguins 'sex ~ body_mass_g' --rows -o {name}", tmp_path)
+    assert done.returncode == 2 and done.stderr.startswith("slopewise: Cannot write")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 @pytest.mark.parametrize(
     ("words", "message"),

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from polars.exceptions import ComputeError
+
 from slopewise.errors import SlopewiseError
 
 PathLike = str | os.PathLike[str]
@@ -35,8 +37,9 @@ def check_target(path: PathLike, inputs: Iterable[Path] = ()) -> Path:
         raise _cannot_write(path, error) from error
 
 
-def _cannot_write(path: PathLike, error: OSError) -> SlopewiseError:
-    return SlopewiseError(f"Cannot write {path}: {error.strerror or error}. Choose another place.")
+def _cannot_write(path: PathLike, error: Exception) -> SlopewiseError:
+    cause = getattr(error, "strerror", None) or error
+    return SlopewiseError(f"Cannot write {path}: {cause}. Choose another place.")
 
 
 def _checked(path: PathLike, inputs: Iterable[Path]) -> Path:
@@ -63,7 +66,7 @@ def replacing(path: PathLike, inputs: Iterable[Path] = ()) -> Iterator[Path]:
             if target.exists():
                 _keep_permissions(target, scratch)
             scratch.replace(target)
-    except OSError as error:
+    except (OSError, ComputeError) as error:  # the second is how polars reports a full disk
         raise _cannot_write(path, error) from error
 
 
