@@ -1,4 +1,4 @@
-"""Fits from statsmodels and scikit-learn."""
+"""Fits from statsmodels."""
 
 import subprocess
 import sys
@@ -9,13 +9,9 @@ import pytest
 import statsmodels
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from sklearn import linear_model, preprocessing
-from sklearn.compose import make_column_transformer
-from sklearn.decomposition import PCA
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn import linear_model
 from statsmodels.miscmodels.ordinal_model import OrderedModel
-from support import assert_same, column, noted, refuses
+from support import assert_same, column, refuses
 
 import slopewise as sw
 
@@ -49,7 +45,7 @@ FITS = [
     ("y", "cloglog", glm(sm.families.Binomial(links.CLogLog()), method="newton")),
     ("amount", "linear", lambda f, d: smf.ols(f, d).fit()),
     ("np.log(amount)", "linear", lambda f, d: smf.ols(f, d).fit()),
-    ("amount", "linear", glm(sm.families.Gaussian())),
+    ("amount", "linear", glm(sm.families.Gaussian(), use_t=True)),
     ("amount", "gamma", glm(sm.families.Gamma(links.Log()), method="newton")),
     ("count", "poisson", lambda f, d: smf.poisson(f, d).fit(disp=0)),
     (
@@ -131,7 +127,7 @@ def test_offsets_weights_and_two_column_outcomes_are_kept(engine, data):
         (smf.glm("y + losses ~ x", data, family=binomial).fit(), sw.fit("y ~ x", data, trials="n")),
         (smf.glm("I(y / n) ~ x", data, family=binomial, var_weights=data.n).fit(), sw.fit("y ~ x", data, trials="n")),
         (
-            smf.wls("amount ~ x", data, weights=data.pw).fit(cov_type="HC1"),
+            smf.wls("amount ~ x", data, weights=data.pw).fit(cov_type="HC1", use_t=True),
             sw.fit("amount ~ x", data, "linear", sample_weights="pw"),
         ),
     ]:
@@ -160,7 +156,7 @@ def test_other_glms(data, family):
 
 
 def test_the_result_keeps_its_covariance(data):
-    result = smf.ols("amount ~ x + g", data).fit(cov_type="cluster", cov_kwds={"groups": data.firm})
+    result = smf.ols("amount ~ x + g", data).fit(cov_type="cluster", cov_kwds={"groups": data.firm}, use_t=True)
     assert_same(sw.avg_slopes(result), sw.avg_slopes(sw.fit("amount ~ x + g", data, "linear", vcov="~firm")))
     for matrix in (result.cov_params().iloc[::-1, ::-1], result.cov_params().to_numpy()):
         assert_same(sw.avg_slopes(result, vcov=matrix), sw.avg_slopes(result), columns=["std_error"])
@@ -213,58 +209,6 @@ def test_other_models_are_refused_by_name(data):
             sw.avg_slopes(result)
 
 
-def unpenalised(**options):
-    penalty = {"alpha": 0} if "alpha" in linear_model.LogisticRegression().get_params() else {"C": np.inf}
-    return linear_model.LogisticRegression(**penalty, max_iter=5000, **options)
-
-
-@pytest.mark.parametrize(
-    ("outcome", "family", "final"),
-    [
-        ("y", "logit", unpenalised(tol=1e-10)),
-        ("h", "logit", unpenalised(tol=1e-10)),
-        ("level", "multinomial", unpenalised(tol=1e-10)),
-        ("amount", "linear", linear_model.LinearRegression()),
-        ("count", "poisson", linear_model.PoissonRegressor(alpha=0, tol=1e-10, max_iter=5000)),
-    ],
-)
-def test_a_pipeline_is_read_in_the_original_variables(data, outcome, family, final):
-    numbers = make_pipeline(preprocessing.StandardScaler(), preprocessing.PolynomialFeatures(2, include_bias=False))
-    columns = make_column_transformer(
-        (numbers, ["x", "z"]), (preprocessing.OneHotEncoder(), ["g", "fw"]), ("passthrough", ["b"])
-    )
-    x = data[["x", "z", "pw", "g", "fw", "b"]]
-    model = sw.from_sklearn(make_pipeline(columns, final).fit(x, data[outcome]), x, data[outcome])
-    own = sw.fit(f"{outcome} ~ x * z + I(x**2) + I(z**2) + g + C(fw) + b", data, family)
-    assert_same(sw.avg_slopes(model), sw.avg_slopes(own), rtol=1e-3)
-
-
-def test_a_penalty_is_told_by_the_score():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(50_000, 2))
-    y = rng.logistic(size=len(x)) < x @ [0.5, -0.2]
-    for estimator, is_penalised in [
-        (linear_model.LogisticRegression(), True),
-        (unpenalised(), False),
-        (linear_model.LogisticRegression(C=1e9), False),
-    ]:
-        result = sw.avg_slopes(sw.from_sklearn(estimator.fit(x, y), x, y))
-        assert noted(result, "penalised") == is_penalised == (result["std_error"].null_count() == 2)
-        assert result["term"].to_list() == ["x0", "x1"] and result["estimate"][0] == pytest.approx(0.117, abs=0.005)
-    assert noted(sw.from_sklearn(estimator, x), "Pass y")
-    assert noted(sw.from_sklearn(unpenalised().fit(x, y, 1 + 3 * y), x, y), "weighted")
-
-
-def test_other_estimators_are_refused_by_name(data):
-    x = data[["x", "z"]]
-    for name, estimator in {
-        "RandomForest": RandomForestClassifier(2),
-        "PCA": make_pipeline(PCA(), unpenalised()),
-    }.items():
-        with refuses(name):
-            sw.from_sklearn(estimator.fit(x, data.y), x, data.y)
-
-
 def test_neither_library_is_imported_unless_brought():
     script = "import sys, slopewise as sw; sw.avg_slopes(sw.fit('sex ~ species', 'example:penguins')).explain()"
     script += "; print(*sys.modules)"
@@ -281,9 +225,33 @@ def test_an_offset_follows_its_own_column(data):
         assert_same(sw.avg_slopes(model), sw.avg_slopes(sw.fit(model.formula, data, "poisson")), rtol=1e-6)
 
 
-def test_reordered_data_and_unconverged_estimators_are_refused(data):
+def test_reordered_data_are_refused(data):
     x = data[["x", "year"]]
     with refuses("same rows"):
         sw.from_statsmodels(sm.Logit(data.y, x).fit(disp=0), data.sort_values("x"))
-    with refuses("did not converge"):
-        sw.from_sklearn(linear_model.LogisticRegression(max_iter=1).fit(x, data.y), x)
+
+
+@pytest.mark.parametrize("link", [links.Log, links.Identity])
+@pytest.mark.parametrize("outcome", ["y", "y + fw", "y + pw"])
+def test_log_and_identity_binomial_links(data, outcome, link):
+    result = smf.glm(f"{outcome} ~ z", data, family=sm.families.Binomial(link())).fit(tol=1e-12)
+    slopes = result.params["z"] * result.family.link.inverse_deriv(result.family.link(result.mu))
+    for vcov in (None, "unconditional", sw.Bootstrap(5, seed=0)):
+        found = sw.avg_slopes(result, vcov=vcov)
+        assert column(found) == pytest.approx(np.average(slopes, weights=result.model.n_trials))
+        assert column(found, "std_error") > 0
+
+
+def test_an_ols_of_two_outcomes_is_refused(data):
+    with refuses("2 outcomes"):
+        sw.avg_slopes(sm.OLS(data[["amount", "z"]], sm.add_constant(data.x)).fit())
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    ["np.log(count + 1)", "np.log(1 + count)", "np.log10(count + 0.5)", "I(np.log(count + 2))", "np.log1p(Q('count'))"],
+)
+def test_the_log_of_a_shifted_outcome_is_a_model_of_the_outcome(engine, data, outcome):
+    result = sw.avg_predictions(smf.ols(f"{outcome} ~ 1", data).fit())
+    assert column(result) == pytest.approx(data["count"].mean())
+    assert "expected count " in result.explain()

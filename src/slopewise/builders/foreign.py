@@ -32,6 +32,7 @@ from slopewise.sources.frames import PandasTable
 from slopewise.sources.table import Level
 
 _THEIRS = "\0theirs"
+AT_MAXIMUM = 0.5  # the `distance` beyond which a fit is not the maximum; solvers' defaults leave up to about that much
 
 
 def as_pandas(table: Any) -> Any:
@@ -148,7 +149,12 @@ def distance(model: Model, fit: Fit) -> float:
     likelihood = dataclasses.replace(fit.setup.likelihood, conditioner=None)
     with numerics():
         shortfall = fit.at.objective - likelihood.evaluate(model.sample.compact, model.parameters).objective
-    dispersion = -2 * fit.at.objective / model.sample.nobs if model.family.is_least_squares else 1
+    if model.family.is_least_squares:
+        if model.sample.nobs <= fit.setup.rank:  # with no residuals, the likelihood has no maximum
+            return np.inf
+        dispersion = -2 * fit.at.objective / model.sample.nobs
+    else:  # the scale of sampling weights is arbitrary
+        dispersion = fit.at.weight / model.sample.nobs if model.sample.has_sampling_weights else 1
     return float(np.sqrt(2 * max(shortfall, 0) / (dispersion + 1e-300))) if np.isfinite(shortfall) else np.inf
 
 
@@ -160,5 +166,5 @@ def with_fit(model: Model, fit: Fit) -> Model:
         parameters = fit.parameters
     elif model.family.extra_follows_fit:
         parameters[-1] = fit.parameters[-1]
-    notes = (*model.notes, *fit_notes(fit.setup, model.outcome, model.sample))
+    notes = tuple(dict.fromkeys((*model.notes, *fit_notes(fit.setup, model.outcome, model.sample))))
     return dataclasses.replace(model, parameters=parameters, fit=fit, gaps=gaps, notes=notes)

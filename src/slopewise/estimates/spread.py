@@ -41,6 +41,8 @@ class Covariance:
     dof: float | None = None  # of Student's t; None is the normal distribution
     clusters: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    scale: float | None = None  # the dispersion that another library's fit used
+    unmatched: str = ""  # what that fit's errors allow for, and no sandwich or resample here does
 
 
 class Spread(ABC):

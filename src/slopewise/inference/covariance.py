@@ -29,12 +29,29 @@ def residual_dof(model: Model) -> int:
     return sample.nobs - count - (model.layout.extras if model.family.has_cut_points else 0)
 
 
+def _uses_t(model: Model) -> bool:
+    """Least squares does, and so does another library's fit that asked to."""
+    return model.family.is_least_squares or (model.covariance is not None and model.covariance.dof is not None)
+
+
 def small_sample(model: Model, found: Meat) -> tuple[float, float | None]:
     """What least squares adds to the factor that every sandwich has, and the degrees of freedom of its t."""
-    if not model.family.is_least_squares:
-        return 1.0, None
     assert model.nobs is not None
-    return (model.nobs - 1) / residual_dof(model), residual_dof(model) if found.clusters is None else found.clusters - 1
+    factor = (model.nobs - 1) / max(residual_dof(model), 1) if model.family.is_least_squares else 1.0
+    if not _uses_t(model):
+        return factor, None
+    return factor, residual_dof(model) if found.clusters is None else found.clusters - 1
+
+
+def own_clusters(model: Model, job: str, remedy: str) -> tuple[str, ...]:
+    """The clusters with which a job repeats what the model's own errors assume. It is refused if none do."""
+    if model.covariance is None:
+        return ()
+    if model.covariance.unmatched:
+        raise SlopewiseError(
+            f"The fit's errors rest on {model.covariance.unmatched}, which {job} would ignore. {remedy}."
+        )
+    return model.covariance.clusters
 
 
 def cluster_notes(found: Meat, signs: Array) -> tuple[str, ...]:
@@ -87,19 +104,23 @@ def _dispersion(model: Model) -> float:
     return sample.compact.reduce(visit, block_rows=fit.setup.likelihood.block_rows) / max(residual_dof(model), 1)
 
 
-def _model_based(model: Model) -> Covariance:
+def model_based(model: Model, scale: float | None = None) -> Covariance:
+    """`scale` is the dispersion, if it is not to be estimated or taken as 1."""
     fit, _ = model.fitted("vcov='model'")
     family, notes = model.family, []
-    bread = fit.bread * (_dispersion(model) if family.has_dispersion else 1)
+    assumes_variance = family.assumes_variance and scale is None
+    if scale is None:
+        scale = _dispersion(model) if family.has_dispersion else 1
+    bread = fit.bread * scale
     if family.extra_follows_fit:
         bread[-1] = bread[:, -1] = 0
-    if family.assumes_variance and (dispersion := _dispersion(model)) > _OVERDISPERSED:
+    if assumes_variance and (dispersion := _dispersion(model)) > _OVERDISPERSED:
         notes.append(
             f"The counts vary {dispersion:.1f} times as much as a Poisson model assumes, so these standard errors are "
             "too small. Use vcov='robust', or family='negbin'."
         )
     root, signs = signed_root(bread)
-    dof = residual_dof(model) if family.is_least_squares else None
+    dof = residual_dof(model) if _uses_t(model) else None
     return Covariance(*with_follower(model, fit.setup.to_original(root), signs), "model-based", dof, notes=tuple(notes))
 
 
@@ -133,7 +154,7 @@ def _sandwich(model: Model, kind: str, clusters: Sequence[str] = ()) -> Covarian
 def _supplied(model: Model, matrix: Any) -> Covariance:
     root, signs = supplied_root(model, matrix)
     notes = ("The supplied covariance is not positive definite; a negative variance shows as null.",)
-    dof = residual_dof(model) if model.fit and model.family.is_least_squares else None
+    dof = residual_dof(model) if model.fit and _uses_t(model) else None
     return Covariance(*with_follower(model, root, signs), "supplied", dof, notes=notes if (signs < 0).any() else ())
 
 
@@ -150,7 +171,9 @@ def covariance(model: Model, vcov: Any) -> Covariance | None:
             if model.sample and vcov in model.sample.rows.source.names:
                 raise SlopewiseError(f"There is no vcov {vcov!r}. To cluster on that column, write '~{vcov}'.")
             raise unknown("vcov", vcov, [*KINDS, *FOR_QUESTIONS, "~cluster"])
-        needs_robust = model.outcome.is_proportion or (model.sample is not None and model.sample.has_sampling_weights)
+        scale = model.covariance.scale if model.covariance else None
+        lacks_variance = model.outcome.is_proportion and scale is None
+        needs_robust = lacks_variance or (model.sample is not None and model.sample.has_sampling_weights)
         if vcov == "model" and not needs_robust:
-            return _model_based(model)
+            return model_based(model, scale)
         return _sandwich(model, "robust" if vcov == "model" else vcov)

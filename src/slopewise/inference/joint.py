@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from slopewise.arrays import Array
-from slopewise.data.block import COUNT, WEIGHT, Block
+from slopewise.data.block import CLUSTER, COUNT, WEIGHT, Block
 from slopewise.data.rows import MemoryRows, in_memory
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.spread import Covariance, signed_root
-from slopewise.inference.covariance import cluster_notes
-from slopewise.inference.sandwich import Influence, Scores, meat
+from slopewise.inference.covariance import cluster_notes, small_sample
+from slopewise.inference.sandwich import Influence, Scores, meat, with_clusters
 from slopewise.model import Model
 from slopewise.runtime.parallel import numerics
 
@@ -80,6 +80,24 @@ def check_same_rows(models: Mapping[str, Model]) -> None:
             )
 
 
+def have_same_clusters(models: Sequence[Model], names: Sequence[str]) -> bool:
+    """One name may hold other clusters in another model's table, as when each fit was given an array of them."""
+    first, *others = (_clustered(model, names).block.columns for model in models)
+    keys = [f"{CLUSTER}{way}" for way in range(len(names))]
+    return all(_same_partition(first[key], other[key]) for other in others for key in keys)
+
+
+def _clustered(model: Model, names: Sequence[str]) -> MemoryRows:
+    rows = with_clusters(_rows(model), names)[0]
+    assert isinstance(rows, MemoryRows)
+    return rows
+
+
+def _same_partition(one: Array, other: Array) -> bool:
+    pairs = pl.DataFrame({"one": one, "other": other})
+    return pairs.n_unique() == pairs["one"].n_unique() == pairs["other"].n_unique()
+
+
 def with_joint_covariance(models: Mapping[str, Model], clusters: Sequence[str]) -> dict[str, Model]:
     """Each model gets its rows of one root, so that results from different models share their columns."""
     members = []
@@ -98,7 +116,9 @@ def with_joint_covariance(models: Mapping[str, Model], clusters: Sequence[str]) 
     with numerics():
         found = meat(_Stacked(members), sample, sample.rows, observed.mapped(stacked), clusters, stacked)
     root, signs = signed_root(found.matrix)
-    joint = Covariance(root, signs, f"joint, {found.label}", None, tuple(clusters), cluster_notes(found, signs))
+    asked_for_t = [m for m in models.values() if m.foreign and m.covariance and m.covariance.dof is not None]
+    dof = min(filter(None, (small_sample(model, found)[1] for model in asked_for_t)), default=None)
+    joint = Covariance(root, signs, f"joint, {found.label}", dof, tuple(clusters), cluster_notes(found, signs))
     roots = np.split(root, np.cumsum([model.layout.size for model in models.values()])[:-1])
     return {
         name: dataclasses.replace(model, covariance=dataclasses.replace(joint, root=own))

@@ -18,6 +18,7 @@ from slopewise.data.merging import merge_identical
 from slopewise.data.rows import BLOCK_ROWS, MemoryRows, Rows, add, in_memory
 from slopewise.errors import SlopewiseError
 from slopewise.fitting.solve import Fit
+from slopewise.inference.covariance import own_clusters
 from slopewise.inference.sandwich import cluster_names, with_clusters
 from slopewise.model import Model
 from slopewise.runtime.parallel import numerics, ordered_map
@@ -136,7 +137,8 @@ def _resampler(block: Block, clusters: int | None) -> Callable[[np.random.Genera
 
 
 def _cluster_of(model: Model, request: Bootstrap) -> tuple[str, ...]:
-    names = cluster_names(request.cluster) if request.cluster else model.covariance.clusters if model.covariance else ()
+    remedy = "Use vcov='simulation', or name independent clusters with sw.Bootstrap(cluster=...)"
+    names = cluster_names(request.cluster) if request.cluster else own_clusters(model, "the bootstrap", remedy)
     if len(names) > 1:
         raise SlopewiseError("The bootstrap resamples one kind of cluster. Choose it with sw.Bootstrap(cluster=...).")
     return names

@@ -11,7 +11,7 @@ from slopewise.engine.averages import Averages, Plan
 from slopewise.engine.estimand import Estimand
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.spread import Covariance, signed_root
-from slopewise.inference.covariance import cluster_notes, small_sample
+from slopewise.inference.covariance import cluster_notes, own_clusters, small_sample
 from slopewise.inference.sandwich import Influence, Scores, meat
 from slopewise.model import Model
 
@@ -51,9 +51,10 @@ def unconditional(model: Model, plan: Plan, estimand: Estimand, averages: Averag
     directions = (np.nan_to_num(jacobian) @ fit.setup.to_original(fit.bread)).T
     influence = _OfAverages(plan, averages, Scores(fit.scored, fit.theta), directions, size)
     merged = sample.observations(population.rows) if population.merged is population.rows else population.merged
-    clusters = model.covariance.clusters if model.covariance else ()
+    clusters = own_clusters(model, "vcov='unconditional'", "Keep the fit's errors, or use vcov='simulation'")
     found = meat(influence, sample, population.rows, merged, clusters)
     factor, dof = small_sample(model, found)
+    dof = model.covariance.dof if model.covariance else dof
     root, signs = signed_root(found.matrix * factor)
     root[np.isnan(jacobian).any(axis=1)] = np.nan
     return Covariance(root, signs, f"unconditional, {found.label}", dof, clusters, cluster_notes(found, signs))

@@ -10,7 +10,8 @@ from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords, listing, unknown
 from slopewise.estimates.numbers import joined
 from slopewise.estimates.result import Estimates
-from slopewise.inference.joint import check_same_rows, with_joint_covariance
+from slopewise.inference.covariance import own_clusters
+from slopewise.inference.joint import check_same_rows, have_same_clusters, with_joint_covariance
 from slopewise.inference.measure import drawing
 from slopewise.inference.resampling import Bootstrap, SharedBootstrap, seeded
 from slopewise.inference.sandwich import cluster_names
@@ -30,8 +31,13 @@ def _clusters(models: Mapping[str, Model], vcov: Any) -> tuple[str, ...]:
             "Several models share a sandwich or their draws. "
             "Pass vcov='robust', '~cluster', 'simulation' or 'bootstrap'."
         )
-    own = {model.covariance.clusters if model.covariance else () for model in models.values()}
-    if len(own) > 1:
+    if vcov is False:
+        return ()
+    if isinstance(vcov, Bootstrap) and vcov.cluster:
+        return cluster_names(vcov.cluster)
+    remedy = "Say which rows are independent, with vcov='~cluster' or 'robust'"
+    own = {own_clusters(model, "compare_models", remedy) for model in models.values()}
+    if len(own) > 1 or not have_same_clusters(list(models.values()), next(iter(own))):
         raise SlopewiseError(
             "The models are clustered differently. Say which to use, with vcov='~cluster' or 'robust'."
         )

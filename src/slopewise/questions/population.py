@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from slopewise.arrays import Array
-from slopewise.data.block import GROUP, SHARE, Block, Shares
+from slopewise.data.block import GROUP, SHARE, WEIGHT, Block, Shares
 from slopewise.data.inventory import Roles
 from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, in_memory
 from slopewise.data.sample import encode
@@ -96,7 +96,7 @@ def _base(model: Model, newdata: Any, provided: Mapping[str, float]) -> Audience
     if newdata is None and (model.sample is not None or model.design.variables.keys() - provided.keys()):
         sample = sample_of(model, "This question")
         unit = "row" if sample.nobs == sample.rows.size else "observation"
-        weighted = ", with their weights" if sample.has_sampling_weights else ""
+        weighted = ", with their weights" if WEIGHT in sample.roles.weights else ""
         population = Population(sample.rows, sample.compact, is_sample=True)
         return Audience(population, f"averaged over {counted(sample.nobs, unit)}{weighted}")
     profile = "mean" if newdata is None else newdata if isinstance(newdata, str) and newdata in PROFILES else None

@@ -1,7 +1,6 @@
 """A scikit-learn estimator or pipeline as a `Model` of the original variables."""
 
 import dataclasses
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +9,9 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.builders import foreign
+from slopewise.builders.sklearn.maximum import Problem, is_penalised, predicted
 from slopewise.builders.sklearn.pipeline import Monomial, Tracer
+from slopewise.data.block import COUNT, WEIGHT
 from slopewise.data.sample import Sample
 from slopewise.design.compiler import Compiler
 from slopewise.design.design import Design, full_rank
@@ -26,7 +27,11 @@ from slopewise.sources.table import level_text, plain
 
 _LIBRARY = "scikit-learn"
 _FAMILIES = {"LogisticRegression": "logit", "LinearRegression": "linear", "PoissonRegressor": "poisson"}
-_AT_MAXIMUM = 0.5  # standard errors; the default tolerance of the solvers leaves up to about that much
+_EXACT = 1e-4  # standard errors from the maximum
+
+
+def _dense(matrix: Any) -> Array:
+    return np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix, dtype=float)
 
 
 def _design(sample: Sample, names: list[str], monomials: Iterable[Monomial]) -> Design:
@@ -60,6 +65,10 @@ def _outcome(final: Any, y: Any) -> tuple[Family, Outcome, Array | None]:
     name, values = str(getattr(y, "name", None) or "y"), None if y is None else np.asarray(y).ravel()
     family = FAMILIES[_FAMILIES[type(final).__name__]]()
     if not hasattr(final, "classes_"):
+        try:
+            values = None if values is None else values.astype(float)
+        except (TypeError, ValueError) as error:
+            raise SlopewiseError("y must be numbers. Pass the y that was fitted.") from error
         is_binary = values is not None and family.is_least_squares and np.isin(values, (0, 1)).all()
         return family, Outcome(name, f"{name} = 1" if is_binary else None), values
     if values is not None and not np.isin(values, final.classes_).all():
@@ -75,55 +84,53 @@ def _outcome(final: Any, y: Any) -> tuple[Family, Outcome, Array | None]:
     return FAMILIES["multinomial"](levels), Outcome(name), codes
 
 
-def _predicted(estimator: Any, X: Any) -> Array:
-    return estimator.predict_proba(X) if hasattr(estimator, "classes_") else estimator.predict(X)
-
-
-def _is_penalised(final: Any) -> bool:
-    """By the score of a copy fitted to a few rows. In many rows, the solver's tolerance can hide a penalty."""
-    from sklearn.base import clone
-
-    classes = getattr(final, "classes_", np.arange(2))
-    codes = np.concatenate([np.arange(len(classes))] * 2 + [np.zeros(3, dtype=int)])
-    x = np.concatenate([-np.ones(len(classes)), np.ones(len(classes) + 3)])[:, None] / 2
-    copy = clone(final).set_params(
-        **{key: value for key, value in {"tol": 1e-9, "max_iter": 10_000}.items() if key in final.get_params()}
-    )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        fitted = _predicted(copy.fit(x, classes[codes]), x)
-    observed = np.eye(len(classes))[codes] if fitted.ndim > 1 else codes
-    return bool(np.abs(x.T @ (observed - fitted)).max() > 1e-3)
+def _weights(frame: Any, name: str, given: Any) -> Array:
+    try:
+        values = np.asarray(frame[given] if isinstance(given, str) else given, dtype=float)
+    except (KeyError, TypeError, ValueError):
+        values = np.empty(0)
+    if values.shape != (len(frame),) or not np.isfinite(values).all():
+        raise SlopewiseError(
+            f"{name} must be a number for each of the {len(frame):,} rows of X, or the name of such a column. "
+            "Pass the sample_weight that was fitted."
+        )
+    return values
 
 
 def _without_errors(model: Model, why: str, remedy: str) -> Model:
     return dataclasses.replace(
-        model, why_no_fit=why, notes=(f"There are no standard errors, because {why}. {remedy}.",)
+        model, why_no_fit=why, notes=(f"There are no standard errors, because {why}. {remedy}.", *model.notes)
     )
 
 
-def _with_errors(model: Model, final: Any) -> Model:
+def _with_errors(model: Model, final: Any, problem: Problem) -> Model:
     assert model.sample is not None
-    if not model.family.is_least_squares and _is_penalised(final):
+    if not model.family.is_least_squares and is_penalised(final):
         return _without_errors(
             model, "the fit is penalised, as scikit-learn's are by default, or has class weights", "Refit without"
         )
     fit = solve(model.design, model.family, model.sample.compact)
-    if foreign.distance(model, fit) > _AT_MAXIMUM:
+    apart = foreign.distance(model, fit)
+    if apart > foreign.AT_MAXIMUM or (apart > _EXACT and not problem.is_solved_by(final)):
         why = "the fit does not maximise the likelihood of X and y: it was weighted, penalised or inexact"
-        return _without_errors(model, why, "Pass the rows that were fitted, or lower tol")
+        remedy = "Pass the rows that were fitted, and their freq_weights= or sample_weights=, or lower tol"
+        return _without_errors(model, why, remedy)
     model = foreign.with_fit(model, fit)
     return dataclasses.replace(model, covariance=covariance(model, "model"))
 
 
 @checks_keywords
-def from_sklearn(estimator: Any, X: Any, y: Any = None) -> Model:
+def from_sklearn(
+    estimator: Any, X: Any, y: Any = None, *, freq_weights: Any = None, sample_weights: Any = None
+) -> Model:
     """A model from a fitted LogisticRegression, LinearRegression or PoissonRegressor, in the original variables.
 
     Args:
         estimator: Alone, or at the end of a Pipeline of scalers, one-hot encoders and polynomial features.
         X: The rows that were fitted.
         y: Their outcomes. With them, an unpenalised fit gets standard errors.
+        freq_weights: The `sample_weight` that was fitted, if it says how many observations each row stands for.
+        sample_weights: The `sample_weight` that was fitted, if it holds survey weights. Implies robust errors.
     """
     is_pipeline = type(estimator).__name__ == "Pipeline"
     final, before = (
@@ -132,7 +139,7 @@ def from_sklearn(estimator: Any, X: Any, y: Any = None) -> Model:
     if type(final).__name__ not in _FAMILIES:
         raise SlopewiseError(f"A {type(final).__name__} is not supported. Use one of: {listing(_FAMILIES)}.")
     if not hasattr(final, "coef_") or (
-        np.ndim(final.coef_) > 1 and len(final.coef_) > 1 and not hasattr(final, "classes_")
+        np.ndim(final.coef_) > 1 and final.coef_.shape[0] > 1 and not hasattr(final, "classes_")
     ):
         raise SlopewiseError(f"The {type(final).__name__} must be fitted, to a single outcome. Call .fit(X, y) first.")
     if np.max(getattr(final, "n_iter_", 0)) >= getattr(final, "max_iter", np.inf):
@@ -140,7 +147,7 @@ def from_sklearn(estimator: Any, X: Any, y: Any = None) -> Model:
             "The scikit-learn fit did not converge, so its numbers mean nothing. Raise max_iter, or scale X."
         )
     try:
-        predictions, columns = _predicted(estimator, X), X if before is None else before.transform(X)
+        predictions, columns = predicted(estimator, X), X if before is None else before.transform(X)
     except (KeyError, TypeError, ValueError) as error:
         raise SlopewiseError(
             f"The estimator cannot predict from X ({str(error).splitlines()[0]}). Pass the X that was fitted."
@@ -154,23 +161,38 @@ def from_sklearn(estimator: Any, X: Any, y: Any = None) -> Model:
         *tracer.through(before, [frozenset({(name,)}) for name in inputs])
     )
     names = [name for name in inputs if any(name in monomial for monomial in monomials)]
-    sample = foreign.foreign_sample(
-        frame, names, tracer.levels, None if coded is None else foreign.add_column(frame, outcome.name, coded), {}
-    )
+    given = {COUNT: ("freq_weights", freq_weights), WEIGHT: ("sample_weights", sample_weights)}
+    weights = {
+        role: foreign.add_column(frame, name, _weights(frame, name, values))
+        for role, (name, values) in given.items()
+        if values is not None
+    }
+    column = None if coded is None else foreign.add_column(frame, outcome.name, coded)
+    sample = foreign.foreign_sample(frame, names, tracer.levels, column, weights)
     design = _design(sample, names, monomials)
-    dense = np.asarray(columns.toarray() if hasattr(columns, "toarray") else columns, dtype=float)
+    dense = _dense(columns)
     mapped, gaps = foreign.column_map(
         design, sample, np.column_stack([np.full(len(dense), float(final.fit_intercept)), dense]), _LIBRARY
     )
-    theirs = np.column_stack(
-        [np.broadcast_to(final.intercept_, len(np.atleast_2d(final.coef_))), np.atleast_2d(final.coef_)]
-    ).T
+    slopes = np.atleast_2d(_dense(final.coef_))
+    theirs = np.column_stack([np.broadcast_to(final.intercept_, len(slopes)), slopes]).T
     parameters = (mapped @ (theirs[:, 1:] - theirs[:, :1] if family.levels else theirs)).ravel()
     formula = f"{outcome.name} ~ {' + '.join(group.label for group in design.groups if group.label != 'Intercept')}"
+    keywords = "".join(f", {given[role][0]}={given[role][0]}" for role in weights)
     model = Model(
-        formula, design, family, outcome, parameters, None, gaps, sample, recipe="sw.from_sklearn(estimator, X, y)"
+        formula,
+        design,
+        family,
+        outcome,
+        parameters,
+        None,
+        gaps,
+        sample,
+        notes=sample.notes,
+        recipe=f"sw.from_sklearn(estimator, X, y{keywords})",
     )
     foreign.prove(model, predictions, _LIBRARY, max(1e-6, 1e3 * np.finfo(predictions.dtype).eps))
     if coded is None:
         return _without_errors(model, "y was not given, so a penalty cannot be ruled out", "Pass y")
-    return _with_errors(model, final)
+    fitted_weights = frame[list(weights.values())].to_numpy(dtype=float).prod(axis=1)
+    return _with_errors(model, final, Problem(columns, dense, coded, fitted_weights))

@@ -7,7 +7,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.builders import foreign
-from slopewise.builders.foreign import add_column
+from slopewise.builders.statsmodels.covariance import cluster_columns, with_covariance
 from slopewise.builders.statsmodels.families import OtherGlm
 from slopewise.builders.statsmodels.outline import (
     LIBRARY,
@@ -15,16 +15,14 @@ from slopewise.builders.statsmodels.outline import (
     outline,
     used_rows,
 )
+from slopewise.builders.statsmodels.weights import weight_notes
 from slopewise.errors import SlopewiseError, checks_keywords, counted
-from slopewise.estimates.spread import Covariance
 from slopewise.families.base import Family
 from slopewise.fitting.parameters import Layout
 from slopewise.fitting.solve import solve
-from slopewise.inference.covariance import KINDS, covariance
 from slopewise.model import ForeignTerms, Model
 
 _CONVERGED = 0.05  # standard errors from the maximum, within which a fit has converged whatever it says
-_AT_MAXIMUM = 0.5
 
 
 def _parameters(result: Any, layout: Layout, family: Family, columns: Array) -> tuple[Array, Array]:
@@ -84,54 +82,12 @@ def _settled(model: Model, result: Any, columns: Array) -> Model:
             "The statsmodels fit did not converge, so its numbers mean nothing. "
             "Refit with a larger maxiter, or use sw.fit."
         )
-    if is_free and (apart < _AT_MAXIMUM or fit.setup.likelihood.separated):
+    if is_free and (apart < foreign.AT_MAXIMUM or fit.setup.likelihood.separated):
         return foreign.with_fit(model, fit)
     why = "its coefficients do not maximise the likelihood of its terms"
     return dataclasses.replace(
         model, why_no_fit=why, notes=(*model.notes, f"The fit is constrained or inexact: {why}.")
     )
-
-
-def _own_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Covariance | None:
-    """Our counterpart of the result's kind of covariance, if we have one."""
-    kind = getattr(result, "cov_type", "nonrobust")
-    if model.fit is None:
-        return None
-    if kind != "nonrobust":
-        return covariance(model, f"~{'+'.join(clusters)}" if clusters else kind if kind in KINDS else False)
-    own = covariance(model, "model")
-    assert own is not None
-    return own if model.family.has_dispersion else dataclasses.replace(own, root=own.root * np.sqrt(result.scale))
-
-
-def _with_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Model:
-    try:
-        matrix = np.asarray(result.cov_params(), dtype=float)
-    except ValueError:  # statsmodels could not invert the Hessian
-        matrix = np.full((1, 1), np.nan)
-    # With redundant columns or separation the Hessian is singular, and what statsmodels makes of that can be noise.
-    columns = result.model.exog.shape[1] + is_ordered(result.model)
-    is_singular = (
-        model.fit is not None and len(model.fit.setup.basis.kept) < columns and not model.family.is_least_squares
-    )
-    if is_singular or not (np.isfinite(matrix).all() and (matrix.diagonal() >= 0).all()):
-        own = _own_covariance(model, result, clusters)
-        note = ("The fit has no usable covariance, so uncertainty is null. Pass vcov=.",) if own is None else ()
-        return dataclasses.replace(model, covariance=own, notes=(*model.notes, *note))
-    found, kind = covariance(model, (matrix + matrix.T) / 2), getattr(result, "cov_type", "nonrobust")
-    assert found is not None
-    dof = float(getattr(result, "df_resid_inference", result.df_resid)) if model.family.is_least_squares else None
-    label = f"{'model-based' if kind == 'nonrobust' else kind}, from statsmodels"
-    return dataclasses.replace(
-        model, covariance=dataclasses.replace(found, label=label, dof=dof, clusters=clusters, notes=())
-    )
-
-
-def _clusters(result: Any, frame: Any) -> tuple[str, ...]:
-    if getattr(result, "cov_type", None) != "cluster":
-        return ()
-    groups = np.asarray(result.cov_kwds["groups"]).reshape(len(frame), -1)
-    return tuple(add_column(frame, "cluster", way) for way in groups.T)
 
 
 def _check_result(result: Any) -> None:
@@ -144,9 +100,13 @@ def _check_result(result: Any) -> None:
         raise SlopewiseError(
             f"A statsmodels {kind} is penalised, which is not supported. Use .fit(), or sw.fit(firth=True)."
         )
-    if theirs.exog is None:
+    if theirs.exog is None or not theirs.exog.size:
         raise SlopewiseError(
             "The fit has no predictors, or its data were removed. Fit it again, without remove_data()."
+        )
+    if np.ndim(theirs.endog) > 1:
+        raise SlopewiseError(
+            f"The statsmodels {type(theirs).__name__} has {theirs.endog.shape[1]} outcomes. Fit one at a time."
         )
 
 
@@ -161,11 +121,12 @@ def from_statsmodels(result: Any, data: Any = None) -> Model:
     _check_result(result)
     theirs = result.model
     frame, dropped = used_rows(theirs, data)
-    clusters = _clusters(result, frame)
+    clusters = cluster_columns(result, frame)
     model = outline(theirs, frame)
     assert model.sample is not None
     columns, gaps = foreign.column_map(model.design, model.sample, np.asarray(theirs.exog, dtype=float), LIBRARY)
-    notes = (f"statsmodels dropped {counted(dropped, 'row')} with missing values.",) if dropped else ()
+    missing = [f"statsmodels dropped {counted(dropped, 'row')} with missing values."] if dropped else []
+    notes = (*missing, *model.sample.notes, *weight_notes(theirs))
     model = _with_terms(dataclasses.replace(model, gaps=gaps, notes=notes), result, columns)
     foreign.prove(model, np.asarray(theirs.predict(np.asarray(result.params))), LIBRARY)
-    return _with_covariance(_settled(model, result, columns), result, clusters)
+    return with_covariance(_settled(model, result, columns), result, clusters)

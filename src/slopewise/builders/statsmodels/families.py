@@ -1,5 +1,6 @@
 """Which of our families a statsmodels model is."""
 
+import copy
 import functools
 import math
 from collections.abc import Iterator
@@ -81,6 +82,8 @@ def _of_glm(family: Any) -> Family:
     if own := _BY_FAMILY_AND_LINK.get((name, link)):
         return FAMILIES[own]()
     if name in _GLM_FAMILIES and link in ("log", *_POWER_LINKS):
+        family = copy.copy(family)
+        family.n = 1  # a Binomial keeps the trials of each row, which are weights here
         return OtherGlm((), family, 0.0 if link == "log" else float(family.link.power))
     raise SlopewiseError(
         f"A statsmodels GLM with family {name} and link {type(family.link).__name__} is not supported. "

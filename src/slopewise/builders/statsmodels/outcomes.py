@@ -6,8 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.builders.outcomes import log_linear, two_level_family
-from slopewise.design.expressions import ZERO, Function
+from slopewise.builders.outcomes import log_linear, two_level_family, unlogged_label
+from slopewise.data.variables import Variable
+from slopewise.design.compiler import Compiler
+from slopewise.design.expressions import Column, Expression, Function
+from slopewise.design.formula import names_in
+from slopewise.design.syntax import Call, parse_terms
+from slopewise.errors import SlopewiseError
 from slopewise.families.base import Family
 from slopewise.model import Outcome
 from slopewise.sources.table import Level, plain
@@ -30,6 +35,17 @@ def _levels(model: Any) -> tuple[str, tuple[Level, ...]]:
     return str(name), tuple(map(_as_written, labels))
 
 
+def _expression(code: str) -> Expression:
+    """The left of a formula in our grammar, as far as it can be read there."""
+    try:
+        if isinstance(node := parse_terms(code), Call):
+            return Compiler({name: Variable(name, "number") for name in names_in(node)}).expression(node)
+    except SlopewiseError:
+        if call := re.fullmatch(r"(?:np\.|numpy\.)?(\w+)\(((?:[^()]|\([^()]*\))*)\)", code):
+            return Function(call[1], Column(call[2]))
+    return Column(code)
+
+
 def outcome_of(model: Any, family: Family, y: Any, has_trials: bool) -> tuple[Family, Outcome]:
     if family.outcome_kind in ("categories", "ordered"):
         name, levels = _levels(model)
@@ -45,7 +61,6 @@ def outcome_of(model: Any, family: Family, y: Any, has_trials: bool) -> tuple[Fa
     is_binomial = family.outcome_kind == "binary" or type(getattr(model, "family", None)).__name__ == "Binomial"
     if np.isin(y, (0, 1)).all() and (is_binomial or family.is_least_squares):
         return family, Outcome(name, f"{name} = 1", name)
-    call = re.fullmatch(r"(?:np\.|numpy\.)?(\w+)\(((?:[^()]|\([^()]*\))*)\)", name)
-    if family.is_least_squares and call and (logged := log_linear(Function(call[1], ZERO))):
-        return logged[0], Outcome(call[2])
+    if family.is_least_squares and (logged := log_linear(_expression(name))):
+        return logged[0], Outcome(logged[1].name if isinstance(logged[1], Column) else unlogged_label(name))
     return family, Outcome(name, None, name, is_binomial)

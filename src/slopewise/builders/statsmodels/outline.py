@@ -15,7 +15,7 @@ from slopewise.builders.statsmodels.families import family_of
 from slopewise.builders.statsmodels.outcomes import outcome_of
 from slopewise.builders.statsmodels.specs import Factor, rebuilt, spec_of, terms_of
 from slopewise.builders.statsmodels.translate import Translator, columns_in, plain_factor
-from slopewise.data.block import COUNT, WEIGHT
+from slopewise.builders.statsmodels.weights import weight_columns
 from slopewise.data.inventory import TRIALS
 from slopewise.design.design import Design, full_rank
 from slopewise.design.expressions import Column, Function
@@ -25,6 +25,9 @@ from slopewise.model import Model
 
 LIBRARY = "statsmodels"
 _CHECKED_ROWS = 200
+# The other models store these keywords too, and ignore them.
+_USED_OFFSETS = {name: ["offset"] for name in ("Logit", "Probit", "OrderedModel")}
+_USED_OFFSETS |= {name: ["offset", "exposure"] for name in ("GLM", "Poisson", "NegativeBinomial")}
 
 
 def used_rows(model: Any, data: Any) -> tuple[Any, int]:
@@ -76,13 +79,6 @@ def is_ordered(model: Any) -> bool:
     return type(model).__name__ == "OrderedModel"
 
 
-def _weights(model: Any, frame: Any) -> dict[str, str]:
-    is_wls = type(model).__name__ == "WLS"
-    attributes = {COUNT: "freq_weights", WEIGHT: "weights" if is_wls else "var_weights", TRIALS: "n_trials"}
-    found = {key: np.broadcast_to(getattr(model, name, 1), len(frame)) for key, name in attributes.items()}
-    return {key: add_column(frame, attributes[key], values) for key, values in found.items() if (values != 1).any()}
-
-
 def _offset(frame: Any, kind: str, values: Array, predictors: Collection[str]) -> Numeric:
     """From a column of the table if one gives it, so that newdata can supply it. Exposure is stored already logged."""
     matches = []
@@ -104,7 +100,7 @@ def _offset(frame: Any, kind: str, values: Array, predictors: Collection[str]) -
 
 
 def _offsets(model: Any, frame: Any, predictors: Collection[str]) -> list[Numeric]:
-    given = {kind: getattr(model, kind, None) for kind in ("offset", "exposure")}
+    given = {kind: getattr(model, kind, None) for kind in _USED_OFFSETS.get(type(model).__name__, ())}
     return [
         _offset(frame, kind, np.broadcast_to(np.asarray(values, dtype=float), len(frame)), predictors)
         for kind, values in given.items()
@@ -128,7 +124,7 @@ def _as_written(terms: list[tuple[Factor, ...]], formula: str) -> tuple[list[Fac
 def outline(theirs: Any, frame: Any) -> Model:
     """The model's design and rows, still without parameters."""
     family, formula = family_of(theirs), str(getattr(theirs, "formula", None) or "")
-    (factors, terms), weights = _as_written(_terms(theirs, frame), formula), _weights(theirs, frame)
+    (factors, terms), weights = _as_written(_terms(theirs, frame), formula), weight_columns(theirs, frame)
     y = np.asarray(theirs.endog, dtype=float)
     family, outcome = outcome_of(theirs, family, y, TRIALS in weights)
     predictors = list(dict.fromkeys(name for factor in factors for name in columns_in(factor, frame.columns)))

@@ -1,0 +1,205 @@
+"""The covariance of a statsmodels result, with the dependence, scale and degrees of freedom that it assumes."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.builders.foreign import add_column
+from slopewise.builders.statsmodels.outline import is_ordered
+from slopewise.builders.statsmodels.weights import used_weights
+from slopewise.data.block import COUNT, WEIGHT
+from slopewise.data.inventory import TRIALS
+from slopewise.estimates.spread import Covariance
+from slopewise.inference.covariance import KINDS, covariance, model_based, residual_dof
+from slopewise.model import Model
+
+_CLUSTERED = ("cluster", "cluster-crv3", "cluster-jk")
+_MODEL_BASED = ("nonrobust", "fixed scale", "fixed_scale")
+
+
+def _kind(result: Any) -> str:
+    """statsmodels takes any letter case."""
+    kind = str(getattr(result, "cov_type", "nonrobust")).lower()
+    return kind.upper() if kind.startswith("hc") or kind == "hac" else kind
+
+
+def _option(result: Any, name: str) -> Any:
+    return (getattr(result, "cov_kwds", None) or {}).get(name)
+
+
+def _is_ols(result: Any) -> bool:
+    """Or WLS. In other models HC1 to HC3 are only names for HC0."""
+    return type(result.model).__name__ in ("OLS", "WLS")
+
+
+def _has_fixed_scale(result: Any) -> bool:
+    return _kind(result) in _MODEL_BASED[1:] or isinstance(getattr(result.model, "scaletype", None), float)
+
+
+def _has_estimated_scale(model: Model, result: Any) -> bool:
+    is_asked_for = isinstance(getattr(result.model, "scaletype", None), str)
+    return is_asked_for or (model.family.has_dispersion and not _has_fixed_scale(result))
+
+
+def _groups(result: Any) -> list[Array]:
+    """For each way of clustering, the cluster of each row."""
+    groups, time = _option(result, "groups"), _option(result, "time")
+    if _kind(result) in _CLUSTERED:
+        return list(np.asarray(groups).reshape(len(result.model.endog), -1).T)
+    if _kind(result) != "hac-panel":
+        return []
+    # As in statsmodels, a panel is a run of rows of one group, or one in which time never falls.
+    values = np.asarray(time if groups is None else groups)
+    starts = values[1:] < values[:-1] if groups is None else values[1:] != values[:-1]
+    return [np.append(0, np.cumsum(starts))]
+
+
+def _varies_by_row(result: Any) -> bool:
+    """Whether rows of several trials are the fit's independent units. Ours would be the trials."""
+    is_free = _kind(result).startswith("HC") or isinstance(getattr(result.model, "scaletype", None), str)
+    return is_free and bool((used_weights(result.model)[TRIALS] > 1).any())
+
+
+def cluster_columns(result: Any, frame: Any) -> tuple[str, ...]:
+    """The columns of the table that hold the fit's clusters, added if there are none."""
+
+    def column(groups: Array) -> str:
+        for name, values in frame.items():
+            if name.isidentifier() and np.array_equal(values.dropna().to_numpy(), groups):
+                return str(name)
+        return add_column(frame, "panel" if _kind(result) == "hac-panel" else "cluster", groups)
+
+    if groups := _groups(result):
+        return tuple(dict.fromkeys(map(column, groups)))
+    return (add_column(frame, "row", np.arange(len(frame))),) if _varies_by_row(result) else ()
+
+
+def _unmatched(result: Any) -> str:
+    kind = _kind(result)
+    if kind not in (*_MODEL_BASED, *_CLUSTERED, *KINDS, "hac-panel"):
+        return f"cov_type={kind!r}"
+    if _option(result, "scaling_factor") is not None:
+        return "a scaling_factor"
+    if kind in _MODEL_BASED and _has_fixed_scale(result):
+        is_usual = result.scale == 1 and type(getattr(result.model, "family", None)).__name__ in ("Binomial", "Poisson")
+        return "" if is_usual else f"a fixed scale of {float(result.scale):g}"
+    if _varies_by_row(result) and not _groups(result) and (used_weights(result.model)[COUNT] != 1).any():
+        return "freq_weights on overdispersed trials"
+    return ""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Size:
+    nobs: float
+    residual_dof: float
+    clusters: int | None  # the smaller count
+
+
+def _sizes(result: Any) -> tuple[_Size, _Size]:
+    """As statsmodels counts it, and without the rows of zero weight, which it counts although they add nothing."""
+    weights, groups = used_weights(result.model), _groups(result)
+    is_used = weights[COUNT] * weights[WEIGHT] * weights[TRIALS] > 0
+
+    def size(rows: Array) -> _Size:
+        clusters = min((len(np.unique(way[rows])) for way in groups), default=None)
+        return _Size(rows.sum(), float(result.df_resid - weights[COUNT][~rows].sum()), clusters)
+
+    return size(np.ones_like(is_used)), size(is_used)
+
+
+def _correction(model: Model, result: Any, size: _Size) -> float:
+    """The factor of the result's covariance that depends on its size."""
+    kind, rank = _kind(result), result.model.exog.shape[1]
+    if kind == "nonrobust" and _has_estimated_scale(model, result):
+        return 1 / size.residual_dof
+    if kind == "HC1" and _is_ols(result):
+        return size.nobs / size.residual_dof
+    if kind == "cluster" and size.clusters and _option(result, "use_correction"):
+        return size.clusters / max(size.clusters - 1, 1) * (size.nobs - 1) / max(size.nobs - rank, 1)
+    return 1.0
+
+
+def _dof(result: Any, used: _Size) -> float | None:
+    if not result.use_t:
+        return None
+    if not hasattr(result, "df_resid_inference"):
+        return used.residual_dof
+    return float(result.df_resid_inference if used.clusters is None else used.clusters - 1)
+
+
+def _theirs(model: Model, result: Any) -> Array | None:
+    """The result's matrix, if it can be trusted."""
+    # With redundant columns or separation the Hessian is singular, and what statsmodels makes of that can be noise.
+    columns = result.model.exog.shape[1] + is_ordered(result.model)
+    if model.fit is not None and len(model.fit.setup.basis.kept) < columns and not model.family.is_least_squares:
+        return None
+    try:
+        matrix = np.atleast_2d(np.asarray(result.cov_params(), dtype=float))
+    except ValueError:  # statsmodels could not invert the Hessian
+        return None
+    return (matrix + matrix.T) / 2 if np.isfinite(matrix).all() and (matrix.diagonal() >= 0).all() else None
+
+
+def _ours(model: Model, result: Any, clusters: tuple[str, ...], scale: float | None) -> Covariance | None:
+    """Our counterpart of the result's kind of covariance, if we have one."""
+    kind = _kind(result)
+    if model.fit is None or _option(result, "scaling_factor") is not None:
+        return None
+    if kind in _MODEL_BASED:
+        return model_based(model, scale)
+    if kind != "cluster" and kind not in KINDS:
+        return None
+    if not clusters:
+        return covariance(model, kind if _is_ols(result) else "HC0")
+    found = covariance(model, f"~{'+'.join(clusters)}")
+    assert found is not None and model.sample is not None
+    if model.family.is_least_squares or not _option(result, "use_correction"):
+        return found
+    # statsmodels gives every model the factor that only least squares has here.
+    rows, rank = model.sample.rows.size, model.sample.nobs - residual_dof(model)
+    return dataclasses.replace(found, root=found.root * np.sqrt((rows - 1) / max(rows - rank, 1)))
+
+
+def _scale_notes(result: Any) -> tuple[str, ...]:
+    """statsmodels leaves the trials out of Pearson's scale."""
+    if _kind(result) != "nonrobust" or str(getattr(result.model, "scaletype", None)).upper() != "X2":
+        return ()
+    pearson = result.pearson_chi2 / result.df_resid
+    if not result.scale < 0.999 * pearson:
+        return ()
+    return (
+        f"statsmodels' scale, {float(result.scale):.3g}, ignores the trials, so the fit's own errors are too small. "
+        f"Use vcov='unconditional', or refit with cov_type='HC0' or scale={pearson:.2f}.",
+    )
+
+
+def with_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Model:
+    (counted, used), kind, notes = _sizes(result), _kind(result), model.notes
+    scale, factor = None, 1.0
+    if used.residual_dof > 0:
+        factor = _correction(model, result, used) / _correction(model, result, counted)
+        if _has_fixed_scale(result):
+            scale = float(result.scale)
+        elif _has_estimated_scale(model, result):
+            scale = float(result.scale) * counted.residual_dof / used.residual_dof
+        notes += _scale_notes(result)
+    if factor != 1:
+        notes += ("statsmodels counts rows of zero weight in its errors. These errors leave them out.",)
+    if used.residual_dof <= 0 and (result.use_t or _has_estimated_scale(model, result)):
+        found = None
+    elif (matrix := _theirs(model, result)) is not None:
+        found = covariance(model, matrix * factor)
+        assert found is not None
+        label = f"{'model-based' if kind == 'nonrobust' else kind}, from statsmodels"
+        found = dataclasses.replace(found, label=label, notes=())
+    else:
+        found = _ours(model, result, clusters, scale)
+    if found is None:  # null, and not absent, so that the other kinds of error still learn of its clusters
+        found = Covariance(np.full((model.layout.size, 1), np.nan), np.ones(1), f"{kind}, from statsmodels")
+        notes += ("The fit has no usable covariance, so uncertainty is null. Pass vcov=.",)
+    found = dataclasses.replace(
+        found, dof=_dof(result, used), clusters=clusters, scale=scale, unmatched=_unmatched(result)
+    )
+    return dataclasses.replace(model, covariance=found, notes=notes)
