@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from slopewise.arrays import Array
 from slopewise.builders.foreign import add_column
@@ -103,10 +104,11 @@ def _sizes(result: Any) -> tuple[_Size, _Size]:
     is_used = weights[COUNT] * weights[WEIGHT] * weights[TRIALS] > 0
 
     def size(rows: Array) -> _Size:
-        clusters = min((len(np.unique(way[rows])) for way in groups), default=None)
+        clusters = min((len(pd.unique(way[rows])) for way in groups), default=None)
         return _Size(rows.sum(), float(result.df_resid - weights[COUNT][~rows].sum()), clusters)
 
-    return size(np.ones_like(is_used)), size(is_used)
+    used = size(is_used)
+    return used if is_used.all() else size(np.ones_like(is_used)), used
 
 
 def _correction(model: Model, result: Any, size: _Size) -> float:
