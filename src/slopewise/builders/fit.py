@@ -1,7 +1,7 @@
 """Fitting a formula to data."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from slopewise import limits
@@ -13,7 +13,7 @@ from slopewise.data.sample import Sample, read_sample, reordered
 from slopewise.data.variables import Variable
 from slopewise.design.compiler import Compiler, declared_factor, refuse_unknown_functions
 from slopewise.design.design import Design
-from slopewise.design.formula import FACTOR_FUNCTIONS, Atom, Formula, names_in
+from slopewise.design.formula import FACTOR_FUNCTIONS, Atom, Formula, compared_with_text, names_in
 from slopewise.design.syntax import Call, Name
 from slopewise.design.terms import refusing_undefined
 from slopewise.errors import SlopewiseError, checks_keywords, counted, require_choice, unknown
@@ -43,12 +43,18 @@ def _declared_factors(atoms: Sequence[Atom]) -> dict[str, list[Level]]:
     return declared
 
 
-def roles_for(source: Source, names: Sequence[str], factors: Sequence[str], **others: Any) -> Roles:
-    """`factors` are read as factors whatever they hold."""
+def roles_for(
+    source: Source, names: Sequence[str], factors: Sequence[str], scales: Collection[str] = (), **others: Any
+) -> Roles:
+    """`factors` are read as factors whatever they hold, and the labelled columns in `scales` as their codes."""
     kinds = {name: source.kind(source.require(name)) for name in names}
-    for name in (name for name, kind in kinds.items() if kind == "other" and name not in factors):
-        raise SlopewiseError(f"Column {name!r} holds neither numbers nor text. Convert it, or write C({name}).")
-    numbers = tuple(name for name, kind in kinds.items() if kind == "number" and name not in factors)
+    if odd := [name for name, kind in kinds.items() if kind == "other" and name not in factors]:
+        raise SlopewiseError(
+            f"Column {odd[0]!r} holds neither numbers, dates nor text. Convert it, or write C({odd[0]})."
+        )
+    numbers = tuple(
+        name for name, kind in kinds.items() if (kind in ("number", "time") or name in scales) and name not in factors
+    )
     return Roles(numbers, tuple(name for name in kinds if name not in numbers), **others)
 
 
@@ -63,6 +69,20 @@ def _arrangement(
     return arrange
 
 
+def _scales(formula: Formula, source: Source, has_numeric_outcome: bool) -> set[str]:
+    """The labelled columns that the formula uses as numbers."""
+    assert formula.outcome is not None
+    atoms = [formula.outcome, *formula.atoms]
+    bare = {atom.text for atom in atoms if isinstance(atom, Name)}
+    # Beside the factor x, a term such as I(x**2) would add nothing, so there x is meant as a number too.
+    alone = [set(names_in(term[0])) for term in formula.terms if len(term) == 1 and isinstance(term[0], Call)]
+    scales = {name for name in source.value_codes if name not in bare or {name} in alone}
+    outcome = formula.outcome
+    if has_numeric_outcome and isinstance(outcome, Name) and len(source.value_codes.get(outcome.text, ())) > 2:
+        scales.add(outcome.text)
+    return scales - {name for atom in atoms for name in compared_with_text(atom)}
+
+
 def _read(formula: Formula, source: Source, kind: type[Family], order: Any, **others: Any) -> Sample:
     assert formula.outcome is not None
     atoms, outcome_names = [formula.outcome, *formula.atoms], list(names_in(formula.outcome))
@@ -75,7 +95,8 @@ def _read(formula: Formula, source: Source, kind: type[Family], order: Any, **ot
         )
     outcome = outcome_names[0] if is_column else None
     factors = [*declared, *([outcome] if outcome and (has_categories or order is not None) else [])]
-    roles = roles_for(source, [*outcome_names, *formula.variables], factors, **others)
+    scales = _scales(formula, source, kind.outcome_kind == "number" or TRIALS in others["weights"])
+    roles = roles_for(source, [*outcome_names, *formula.variables], factors, scales, **others)
     return read_sample(source, roles, declared, _arrangement(declared, outcome, order))
 
 

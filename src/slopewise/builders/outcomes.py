@@ -27,6 +27,7 @@ from slopewise.model import Outcome
 from slopewise.sources.table import Level, level_text, plain
 
 _AFFIRMATIVE = {"yes": "no", "y": "n", "true": "false", "t": "f"}
+_LEADING_CODE = re.compile(r"^\W*\d+\W+")  # as in the value label "1. yes"
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def in_given_order(variable: Variable, order: Sequence[Level]) -> Variable:
 def _event_code(variable: Variable, event: Level) -> int:
     if event is not None:
         return variable.code(event)
-    first, second = (str(level).strip().lower() for level in variable.levels)
+    first, second = (_LEADING_CODE.sub("", str(level)).strip().lower() for level in variable.levels)
     return 0 if _AFFIRMATIVE.get(first) == second else 1
 
 

@@ -61,6 +61,8 @@ def _values(model: Model, name: str, text: str) -> list[Any]:
     variable = variable_of(model, name)
     if variable.kind == "factor" and variable.has(text):
         return [text]
+    if variable.clock:
+        return [number_or_text(word) for word in split(text)]
     if ":" in text and "," not in text:
         return _range(text, name)
     return [word if variable.kind == "factor" or variable.has(word) else number(word, name) for word in split(text)]

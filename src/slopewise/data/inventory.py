@@ -15,7 +15,8 @@ from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, counted
 from slopewise.runtime.parallel import numerics, ordered_map
 from slopewise.sources import mistakes
-from slopewise.sources.table import Coded, Level, Source, Table
+from slopewise.sources.dates import TIME_TYPES, Clock, days_of, time_series
+from slopewise.sources.table import Coded, Level, Numeral, Source, Table
 
 TRIALS = "\0trials"
 _THREADED_ROWS = 50_000
@@ -52,9 +53,24 @@ class Complete:
 
     def encoded(self, variables: Mapping[str, Variable]) -> MemoryRows:
         columns = {k: variables[k].recode(v) if isinstance(v, Coded) else v for k, v in self.columns.items()}
+        for name, column in self.columns.items():
+            if name in variables and not isinstance(column, Coded):
+                columns[name] = self._on_clock(variables[name], column)
         if TRIALS in columns:
             columns[COUNT] = columns.get(COUNT, 1) * columns[TRIALS]
         return MemoryRows(Block(columns, self.size), self.table, self.kept)
+
+    def _on_clock(self, variable: Variable, values: Array) -> Array:
+        """A numeric column, (rows,), of a table that may not be the one that the variable was learnt from."""
+        name, clock = variable.name, variable.clock
+        if self.table.kind(name) != "time":
+            if clock and self.size:
+                clock.require_days(name)
+            return values
+        if clock is None:
+            raise SlopewiseError(f"{name} is a plain number in the model, but dates or times here. Give numbers.")
+        times = self.table.times(name)
+        return clock.days(times if self.kept is None else times.gather(self.kept), name)
 
 
 def _read(table: Table, name: str, as_factor: bool) -> tuple[Array | Coded, Array | None]:
@@ -62,7 +78,10 @@ def _read(table: Table, name: str, as_factor: bool) -> tuple[Array | Coded, Arra
     if as_factor:
         coded = table.factor(name)
         return coded, coded.codes < 0 if table.height and coded.codes.min() < 0 else None
-    values = table.numbers(name)
+    try:
+        values = table.numbers(name)
+    except SlopewiseError as error:
+        raise (table.kind(name) == "text" and mistakes.unread_dates(name, table.factor(name).levels)) or error from None
     return values, None if np.isfinite(values).all() else np.isnan(values)
 
 
@@ -78,12 +97,12 @@ def _check_weights(table: Table, key: str, name: str, values: Array) -> None:
 def complete_rows(table: Table, roles: Roles) -> Complete:
     wanted = {name: (name, False) for name in roles.numbers} | {name: (name, True) for name in roles.factors}
     wanted |= {key: (name, False) for key, name in roles.weights.items()}
-    wanted |= {f"\0{name}\0": (name, table.kind(name) != "number") for name in roles.complete}
     with numerics():
         found = ordered_map(lambda job: _read(table, *job), wanted.values(), threaded=table.height > _THREADED_ROWS)
         read = dict(zip(wanted, found, strict=True))
         gaps = {wanted[key][0]: gap for key, (_, gap) in read.items() if gap is not None}
-        columns = {key: column for key, (column, _) in read.items() if not key.endswith("\0")}
+        gaps |= {name: table.is_missing(name) for name in roles.complete if name not in gaps}
+        columns = {key: column for key, (column, _) in read.items()}
         keep = ~np.logical_or.reduce([np.zeros(table.height, dtype=bool), *gaps.values()])
         for key, values in columns.items():
             name = wanted[key][0]
@@ -124,7 +143,8 @@ class Tally:
         if table.kind(name) == "text":
             # A word in a row that is dropped has still made text of the whole column.
             rows = Counter(dict(zip(coded.levels, np.maximum(counts, 1).tolist(), strict=True)))
-            if (word := mistakes.stray_word(rows)) is not None:
+            stray = mistakes.unread_dates(name, coded.levels) or mistakes.unread_numbers(name, coded.levels)
+            if stray is None and (word := mistakes.stray_word(rows)) is not None:
                 stray = table.not_a_number(
                     name, int(np.argmax(table.factor(name).codes == coded.levels.index(word))), word
                 )
@@ -156,6 +176,7 @@ class Inventory:
     moments: dict[str, Moments]
     tallies: dict[str, Tally]
     glimpse: dict[str, Array]  # of the numbers, in some rows
+    clocks: dict[str, Clock]
 
     @classmethod
     def of(cls, complete: Complete, roles: Roles) -> "Inventory":
@@ -175,8 +196,10 @@ class Inventory:
         moments = {name: summary for name, summary in named if isinstance(summary, Moments)}
         glimpse = {name: np.array(complete.columns[name][:: 1 + complete.size // _GLIMPSE_ROWS]) for name in numbers}  # type: ignore[index]
         tallies = {name: summary for name, summary in named if isinstance(summary, Tally)}
+        table = complete.table
+        clocks = {name: Clock.of(table.times(name)) for name in numbers if table.kind(name) == "time"}
         return cls(
-            complete.size, nobs, complete.table.height, complete.missing, complete.weightless, moments, tallies, glimpse
+            complete.size, nobs, table.height, complete.missing, complete.weightless, moments, tallies, glimpse, clocks
         )
 
     def __add__(self, other: "Inventory") -> "Inventory":
@@ -186,9 +209,9 @@ class Inventory:
             tallies = {name: tally.merged(other.tallies[name], name) for name, tally in tallies.items()}
         glimpse = self.glimpse if self.size >= min(other.size, _GLIMPSE_ROWS) else other.glimpse
         sizes = self.size + other.size, self.nobs + other.nobs, self.height + other.height
-        return Inventory(
-            *sizes, self.missing + other.missing, self.weightless + other.weightless, moments, tallies, glimpse
-        )
+        clocks = other.clocks | {k: clock.merged(other.clocks.get(k, clock), k) for k, clock in self.clocks.items()}
+        dropped = self.missing + other.missing, self.weightless + other.weightless
+        return Inventory(*sizes, *dropped, moments, tallies, glimpse, clocks)
 
     @property
     def incomplete(self) -> int:
@@ -199,15 +222,18 @@ class Inventory:
         label = source.labels.get(name)
         if name in self.moments:
             summary = self.moments[name]
-            if summary.two_valued and (summary.low, summary.high) == (0, 1):
+            if name not in self.clocks and summary.two_valued and (summary.low, summary.high) == (0, 1):
                 return Variable(name, "binary", (0, 1), (1 - summary.mean, summary.mean), summary, label=label)
-            return Variable(name, "number", moments=summary, label=label)
+            return Variable(name, "number", moments=summary, label=label, clock=self.clocks.get(name))
         tally = self.tallies[name]
         levels = level_order(tally.weights, source, name)
         if source.kind(name) == "text" and not as_written:
+            if unread := mistakes.unread_dates(name, tally.rows) or mistakes.unread_numbers(name, tally.rows):
+                raise unread
             if tally.stray and mistakes.stray_word(tally.rows) is not None:
                 raise tally.stray
-            mistakes.refuse_lookalikes(name, levels)
+            mistakes.refuse_lookalikes(name, levels, f"write C({name}) in the formula")
+        values = _level_values(levels, source.value_codes.get(name))
         shares = tuple(tally.weights[level] / tally.weights.total() for level in levels)
         return Variable(
             name,
@@ -216,5 +242,17 @@ class Inventory:
             shares,
             declared=source.kind(name) != "text",
             label=label,
-            of_numbers=source.kind(name) == "number",
+            of_numbers=source.kind(name) in ("number", "time") and bool(values),
+            values=values,
         )
+
+
+def _level_values(levels: tuple[Level, ...], codes: Mapping[Level, float] | None) -> tuple[float, ...]:
+    """What the levels are in arithmetic; nothing if they are words."""
+    if codes:
+        return tuple(codes[level] for level in levels)
+    if all(isinstance(level, int | float | Numeral) for level in levels):
+        return tuple(map(float, levels))
+    if all(isinstance(level, TIME_TYPES) for level in levels):
+        return tuple(days_of(time_series(list(levels))).tolist())
+    return ()

@@ -136,4 +136,7 @@ def reordered(variable: Variable, levels: Collection[Level]) -> Variable:
     """The variable with these levels first, in this order."""
     order = list(dict.fromkeys([*map(variable.code, levels), *range(len(variable.levels))]))
     shares = tuple(variable.shares[code] for code in order)
-    return dataclasses.replace(variable, levels=tuple(variable.levels[code] for code in order), shares=shares)
+    values = variable.values and tuple(variable.values[code] for code in order)
+    return dataclasses.replace(
+        variable, levels=tuple(variable.levels[code] for code in order), shares=shares, values=values
+    )

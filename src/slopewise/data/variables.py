@@ -1,10 +1,11 @@
 """What is learnt about a variable from the estimation rows, and how later values are matched to it."""
 
 import numbers
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -12,11 +13,23 @@ import polars as pl
 from slopewise.arrays import Array
 from slopewise.data.summaries import Moments
 from slopewise.errors import SlopewiseError, unknown
-from slopewise.sources.table import Coded, Level, code_type, level_text, plain
+from slopewise.sources.dates import TIME_TYPES, Clock
+from slopewise.sources.table import Coded, Level, Numeral, code_type, level_text, plain
+
+
+def _as_numbers(levels: tuple[Level, ...]) -> tuple[Level, ...]:
+    """With numerals such as 0.50 as their numbers, unless that would merge some."""
+    values = tuple(plain(float(level)) if isinstance(level, Numeral) else level for level in levels)
+    return values if len(set(values)) == len(set(levels)) else levels
 
 
 def level_series(name: str, levels: tuple[Level, ...]) -> pl.Series:
     types = {type(level) for level in levels if level is not None}
+    if Numeral in types and not any(isinstance(level, Numeral) and re.match(r"0\d", level) for level in levels):
+        levels = _as_numbers(levels)
+        types = {type(level) for level in levels if level is not None}
+    if Numeral in types or (int in types and any(type(level) is int and abs(level) >= 2**63 for level in levels)):
+        return pl.Series(name, [None if level is None else level_text(level) for level in levels])
     if types == {int, float}:
         return pl.Series(name, levels, dtype=pl.Float64)
     return pl.Series(name, levels if len(types) < 2 else [None if v is None else level_text(v) for v in levels])
@@ -34,6 +47,8 @@ class Variable:
     declared: bool = False  # the levels' order is the user's own
     label: str | None = None
     of_numbers: bool = False  # a factor by C() alone, so that a bare mention of it is still a number
+    values: tuple[float, ...] = ()  # of a factor's levels in arithmetic: their numbers, days or labelled codes
+    clock: Clock | None = None  # of a number that counts days
 
     @property
     def is_discrete(self) -> bool:
@@ -49,11 +64,13 @@ class Variable:
         if all(isinstance(level, int) and level in (0, 1) for level in self.levels):
             for code, level in enumerate(self.levels):
                 by_text |= dict.fromkeys((str(int(level)), str(bool(level)), str(bool(level)).lower()), code)
-        return by_text | {level: code for code, level in enumerate(self.levels)}
+        by_text = {str(level): code for code, level in enumerate(self.levels)} | by_text
+        by_number = {number: code for code, number in enumerate(_as_numbers(self.levels))}
+        return by_text | by_number | {level: code for code, level in enumerate(self.levels)}
 
     def _find(self, level: Level) -> int | None:
         spellings = [plain(level), level_text(level)] if isinstance(level, Hashable) else []
-        if isinstance(level, str) and level.replace(".", "", 1).removeprefix("-").isdecimal():
+        if isinstance(level, str) and len(level) <= 15 and level.replace(".", "", 1).removeprefix("-").isdecimal():
             spellings.append(plain(float(level)))
         return next((self._codes[spelling] for spelling in spellings if spelling in self._codes), None)
 
@@ -78,6 +95,10 @@ class Variable:
         """A user's value as blocks hold it."""
         if self.kind == "factor" or (self.kind == "binary" and isinstance(value, str)):
             return self.code(value)
+        if self.clock:
+            if isinstance(value, TIME_TYPES) or not isinstance(value, numbers.Real):
+                return self.clock.encode(value, self.name)
+            self.clock.require_days(self.name)
         if not isinstance(value, numbers.Real | np.bool_) or not np.isfinite(float(value)):
             raise SlopewiseError(f"{self.name} is numeric, so it cannot be set to {value!r}. Give a finite number.")
         if self.kind == "binary" and not 0 <= float(value) <= 1:
@@ -87,8 +108,20 @@ class Variable:
     def decode(self, values: Array) -> pl.Series:
         if self.kind == "factor":
             return level_series("", self.levels).gather(values.astype(np.uint32)).alias(self.name)
+        if self.clock:
+            return self.clock.decode(values).alias(self.name)
         is_whole = self.kind == "binary" and ((values == 0) | (values == 1)).all()
         return pl.Series(self.name, values.astype(np.int64) if is_whole else values)
+
+    def settings(self, values: Array) -> Any:
+        """A number's values, (points,), as `at` takes them."""
+        return self.decode(values).to_list() if self.clock else values
+
+    def text(self, value: float, digits: int = 6) -> str:
+        """A number's value in a note or a title."""
+        if self.clock is None:
+            return f"{value:.{digits}g}"
+        return self.clock.text(value, self.moments.high - self.moments.low if self.moments else 0)
 
     def typical(self) -> float:
         """The mean of a number, or the mode of a factor or binary."""

@@ -14,7 +14,7 @@ from slopewise.data.summaries import Distribution, distribution, moments
 from slopewise.data.variables import Variable
 from slopewise.design import bases
 from slopewise.design import expressions as ex
-from slopewise.design.formula import FACTOR_FUNCTIONS, Atom, calls_in, label_of
+from slopewise.design.formula import FACTOR_FUNCTIONS, Atom, calls_in, label_of, names_in
 from slopewise.design.syntax import Call, Chain, Items, Literal, Name, Node, Raised
 from slopewise.design.terms import Categorical, Component, Numeric, refusing_undefined
 from slopewise.errors import SlopewiseError, listing, unknown
@@ -166,12 +166,32 @@ class Compiler:
                 return ex.ByLevel(name, (is_level == (operator == "==")).astype(float))
             case Call(function) if function in _SCALERS:
                 return self._scaled(node)
+            case Chain() if timed := self._timed(node):
+                return self._with_dates(node, timed)
         return None
+
+    def _timed(self, node: Node) -> Variable | None:
+        """The first date, time or duration that a piece of a formula mentions."""
+        variables = (self.variables.get(name) for name in names_in(node))
+        return next((variable for variable in variables if variable and variable.clock), None)
+
+    def _with_dates(self, chain: Chain, timed: Variable) -> ex.Expression:
+        """Such as `day >= "2024-03-01"`, where the text is read as the variable's own values are."""
+
+        def operand(node: Node) -> ex.Expression:
+            if isinstance(node, Literal) and isinstance(node.value, str):
+                return ex.Constant(timed.encode(node.value))
+            return self.expression(node)
+
+        first = ex.ZERO if chain.first is None else operand(chain.first)
+        return _chained(first, [(operator, operand(node)) for operator, node in chain.rest])
 
     @staticmethod
     def _number(variable: Variable) -> ex.Expression:
         if variable.kind != "factor":
             return ex.Column(variable.name)
+        if variable.values:
+            return ex.ByLevel(variable.name, np.array(variable.values))
         if words := [level for level in variable.levels if not isinstance(level, int | float)]:
             raise SlopewiseError(
                 f"{variable.name} holds text such as {words[0]!r}, so it cannot be used in arithmetic. "
@@ -210,9 +230,10 @@ class Compiler:
             curves = bases.orthogonal_polynomials(found, degree, call.source)
         return Numeric(call.source, bases.Basis(curves, argument), degree)
 
-    @staticmethod
-    def _given_knots(arguments: Mapping[str, Node], call: Call, found: Distribution) -> Array:
+    def _given_knots(self, arguments: Mapping[str, Node], call: Call, found: Distribution) -> Array:
         knots = np.atleast_1d(_setting(arguments["knots"], call))
+        if knots.dtype.kind == "U" and knots.ndim == 1 and (timed := self._timed(arguments["x"])):
+            knots = np.array([timed.encode(knot) for knot in knots.tolist()])
         low, high = found.values[0], found.values[-1]
         if "df" in arguments or knots.dtype.kind != "f" or knots.ndim > 1 or ((knots <= low) | (knots >= high)).any():
             raise SlopewiseError(f"{call.source} needs either df=, or knots= between {low:g} and {high:g}.")

@@ -124,6 +124,15 @@ def names_in(node: Node) -> Iterator[str]:
         yield from names_in(child)
 
 
+def compared_with_text(node: Node) -> Iterator[str]:
+    """The variables in comparisons such as `g == "a"`."""
+    parts = children(node)
+    if isinstance(node, Chain) and any(isinstance(part, Literal) and isinstance(part.value, str) for part in parts):
+        yield from (part.text for part in parts if isinstance(part, Name))
+    for part in parts:
+        yield from compared_with_text(part)
+
+
 def is_offset(atom: Atom) -> bool:
     return isinstance(atom, Call) and atom.function == "offset"
 

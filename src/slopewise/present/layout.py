@@ -8,6 +8,7 @@ import polars as pl
 from slopewise.estimates.result import Estimates
 from slopewise.present import numerals
 from slopewise.present.numerals import NULL, label, number
+from slopewise.questions.midpoint import DATED
 
 _MOST_ROWS, _END_ROWS = 80, 8
 _ON_ESTIMATE_SCALE = ("estimate", "std_error", "conf_low", "conf_high", "approximate", "naive")
@@ -106,6 +107,9 @@ def cells(row: dict[str, Any], digits: int = 3) -> dict[str, str]:
             shown[name] = number(value, 2)
         else:
             shown[name] = "" if value is None and name in ("outcome", "contrast") else label(value)
+    for name, dated in DATED.items():
+        if shown.pop(dated, None) and row[dated] is not None:
+            shown[name] = label(row[dated])
     return shown
 
 
@@ -130,6 +134,9 @@ def grid(result: Estimates, digits: int = 3, *, abridged: bool = False) -> Grid:
     is_cut = abridged and table.height > _MOST_ROWS
     shown = pl.concat([table.head(_END_ROWS), table.tail(_END_ROWS)]) if is_cut else table
     rows = [list(cells(row, digits).values()) for row in shown.iter_rows(named=True)]
+    if DATED["estimate"] in table.columns:
+        footer = f"The standard error is in days. {footer}".strip()
+    table = table.drop(DATED.values(), strict=False)
     if is_cut:
         rows.insert(_END_ROWS, ["..."] * table.width)
         footer = f"{table.height:,} rows, of which the first and last {_END_ROWS} are shown. {footer}".strip()

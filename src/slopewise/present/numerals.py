@@ -1,5 +1,6 @@
 """Numbers and users' text, as they are shown."""
 
+import datetime as dt
 import math
 import re
 from typing import Any
@@ -50,6 +51,8 @@ def label(value: Any) -> str:
     """A level, or a value that a variable was set to."""
     if isinstance(value, float) and math.isfinite(value) and not value.is_integer():
         return f"{value:.{max(6, (_magnitude(value) or 0) + 2)}g}"
+    if isinstance(value, dt.datetime | dt.time) and value.microsecond % 1000:  # computed, as a mean is
+        value = value.replace(microsecond=0)
     return "missing" if value is None else level_text(value)
 
 

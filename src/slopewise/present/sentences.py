@@ -13,6 +13,7 @@ from slopewise.estimates.meaning import Change, Meaning
 from slopewise.estimates.result import Estimates
 from slopewise.present import numerals
 from slopewise.present.numerals import label, printable
+from slopewise.questions.midpoint import DATED
 
 MOST_SENTENCES = 24
 _ASSOCIATIONS = "These are associations in the fitted model."
@@ -191,7 +192,13 @@ def _steepest(row: _Row) -> str:
 
 def _midpoint(row: _Row) -> str:
     share = numerals.percent(float(row.meaning.comparison))
-    return f"the {row.quantity} reaches {share} at {row.title(row.values['term'])} = {row.value()}"
+    value = row.value()
+    if row.values.get(DATED["estimate"]) is not None:
+        estimate, low, high = (
+            "no limit" if row.values[key] is None else label(row.values[key]) for key in DATED.values()
+        )
+        value = estimate + (row.bracket(f"{low} to {high}") if row.limits else "")
+    return f"the {row.quantity} reaches {share} at {row.title(row.values['term'])} = {value}"
 
 
 def _named(row: _Row) -> str:

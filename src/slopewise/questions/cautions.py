@@ -21,12 +21,13 @@ def _own_range(model: Model, population: Population, name: str) -> np.ndarray:
 
 
 def extrapolation_note(model: Model, name: str, values: np.ndarray) -> Iterator[str]:
-    moments = model.design.variables[name].moments
+    variable = model.design.variables[name]
+    moments, text = variable.moments, variable.text
     if moments is not None and (outside := values[(values < moments.low) | (values > moments.high)]).size:
         furthest = outside[np.abs(outside - moments.mean).argmax()]
         yield (
-            f"{name} = {furthest:.6g} lies outside the data, which run from {moments.low:.6g} to {moments.high:.6g}, "
-            "so the result there is an extrapolation."
+            f"{name} = {text(furthest)} lies outside the data, which run from {text(moments.low)} to "
+            f"{text(moments.high)}, so the result there is an extrapolation."
         )
 
 

@@ -1,5 +1,6 @@
 """How a variable is changed: the `variables` argument."""
 
+import dataclasses
 import functools
 import numbers
 import re
@@ -18,6 +19,8 @@ from slopewise.estimates.contrasts import SCHEMES, pairs
 from slopewise.estimates.meaning import Change
 from slopewise.model import Model
 from slopewise.questions.grids import sample_of, variable_of
+from slopewise.sources.date_text import resembles_time
+from slopewise.sources.dates import TIME_TYPES, Clock
 from slopewise.sources.table import level_text
 
 SPREADS = ("sd", "2sd", "iqr", "minmax")
@@ -72,6 +75,8 @@ def _given_pair(variable: Variable, how: Any) -> Contrasts:
         options = f"one of {', '.join(SCHEMES)}" if variable.is_discrete else f"a step, one of {', '.join(SPREADS)}"
         raise SlopewiseError(f"The change for {variable.name} is {how!r}. Give {options}, or two values [from, to].")
     low, high = map(variable.encode, values)
+    if variable.clock:
+        return _between(variable, low, high, (variable.clock.text(low), variable.clock.text(high)))
     shown = [variable.levels[int(value)] if variable.kind == "factor" else value for value in (low, high)]
     return _between(variable, low, high, (level_text(shown[0]), level_text(shown[1])))
 
@@ -103,6 +108,8 @@ def _spread(model: Model, variable: Variable, how: str) -> Contrasts:
     else:
         half = sd if how == "2sd" else sd / 2
         low, high = moments.mean - half, moments.mean + half
+    if variable.clock:
+        return _between(variable, low, high, (variable.clock.text(low, sd), variable.clock.text(high, sd)))
     return _between(variable, low, high, (_rounded(low, sd), _rounded(high, sd)))
 
 
@@ -125,17 +132,29 @@ def _percent(name: str, percent: float, centered: bool) -> Contrasts:
     return Contrasts(name, [f"{percent:+g}%"], [(change,)], Scenarios(2, moves={name: (factors, np.zeros(2))}), _TWO)
 
 
+def _step_in_days(name: str, how: Any, centered: bool) -> Contrasts:
+    duration = Clock("duration")
+    days = duration.encode(how, f"The step for {name}") if isinstance(how, (str, *TIME_TYPES)) else float(how)
+    contrasts, text = step(name, days, centered), duration.text(days)
+    change = Change(name, "step", high=text)
+    return dataclasses.replace(contrasts, labels=[f"+{text}" if days > 0 else text], changes=[(change,)])
+
+
 def discrete(model: Model, name: str, how: Any = None, centered: bool = False) -> Contrasts:
     variable = variable_of(model, name)
     if variable.is_discrete:
         is_unit_step = variable.kind == "binary" and isinstance(how, numbers.Real) and how == 1
         how = "reference" if how is None or is_unit_step else how
         return _levels(variable, how) if isinstance(how, str) else _given_pair(variable, how)
+    if variable.clock and (how is None or isinstance(how, (numbers.Real, *TIME_TYPES)) or resembles_time(how)):
+        return _step_in_days(name, 1 if how is None else how, centered)
     if how is None or isinstance(how, numbers.Real):
         return step(name, 1.0 if how is None else float(how), centered)
     if not isinstance(how, str):
         return _given_pair(variable, how)
     percent = _PERCENT.fullmatch(how)
+    if percent and variable.clock and variable.clock.kind != "duration":
+        raise SlopewiseError(f"{name} is a {variable.clock.kind}, so it cannot change by {how}. Give a step in days.")
     return _percent(name, float(percent[1]), centered) if percent else _spread(model, variable, how)
 
 

@@ -36,8 +36,9 @@ def sample_of(model: Model, job: str) -> Sample:
 def _listed(variable: Variable, values: Any) -> Any:
     if values is None:
         if not variable.is_discrete:
+            example = [variable.text(variable.typical())] if variable.clock else [1, 2, 3]
             raise SlopewiseError(
-                f"{variable.name} is numeric, so it needs values. Write {{{variable.name!r}: [1, 2, 3]}}."
+                f"{variable.name} is numeric, so it needs values. Write {{{variable.name!r}: {example}}}."
             )
         return variable.levels
     if isinstance(values, str) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0:

@@ -12,7 +12,9 @@ from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
 from slopewise.data.block import Block
 from slopewise.data.rows import MemoryRows
+from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, checks_keywords
+from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.result import Estimates
 from slopewise.inference.covariance import covariance
 from slopewise.inference.measure import Measured, drawing
@@ -29,6 +31,7 @@ from slopewise.questions.request import Request
 from slopewise.questions.steepest import curve_link, moderators
 from slopewise.sources.table import level_text
 
+DATED = {"estimate": "estimate_date", "conf_low": "conf_low_date", "conf_high": "conf_high_date"}
 _SEARCHED_PROFILES = limits.Limit(1_000, "profiles to search")
 
 
@@ -57,6 +60,15 @@ def _search(request: Request, curves: Curves, places: Array, probability: float)
     )
 
 
+def _as_dates(variable: Variable, numbers: Numbers) -> list[pl.Series]:
+    """The estimate and its limits, which are days, once more as what the variable holds."""
+    clock, moments, columns = variable.clock, variable.moments, numbers.columns()
+    if clock is None or moments is None or clock.kind == "duration":
+        return []
+    spread = moments.high - moments.low
+    return [clock.decode(clock.rounded(columns[key], spread)).alias(dated) for key, dated in DATED.items()]
+
+
 def _result(request: Request, curves: Curves, places: Array, measured: Measured, probability: float) -> Estimates:
     model, name, numbers = request.model, curves.name, measured.numbers
     cell, row = np.divmod(places[:, 0], request.rows.size)
@@ -77,7 +89,10 @@ def _result(request: Request, curves: Curves, places: Array, measured: Measured,
     if len(model.design.variables) - len(request.at.fixed) == 1:
         meaning = dataclasses.replace(meaning, population="", held="")
     others = [series.gather(row) for series in request.row_variables(without=[name])]
-    return finished(Estimates.of(keys, numbers, meaning, notes, others), request.options)
+    dates = _as_dates(model.design.variables[name], numbers) if request.options.get("transform") is None else []
+    if dates:  # a test against day 0, which is in 1970, would say nothing
+        numbers = dataclasses.replace(numbers, null=np.nan)
+    return finished(Estimates.of(keys, numbers, meaning, notes, [*dates, *others]), request.options)
 
 
 @checks_keywords
@@ -85,7 +100,8 @@ def midpoint(model: Model | Any, variable: str, *, probability: float = 0.5, **o
     """The value of `variable` at which the prediction equals `probability`: an ED50 or ED90, with Fieller limits.
 
     Other variables are at `newdata`, by default `"mean"`, or at `at`. In an ordered model there is a row for each cut
-    point: the value at which the probability of lying above it is `probability`.
+    point: the value at which the probability of lying above it is `probability`. For a date or a time of day, the
+    estimate is in days, and `estimate_date`, `conf_low_date` and `conf_high_date` give it on the calendar.
     """
     model = as_model(model)
     link, own = curve_link(model, "A midpoint"), variable_of(model, variable)

@@ -14,7 +14,8 @@ import polars as pl
 
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
-from slopewise.sources.frames import coded_series
+from slopewise.sources.date_text import parse_times
+from slopewise.sources.frames import coded_series, polars_kind
 from slopewise.sources.table import Coded, Kind, Table
 
 HEAD_CHARACTERS = 1 << 18
@@ -183,6 +184,8 @@ class TextTable(Table):
         if settled == "boolean" or (len(head) and head.str.to_lowercase().is_in(["true", "false"]).all()):
             truth = text.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
             return truth if truth.null_count() == text.null_count() else text
+        if settled != "number" and (times := parse_times(text, are_times=settled == "time")) is not None:
+            return times
         decimal = self.dialect.decimal_of(text)
         if settled is None and _parsed(head, decimal).null_count():
             return text
@@ -207,7 +210,13 @@ class TextTable(Table):
 
     def kind(self, name: str) -> Kind:
         dtype = self._column(name).dtype
-        return "text" if dtype == pl.String else "boolean" if dtype == pl.Boolean else "number"
+        return polars_kind(dtype)
+
+    def times(self, name: str) -> pl.Series:
+        return self._column(name)
+
+    def cells(self, row: int) -> Sequence[object]:
+        return self.frame.row(row if self.rows is None else self.rows[row])
 
     def _numbers(self, name: str) -> Array:
         return self._column(name).cast(pl.Float64).to_numpy().astype(np.float64, copy=False)

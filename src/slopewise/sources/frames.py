@@ -3,7 +3,8 @@
 import datetime
 import numbers
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ import polars as pl
 
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
-from slopewise.sources.table import Coded, Kind, Table, coded_numbers, plain
+from slopewise.sources.date_text import parse_times, resembles_time
+from slopewise.sources.dates import from_pandas
+from slopewise.sources.table import Coded, Kind, Level, Table, as_written, coded_numbers, plain
 
 
 def polars_kind(dtype: pl.DataType) -> Kind:
@@ -19,6 +22,8 @@ def polars_kind(dtype: pl.DataType) -> Kind:
         return "number"
     if dtype == pl.Boolean:
         return "boolean"
+    if dtype.is_temporal():
+        return "time"
     if dtype == pl.Enum:
         return "category"
     return "text" if dtype in (pl.String, pl.Categorical) else "other"
@@ -28,9 +33,12 @@ def coded_series(series: pl.Series) -> Coded:
     if series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary):
         raise SlopewiseError(f"Column {series.name!r} holds {series.dtype}, not single values. Use numbers or text.")
     series = series.alias("")  # polars would read a name such as ^x$ as a pattern
+    if series.dtype.is_decimal() or str(series.dtype).endswith("Int128"):  # more digits than NumPy holds
+        coded = coded_series(series.cast(pl.String))
+        return coded.renamed([as_written(level) for level in coded.levels])
     if series.dtype.is_integer() and not series.null_count():
         return coded_numbers(series.to_numpy())
-    if series.dtype.is_float() or series.dtype.is_decimal():
+    if series.dtype.is_float():
         return coded_numbers(series.cast(pl.Float64).to_numpy())
     if isinstance(series.dtype, pl.Enum):
         levels, codes = series.dtype.categories, series.to_physical()
@@ -49,9 +57,20 @@ class PolarsTable(Table):
         self.frame = frame
         self.names = frame.columns
         self.height = frame.height
+        self._parsed: dict[str, pl.Series | None] = {}
 
     def kind(self, name: str) -> Kind:
-        return polars_kind(self.frame.get_column(name).dtype)
+        column = self.frame.get_column(name)
+        if column.dtype == pl.String and name not in self._parsed:
+            self._parsed[name] = parse_times(column)
+        return polars_kind(column.dtype) if self._parsed.get(name) is None else "time"
+
+    def times(self, name: str) -> pl.Series:
+        parsed = self._parsed.get(name)
+        return self.frame.get_column(name) if parsed is None else parsed
+
+    def cells(self, row: int) -> Sequence[object]:
+        return [column[row] if polars_kind(column.dtype) in ("text", "category") else None for column in self.frame]
 
     def _numbers(self, name: str) -> Array:
         return self.frame.get_column(name).alias("").cast(pl.Float64).to_numpy()
@@ -65,14 +84,31 @@ class PandasTable(Table):
         self.names = [str(name) for name in frame.columns]
         self.frame = frame if self.names == list(frame.columns) else frame.set_axis(self.names, axis=1)
         self.height = len(frame)
+        self._parsed: dict[str, pl.Series | None] = {}
 
     def kind(self, name: str) -> Kind:
+        kind = self._stored_kind(name)
+        if kind == "text" and name not in self._parsed:
+            self._parsed[name] = _times_in_text(self.frame[name])
+        return kind if self._parsed.get(name) is None else "time"
+
+    def times(self, name: str) -> pl.Series:
+        parsed = self._parsed.get(name)
+        return from_pandas(self.frame[name]) if parsed is None else parsed
+
+    def cells(self, row: int) -> Sequence[object]:
+        return self.frame.iloc[row].tolist()
+
+    def _stored_kind(self, name: str) -> Kind:
         from pandas.api.types import infer_dtype
 
         kinds: dict[str, Kind] = {"categorical": "category", "boolean": "boolean", "string": "text"}
         kinds |= dict.fromkeys(("floating", "integer", "mixed-integer-float", "decimal", "empty"), "number")
         kinds |= dict.fromkeys(("mixed", "mixed-integer"), "text")
+        kinds |= dict.fromkeys(("datetime64", "datetime", "date", "timedelta64", "timedelta", "time"), "time")
         column = self.frame[name]
+        if column.dtype.kind in "mM":
+            return "time"
         return "text" if str(column.dtype).startswith("dictionary") else kinds.get(infer_dtype(column), "other")
 
     def _numbers(self, name: str) -> Array:
@@ -82,7 +118,13 @@ class PandasTable(Table):
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
 
     def factor(self, name: str) -> Coded:
-        column, kind = self.frame[name], self.kind(name)
+        column, kind = self.frame[name], self._stored_kind(name)
+        if kind == "time":
+            return coded_series(self.times(name))
+        if kind == "number" and column.dtype == object:  # Decimal 1.1 equals Decimal 1.10
+            column = column.map(_exact, na_action="ignore") if isinstance(_first(column), Decimal) else column
+            codes, levels = column.factorize()
+            return Coded(codes, ()).renamed([as_written(v) if isinstance(v, str) else _level(v) for v in levels])
         if kind == "category":
             codes, levels = column.cat.codes.to_numpy(), column.cat.categories
         else:
@@ -92,10 +134,26 @@ class PandasTable(Table):
                 raise SlopewiseError(f"Column {name!r} holds lists or objects. Use numbers or text.") from None
         # Intervals from pd.cut, and other objects that no result column can hold, go by their text.
         is_plain = all(isinstance(level, numbers.Number | np.bool_ | datetime.date) for level in levels[:1])
-        values = [str(level) if kind == "text" or not is_plain else plain(level) for level in levels.tolist()]
-        coded = Coded(codes, tuple(values))
-        distinct = tuple(dict.fromkeys(values))
-        return Coded(coded.recoded(distinct), distinct)
+        values = [str(level) if kind == "text" or not is_plain else _level(level) for level in levels.tolist()]
+        return Coded(codes, ()).renamed(values)
+
+
+def _exact(number: object) -> str:
+    return format(number, "f") if isinstance(number, Decimal) else str(number)
+
+
+def _level(value: object) -> Level:
+    return as_written(_exact(value)) if isinstance(value, Decimal) else plain(value)
+
+
+def _first(column: Any) -> object:
+    import pandas as pd
+
+    return next((cell for cell in column.array if pd.isna(cell) is not True), None)
+
+
+def _times_in_text(column: Any) -> pl.Series | None:
+    return parse_times(pl.Series(column.astype("string").rename(""))) if resembles_time(_first(column)) else None
 
 
 def is_pandas(data: object, class_name: str = "DataFrame") -> bool:
@@ -134,14 +192,19 @@ def _from_mapping(data: Mapping[Any, Any]) -> Table:
 
     def column(values: Any) -> Any:
         if isinstance(values, pl.Series):
-            is_enum = isinstance(values.dtype, pl.Enum)
-            coded = coded_series(values) if is_enum else None
-            return pd.Categorical.from_codes(coded.codes, coded.levels) if coded else values.to_numpy()
+            if isinstance(values.dtype, pl.Enum):
+                coded = coded_series(values)
+                return pd.Categorical.from_codes(coded.codes, coded.levels)
+            is_exact = values.dtype.is_float() or (values.dtype == pl.Int64 and not values.null_count())
+            values = values.to_numpy() if is_exact else values.to_list()
+        if isinstance(values, list) and any(type(value) is int and abs(value) > 2**53 for value in values[:100]):
+            return np.array(values, dtype=object)  # beside a None, pandas would round long identifiers to floats
         return values.array if isinstance(values, pd.Series) else values
 
     columns = {name: column(values) for name, values in data.items()}
     try:
-        return PandasTable(pd.DataFrame(columns, index=[0] if all(map(np.isscalar, columns.values())) else None))
+        is_one_row = all(map(pd.api.types.is_scalar, columns.values()))
+        return PandasTable(pd.DataFrame(columns, index=[0] if is_one_row else None))
     except (TypeError, ValueError) as error:
         raise SlopewiseError(f"The dict is not a table ({error}). Give columns of one length.") from error
 

@@ -1,30 +1,58 @@
 """One face for every kind of table: a column is asked for as numbers or as a factor."""
 
+import datetime as dt
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal
 
 import numpy as np
+import polars as pl
 
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, unknown
+from slopewise.sources.date_text import parse_times
+from slopewise.sources.dates import days_of, time_series, time_text
 
-# A "category" declares the order of its levels. "other" is dates, lists and the like.
-Kind = Literal["number", "text", "boolean", "category", "other"]
+# A "category" declares the order of its levels. A "time" is a date, time of day or duration. "other" is lists and such.
+Kind = Literal["number", "text", "boolean", "category", "time", "other"]
 Level = Any
+_WHOLE = re.compile(r"(-?[1-9][0-9]{0,400}|0)(\.0*)?")
+
+
+class Numeral(str):
+    """A level whose spelling a number would lose, such as 007 or 1.10. It equals its text, and sorts as its number."""
+
+    def __lt__(self, other: Any) -> bool:
+        return (Decimal(self), str(self)) < (Decimal(str(other)), str(other))
+
+    def __gt__(self, other: Any) -> bool:
+        return (Decimal(self), str(self)) > (Decimal(str(other)), str(other))
+
+
+def as_written(number: str) -> Level:
+    """The level for the text of a number, such that different identifiers stay different."""
+    if whole := _WHOLE.fullmatch(number):
+        return int(whole[1])
+    return float(number) if repr(float(number)) == number else Numeral(number)
 
 
 def plain(level: Level) -> Level:
     """A level as a Python value, with 3.0 the same level as 3."""
+    if isinstance(level, np.datetime64 | np.timedelta64):
+        return time_series([level])[0]
     value = level.item() if isinstance(level, np.generic) else level
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def level_text(level: Level) -> str:
     value = plain(level)
+    if isinstance(value, dt.date | dt.time | dt.timedelta):
+        return time_text(value)
     if not isinstance(value, float):
         return str(value)
     is_single = 1e-30 < abs(value) < 1e30 and float(np.float32(value)) == value  # then 0.1 is stored as 0.10000000149
@@ -48,6 +76,11 @@ class Coded:
         lookup = [position.get(level, -2) for level in self.levels]
         return np.array([*lookup, missing], dtype=code_type(len(levels) + 1)).take(self.codes)
 
+    def renamed(self, levels: Sequence[Level]) -> "Coded":
+        """With a new name for each level. Those that get the same name merge."""
+        distinct = tuple(dict.fromkeys(levels))
+        return Coded(Coded(self.codes, tuple(levels)).recoded(distinct), distinct)
+
 
 def coded_numbers(values: Array) -> Coded:
     distinct, codes = np.unique(values, return_inverse=True)
@@ -61,6 +94,7 @@ class Source(ABC):
 
     names: Sequence[str]
     labels: Mapping[str, str] = MappingProxyType({})
+    value_codes: Mapping[str, Mapping[Level, float]] = MappingProxyType({})  # behind a labelled column's levels
     paths: tuple[Path, ...] = ()
     recipe = ""  # Python that opens it again
 
@@ -88,15 +122,35 @@ class Table(Source):
     def factor(self, name: str) -> Coded:
         """Levels in their declared order if the column is a category, else in any order."""
 
+    def times(self, name: str) -> pl.Series:
+        """A column of kind "time", with a temporal type."""
+        coded = self.factor(name)
+        levels = list(coded.levels)
+        times = parse_times(pl.Series(levels), are_times=True) if isinstance(levels[0], str) else time_series(levels)
+        assert times is not None
+        return times.extend_constant(None, 1).gather(coded.codes.astype(np.int64))
+
+    def cells(self, row: int) -> Sequence[object]:
+        """At least the text in one row, in the order of `names`."""
+        return [None] * len(self.names)
+
+    def is_missing(self, name: str) -> Array:
+        """(rows,)."""
+        return np.isnan(self.numbers(name)) if self.kind(name) == "number" else self.factor(name).codes < 0
+
     def numbers(self, name: str) -> Array:
-        """Float64, with NaN for missing."""
-        if self.kind(name) in ("number", "boolean"):
+        """Float64, with NaN for missing. Times are days, and labelled values are their codes."""
+        kind = self.kind(name)
+        if kind in ("number", "boolean"):
             return self._numbers(name)
+        if kind == "time":
+            return days_of(self.times(name))
+        codes = self.value_codes.get(name, {})
         coded = self.factor(name)
         values = np.full(len(coded.levels) + 1, np.nan)
         for code in np.unique(coded.codes[coded.codes >= 0]):
             try:
-                values[code] = float(coded.levels[code])
+                values[code] = float(codes.get(coded.levels[code], coded.levels[code]))
             except (TypeError, ValueError):
                 raise self.not_a_number(name, int(np.argmax(coded.codes == code)), coded.levels[code]) from None
         return values.take(coded.codes)
@@ -107,5 +161,6 @@ class Table(Source):
     def not_a_number(self, name: str, row: int, value: object) -> SlopewiseError:
         return SlopewiseError(
             f"Column {name!r} should hold numbers, but {self.place(row)} holds {value!r}. "
-            f"Correct that value or leave it empty. If the column is a factor, write C({name}) in the formula."
+            "Correct that value, or name it as missing with --na (na=). "
+            f"If the column is a factor, write C({name}) in the formula."
         )

@@ -1,6 +1,7 @@
 """The anatomy of an S-shaped curve: its midpoint, the tangent there, and its derivative."""
 
 import dataclasses
+import datetime as dt
 import functools
 import numbers
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 
 from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
+from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.estimates.result import Estimates
 from slopewise.model import Model
@@ -37,7 +39,7 @@ def tangent(ax: Axes, x: float, y: float, slope: float, reach: float, color: Any
     ax.plot([x], [y], marker="o", color=color, markersize=5, zorder=5)
 
 
-def _mark_midpoint(ax: Axes, x: float, y: float, slope: float, span: float, slope_text: str) -> None:
+def _mark_midpoint(ax: Axes, x: float, y: float, slope: float, span: float, slope_text: str, x_text: str = "") -> None:
     tangent(ax, x, y, slope, min(span / 3, 0.8 * abs(y / (slope or 1e-300))), _ACCENT)
     left, right = ax.get_xlim()
     # The text goes above the curve, since steps are marked below it, unless there is no room on that side.
@@ -45,14 +47,16 @@ def _mark_midpoint(ax: Axes, x: float, y: float, slope: float, span: float, slop
     to_right = room < 0.3 or (slope < 0 and room < 0.7)
     is_below = to_right == (slope > 0)
     ax.annotate(
-        f"midpoint {numerals.number(x, numerals.decimals(x, span / 30))}\nslope {slope_text}", (x, y),
+        f"midpoint {x_text or numerals.number(x, numerals.decimals(x, span / 30))}\nslope {slope_text}", (x, y),
         (14 if to_right else -14, -8 if is_below else 8), textcoords="offset points", fontsize=9, color=_ACCENT,
         ha="left" if to_right else "right", va="top" if is_below else "bottom",
         bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1},
     )  # fmt: skip
 
 
-def _step_edges(steps: Any, grid: Array) -> Array:
+def _step_edges(steps: Any, grid: Array, variable: Variable) -> Array:
+    if isinstance(steps, dt.timedelta):
+        steps = steps / dt.timedelta(days=1)
     if isinstance(steps, numbers.Real):
         size = np.ptp(grid) / 5 if isinstance(steps, bool) else float(steps)
         edges = (
@@ -61,7 +65,7 @@ def _step_edges(steps: Any, grid: Array) -> Array:
             else np.empty(0)
         )
     else:
-        edges = np.unique(np.asarray(steps, dtype=float))
+        edges = np.unique([variable.encode(edge) for edge in np.ravel(steps)])
     if not 2 <= len(edges) <= _MOST_STEPS + 1:
         raise SlopewiseError(
             f"steps={steps!r} must give from 1 to {_MOST_STEPS} steps. Pass True, a width, or a list of values."
@@ -117,13 +121,16 @@ def plot_curve(
         )
     refuse_options(options, "plot_curve", "by", "type", "hypothesis", "transform")
 
+    own = model.design.variables[name]
+
     def ask(verb: Callable[..., Estimates], x: Any, **more: Any) -> Estimates:
-        return verb(model, **{**options, "at": {name: x, **settings_of(options)}, **more})
+        return verb(model, **{**options, "at": {name: own.settings(np.atleast_1d(x)), **settings_of(options)}, **more})
 
     def plain(verb: Callable[..., Estimates], x: Any) -> Array:
         return ask(verb, x, vcov=False)["estimate"].to_numpy()
 
-    grid = default_values(model, name, True, _POINTS) if values is None else np.sort(np.asarray(values, dtype=float))
+    values = default_values(model, name, True, _POINTS) if values is None else values
+    grid = np.sort([own.encode(value) for value in np.ravel(values)])
     curve, slopes = ask(avg_predictions, grid), functools.partial(avg_slopes, variables=name)
     if len(curve) != len(grid) or len(grid) < 3:
         raise SlopewiseError(
@@ -138,14 +145,17 @@ def plot_curve(
         observed.scatter(axes[0], seen.rows.block.columns[name], seen.outcomes[0], style.GREY)
     axes[0].set_ylim(-0.04, 1.04)
     if steps is not False:
-        _mark_steps(axes[0], edges := _step_edges(steps, grid), plain(avg_predictions, edges))
+        _mark_steps(axes[0], edges := _step_edges(steps, grid, own), plain(avg_predictions, edges))
     if len(axes) > 1:
         derivative = ask(slopes, grid)
-        meaning = dataclasses.replace(derivative.meaning, quantity=f"{derivative.meaning.quantity} per unit")
+        meaning = dataclasses.replace(
+            derivative.meaning, quantity=f"{derivative.meaning.quantity} per {'day' if own.clock else 'unit'}"
+        )
         drawing.lines(dataclasses.replace(derivative, meaning=meaning), x, [], [], axes[1])
     if (middle := _crossing(functools.partial(plain, avg_predictions), grid, curve["estimate"].to_numpy())) is not None:
         slope = plain(slopes, middle)[0]
-        _mark_midpoint(axes[0], middle, 0.5, slope, np.ptp(grid), f"{numerals.number(100 * slope)} points")
+        slope_text = f"{numerals.number(100 * slope)} points{' a day' if own.clock else ''}"
+        _mark_midpoint(axes[0], middle, 0.5, slope, np.ptp(grid), slope_text, own.text(middle) if own.clock else "")
         if curve.meaning.held:
             axes[0].set_title(style.text(f"The curve {curve.meaning.population}", 50), fontsize=10)
         for beside in axes[1:]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import polars as pl
 from matplotlib.axes import Axes
 
 from slopewise import limits
@@ -12,6 +13,8 @@ from slopewise.arrays import Array
 from slopewise.estimates.result import Estimates
 from slopewise.present.numerals import label
 from slopewise.present.plots import style
+from slopewise.questions.midpoint import DATED
+from slopewise.sources.dates import days_of
 
 Key = tuple[Any, ...]
 _FOREST_ROWS = limits.Limit(400, "rows")
@@ -90,7 +93,9 @@ def lines(result: Estimates, x: str, color_keys: Sequence[str], panel_keys: Sequ
     limits.PANELS.check(len(by_color), "The figure", "Give fewer values for the second variable.")
     shares_units = "term" not in panel_keys or result["term"].n_unique() == 1
     axes = style.panels(len(by_panel), ax, sharex=True, sharey=shares_units)
-    (estimate, low, high), along, handles, colors = _numbers(result), result[x].to_numpy().astype(float), {}, {}
+    is_timed = result[x].dtype.is_temporal()
+    along = days_of(result[x]) if is_timed else result[x].to_numpy().astype(float)
+    (estimate, low, high), handles, colors = _numbers(result), {}, {}
     for index, (key, members) in enumerate(by_color.items()):
         look: dict[str, Any] = style.series_style(index, len(by_color)) | {
             "marker": "o" if result[x].n_unique() <= 12 else ""
@@ -112,7 +117,10 @@ def lines(result: Estimates, x: str, color_keys: Sequence[str], panel_keys: Sequ
             )
     for own in axes:
         style.value_axis(own.yaxis, result.meaning)
-    _label_axes(axes, ax is None, x=title_of(result, x), y=style.value_label(result.meaning))
+        if is_timed:
+            style.time_axis(own.xaxis, result[x])
+    unit = " (days)" if result[x].dtype == pl.Duration else ""
+    _label_axes(axes, ax is None, x=title_of(result, x) + unit, y=style.value_label(result.meaning))
     return _finish(
         result,
         Drawn(dict(zip(by_panel, axes, strict=True)), colors, panel_keys, color_keys),
@@ -169,6 +177,8 @@ def forest(
         if result.meaning.comparison == "ratio":
             style.log_axis_if_wide(own.xaxis, np.concatenate([estimate, low, high]))
         style.value_axis(own.xaxis, result.meaning)
+        if DATED["estimate"] in result:
+            style.time_axis(own.xaxis, result[DATED["estimate"]])
     _label_axes(
         axes,
         ax is None,
@@ -183,6 +193,8 @@ def forest(
 
 def is_continuous(result: Estimates, name: str) -> bool:
     dtype = result[name].dtype
+    if dtype.is_temporal():
+        return result[name].n_unique() > 2
     return dtype.is_numeric() and name != "rowid" and result[name].n_unique() > (2 if dtype.is_float() else _FEW_LEVELS)
 
 

@@ -20,13 +20,15 @@ from slopewise.questions.options import Options, refuse_options, settings_of
 from slopewise.questions.predictions import avg_predictions
 
 
-def _tangents(model: Model, wanted: dict[str, Any], number: str, point: float | None, ax: Axes, options: Any) -> None:
+def _tangents(model: Model, wanted: dict[str, Any], number: str, point: Any, ax: Axes, options: Any) -> None:
     """The average curves of two groups, each with its tangent at one value of the number."""
     (other,) = (model.design.variables[name] for name in wanted if name != number)
     given = wanted[other.name]
     values = given if np.shape(given) == (2,) else other.levels or default_values(model, other.name, False)
     grid, fixed = default_values(model, number, True), {other.name: [values[0], values[-1]]}
-    point = model.design.variables[number].typical() if point is None else point
+    own = model.design.variables[number]
+    point = own.typical() if point is None else own.encode(point)
+    setting = own.settings(np.array([point]))
 
     def at(x: Any) -> Any:
         return {
@@ -37,13 +39,14 @@ def _tangents(model: Model, wanted: dict[str, Any], number: str, point: float | 
     curves = avg_predictions(model, **at(grid))
     drawn = drawing.lines(curves, curves.meaning.at[0], curves.meaning.at[1:2], [], ax)
     heights, slopes = (
-        found["estimate"] for found in (avg_predictions(model, **at(point)), avg_slopes(model, number, **at(point)))
+        found["estimate"] for found in (avg_predictions(model, **at(setting)), avg_slopes(model, number, **at(setting)))
     )
     for height, slope in zip(heights, slopes, strict=True):
         if height is not None and slope is not None:
-            tangent(ax, point, height, slope, np.ptp(grid) / 5, "black")
+            tangent(ax, point, height, slope, (own.encode(grid[-1]) - own.encode(grid[0])) / 5, "black")
     next(iter(drawn.axes.values())).set_title(
-        style.text(f"Tangents at {drawing.title_of(curves, curves.meaning.at[0])} = {point:.4g}", 40), fontsize=10
+        style.text(f"Tangents at {drawing.title_of(curves, curves.meaning.at[0])} = {own.text(point, 4)}", 40),
+        fontsize=10,
     )
 
 
@@ -52,7 +55,7 @@ def plot_interactions(
     model: Model | Any,
     variables: Any,
     *,
-    point: float | None = None,
+    point: Any = None,
     ax: Any = None,
     draw: bool = True,
     **options: Unpack[Options],

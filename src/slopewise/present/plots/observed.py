@@ -61,6 +61,7 @@ def add_points(model: Model, drawn: Drawn, x: str, name_of: Callable[[str], str]
     """Raw points for a single outcome along a number, and otherwise observed means. `name_of` undoes result names."""
     seen, variables = Observed.of(model), model.design.variables
     columns = seen.rows.block.columns
+    along = np.take(variables[x].values, columns[x]) if variables[x].values else columns[x]  # a factor holds codes
     for panel, ax in drawn.axes.items():
         for lane, (series, color) in enumerate(drawn.colors.items()):
             keys = dict(zip([*drawn.panel_keys, *drawn.color_keys], (*panel, *series), strict=True))
@@ -97,6 +98,6 @@ def add_points(model: Model, drawn: Drawn, x: str, name_of: Callable[[str], str]
                     markersize=4,
                 )
             elif len(seen.outcomes) == 1:
-                scatter(ax, columns[x][chosen], y[chosen], color if len(drawn.colors) > 1 else style.GREY, lane)
+                scatter(ax, along[chosen], y[chosen], color if len(drawn.colors) > 1 else style.GREY, lane)
             elif chosen.any():
-                ax.plot(*seen.binned(columns[x], y, chosen), **hollow)
+                ax.plot(*seen.binned(along, y, chosen), **hollow)

@@ -28,7 +28,10 @@ def default_values(model: Model, name: str, is_axis: bool, points: int = _POINTS
     sample, moments = sample_of(model, f"The range of {name}"), variable.moments
     assert moments is not None
     if is_axis:
-        return np.linspace(moments.low, moments.high, points)
+        return variable.settings(np.linspace(moments.low, moments.high, points))
+    if variable.clock:
+        marks = variable.clock.rounded(np.array(sample.quantiles(name, [0.1, 0.5, 0.9])), moments.high - moments.low)
+        return variable.settings(np.unique(np.clip(marks, moments.low, moments.high)))
     places = 1 - int(np.floor(np.log10(moments.sd(sample.nobs) or 1)))
     marks = np.unique(np.clip(np.round(sample.quantiles(name, [0.1, 0.5, 0.9]), places), moments.low, moments.high))
     return marks if len(marks) > 1 else [moments.low, moments.high]

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+import polars as pl
+from matplotlib import colormaps, dates
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -124,6 +125,20 @@ def value_label(meaning: Meaning) -> str:
 
 def _is_points(meaning: Meaning) -> bool:
     return meaning.verb != "predictions" and sentences.units(meaning) == (100, " percentage points")
+
+
+def time_axis(axis: Axis, times: pl.Series) -> None:
+    """Ticks for days that stand for this column's dates or times of day."""
+    if times.dtype == pl.Duration:
+        return
+    zone, epoch = getattr(times.dtype, "time_zone", None), dates.date2num(np.datetime64("1970-01-01"))
+    if epoch:  # the user has moved matplotlib's day 0 away from ours
+        axis.set_major_formatter(lambda days, _: dates.num2date(days + epoch, zone).strftime("%Y-%m-%d"))
+        return
+    locator = dates.AutoDateLocator(zone, minticks=3, maxticks=7)
+    axis.set_major_locator(locator)
+    is_time = times.dtype == pl.Time
+    axis.set_major_formatter(dates.DateFormatter("%H:%M") if is_time else dates.ConciseDateFormatter(locator, zone))
 
 
 def as_percent(axis: Axis) -> None:
