@@ -2,9 +2,13 @@
 
 import gzip
 import io
+import re
+import zipfile
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyreadstat
 import pytest
 from support import assert_same, refuses, table
@@ -187,3 +191,182 @@ def test_a_column_is_text_if_any_file_says_so(tmp_path):
 def test_a_row_of_units_is_refused_even_though_it_is_incomplete(save):
     with refuses("'x' should hold numbers, but row 1 .*'kg'"):
         effects(save(CSV.replace("\n", "\n,kg,,m\n", 1)))
+
+
+WIDE = table(600).assign(firm=np.arange(600) // 15, step=np.arange(600) % 12 + 1)
+SPELLINGS = [lambda k: f"{k // 20 + 1}.{k % 20 + 1}", lambda k: f"8944501{k:013}", lambda k: f"{k % 9:0{k // 9 + 1}}"]
+
+
+def slopes(formula, data, *args, **options):
+    return sw.avg_slopes(sw.fit(formula, data, *args, **options))
+
+
+def assert_same_firms(data):
+    model, expected = (sw.fit("y ~ x", source, vcov="~firm") for source in (data, WIDE))
+    assert_same(sw.avg_slopes(model), sw.avg_slopes(expected))
+    assert sw.avg_predictions(model, by="firm").to_pandas().firm.nunique() == 40
+    assert_same(*(sw.avg_slopes(sw.fit("z ~ x + C(firm)", source, "linear"), "x") for source in (data, WIDE)))
+
+
+@pytest.mark.parametrize("spell", SPELLINGS)
+def test_identifiers_are_read_as_written(save, tmp_path, spell):
+    spelt = WIDE.assign(firm=WIDE.firm.map(spell))
+    spelt.to_excel(tmp_path / "d.xlsx")
+    path = save(spelt.to_csv(index=False))
+    for data in (path, sw.read(path, stream=True), tmp_path / "d.xlsx"):
+        assert_same_firms(data)
+
+
+def test_long_identifiers_in_memory():
+    long = [10**19 + k for k in WIDE.firm.tolist()]
+    assert_same_firms(WIDE.assign(firm=[Decimal(k) for k in long]))
+    assert_same_firms(WIDE.assign(firm=[Decimal(SPELLINGS[0](k)) for k in WIDE.firm]))
+    assert_same_firms({**WIDE.to_dict("list"), "firm": long})
+    for dtype in (pl.Int128, pl.Decimal(25, 0)):
+        assert_same_firms(pl.from_pandas(WIDE).with_columns(firm=pl.Series(map(str, long)).cast(dtype)))
+
+
+@pytest.mark.parametrize("form", ["{}", "{:.1f}", "{:.2f}"])
+@pytest.mark.parametrize("unit", [1, 0.5])
+def test_plain_numbers_are_numeric_levels(save, form, unit):
+    data = WIDE.assign(step=WIDE.step * unit)
+    path = save(data.assign(step=data.step.map(form.format)).to_csv())
+    model, expected = (sw.fit("y ~ C(step) + x:step", source) for source in (path, data))
+    assert sw.avg_predictions(model, "step")["step"].to_list() == [unit * k for k in range(1, 13)]
+    assert_same(*(sw.predictions(m, newdata=sw.datagrid(m, step=3 * unit)) for m in (model, expected)))
+
+
+def test_clusters_and_groups_in_two_spellings_are_refused():
+    data = WIDE.assign(firm=[f"{'Ff'[row % 2]}irm{k}" for row, k in enumerate(WIDE.firm)])
+    with refuses("letter case"):
+        slopes("y ~ x", data, vcov="~firm")
+    with refuses("letter case"):
+        sw.avg_slopes(sw.fit("y ~ x", data), by="firm")
+
+
+def test_totals_are_refused(save, tmp_path):
+    rows = WIDE[["g", "count", "z"]].sort_values("g")
+
+    def with_total(part, label):
+        return pd.concat([part, pd.DataFrame([[label, part["count"].sum(), part.z.sum()]], columns=rows.columns)])
+
+    subtotals = pd.concat([with_total(part, f"{g} Total") for g, part in rows.groupby("g")])
+    total = with_total(rows, "Total")
+    for data in (total, total[::-1], subtotals, subtotals[::-1], with_total(rows, None)):
+        data.to_excel(tmp_path / "d.xlsx", index=False)
+        for source in (data, pl.from_pandas(data), save(data.to_csv(index=False)), tmp_path / "d.xlsx"):
+            with refuses("Total"):
+                slopes("count ~ z", source, "linear")
+    with refuses("Total"):
+        slopes("count ~ z", sw.read(save(total.to_csv()), stream=True), "linear")
+    assert sw.fit("count ~ z + g", with_total(rows, None), "linear").nobs == 600
+    assert sw.fit("count ~ z + g", rows.replace({"g": {"c": "Total"}}), "linear").nobs == 600
+
+
+def test_points_between_thousands(save, tmp_path):
+    data = WIDE[["y"]].assign(rent=50 + 500 * WIDE.step)
+    for mark, decimal in ((".", ","), (",", ".")):
+        typed = data.assign(rent=[f"{v:,}".replace(",", mark) for v in data.rent])
+        typed.to_excel(tmp_path / "d.xlsx", index=False)
+        with refuses("--decimal"):
+            slopes("y ~ rent", typed)
+        for path in (save(typed.to_csv(index=False)), save(typed.to_csv(sep="\t"), "d.tsv"), tmp_path / "d.xlsx"):
+            with refuses("--decimal"):
+                slopes("y ~ rent", path)
+            assert_same(slopes("y ~ rent", sw.read(path, decimal=decimal)), slopes("y ~ rent", data))
+    eighths = data.assign(rent=np.resize([1.125, 2, 3.375], 600))
+    assert_same(slopes("y ~ rent", save(eighths.to_csv(float_format="%g"))), slopes("y ~ rent", eighths))
+
+
+@pytest.mark.parametrize("odd_span", [None, "."])
+def test_a_workbook_keeps_its_numbers(tmp_path, odd_span):
+    data = WIDE[["y"]].assign(tiny=WIDE.x * 1e-9, huge=WIDE.z * 1e20, eighths=WIDE.step + 0.125, span=WIDE.step / 8)
+    data["hour"] = WIDE.step / 24
+    with pd.ExcelWriter(path := tmp_path / "d.xlsx", engine="xlsxwriter") as book:
+        data.to_excel(book, index=False)
+        sheet = book.sheets["Sheet1"]
+        sheet.set_column(4, 4, None, book.book.add_format({"num_format": "[h]:mm:ss"}))
+        sheet.set_column(5, 5, None, book.book.add_format({"num_format": "hh:mm"}))
+        sheet.write_row(1, 1, [".", ".", "1,125", odd_span])
+    for name, first in {"tiny": 1, "huge": 1, "eighths": 0, "span": 1 if odd_span else 0, "hour": 0}.items():
+        assert_same(slopes(f"y ~ {name}", sw.read(path, decimal=",")), slopes(f"y ~ {name}", data[first:]))
+    assert sw.avg_predictions(sw.fit("y ~ hour", path), at={"hour": "09:00"})["hour"][0].hour == 9
+
+
+@pytest.mark.parametrize("form", ["{}%", "${}", "{} kg", "{}kg", "{},50 €"])
+def test_amounts_are_refused_with_a_cell(save, form):
+    data = WIDE.assign(step=(WIDE.step % 3 + 1).map(form.format))
+    for source in (data, save(data.to_csv())):
+        with refuses(f"should hold numbers.*{re.escape(form.format('')[-1])}"):
+            slopes("y ~ step", source)
+
+
+@pytest.mark.parametrize(
+    "levels", [["-", "+", "++"], ["10 mg", "20 mg", "placebo"], ["1st", "2nd", "3rd"], ["1 low", "2 mid", "3 high"]]
+)
+def test_ordinary_levels_are_left_alone(levels):
+    assert len(slopes("y ~ step", WIDE.assign(step=np.resize(levels, 600)))) == 2
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_codes_for_missing_values(save, stream):
+    for name in ("g", "b"):
+        path = save(WIDE.assign(**{name: WIDE[name].astype(object).mask(WIDE.step == 1, "-")}).to_csv())
+        with refuses("'-'.*--na"):
+            slopes(f"y ~ {name}", sw.read(path, stream=stream))
+        assert sw.fit(f"y ~ {name}", sw.read(path, na="-", stream=stream)).nobs == 550
+    path = save(WIDE.assign(x=WIDE.x.mask(WIDE.step == 1, -99)).to_csv())
+    assert sw.fit("y ~ x", sw.read(path, na=[-99], stream=stream)).nobs == 550
+
+
+def test_north_america(save):
+    data = WIDE[["y", "x"]].assign(region=np.resize(["AS", "EU", "NA"], 600))
+    assert sw.fit("y ~ region", save(data.to_csv(quoting=2))).nobs == 600
+    assert sw.fit("y ~ region", save(data.to_csv(quoting=2).replace('"NA"', "NA"))).nobs == 400
+    path = save(data.to_csv())
+    with refuses("holds NA among codes.*--na"):
+        sw.fit("y ~ region", path)
+    assert [sw.fit("y ~ region", sw.read(path, na=na)).nobs for na in ("", [], "NA")] == [600, 600, 400]
+    assert_same(effects(save(DATA.to_csv(quoting=1, na_rep="NA"))), EXPECTED)
+
+
+def test_labelled_scales_are_their_codes_where_numbers_are_needed(tmp_path):
+    data = WIDE.assign(step=WIDE.step * 2, answer=2 - WIDE.y)[["y", "x", "step", "answer"]]
+    labels = {"step": {k: f"Größe {k}" for k in range(2, 25, 2)}, "answer": {1: "1. yes", 2: "2. no"}}
+    data.to_stata(tmp_path / "d.dta", value_labels=labels)
+    source = sw.read(tmp_path / "d.dta", encoding="latin-1")
+    for formula, family in {"y ~ log(step)": "logit", "y ~ step + I(step**2)": "logit", "step ~ x": "poisson"}.items():
+        assert_same(slopes(formula, source, family), slopes(formula, data, family))
+    assert_same(slopes("y ~ step + I(step > 9):x", source), slopes("y ~ C(step) + I(step > 9):x", data))
+    assert_same(slopes("answer ~ x", source), slopes("y ~ x", data))
+    assert slopes("y ~ step", source)["contrast"][0] == "Größe 4 - Größe 2"
+    assert sw.fit("y ~ step", sw.read(tmp_path / "d.dta", na=24)).nobs == 550
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_inch_marks(save, stream):
+    notes = np.resize(['12" pipe', '"a, ""NA"" b"', "5'10\"", "plain", '"two\nlines, 3"" wide"'], 120)
+    head, *lines = CSV.splitlines()
+    text = "\n".join([f"note,{head}", *(f"{note},{line}" for note, line in zip(notes, lines, strict=True))])
+    model = sw.fit(FORMULA, sw.read(save(text), stream=stream))
+    assert_same(sw.avg_slopes(model), EXPECTED)
+    assert {'12" pipe', 'a, "NA" b'} < set(sw.avg_slopes(model, "x", by="note")["note"])
+
+
+def test_zip_feather_and_what_is_not_read(tmp_path, save):
+    DATA.to_csv(tmp_path / "d.csv.zip")
+    DATA.to_feather(tmp_path / "d.feather")
+    for name in ("d.csv.zip", "d.feather"):
+        assert_same(effects(tmp_path / name), EXPECTED)
+    with zipfile.ZipFile(tmp_path / "d.csv.zip", "a") as archive:
+        archive.writestr("other.csv", CSV)
+    with refuses("Zip archive of d.csv, other.csv"):
+        effects(tmp_path / "d.csv.zip")
+    for name, cause in {
+        "e.zip": "not a zip",
+        "e.feather": "as Feather",
+        "e.rds": "does not read",
+        "e.xz": "Unpack",
+    }.items():
+        with refuses(cause):
+            effects(save(CSV, name))

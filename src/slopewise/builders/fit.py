@@ -1,6 +1,7 @@
 """Fitting a formula to data."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from slopewise.builders.notes import fit_notes
 from slopewise.builders.outcomes import code_outcome, in_given_order
 from slopewise.data.block import COUNT, WEIGHT
 from slopewise.data.inventory import TRIALS, Roles
+from slopewise.data.rows import MemoryRows
 from slopewise.data.sample import Sample, read_sample, reordered
 from slopewise.data.variables import Variable
 from slopewise.design.compiler import Compiler, declared_factor, refuse_unknown_functions
@@ -25,8 +27,9 @@ from slopewise.inference.covariance import FOR_QUESTIONS, KINDS, covariance
 from slopewise.inference.measure import drawing, is_unconditional
 from slopewise.inference.sandwich import cluster_names
 from slopewise.model import Model
+from slopewise.sources import totals
 from slopewise.sources.files import as_source
-from slopewise.sources.table import Level, Source
+from slopewise.sources.table import Level, Source, level_text
 
 _FEW_ROWS = 10
 
@@ -83,6 +86,21 @@ def _scales(formula: Formula, source: Source, has_numeric_outcome: bool) -> set[
     return scales - {name for atom in atoms for name in compared_with_text(atom)}
 
 
+def _refuse_totals(sample: Sample) -> None:
+    rows, roles = sample.rows, sample.roles
+    if isinstance(rows, MemoryRows):
+        totals.refuse_totals(rows.source, [*roles.numbers, *roles.weights.values()], rows.kept)
+    if isinstance(rows, MemoryRows) and rows.source.height <= totals.SEARCHED_ROWS:
+        return
+    # A long table or a stream gets no pass for this: a total shows as a largest value that is half of the sum.
+    for name in () if roles.weights else roles.numbers:
+        found = sample.variables[name].moments
+        assert found is not None
+        is_half = math.isclose(2 * found.high, found.mean * found.weight, rel_tol=1e-9)
+        if is_half and found.low >= 0 and not found.two_valued and found.high > 100 and rows.size > 20:
+            raise totals.unlabelled_total(name, f"the row where it is {level_text(found.high)}")
+
+
 def _read(formula: Formula, source: Source, kind: type[Family], order: Any, **others: Any) -> Sample:
     assert formula.outcome is not None
     atoms, outcome_names = [formula.outcome, *formula.atoms], list(names_in(formula.outcome))
@@ -97,7 +115,9 @@ def _read(formula: Formula, source: Source, kind: type[Family], order: Any, **ot
     factors = [*declared, *([outcome] if outcome and (has_categories or order is not None) else [])]
     scales = _scales(formula, source, kind.outcome_kind == "number" or TRIALS in others["weights"])
     roles = roles_for(source, [*outcome_names, *formula.variables], factors, scales, **others)
-    return read_sample(source, roles, declared, _arrangement(declared, outcome, order))
+    sample = read_sample(source, roles, declared, _arrangement(declared, outcome, order))
+    _refuse_totals(sample)
+    return sample
 
 
 def check_size(design: Design, family: Family, nobs: int) -> None:

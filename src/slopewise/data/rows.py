@@ -13,6 +13,7 @@ from slopewise.arrays import Array
 from slopewise.data.block import Block, spans
 from slopewise.errors import SlopewiseError
 from slopewise.runtime.parallel import numerics, ordered_map
+from slopewise.sources.mistakes import refuse_lookalikes
 from slopewise.sources.streams import Merge, Stream
 from slopewise.sources.table import Coded, Level, Source, Table
 
@@ -42,6 +43,14 @@ def level_order(levels: Iterable[Level], source: Source, name: str) -> tuple[Lev
         return tuple(sorted(used))
     except TypeError:
         raise SlopewiseError(f"Column {name!r} mixes values of different types. Give it one type.") from None
+
+
+def _group_levels(levels: Iterable[Level], source: Source, name: str) -> tuple[Level, ...]:
+    """Of clusters or groups, where a second spelling would silently split one in two."""
+    ordered = level_order(levels, source, name)
+    if source.kind(name) == "text":
+        refuse_lookalikes(name, ordered, "number them or make the column categorical")
+    return ordered
 
 
 class Rows(ABC):
@@ -103,7 +112,7 @@ class MemoryRows(Rows):
     def with_factor(self, key: str, name: str) -> tuple["MemoryRows", tuple[Level, ...]]:
         coded = self.source.factor(self.source.require(name))
         coded = Coded(self.aligned(coded.codes), coded.levels)
-        levels = level_order(used_levels(coded), self.source, name)
+        levels = _group_levels(used_levels(coded), self.source, name)
         rows = self.with_values(key, coded.recoded(levels, missing=len(levels)))
         return rows, (*levels, None) if coded.codes.min() < 0 else levels
 
@@ -215,7 +224,7 @@ class StreamedRows(Rows):
     def with_factor(self, key: str, name: str) -> tuple["StreamedRows", tuple[Level, ...]]:
         names = self._read(self.source.require(name))
         found = self.source.reduce(names, functools.partial(self.batches.levels, name), _union, self.size) or {}
-        levels = level_order((level for level in found if level is not None), self.source, name)
+        levels = _group_levels((level for level in found if level is not None), self.source, name)
         rows = self._with(extras={**self.batches.extras, key: (name, levels)})
         return rows, (*levels, None) if None in found else levels
 

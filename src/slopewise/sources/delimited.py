@@ -1,4 +1,4 @@
-"""CSV and its relatives as spreadsheets export them: the layout of the file, and numbers out of its text."""
+"""CSV and its relatives as spreadsheets export them: the separator, the header and the quotes."""
 
 import csv
 import io
@@ -9,24 +9,31 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
-from slopewise.sources.date_text import parse_times
-from slopewise.sources.frames import coded_series, polars_kind
-from slopewise.sources.table import Coded, Kind, Table
+from slopewise.sources.dialect import MISSING, QUOTED_NA, Dialect
+from slopewise.sources.options import FileOptions
+from slopewise.sources.table import Kind
+from slopewise.sources.text_table import TextTable
 
 HEAD_CHARACTERS = 1 << 18
-MISSING = ["", "NA", "N/A", "n/a", "#N/A", ".", "NaN", "nan", "NULL", "null", "<NA>"]
 _SEPARATORS = ",;\t|"
 _HEAD_ROWS = 200
-_GROUPED = {
-    ".": r"^[-+]?[1-9]\d{0,2}([, \x{a0}\x{202f}']\d{3})+(\.\d*)?$",
-    ",": r"^[-+]?[1-9]\d{0,2}([. \x{a0}\x{202f}']\d{3})+(,\d*)?$",
-}
-_THOUSANDS_OR_DECIMAL = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+
+
+def _with_sound_quotes(body: str, separator: str) -> str:
+    """A quote inside a bare cell, as in 12" pipe, is text; polars would take it to open a quoted cell."""
+    mark = f"\\x{ord(separator):02x}"
+    quoted, bare = r' *"[^"]*(?:""[^"]*)*" *\r?', f'[^"{mark}\\n]*'
+    cell = f"(?:{quoted}|{bare})"
+    if pl.Series([body]).str.contains(rf"\A(?:{cell}[{mark}\n])*{cell}\z")[0]:
+        return body
+
+    def mended(match: re.Match[str]) -> str:
+        return match[0] if match[1] is None else '"' + match[1].replace('"', '""') + '"'
+
+    return re.sub(rf'(?<![^{mark}\n])(?:{quoted}|( *[^" {mark}\n]{bare}"[^{mark}\r\n]*))', mended, body)
 
 
 @dataclass(frozen=True)
@@ -34,11 +41,20 @@ class Layout:
     separator: str
     names: tuple[str, ...]
     header_lines: int  # through the header itself
+    quotes_codes: bool  # such as "EU"
 
     def scan(self, body: str) -> pl.LazyFrame:
         """Cells as text, in columns "0", "1", ... A spare column catches rows with too many, which would shift."""
         header = self.separator.join(map(str, range(len(self.names) + 1)))
+        if '"' in body:
+            body = _with_sound_quotes(body, self.separator)
+            body = re.sub(r'"NA"(?<!""NA")(?!")', QUOTED_NA, body)
         return pl.scan_csv(f"{header}\n{body}".encode(), separator=self.separator, infer_schema=False)
+
+    def dialect(self, frame: pl.DataFrame, origin: str, options: FileOptions) -> Dialect:
+        """`frame` is from `scan`, of the first rows at least."""
+        decimal, doubtful = Dialect.marks(frame, self.separator, options.decimal)
+        return Dialect(origin, self.header_lines + 1, decimal, doubtful, options.na, self.quotes_codes)
 
 
 def _filled(row: Sequence[Any]) -> list[str]:
@@ -86,143 +102,12 @@ def find_layout(head: str, separator: str | None, origin: str) -> Layout:
     if not any(cell.strip() for row, _ in rows for cell in row):
         raise SlopewiseError(f"{origin} is empty or has an unclosed quote. It needs a header row and rows of data.")
     header, line = rows[header_index([row for row, _ in rows])]
-    return Layout(separator, tuple(name.strip() for name in header), line)
-
-
-def _cells(series: pl.Series) -> pl.Series:
-    text = series.str.strip_chars()
-    if text.str.starts_with('"').any():  # quotes after a space are not taken off by the reader
-        text = text.str.replace(r'^"(.*)"$', "$1").str.strip_chars()
-    return text.set(text.is_in(MISSING).fill_null(False), None)
-
-
-def _parsed(text: pl.Series, decimal: str) -> pl.Series:
-    """Numbers, with null for what is not one."""
-    if decimal == ".":
-        for dtype in (pl.Int64, pl.Float64):
-            quick = text.cast(dtype, strict=False)
-            if quick.null_count() == text.null_count():
-                return quick
-    other = "," if decimal == "." else "."
-    text = text.str.replace("\u2212", "-", literal=True)
-    ungrouped = text.str.replace_all(rf"[{other} \x{{a0}}\x{{202f}}']", "")
-    text = ungrouped.zip_with(text.str.contains(_GROUPED[decimal]).fill_null(False), text)
-    if decimal == ",":
-        text = text.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
-    return text.cast(pl.Float64, strict=False)
-
-
-def find_decimal(frame: pl.DataFrame) -> dict[str, bool]:
-    """For each mark, whether some cell shows beyond doubt that it is the decimal mark."""
-    cells = pl.concat([column.head(1000).alias("") for column in frame]).str.strip_chars().drop_nulls()
-    sure = cells.filter(~cells.str.contains(_THOUSANDS_OR_DECIMAL))
-    patterns = {".": r"^[-+]?[\d,]*\.\d+([eE][-+]?\d+)?$", ",": r"^[-+]?(\d*|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?$"}
-    return {mark: bool(sure.str.contains(pattern).any()) for mark, pattern in patterns.items()}
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """How the text of one file reads as numbers."""
-
-    origin: str
-    first_line: int
-    decimal: str
-    doubtful: str  # the marks for which 1,234 or 1.234 could be read two ways
-
-    @classmethod
-    def of(cls, frame: pl.DataFrame, origin: str, first_line: int, separator: str, decimal: str | None) -> "Dialect":
-        if decimal:
-            return cls(origin, first_line, decimal, "")
-        seen = find_decimal(frame)
-        # Between commas, a quoted "1,2" is as likely a list, and says nothing about other columns.
-        if seen["."] != seen[","] and (seen["."] or separator != ","):
-            return cls(origin, first_line, "." if seen["."] else ",", "")
-        return cls(origin, first_line, ".", ".," if separator == ";" else ",")
-
-    def decimal_of(self, column: pl.Series) -> str:
-        """Where the file leaves the mark in doubt, a column's own cells may settle it."""
-        return "," if self.doubtful and find_decimal(column.to_frame()) == {".": False, ",": True} else self.decimal
-
-
-class TextTable(Table):
-    """Cells of text. A column is numeric if every cell that is not missing reads as a number."""
-
-    def __init__(
-        self,
-        frame: pl.DataFrame,
-        names: Sequence[str],
-        dialect: Dialect,
-        first_row: int = 0,
-        kinds: Mapping[str, Kind] | None = None,
-    ) -> None:
-        self.frame = frame
-        self.names = list(names)
-        self.dialect = dialect
-        self.first_row = first_row
-        self.kinds = kinds or {}  # as the heads of a stream have settled them
-        blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
-        maybe_blank = frame.to_series(0).str.strip_chars().fill_null("").eq("").any()
-        self.rows = frame.select(~blank).to_series().arg_true() if maybe_blank else None
-        self.height = frame.height if self.rows is None else len(self.rows)
-        self._columns: dict[str, pl.Series] = {}
-
-    def place(self, row: int) -> str:
-        line = self.dialect.first_line + self.first_row + (row if self.rows is None else self.rows[row])
-        return f"{super().place(row)} (line {line:,} of {self.dialect.origin})"
-
-    def _column(self, name: str) -> pl.Series:
-        if name not in self._columns:
-            raw = self.frame.to_series(self.names.index(name)).alias(name)
-            self._columns[name] = self._typed(_cells(raw if self.rows is None else raw.gather(self.rows)))
-        return self._columns[name]
-
-    def _typed(self, text: pl.Series) -> pl.Series:
-        settled = self.kinds.get(text.name)
-        if settled == "text":
-            return text
-        head = text.drop_nulls().head(20)
-        if settled == "boolean" or (len(head) and head.str.to_lowercase().is_in(["true", "false"]).all()):
-            truth = text.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
-            return truth if truth.null_count() == text.null_count() else text
-        if settled != "number" and (times := parse_times(text, are_times=settled == "time")) is not None:
-            return times
-        decimal = self.dialect.decimal_of(text)
-        if settled is None and _parsed(head, decimal).null_count():
-            return text
-        numbers = _parsed(text, decimal)
-        if numbers.null_count() == text.null_count():
-            self._refuse_doubt(text, numbers)
-            return numbers
-        if settled == "number":
-            row = int((numbers.is_null() & text.is_not_null()).arg_true()[0])
-            raise self.not_a_number(text.name, row, text[row])
-        return text
-
-    def _refuse_doubt(self, text: pl.Series, numbers: pl.Series) -> None:
-        for mark in "" if numbers.dtype.is_integer() else self.dialect.doubtful:
-            marked = text.str.contains(mark, literal=True).fill_null(False)
-            if marked.any() and text.filter(marked).str.contains(_THOUSANDS_OR_DECIMAL).all():
-                row = int(marked.arg_true()[0])
-                raise SlopewiseError(
-                    f"Column {text.name!r}, {self.place(row)}, holds {text[row]!r}, where {mark!r} could mark decimals "
-                    "or thousands. Name the decimal mark with --decimal, or sw.read(path, decimal=...)."
-                )
-
-    def kind(self, name: str) -> Kind:
-        dtype = self._column(name).dtype
-        return polars_kind(dtype)
-
-    def times(self, name: str) -> pl.Series:
-        return self._column(name)
-
-    def cells(self, row: int) -> Sequence[object]:
-        return self.frame.row(row if self.rows is None else self.rows[row])
-
-    def _numbers(self, name: str) -> Array:
-        return self._column(name).cast(pl.Float64).to_numpy().astype(np.float64, copy=False)
-
-    def factor(self, name: str) -> Coded:
-        return coded_series(self._column(name))
+    return Layout(
+        separator,
+        tuple(name.strip() for name in header),
+        line,
+        bool(re.search(r'"[A-Z]{2,5}"', head.partition("\n")[2])),
+    )
 
 
 def text_table(

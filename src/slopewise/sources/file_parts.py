@@ -10,12 +10,13 @@ from typing import Any
 import polars as pl
 
 from slopewise.errors import SlopewiseError
-from slopewise.sources.delimited import HEAD_CHARACTERS, Dialect, TextTable, find_layout, text_table
+from slopewise.sources.delimited import HEAD_CHARACTERS, find_layout, text_table
 from slopewise.sources.frames import PolarsTable
 from slopewise.sources.parquet import category_columns, level_orders
 from slopewise.sources.readers import FileOptions, reading
 from slopewise.sources.streams import BATCH_ROWS, Kinds, Part, select
 from slopewise.sources.table import Level, Table
+from slopewise.sources.text_table import TextTable
 
 
 class _FilePart(Part):
@@ -95,8 +96,7 @@ class DelimitedPart(_FilePart):
     @functools.cached_property
     def _head(self) -> TextTable:
         frame = next(self._frames(None, HEAD_CHARACTERS), self.layout.scan("").collect())
-        first_line = self.layout.header_lines + 1
-        dialect = Dialect.of(frame, str(self.path), first_line, self.layout.separator, self.options.decimal)
+        dialect = self.layout.dialect(frame, str(self.path), self.options)
         return text_table(frame, self.layout, dialect)
 
     def head(self) -> Table:

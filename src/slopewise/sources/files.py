@@ -3,18 +3,18 @@
 import glob
 import os
 import sys
+from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
 
 import polars as pl
 
 from slopewise.errors import SlopewiseError, checks_keywords, require_choice
-from slopewise.sources import labelled
 from slopewise.sources.file_parts import DelimitedPart, ParquetPart
 from slopewise.sources.frames import snapshot
-from slopewise.sources.readers import EXCEL, PARQUET, FileOptions, read_text, read_whole, reading
+from slopewise.sources.readers import PARQUET, READ_WHOLE, FileOptions, check_format, read_text, read_whole, reading
 from slopewise.sources.streams import DaskFramePart, LazyPart, Part, Stream
-from slopewise.sources.table import Source
+from slopewise.sources.table import Source, level_text
 
 STREAM_BYTES = 200_000_000
 STREAM_TEXT_BYTES = 500_000_000  # higher, because each pass must parse text anew
@@ -24,7 +24,7 @@ EXAMPLES = ("penguins",)
 
 def _is_large(path: Path) -> bool:
     suffix = path.suffix.lower()
-    if suffix in EXCEL or suffix in labelled.READERS:
+    if suffix in READ_WHOLE:
         return False
     size = path.stat().st_size
     if suffix not in PARQUET:
@@ -36,7 +36,8 @@ def _stream(paths: list[Path], options: FileOptions, on_dask: bool) -> Stream:
     parts: list[Part] = []
     for path in paths:
         suffix = path.suffix.lower()
-        if suffix in EXCEL or suffix in labelled.READERS:
+        check_format(path, options)
+        if suffix in READ_WHOLE:
             raise SlopewiseError(f"{path} cannot be streamed. Read it on its own, or convert it to Parquet or CSV.")
         parts.append(ParquetPart(path) if suffix in PARQUET else DelimitedPart(path, options))
     return Stream(parts, on_dask=on_dask, paths=tuple(path.resolve() for path in paths))
@@ -58,6 +59,7 @@ def _open(name: str, options: FileOptions, stream: bool | None, on_dask: bool) -
             return _stream(matches, options, on_dask)
         if not path.exists():
             raise SlopewiseError(f"There is no file {name}. Check the name and the folder.")
+        check_format(path, options)
         if on_dask or (_is_large(path) if stream is None else stream):
             return _stream([path], options, on_dask)
         table = read_whole(path, options)
@@ -81,19 +83,28 @@ def read(
     separator: str | None = None,
     decimal: str | None = None,
     sheet: str | int | None = None,
+    na: str | float | Iterable[str | float] | None = None,
     stream: bool | None = None,
 ) -> Source:
     """Open a data file with options; pass the result wherever `data` or `newdata` is taken.
 
     Args:
-        path: A CSV, TSV, gzip, Parquet, Excel, Stata, SPSS or SAS file, a glob, `"-"` or `"example:penguins"`.
+        path: A CSV, TSV, gzip, Zip, Parquet, Feather, Excel, Stata, SPSS or SAS file, a glob, `"-"` or
+            `"example:penguins"`.
         encoding: Of a text file that is not UTF-8.
         separator: Between cells. Found from the file by default.
         decimal: `"."` or `","`. Found from the file by default.
         sheet: The name, or number from 1, of a workbook's sheet.
+        na: The codes for a missing value, such as `["-99", "?"]`, in place of the usual ones. An empty cell is always
+            missing, so `na=""` keeps `NA` as text.
         stream: Whether to read a single file in passes. By default a large one is.
     """
-    return open_source(os.fspath(path), FileOptions(encoding, separator, decimal, sheet), stream)
+    codes = None
+    if na is not None:
+        codes = tuple(
+            level_text(code) for code in ([na] if isinstance(na, str) or not isinstance(na, Iterable) else na)
+        )
+    return open_source(os.fspath(path), FileOptions(encoding, separator, decimal, sheet, codes), stream)
 
 
 def as_source(data: object) -> Source:

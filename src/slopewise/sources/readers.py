@@ -1,41 +1,42 @@
 """Reading one file whole."""
 
 import gzip
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
-from slopewise.errors import SlopewiseError, require_choice
+from slopewise.errors import SlopewiseError, listing
 from slopewise.sources import labelled
-from slopewise.sources.delimited import HEAD_CHARACTERS, Dialect, TextTable, find_layout, header_index, text_table
-from slopewise.sources.frames import PolarsTable
+from slopewise.sources.delimited import HEAD_CHARACTERS, find_layout, text_table
+from slopewise.sources.frames import PolarsTable, snapshot
+from slopewise.sources.options import FileOptions
 from slopewise.sources.parquet import scan_parquet
 from slopewise.sources.table import Table
+from slopewise.sources.workbooks import read_workbook
+
+__all__ = ["PARQUET", "READ_WHOLE", "FileOptions", "check_format", "read_text", "read_whole", "reading"]
 
 PARQUET = (".parquet", ".pq")
-EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_FEATHER = (".feather", ".arrow", ".ipc")
+_TEXT = (".csv", ".tsv", ".txt", ".tab", ".dat")
+READ_WHOLE = (*_EXCEL, *_FEATHER, *labelled.READERS, ".zip")  # these cannot be streamed
+_ARCHIVES = (".7z", ".bz2", ".rar", ".tar", ".tgz", ".xz", ".zst")
+_FOREIGN = (".rds", ".rda", ".rdata", ".pkl", ".pickle", ".json", ".jsonl", ".h5", ".mat", ".numbers", ".pdf", ".docx")
 
 
-@dataclass(frozen=True)
-class FileOptions:
-    encoding: str | None = None
-    separator: str | None = None
-    decimal: str | None = None
-    sheet: str | int | None = None
-
-    def __post_init__(self) -> None:
-        if self.separator is not None and (len(self.separator.encode()) != 1 or self.separator in '"\r\n'):
-            raise SlopewiseError(f"The separator {self.separator!r} must be one character, such as ',', ';' or a tab.")
-        if self.decimal is not None:
-            require_choice("decimal mark", self.decimal, (".", ","))
-        try:
-            "text".encode(self.encoding or "utf-8")
-        except LookupError:
-            raise SlopewiseError(f"There is no --encoding {self.encoding!r}. Try utf-8, cp1252 or utf-16.") from None
+def check_format(path: Path, options: FileOptions) -> None:
+    suffix, inner = path.suffix.lower(), Path(path.stem).suffix.lower()
+    if suffix in _ARCHIVES or (suffix == ".gz" and inner in (*_ARCHIVES, *_FOREIGN, *READ_WHOLE, *PARQUET)):
+        raise SlopewiseError(f"{path} is compressed, and only text in .gz or .zip is read directly. Unpack it first.")
+    if suffix in _FOREIGN:
+        raise SlopewiseError(f"{path} is a {suffix} file, which slopewise does not read. Save it as CSV or Parquet.")
+    if options.na is not None and suffix in (*PARQUET, *_FEATHER):
+        raise SlopewiseError(f"{path} marks its own missing values, so --na (na=) does not apply. Recode the column.")
 
 
 @contextmanager
@@ -48,7 +49,7 @@ def reading(origin: object, encoding: str | None = None) -> Iterator[None]:
             f"{origin} is not {encoding or 'UTF-8'} text. Name its encoding with --encoding (often cp1252 or utf-16), "
             "or sw.read(path, encoding=...)."
         ) from error
-    except (OSError, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, pl.exceptions.PolarsError) as error:
         cause = getattr(error, "strerror", None) or str(error).strip().splitlines()[0]
         remedy = "Save it as UTF-8, or read it whole with --encoding" if "utf-8" in cause.lower() else "Check the file"
         raise SlopewiseError(f"Cannot read {origin}: {cause}. {remedy}.") from error
@@ -60,45 +61,43 @@ def read_text(raw: bytes, origin: str, options: FileOptions) -> Table:
         text = text.replace("\r", "\n")
     layout = find_layout(text[:HEAD_CHARACTERS], options.separator, origin)
     frame = layout.scan("".join(text.split("\n", layout.header_lines)[layout.header_lines :])).collect()
-    dialect = Dialect.of(frame, origin, layout.header_lines + 1, layout.separator, options.decimal)
-    return text_table(frame, layout, dialect)
+    return text_table(frame, layout, layout.dialect(frame, origin, options))
 
 
-def _read_excel(path: Path, options: FileOptions) -> Table:
-    import fastexcel
+def _read_zip(path: Path, options: FileOptions) -> Table:
+    with zipfile.ZipFile(path) as archive:
+        files = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
+        if len(files) != 1 or not files[0].lower().endswith(_TEXT):
+            raise SlopewiseError(
+                f"{path} is a Zip archive of {listing(files) or 'nothing'}, not of one text file. Unpack it first."
+            )
+        try:
+            raw = archive.read(files[0])
+        except RuntimeError as error:  # a password, or a method that Python lacks
+            raise SlopewiseError(f"Cannot open the Zip archive {path}: {error}. Unpack it first.") from error
+    return read_text(raw, str(path), options)
+
+
+def _read_feather(path: Path) -> Table:
+    from pyarrow import ArrowException, feather
 
     try:
-        book = fastexcel.read_excel(path)
-        names = book.sheet_names
-        if options.sheet is not None:
-            numbered = {str(number): name for number, name in enumerate(names, 1)}
-            sheet = str(options.sheet)
-            names = [require_choice("sheet", sheet if sheet in names else numbered.get(sheet, sheet), names)]
-        sheets = [book.load_sheet(name, header_row=None, skip_rows=0, n_rows=200) for name in names]
-        filled = [sheet for sheet in sheets if sheet.height > 1]
-        if len(filled) != 1:
-            problem = f"data on sheets {', '.join(repr(s.name) for s in filled)}" if filled else "no rows of data"
-            raise SlopewiseError(f"{path} has {problem}. Choose a sheet with --sheet, or sw.read(path, sheet=...).")
-        head = pl.DataFrame(filled[0]).rows()
-        header = header_index(head)
-        # Read again below the header, so that numbers come as numbers and keep every digit.
-        body = book.load_sheet(filled[0].name, header_row=None, skip_rows=header + 1, schema_sample_rows=None)
-        frame = pl.DataFrame(body).cast(pl.String)
-    except fastexcel.FastExcelError as error:
-        raise SlopewiseError(
-            f"Cannot read {path} as a workbook: {str(error).splitlines()[0]}. Save it anew."
-        ) from error
-    dialect = Dialect(str(path), header + 2, options.decimal or ".", "")
-    return TextTable(frame, [str(name or "").strip() for name in head[header]], dialect)
+        return snapshot(feather.read_table(path))
+    except ArrowException as error:
+        raise SlopewiseError(f"Cannot read {path} as Feather: {error}. Save it anew.") from error
 
 
 def read_whole(path: Path, options: FileOptions) -> Table:
     suffix = path.suffix.lower()
     if suffix in PARQUET:
         return PolarsTable(scan_parquet(path).collect())
-    if suffix in EXCEL:
-        return _read_excel(path, options)
+    if suffix in _EXCEL:
+        return read_workbook(path, options)
+    if suffix in _FEATHER:
+        return _read_feather(path)
+    if suffix == ".zip":
+        return _read_zip(path, options)
     if suffix in labelled.READERS:
-        return labelled.read_labelled(path, options.encoding)
+        return labelled.read_labelled(path, options)
     raw = path.read_bytes()
     return read_text(gzip.decompress(raw) if suffix == ".gz" else raw, str(path), options)
