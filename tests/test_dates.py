@@ -1,6 +1,7 @@
 """Dates, times and durations are numbers of days, given and shown as what they are."""
 
 import datetime as dt
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -187,3 +188,15 @@ def test_command_line(tmp_path, run):
     DATED.to_csv(tmp_path / "d.csv")
     text = run("predictions", tmp_path / "d.csv", FORMULA, "--at", "t=2024-03-11,2024-04-01 12:00")[1]
     assert "2024-03-11" in text and "2024-04-01 12:00" in text
+
+
+def test_a_pickled_model_keeps_its_dates():
+    for data in (DATED, DATED.astype({"t": str})):
+        model = pickle.loads(pickle.dumps(sw.fit(FORMULA, data)))
+        assert_same(sw.avg_slopes(model, at={"t": "2024-03-11"}), sw.avg_slopes(PLAIN, at={"t": 10}), 1e-6)
+        assert_same(sw.avg_slopes(model, "x", by="t"), sw.avg_slopes(PLAIN, "x", by="t"), 1e-6)
+
+
+def test_observed_points_of_a_factor_lie_at_its_dates():
+    figure = sw.plot_predictions(sw.fit("y ~ C(t)", DATED[DAYS.t % 10 == 5], "linear"), "t", points=True)
+    assert np.ptp(figure.axes[0].get_xlim()) < 110

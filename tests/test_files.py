@@ -370,3 +370,14 @@ def test_zip_feather_and_what_is_not_read(tmp_path, save):
     }.items():
         with refuses(cause):
             effects(save(CSV, name))
+
+
+@pytest.mark.parametrize("twin", ["Zu\u0308rich Nord", "Zürich Nord.", "Zürich  Nord", "\uff3aürich Nord"])
+def test_levels_that_only_look_different_are_refused(twin):
+    with refuses("differ only in"):
+        effects(DATA.assign(g=np.resize(["Bern", "Zürich Nord", twin], 120)))
+
+
+def test_a_row_that_repeats_its_neighbour_is_no_subtotal():
+    data = WIDE.assign(h=WIDE.h.mask(WIDE.index == 598, "all other"), wave=2024)
+    assert sw.fit("y ~ x", data).nobs == 600

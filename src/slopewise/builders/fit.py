@@ -97,7 +97,8 @@ def _refuse_totals(sample: Sample) -> None:
         found = sample.variables[name].moments
         assert found is not None
         is_half = math.isclose(2 * found.high, found.mean * found.weight, rel_tol=1e-9)
-        if is_half and found.low >= 0 and not found.two_valued and found.high > 100 and rows.size > 20:
+        has_many_parts = found.squares < 1.05 * found.high * found.high  # the rest add little to the squares
+        if is_half and has_many_parts and found.low >= 0 and rows.size > 100:
             raise totals.unlabelled_total(name, f"the row where it is {level_text(found.high)}")
 
 

@@ -143,7 +143,9 @@ class Tally:
         if table.kind(name) == "text":
             # A word in a row that is dropped has still made text of the whole column.
             rows = Counter(dict(zip(coded.levels, np.maximum(counts, 1).tolist(), strict=True)))
-            stray = mistakes.unread_dates(name, coded.levels) or mistakes.unread_numbers(name, coded.levels)
+            if len(used) > limits.LEVELS.most:
+                some = coded.levels[: limits.LEVELS.most]
+                stray = mistakes.unread_dates(name, some) or mistakes.unread_numbers(name, some)
             if stray is None and (word := mistakes.stray_word(rows)) is not None:
                 stray = table.not_a_number(
                     name, int(np.argmax(table.factor(name).codes == coded.levels.index(word))), word

@@ -1,10 +1,13 @@
 """Text columns that are probably not what their owner meant."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 
+import polars as pl
+
 from slopewise.errors import SlopewiseError
-from slopewise.sources.date_text import LIKE_A_DATE, LIKE_A_TIME
+from slopewise.sources.date_text import LIKE_A_DATE, LIKE_A_TIME, parse_times
 from slopewise.sources.table import Level
 
 _NUMBER = re.compile(r"[-+\u2212]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
@@ -47,6 +50,8 @@ def unread_dates(name: str, levels: Collection[Level]) -> SlopewiseError | None:
     known = set(found)
     if (odd := next((level for level in levels if level not in known), None)) is not None:
         problem = f"and also {odd!r}. Correct that cell, or name it as missing with --na (na=)"
+    elif parse_times(pl.Series(found)) is not None:  # in a lazy or categorical column, which is not read ahead
+        problem = "but as text. Convert the column to dates or times"
     else:
         problem = (
             "but its cells do not settle one way to read them: day and month could change places, the century is "
@@ -81,9 +86,11 @@ def unread_numbers(name: str, levels: Collection[Level]) -> SlopewiseError | Non
 def refuse_lookalikes(name: str, levels: tuple[Level, ...], remedy: str) -> None:
     seen: dict[str, Level] = {}
     for level in levels:
-        twin = seen.setdefault(str(level).strip().casefold(), level)
+        twin = seen.setdefault(
+            " ".join(unicodedata.normalize("NFKC", str(level)).casefold().split()).removesuffix("."), level
+        )
         if twin != level:
             raise SlopewiseError(
-                f"Column {name!r} has levels {twin!r} and {level!r}, which differ only in letter case or spaces. "
-                f"Spell them alike, or {remedy} if they really differ."
+                f"Column {name!r} has levels {twin!r} and {level!r}, which differ only in letter case, spaces, a "
+                f"last point or the encoding of a letter. Spell them alike, or {remedy} if they really differ."
             )

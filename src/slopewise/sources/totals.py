@@ -30,9 +30,14 @@ def _are_totals(values: Array, is_marked: Array) -> bool:
         return False
     runs = np.split(parts, marked)
     grand = [_sums_to(parts, total) for total in values[marked]]
+    if all(grand):
+        return True
     return any(
-        all(is_grand or _sums_to(run, total) for is_grand, run, total in zip(grand, side, values[marked], strict=True))
-        for side in (runs[:-1], runs[1:])
+        not beyond.any()  # subtotals cover every row
+        and all(
+            is_grand or _sums_to(run, total) for is_grand, run, total in zip(grand, side, values[marked], strict=True)
+        )
+        for side, beyond in ((runs[:-1], runs[-1]), (runs[1:], runs[0]))
     )
 
 
@@ -79,6 +84,7 @@ def _ends_in_sum(values: Array) -> bool:
     return bool((parts > 0).sum() >= _LEAST_UNLABELLED and np.nanmin(parts) >= 0 and last > 2 * np.nanmax(parts))
 
 
+@np.errstate(all="ignore")
 def refuse_totals(table: Table, names: Collection[str], kept: Array | None) -> None:
     """`names` are the numeric columns that a fit reads, and `kept` the positions of its rows, if not all."""
     is_used = np.full(table.height, kept is None)
