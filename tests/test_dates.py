@@ -200,3 +200,13 @@ def test_a_pickled_model_keeps_its_dates():
 def test_observed_points_of_a_factor_lie_at_its_dates():
     figure = sw.plot_predictions(sw.fit("y ~ C(t)", DATED[DAYS.t % 10 == 5], "linear"), "t", points=True)
     assert np.ptp(figure.axes[0].get_xlim()) < 110
+
+
+def test_dates_as_text_in_a_lazy_frame_never_become_dummies():
+    with refuses("as text. Convert the column"):
+        effects(pl.from_pandas(DATED.astype({"t": str})).lazy())
+
+
+def test_a_missing_date_cannot_be_set():
+    with refuses("cannot be NaT"):
+        sw.predictions(MODEL, at={"t": pd.NaT})

@@ -230,7 +230,8 @@ class Inventory:
         tally = self.tallies[name]
         levels = level_order(tally.weights, source, name)
         if source.kind(name) == "text" and not as_written:
-            if unread := mistakes.unread_dates(name, tally.rows) or mistakes.unread_numbers(name, tally.rows):
+            cells = dict.fromkeys([*tally.rows, *levels])
+            if unread := mistakes.unread_dates(name, cells) or mistakes.unread_numbers(name, cells):
                 raise unread
             if tally.stray and mistakes.stray_word(tally.rows) is not None:
                 raise tally.stray

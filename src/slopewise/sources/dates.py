@@ -123,7 +123,7 @@ class Clock:
         times = None
         if isinstance(value, str):
             times = parse_times(pl.Series([value]), are_times=True)
-        elif isinstance(value, TIME_TYPES):
+        elif isinstance(value, TIME_TYPES) and value == value:  # NaT does not equal itself
             times = time_series([value])
         if times is None or times.null_count():
             raise self._refusal(name, repr(value))

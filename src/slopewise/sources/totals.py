@@ -15,6 +15,7 @@ _LABEL = re.compile(
     re.IGNORECASE,
 )
 SEARCHED_ROWS = 100_000  # a longer table is searched only at its ends
+_FIRST_GROUP_ROWS = 10_000
 _LEAST_UNLABELLED = 12
 
 
@@ -45,7 +46,7 @@ def _suspects(table: Table, names: Collection[str]) -> list[int]:
     """The rows at the ends, and those that equal the sum of all rows before them, as a first subtotal does."""
     rows = [*range(max(table.height - 3, 0), table.height), 0]
     for name in names if table.height <= SEARCHED_ROWS else ():
-        values = np.nan_to_num(table.numbers(name))
+        values = np.nan_to_num(table.numbers(name)[:_FIRST_GROUP_ROWS])
         is_sum = (values != 0) & (np.abs(np.cumsum(values) - 2 * values) <= 1e-3 * np.abs(values))
         rows += np.flatnonzero(is_sum)[:3].tolist()
     return list(dict.fromkeys(rows))
@@ -79,7 +80,7 @@ def _labelled_totals(table: Table, names: Collection[str], is_used: Array) -> It
 def _ends_in_sum(values: Array) -> bool:
     """With no label to go by, the sum must be exact and dwarf its many parts."""
     parts, last = values[:-1], values[-1]
-    if not (last > 0 and abs(np.nansum(parts) - last) <= 1e-9 * last):
+    if last <= 0 or (parts[:100] > last).any() or not (abs(np.nansum(parts) - last) <= 1e-9 * last):
         return False
     return bool((parts > 0).sum() >= _LEAST_UNLABELLED and np.nanmin(parts) >= 0 and last > 2 * np.nanmax(parts))
 

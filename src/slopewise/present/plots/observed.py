@@ -11,6 +11,7 @@ from slopewise.arrays import Array
 from slopewise.data.block import OUTCOME
 from slopewise.data.rows import MemoryRows
 from slopewise.data.sample import thinned
+from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError
 from slopewise.model import Model
 from slopewise.present.plots import style
@@ -68,7 +69,7 @@ def add_points(model: Model, drawn: Drawn, x: str, name_of: Callable[[str], str]
             chosen, y = np.ones(seen.rows.size, dtype=bool), seen.outcomes[0]
             for key, value in keys.items():
                 if key == "outcome":
-                    y = seen.outcomes[model.family.levels.index(value)]
+                    y = seen.outcomes[Variable(key, "factor", model.family.levels).code(value)]
                 elif (variable := variables.get(name_of(key))) and variable.is_discrete:
                     chosen &= columns[variable.name] == variable.encode(value)
                 elif key in drawn.color_keys:
