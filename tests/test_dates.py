@@ -210,3 +210,15 @@ def test_dates_as_text_in_a_lazy_frame_never_become_dummies():
 def test_a_missing_date_cannot_be_set():
     with refuses("cannot be NaT"):
         sw.predictions(MODEL, at={"t": pd.NaT})
+
+
+def test_effects_are_per_day():
+    text = sw.changes(MODEL, "t").explain()
+    assert "higher by 1 day," in text and "higher by 28.902 days," in text and "Per day of t," in text
+    with refuses("t is a date, so it cannot change by a percent"):
+        sw.avg_slopes(MODEL, "t", slope="eyex")
+
+
+def test_a_csv_gives_durations_in_days():
+    model = sw.fit(FORMULA, DAYS.assign(t=pd.to_timedelta(DAYS.t, "D")))
+    assert sw.avg_predictions(model, at={"t": "36:00:00"}).to_csv().splitlines()[1].startswith("1.5,")

@@ -106,6 +106,7 @@ class Model:
             self.predicts_shares and scale == "response",
             errors=self.covariance.label if self.covariance else "",
             titles={name: variable.label for name, variable in self.design.variables.items() if variable.label},
+            in_days=frozenset(name for name, variable in self.design.variables.items() if variable.clock),
             inputs=self.sample.rows.source.paths if self.sample else (),
         )
 

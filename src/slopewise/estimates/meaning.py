@@ -34,6 +34,7 @@ class Meaning:
     is_transformed: bool = False
     held: str = ""  # what is held fixed
     titles: Mapping[str, str] = field(default_factory=dict)  # of variables, where they have labels
+    in_days: frozenset[str] = frozenset()  # the variables that are dates, times or durations
     changes: Mapping[tuple[str, str], tuple[Change, ...]] = field(default_factory=dict)  # by term and contrast
     parts: "Estimates | None" = None  # the first differences behind second differences
     inputs: tuple[Path, ...] = ()  # data files, which no output may overwrite

@@ -13,6 +13,7 @@ from slopewise.present import layout
 from slopewise.present.latex import UNICODE_COMMAND, UNICODE_DEFINITION, latex_text
 from slopewise.present.layout import Grid
 from slopewise.present.numerals import printable
+from slopewise.sources.dates import days_of
 
 WIDTH = 100
 _JSON_TEXT_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
@@ -136,6 +137,7 @@ def _inert(column: pl.Series) -> pl.Series:
 
 def csv(table: pl.DataFrame) -> str:
     names = _inert(pl.Series(table.columns))
+    table = table.with_columns(pl.Series(c.name, days_of(c), nan_to_null=True) for c in table if c.dtype == pl.Duration)
     return pl.DataFrame(
         [(_inert(c) if c.dtype == pl.String else c).alias(n) for c, n in zip(table, names, strict=True)]
     ).write_csv()

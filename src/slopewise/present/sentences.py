@@ -65,11 +65,14 @@ class _Row:
         return "".join(f"{part}, " for part in parts)
 
     def change(self, change: Change) -> str:
-        name = self.title(change.variable)
+        name, is_days = self.title(change.variable), change.variable in self.meaning.in_days
         if change.kind == "slope":
-            return f"per 1% more {name}" if self.meaning.comparison in ("eyex", "dyex") else f"per unit of {name}"
+            unit = "day" if is_days else "unit"
+            return f"per 1% more {name}" if self.meaning.comparison in ("eyex", "dyex") else f"per {unit} of {name}"
         if change.kind in ("step", "percent"):
             size = change.high.removeprefix("-") + "%" * (change.kind == "percent")
+            if is_days and change.kind == "step":
+                size += " day" if size == "1" else " days"
             return f"with {name} {'lower' if change.high.startswith('-') else 'higher'} by {size}"
         return f"with {name} = {change.high} rather than {change.low}"
 

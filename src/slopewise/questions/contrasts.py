@@ -136,8 +136,7 @@ def _step_in_days(name: str, how: Any, centered: bool) -> Contrasts:
     duration = Clock("duration")
     days = duration.encode(how, f"The step for {name}") if isinstance(how, (str, *TIME_TYPES)) else float(how)
     contrasts, text = step(name, days, centered), duration.text(days)
-    change = Change(name, "step", high=text)
-    return dataclasses.replace(contrasts, labels=[f"+{text}" if days > 0 else text], changes=[(change,)])
+    return dataclasses.replace(contrasts, labels=[f"+{text}" if days > 0 else text])
 
 
 def discrete(model: Model, name: str, how: Any = None, centered: bool = False) -> Contrasts:

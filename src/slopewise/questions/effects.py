@@ -43,6 +43,8 @@ def slope_parts(request: Request, variables: Any, slope: str = "dydx", eps: floa
         request.notes.append(f"Left out {listing(discrete)}: {label} does not apply to a factor or a binary.")
         wanted = {name: how for name, how in wanted.items() if name not in discrete}
     for name, how in wanted.items():
+        if by_log_x and (clock := model.design.variables[name].clock) and clock.kind != "duration":
+            raise SlopewiseError(f"{name} is a {clock.kind}, so it cannot change by a percent. Use slope='eydx'.")
         scaled: dict[str, Any] = {"times": name if by_log_x else None}
         if model.design.variables[name].is_discrete:
             parts.append(request.part(contrasts.discrete(model, name, how), response=response))
