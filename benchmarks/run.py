@@ -95,7 +95,9 @@ def main():
             report(TITLES[job], f"`{data}`", ours, peer, theirs, goal, f"{ours['seconds'] / plain['seconds']:,.0f}")
     if given.k in "explain penguins":
         ours = cold_start(sys.executable, "-m", "slopewise", "explain", "example:penguins", FORMULA)
-        theirs = cold_start(peers, "-c", PEER_SCRIPT, str(resources.files("slopewise.data") / "examples/penguins.csv"))
+        theirs = cold_start(
+            peers, "-c", PEER_SCRIPT, str(resources.files("slopewise.sources") / "examples/penguins.csv")
+        )
         report("`slopewise explain`, cold start", "penguins", ours, "statsmodels and marginaleffects", theirs, 2)
 
 

@@ -233,7 +233,7 @@ def test_models_are_immutable_and_pickle(model):
     with pytest.raises(AttributeError):
         model.formula = "other"
     with pytest.raises(ValueError, match="read-only"):
-        model.parameters[0] = 0
+        model.predictor.parameters[0] = 0
     assert_same(
         sw.avg_slopes(pickle.loads(pickle.dumps(model)), by="g", vcov="HC3"), sw.avg_slopes(model, by="g", vcov="HC3")
     )

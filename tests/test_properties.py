@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from support import OUTCOMES, assert_same, column, fit, table
 
 import slopewise as sw
-from slopewise.engine import averages, rowwise
-from slopewise.fitting import likelihood
+from slopewise.engine import averages
+from slopewise.fitting import likelihood, search
+from slopewise.predictors import regression
 
 # Each spans the same space after x and z are rescaled, and after g's reference changes.
 TERMS = [
@@ -66,7 +67,7 @@ def test_shuffling_and_recoding_change_nothing(problem):
 def test_block_size_changes_nothing_and_threads_not_a_digit(problem, size):
     usual, found = effects(problem), []
     with pytest.MonkeyPatch.context() as patch:
-        for module in (averages, rowwise, likelihood):
+        for module in (regression, likelihood, search):
             patch.setattr(module, "block_rows", lambda *_: size)
         patch.setattr(averages, "_BATCH_NUMBERS", size)
         for threads in "13":

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from slopewise.builders.statsmodels.adapter import from_statsmodels
     from slopewise.errors import SlopewiseError
     from slopewise.estimates.result import Estimates
-    from slopewise.inference.resampling import Bootstrap, Simulation
+    from slopewise.inference.vcov import Bootstrap, Simulation
     from slopewise.model import Model
     from slopewise.present.plots.curves import plot_curve
     from slopewise.present.plots.interactions import plot_interactions
@@ -37,12 +37,12 @@ __version__ = "0.1.0"
 
 # Each name is loaded on first use: imports take longer than most jobs, and the command line must start before them.
 _MODULES = {
-    "Bootstrap": "inference.resampling",
+    "Bootstrap": "inference.vcov",
     "Estimates": "estimates.result",
     "LogisticCurve": "questions.curve",
     "Model": "model",
     "Options": "questions.options",
-    "Simulation": "inference.resampling",
+    "Simulation": "inference.vcov",
     "SlopewiseError": "errors",
     "avg_comparisons": "questions.effects",
     "avg_interactions": "questions.interactions",
@@ -86,7 +86,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'slopewise' has no attribute {name!r}")
-    importlib.import_module("slopewise.builders.pickling")  # before any model exists
     found = getattr(importlib.import_module(f"slopewise.{_MODULES[name]}"), name)
     if not isinstance(found, type):
         found = fork_guarded(found)

@@ -18,11 +18,16 @@ from slopewise.design.terms import Categorical
 from slopewise.errors import SlopewiseError, checks_keywords, require_choice
 from slopewise.families import FAMILIES
 from slopewise.inference.covariance import covariance
+from slopewise.inference.vcov import parse_vcov
 from slopewise.model import Model, Outcome
+from slopewise.predictors.regression import Regression
+from slopewise.predictors.specification import Specification
 from slopewise.sources.files import as_source
 
 _INTERCEPTS = ("intercept", "(intercept)", "const", "constant", "_cons", "1")
-_FAMILIES = [name for name, family in FAMILIES.items() if family.outcome_kind in ("binary", "number")]
+_FAMILIES = [
+    name for name, family in FAMILIES.items() if family.outcome_kind in ("binary", "number") and not family.is_in_parts
+]
 
 
 def _terms(coefficients: Mapping[str, Any]) -> dict[Product, float]:
@@ -75,8 +80,9 @@ def from_coefficients(
         *(sample.notes if sample else ()),
         *(() if () in terms else ("No intercept was given, so it is taken as 0.",)),
     )
+    predictor = Regression(Specification.of(kind(), design), np.array(list(terms.values())))
     model = Model(
-        f"outcome ~ {' + '.join(design.names)}", design, kind(), outcome, np.array(list(terms.values())),
-        sample=sample, notes=notes, why_no_fit="it was made from coefficients", recipe=recipe,
+        f"outcome ~ {' + '.join(design.names)}", predictor, outcome, sample,
+        notes=notes, why_no_fit="it was made from coefficients", recipe=recipe,
     )  # fmt: skip
-    return dataclasses.replace(model, covariance=covariance(model, vcov))
+    return dataclasses.replace(model, covariance=covariance(model, parse_vcov(vcov)))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from slopewise import limits
+from slopewise.builders import equations
 from slopewise.builders.notes import fit_notes
 from slopewise.builders.outcomes import code_outcome, in_given_order
 from slopewise.data.block import COUNT, WEIGHT
@@ -14,19 +15,18 @@ from slopewise.data.rows import MemoryRows
 from slopewise.data.sample import Sample, read_sample, reordered
 from slopewise.data.variables import Variable
 from slopewise.design.compiler import Compiler, declared_factor, refuse_unknown_functions
-from slopewise.design.design import Design
 from slopewise.design.formula import FACTOR_FUNCTIONS, Atom, Formula, compared_with_text, names_in
 from slopewise.design.syntax import Call, Name
 from slopewise.design.terms import refusing_undefined
-from slopewise.errors import SlopewiseError, checks_keywords, counted, require_choice, unknown
+from slopewise.errors import SlopewiseError, checks_keywords, counted, require_choice
 from slopewise.families import FAMILIES
 from slopewise.families.base import Family
 from slopewise.families.binary import Logit
-from slopewise.fitting.solve import solve
-from slopewise.inference.covariance import FOR_QUESTIONS, KINDS, covariance
-from slopewise.inference.measure import drawing, is_unconditional
-from slopewise.inference.sandwich import cluster_names
+from slopewise.fitting.maximum_likelihood import MaximumLikelihood
+from slopewise.inference.covariance import covariance
+from slopewise.inference.vcov import Default, ModelBased, Sandwich, parse_vcov
 from slopewise.model import Model
+from slopewise.predictors.specification import Specification
 from slopewise.sources import totals
 from slopewise.sources.files import as_source
 from slopewise.sources.table import Level, Source, level_text
@@ -121,12 +121,14 @@ def _read(formula: Formula, source: Source, kind: type[Family], order: Any, **ot
     return sample
 
 
-def check_size(design: Design, family: Family, nobs: int) -> None:
-    count = design.width * len(family.equations)
+def check_size(specification: Specification, nobs: int) -> None:
+    family, design = specification.family, specification.designs[0]
+    pairs = zip(specification.equations, specification.designs, strict=True)
+    count = sum(own.width * len(each.labels) for each, own in pairs if each.argument)
     limits.COEFFICIENTS.check(count, "With all its outcomes, the model", "Merge levels, or drop terms.")
     if not count:
         raise SlopewiseError("The formula has no terms to estimate. Keep the intercept, or add a predictor.")
-    for variable in design.variables.values():
+    for variable in specification.variables.values():
         if len(variable.levels) == nobs > _FEW_ROWS:
             raise SlopewiseError(
                 f"{variable.name} has a level for each of the {nobs:,} rows, so it is an ID; the limit is fewer levels "
@@ -137,22 +139,16 @@ def check_size(design: Design, family: Family, nobs: int) -> None:
             f"The model has {counted(count, 'coefficient')} but only {counted(nobs, 'row')}, which is the limit on "
             "what can be estimated. Drop terms, or merge levels."
         )
-    if design.offsets and len(family.equations) > 1:
+    if design.offsets and len(family.equations[0].labels) > 1:
         raise SlopewiseError(
             f"A {family.name} model has several equations, so {design.offsets[0].label} is ambiguous. Drop it."
         )
 
 
-def _check_options(kind: type[Family], vcov: Any, firth: bool, weights: Mapping[str, str]) -> None:
-    if drawing(vcov) or is_unconditional(vcov):
+def _check_firth(family: Family, weights: Mapping[str, str]) -> None:
+    if not isinstance(family, Logit) or WEIGHT in weights:
         raise SlopewiseError(
-            f"vcov={vcov!r} belongs to a question, not to the fit. Pass it to avg_slopes and the like."
-        )
-    if isinstance(vcov, str) and vcov not in KINDS and "~" not in vcov:
-        raise unknown("vcov", vcov, [*KINDS, *FOR_QUESTIONS, f"~{vcov}"])
-    if firth and (kind is not Logit or WEIGHT in weights):
-        raise SlopewiseError(
-            "firth=True works with family='logit' and without sample_weights. Change one or the other."
+            "firth=True works with family='logit', and without sample_weights or scale. Change one or the other."
         )
 
 
@@ -183,6 +179,9 @@ def fit(
     sample_weights: str | None = None,
     trials: str | None = None,
     firth: bool = False,
+    zero: str | None = None,
+    scale: str | None = None,
+    nonparallel: bool | Sequence[str] | None = None,
 ) -> Model:
     """Fit a model by maximum likelihood. Rows with missing values are dropped and counted.
 
@@ -190,8 +189,9 @@ def fit(
         formula: Such as `"y ~ x * g + I(x**2)"`.
         data: A pandas, polars or Arrow table, a dict of columns, a path, or what `read` returns. A LazyFrame, a glob,
             a Dask frame or a very large file is streamed.
-        family: `logit`, `probit`, `cloglog`, `linear`, `poisson`, `negbin`, `gamma`, `multinomial`, `ordered_logit`
-            or `ordered_probit`.
+        family: `logit`, `probit`, `cloglog`, `linear`, `poisson`, `negbin`, `gamma`, `beta`, `multinomial`,
+            `ordered_logit`, `ordered_probit`, `zero_inflated_poisson`, `zero_inflated_negbin`, `hurdle_poisson`,
+            `hurdle_negbin` or `hurdle_gamma`.
         vcov: `"model"`, `"robust"`, `"HC0"` to `"HC3"`, `"~firm"`, `"~firm+year"` or a matrix.
         event: The outcome value whose probability is modelled. By default the second level, or "yes" or "true".
         order: The outcome's levels in order. The first is the base of a multinomial model.
@@ -199,32 +199,49 @@ def fit(
         sample_weights: A column of survey weights. Implies robust errors.
         trials: A column of trials, of which the outcome counts the successes.
         firth: Use Firth's penalised logit, whose coefficients are always finite.
+        zero: The predictors of the logit for a zero, in a zero-inflated or hurdle model, such as `"~ x + z"`. By
+            default those of the formula, without offsets.
+        scale: The predictors of the log precision of a beta model, or of the log standard deviation of a binary or
+            ordered model's latent error.
+        nonparallel: The variables of an ordered model that have a coefficient for each cut, or `True` for all.
     """
     kind = FAMILIES[require_choice("family", family, FAMILIES)]
     given = {COUNT: freq_weights, WEIGHT: sample_weights, TRIALS: trials}
     weights = {key: name for key, name in given.items() if name is not None}
-    _check_options(kind, vcov, firth, weights)
+    if firth:
+        _check_firth(kind(), weights)
     if any(not isinstance(name, str) for name in weights.values()):
         raise SlopewiseError("Weights and trials are given by column name. Add them to the table, and pass the name.")
     source = as_source(data)
-    clusters = cluster_names(vcov) if isinstance(vcov, str) and "~" in vcov else ()
+    errors = parse_vcov(vcov, source.names)
+    if errors.belongs_to_question:
+        raise SlopewiseError(
+            f"vcov={vcov!r} belongs to a question, not to the fit. Pass it to avg_slopes and the like."
+        )
+    clusters = errors.sampling.columns if isinstance(errors, Sandwich) else ()
     reserved = [source.require(name) for name in (*weights.values(), *clusters)]
-    parsed = Formula.parse(formula, [name for name in source.names if name not in reserved])
+    columns = [name for name in source.names if name not in reserved]
+    parsed = Formula.parse(formula, columns)
+    others = equations.parse_equations(parsed, {"zero": zero, "scale": scale}, columns)
+    sample = _read(
+        equations.all_terms(parsed, others.values()), source, kind, order, weights=weights, complete=clusters
+    )
     assert parsed.outcome is not None
-    sample = _read(parsed, source, kind, order, weights=weights, complete=clusters)
     coding = code_outcome(kind, parsed.outcome, sample, event)
     sample = sample.with_outcome(coding.column)
-    design = Design.of(parsed, Compiler(sample.variables, sample.rows), force_intercept=coding.family.has_cut_points)
-    check_size(design, coding.family, sample.nobs)
+    # With two levels there is one cut, so every variable is as nonparallel as it can be.
+    has_cuts = nonparallel is not None and nonparallel is not False
+    has_cuts &= kind.outcome_kind != "ordered" or bool(coding.family.levels)
+    chosen = equations.with_options(coding.family, [*others, *(["nonparallel"] if has_cuts else [])])
+    if firth:
+        _check_firth(chosen, weights)
+    specification = equations.specify(chosen, parsed, others, nonparallel, Compiler(sample.variables, sample.rows))
+    check_size(specification, sample.nobs)
     with refusing_undefined(sample.rows):
-        found = solve(design, coding.family, sample.compact, firth=firth)
-    fitted, notes = found.setup.likelihood.family, fit_notes(found.setup, coding.outcome, sample)
-    if fitted != coding.family:
-        notes += (f"The counts show no overdispersion: alpha is 0, so this is the {fitted.name} fit.",)
+        found = MaximumLikelihood.of(specification, sample.compact, is_firth=firth)
     options = {"family": family, "vcov": vcov, "event": event, "order": order, "freq_weights": freq_weights}
     options |= {"sample_weights": sample_weights, "trials": trials, "firth": firth}
-    model = Model(
-        formula, design, fitted, coding.outcome, found.parameters, None, found.setup.gaps, sample, found, notes,
-        recipe=_recipe(formula, source, options),
-    )  # fmt: skip
-    return dataclasses.replace(model, covariance=covariance(model, "model" if vcov is None or vcov is True else vcov))
+    options |= {"zero": zero, "scale": scale, "nonparallel": nonparallel}
+    notes, recipe = fit_notes(found, coding.outcome, sample), _recipe(formula, source, options)
+    model = Model(formula, found.predictor, coding.outcome, sample, found, notes=notes, recipe=recipe)
+    return dataclasses.replace(model, covariance=covariance(model, ModelBased() if errors == Default() else errors))

@@ -21,12 +21,15 @@ from slopewise.design.expressions import Column
 from slopewise.design.matrix import Matrix, block_rows
 from slopewise.design.terms import Numeric, refusing_undefined
 from slopewise.errors import SlopewiseError
-from slopewise.families.response import Identity, Predictor
-from slopewise.fitting.gaps import Gaps, probes
-from slopewise.fitting.rank import Basis, find_basis
-from slopewise.fitting.separation import Separated
-from slopewise.fitting.solve import Fit
+from slopewise.fitting.maximum_likelihood import MaximumLikelihood
+from slopewise.fitting.problem import collinearity
+from slopewise.fitting.rank import ColumnSpace, find_column_space
 from slopewise.model import Model
+from slopewise.predictors.base import LINK, RESPONSE
+from slopewise.predictors.estimability import Estimability
+from slopewise.predictors.regression import Regression
+from slopewise.predictors.scenarios import UNCHANGED
+from slopewise.predictors.specification import Specification
 from slopewise.runtime.parallel import numerics
 from slopewise.sources.frames import PandasTable
 from slopewise.sources.table import Level
@@ -95,12 +98,8 @@ def mismatch(library: str, what: str) -> SlopewiseError:
     )
 
 
-def _no_target(block: Block) -> Array:
-    return np.zeros(block.size)
-
-
-def _cross(design: Design, basis: Basis, block: Block) -> Array:
-    return Matrix.of(design, block, basis.conditioner).sums(block.columns[_THEIRS]).T
+def _cross(space: ColumnSpace, block: Block) -> Array:
+    return Matrix.of(space.design, block, space.conditioner).sums(block.columns[_THEIRS]).T
 
 
 def _misfit(design: Design, mapped: Array, mix: Array, block: Block) -> Array:
@@ -108,34 +107,33 @@ def _misfit(design: Design, mapped: Array, mix: Array, block: Block) -> Array:
     return np.sum((ours - mix @ block.columns[_THEIRS]) ** 2)
 
 
-def column_map(design: Design, sample: Sample, columns: Array, library: str) -> tuple[Array, Gaps | None]:
-    """M such that our columns times M are theirs. Any coding of the same model has one."""
-    rows = memory_rows(sample)
+def column_map(
+    specification: Specification, sample: Sample, columns: Array, library: str
+) -> tuple[Array, Estimability | None]:
+    """M such that our columns times M are theirs, which are (rows, their columns). Any coding of a model has one."""
+    rows, design = memory_rows(sample), specification.designs[0]
     rows = rows.with_values(_THEIRS, rows.aligned(columns).T)
     with refusing_undefined(rows), numerics():
-        basis = find_basis(design, rows, lambda block: None, _no_target)
-        cross = rows.reduce(functools.partial(_cross, design, basis), block_rows=block_rows(design))
-        mapped = basis.to_original(design, basis.solve(cross / rows.size))
+        spaces = [find_column_space(each, rows, lambda block: None) for each in specification.designs]
+        cross = rows.reduce(functools.partial(_cross, spaces[0]), block_rows=block_rows([design]))
+        mapped = spaces[0].to_original(spaces[0].least_squares(cross / rows.size))
         lengths = np.sqrt(np.einsum("nj,nj->j", columns, columns) / len(columns))
         mix = np.random.default_rng(0).uniform(1, 2, len(lengths)) / np.where(lengths > 0, lengths, 1)
         if not rows.reduce(functools.partial(_misfit, design, mapped, mix)) < 1e-12 * rows.size:
             raise mismatch(library, "design matrix")
-    unseen = probes(basis.null, basis.lengths)
-    return mapped, Gaps(basis.lengths, unseen, unseen, Separated(), np.zeros(design.width)) if unseen.size else None
+    return mapped, collinearity(specification, spaces) if spaces[0].null_space.size else None
 
 
 def prove(model: Model, theirs: Array, library: str, tolerance: float = 1e-6) -> None:
     """Our predictions must be theirs, on all rows and on some rows alone. `theirs` is (rows, outcomes)."""
     assert model.sample is not None
-    rows, (coefficients, extra) = memory_rows(model.sample), model.layout.unpack(model.parameters)
-    response = Identity() if model.family.is_least_squares else model.family.response
+    rows, target = memory_rows(model.sample), LINK if model.family.is_least_squares else RESPONSE
+    predictor = Regression(model.specification, model.predictor.parameters)
     rows = rows.with_values(_THEIRS, rows.aligned(np.asarray(theirs, dtype=float).reshape(rows.source.height, -1)).T)
     slack = tolerance * np.abs(theirs).mean()
 
     def misses(block: Block) -> int:
-        ours = response.at(Predictor(Matrix.of(model.design, block).times(coefficients)), extra[:, None, None]).value[
-            :, 0
-        ]
+        ours = predictor.on(block).predict(UNCHANGED, target, (), with_jacobian=False)[0][:, 0]
         return int((~np.isclose(ours, block.columns[_THEIRS][-len(ours) :], tolerance, slack)).sum())
 
     with numerics():
@@ -143,14 +141,14 @@ def prove(model: Model, theirs: Array, library: str, tolerance: float = 1e-6) ->
             raise mismatch(library, "predictions")
 
 
-def distance(model: Model, fit: Fit) -> float:
+def distance(model: Model, fit: MaximumLikelihood) -> float:
     """Roughly how many standard errors the model's parameters lie from the maximum of the likelihood."""
     assert model.sample is not None
-    likelihood = dataclasses.replace(fit.setup.likelihood, conditioner=None)
+    likelihood = dataclasses.replace(fit.likelihood, conditioners=(None,) * len(model.specification.designs))
     with numerics():
-        shortfall = fit.at.objective - likelihood.evaluate(model.sample.compact, model.parameters).objective
+        shortfall = fit.at.objective - likelihood.evaluate(model.sample.compact, model.predictor.parameters).objective
     if model.family.is_least_squares:
-        if model.sample.nobs <= fit.setup.rank:  # with no residuals, the likelihood has no maximum
+        if fit.residual_dof(model.sample.nobs) <= 0:  # with no residuals, the likelihood has no maximum
             return np.inf
         dispersion = -2 * fit.at.objective / model.sample.nobs
     else:  # the scale of sampling weights is arbitrary
@@ -158,13 +156,14 @@ def distance(model: Model, fit: Fit) -> float:
     return float(np.sqrt(2 * max(shortfall, 0) / (dispersion + 1e-300))) if np.isfinite(shortfall) else np.inf
 
 
-def with_fit(model: Model, fit: Fit) -> Model:
+def with_fit(model: Model, fit: MaximumLikelihood) -> Model:
     """The model with our own fit behind it, which sandwiches and the bootstrap need, and which knows of separation."""
     assert model.sample is not None
-    gaps, parameters = fit.setup.gaps, model.parameters.copy()
-    if gaps is not None:  # their values are then arbitrary, or large numbers that stand for infinity
-        parameters = fit.parameters
-    elif model.family.extra_follows_fit:
-        parameters[-1] = fit.parameters[-1]
-    notes = tuple(dict.fromkeys((*model.notes, *fit_notes(fit.setup, model.outcome, model.sample))))
-    return dataclasses.replace(model, parameters=parameters, fit=fit, gaps=gaps, notes=notes)
+    predictor = fit.predictor
+    if predictor.is_estimable:  # otherwise their values are arbitrary, or large numbers that stand for infinity
+        parameters = model.predictor.parameters.copy()
+        if not model.specification.is_likelihood:  # the smearing factor is ours alone
+            parameters[-1] = predictor.parameters[-1]
+        predictor = dataclasses.replace(predictor, parameters=parameters)
+    notes = tuple(dict.fromkeys((*model.notes, *fit_notes(fit, model.outcome, model.sample))))
+    return dataclasses.replace(model, predictor=predictor, fit=fit, notes=notes)

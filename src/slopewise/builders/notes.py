@@ -1,36 +1,60 @@
 """What a reader should know about a fit."""
 
+import itertools
 from collections.abc import Iterator
+
+import numpy as np
 
 from slopewise.data.sample import Sample
 from slopewise.design.hidden import hidden_product_notes
 from slopewise.errors import listing
-from slopewise.fitting.solve import Setup
+from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.model import Outcome
+from slopewise.predictors.quoting import Quoted
+from slopewise.predictors.separation import Separation
 
 
-def _separation(setup: Setup, outcome: Outcome) -> Iterator[str]:
-    crosses = setup.likelihood.separated.cells
-    pulls = sorted({float(pull) for cross in crosses for pull in cross.pull if pull}, key=lambda p: (-abs(p), p))
-    for pull in pulls:
-        found = [cell for cross in crosses for cell in cross.described(pull)]
-        cells = found[0] if len(found) == 1 else f"any of ({listing(found)})"
-        rows = f"{'no' if pull < 0 else 'every'} {'remaining ' * (abs(pull) < 1)}row with {cells}"
-        event = outcome.event or f"{outcome.name} {'above 0' if pull < 0 else '= 1'}"
-        yield f"Separation: {rows} has {event}, so those rows predict exactly {int(pull > 0)}."
-    if pulls:
-        is_binary = setup.likelihood.family.outcome_kind == "binary"
+def _separation(separation: Separation, outcome: Outcome) -> Iterator[str]:
+    speeds = sorted({float(speed) for cells in separation.crosses for speed in cells.speeds.ravel() if speed})
+    for speed, (index, boundary) in itertools.product(reversed(speeds), enumerate(separation.boundaries)):
+        if not (found := [cell for cells in separation.crosses for cell in cells.described(index, speed)]):
+            continue
+        rows = "row" if speed == 1 else "remaining row"
+        if any(found):
+            rows += f" with {found[0]}" if len(found) == 1 else f" with any of ({listing(found)})"
+        event = outcome.event or f"{outcome.name} {'above 0' if boundary.direction[0] < 0 else '= 1'}"
+        yield f"Separation: {boundary.finding.format(rows=rows, outcome=outcome.name, event=event)}."
+    if any(cells.variables for cells in separation.crosses):
+        family = separation.specification.family
+        is_binary = family.outcome_kind == "binary" and not family.is_in_parts
         remedy = "firth=True gives finite estimates" if is_binary else "Merge the level; firth=True helps only a logit"
-        yield f"A separated level's coefficient is infinite, and effects that set it have no standard error. {remedy}."
-
-
-def fit_notes(setup: Setup, outcome: Outcome, sample: Sample) -> tuple[str, ...]:
-    design, notes = setup.likelihood.design, [*sample.notes, *_separation(setup, outcome)]
-    if setup.aliased:
-        notes.append(
-            f"Dropped {listing(design.names[column] for column in setup.aliased)}: collinear with earlier terms, or an "
-            "empty cell. Whatever depends on it is null."
+        yield (
+            "A separated level's coefficient is infinite, and effects that set it have no standard error where they "
+            f"are at the bound. {remedy}."
         )
-    if setup.firth:
+
+
+def fit_notes(fit: MaximumLikelihood, outcome: Outcome, sample: Sample) -> tuple[str, ...]:
+    specification, separation = fit.problem.specification, fit.problem.likelihood.separation
+    notes = [*sample.notes, *_separation(separation, outcome)]
+    notes += [
+        boundary.simpler.format(family=specification.family.name) for boundary in fit.simplified if boundary.simpler
+    ]
+    if (estimability := fit.problem.estimability) is not None:
+        quoted = Quoted(fit.predictor)
+        if dropped := dict.fromkeys(
+            c.term for c, gone in zip(quoted.coefficients, quoted.is_dropped, strict=True) if gone
+        ):
+            notes.append(
+                f"Dropped {listing(dropped)}: collinear with earlier terms, or an empty cell. "
+                "Whatever depends on it is null."
+            )
+        if not separation and estimability.unseen.shape[1] > estimability.aliased.shape[1]:
+            is_open = np.isnan(quoted.estimates()) & ~quoted.is_dropped
+            terms = dict.fromkeys(each.term for each, own in zip(quoted.coefficients, is_open, strict=True) if own)
+            notes.append(
+                f"The rows that bear on {listing(terms)} cannot tell them apart. Whatever depends on that is null."
+            )
+    if fit.is_firth:
         notes.append("Firth's penalty keeps the coefficients finite, and pulls probabilities toward one half.")
-    return (*notes, *hidden_product_notes(design, sample.glimpse))
+    return (*notes, *hidden_product_notes(specification.designs[0], sample.glimpse))

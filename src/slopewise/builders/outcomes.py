@@ -1,6 +1,7 @@
 """The left of a formula: which event is modelled, and how the outcome becomes numbers."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -171,6 +172,10 @@ def unlogged_label(label: str) -> str:
     return "(" + re.sub(rf"^\s*{number}\s*\+\s*|\s*[-+]\s*{number}\s*$", "", inside) + ")"
 
 
+def _count_fractions(numeric: Numeric, block: Block) -> int:
+    return int(np.count_nonzero(numeric.column(block) % 1))
+
+
 def _of_number(kind: type[Family], atom: Atom, numeric: Numeric, sample: Sample, event: Level) -> Coding:
     family, label = kind(), numeric.label
     variable = sample.variables[atom.text] if isinstance(atom, Name) else None
@@ -192,7 +197,12 @@ def _of_number(kind: type[Family], atom: Atom, numeric: Numeric, sample: Sample,
         others = "; successes out of several need trials=" if is_binary else ""
         raise SlopewiseError(
             f"The outcome {label} runs from {found.low:g} to {found.high:g}, but {kind.name} needs {kind.requirement}. "
-            f"Correct the data or choose another family ({listing(FAMILIES, 10)}){others}."
+            f"Correct the data or choose another family ({listing(FAMILIES, 20)}){others}."
+        )
+    if kind.needs_whole_numbers and (fractions := sample.rows.reduce(functools.partial(_count_fractions, numeric))):
+        raise SlopewiseError(
+            f"{kind.name} needs whole numbers, but {label} is not one in {counted(fractions, 'row')}. "
+            "For amounts, use family='hurdle_gamma'."
         )
     if event is not None:
         raise SlopewiseError(f"event= is for an outcome with two values, and {label} has more. Drop it.")
@@ -200,7 +210,9 @@ def _of_number(kind: type[Family], atom: Atom, numeric: Numeric, sample: Sample,
         family, unlogged = logged
         variable = sample.variables[unlogged.name] if isinstance(unlogged, ex.Column) else None
         title = variable.title if variable else unlogged_label(label)
-    return Coding(family, Outcome(title, None, variable.name if variable else None, is_binary), OutcomeColumn(numeric))
+    return Coding(
+        family, Outcome(title, None, variable.name if variable else None, kind.link is not None), OutcomeColumn(numeric)
+    )
 
 
 def code_outcome(kind: type[Family], atom: Atom, sample: Sample, event: Level) -> Coding:

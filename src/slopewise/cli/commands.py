@@ -95,7 +95,8 @@ def explain(given: argparse.Namespace, source: Source) -> Answer:
     compared = _compared(given, source, model, chosen, options) if given.compare else None
     if given.format != "table":
         result = _tested(
-            compared or (sw.avg_slopes if model.design.predictors else sw.avg_predictions)(model, chosen, **options),
+            compared
+            or (sw.avg_slopes if model.predictor.explanatory else sw.avg_predictions)(model, chosen, **options),
             given,
         )
         return Answer(result, notes=result.notes)
@@ -126,7 +127,7 @@ def plot(given: argparse.Namespace, source: Source) -> Answer:
     if kind == "predictions":
         arguments: list[Any] = [condition or chosen]
     elif kind == "curve":
-        arguments = [next(iter(chosen or condition or model.design.predictors), None)]
+        arguments = [next(iter(chosen or condition or model.predictor.explanatory), None)]
     else:
         arguments = [chosen] if kind == "interactions" else [chosen, condition]
     if given.points and kind not in ("predictions", "curve"):
@@ -174,7 +175,7 @@ def _published_terms(words: list[str]) -> dict[str, float]:
 def coefficients(given: argparse.Namespace) -> Answer:
     model = sw.from_coefficients(_published_terms(given.terms), given.family)
     at = values.settings(model, given.at)
-    if absent := [name for name in model.design.variables if not at.get(name)]:
+    if absent := [name for name in model.variables if not at.get(name)]:
         raise SlopewiseError(
             "There are no data, so every variable needs values. "
             f"Add {' '.join(f'--at {name}=0,1' for name in absent)}, with your own values."
@@ -186,7 +187,7 @@ def coefficients(given: argparse.Namespace) -> Answer:
         return Answer(predictions, notes=model.notes)
     lines = [line for result in _published_effects(model, at) for line in sentences.findings(result, 4)]
     if at and model.family.ratio is not None:
-        ratios = sw.odds_ratios if model.predicts_shares else sw.percent_changes
+        ratios = sw.odds_ratios if model.is_probability() else sw.percent_changes
         first = {name: own[0] for name, own in at.items()}
         is_plain = all(moderators(model, name) == set() for name in at)
         lines += sentences.findings(ratios(model, newdata=first) if is_plain else ratios(model, at=first))

@@ -11,8 +11,7 @@ import numpy as np
 from slopewise import limits
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.contrasts import SCHEMES
-from slopewise.inference.covariance import FOR_QUESTIONS
-from slopewise.inference.resampling import Bootstrap, Simulation, seeded
+from slopewise.inference.vcov import FOR_QUESTIONS, Bootstrap, Simulation
 from slopewise.model import Model
 from slopewise.questions.grids import PROFILES, variable_of
 from slopewise.questions.options import Options
@@ -73,7 +72,7 @@ def settings(model: Model, words: Sequence[str]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for word in words:
         name, equals, text = word.partition("=")
-        for bare in () if equals else names([word], model.design.variables):
+        for bare in () if equals else names([word], model.variables):
             found[bare] = None
         if equals:
             found[name.strip()] = [*(found.get(name.strip()) or ()), *_values(model, name.strip(), text)]
@@ -85,7 +84,7 @@ def variables(model: Model, words: Sequence[str]) -> dict[str, Any] | None:
     for word in words:
         name, equals, how = (part.strip() for part in word.partition("="))
         if not equals:
-            found |= dict.fromkeys(names([word], model.design.variables))
+            found |= dict.fromkeys(names([word], model.variables))
         elif name in found:
             raise SlopewiseError(
                 f"--variables gives {name} twice. Ask for one change at a time, or use slopewise changes."
@@ -112,7 +111,7 @@ def fit_vcov(given: argparse.Namespace) -> Any:
 def question_vcov(given: argparse.Namespace) -> Any:
     if given.vcov in ("simulation", "bootstrap"):
         # One seed for all the questions of a command, so that they share their draws.
-        return seeded((Simulation if given.vcov == "simulation" else Bootstrap)(given.draws, given.seed))
+        return ((Simulation if given.vcov == "simulation" else Bootstrap)(given.draws, given.seed)).seeded()
     return given.vcov if given.vcov == "unconditional" else None
 
 

@@ -52,6 +52,10 @@ class Block:
     def fit_weights(self) -> Array | None:
         return product(self.columns.get(COUNT), self.columns.get(WEIGHT))
 
+    def fit_weights_or_ones(self) -> Array:
+        weights = self.fit_weights()
+        return np.ones(self.size) if weights is None else weights
+
     def shares(self) -> Array | None:
         return self.columns.get(SHARE, self.columns.get(WEIGHT))
 

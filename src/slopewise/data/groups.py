@@ -31,12 +31,16 @@ class Segments:
         return np.repeat(np.arange(len(self)), np.diff(self.starts, append=self.size))
 
     def sum(self, values: Array) -> Array:
-        """(..., rows) to (segments, ...)."""
+        """(..., rows|1) to (segments, ...)."""
         if values.shape[-1] != self.size:
             return np.multiply.outer(np.diff(self.starts, append=self.size), values[..., 0])
         if len(self) == 1:
             return values.sum(axis=-1)[None]
         return np.moveaxis(np.add.reduceat(values, self.starts, axis=-1), -1, 0)
+
+    def weighted_sum(self, values: Array, weights: Array | None) -> Array:
+        """(..., rows|1) to (segments, ...), with weights that broadcast to it."""
+        return self.sum(values if weights is None else values * weights)
 
     def dot(self, left: Array, right: Array) -> Array:
         """(m, rows) and (d, rows) to (segments, m, d)."""

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,6 @@ from slopewise import limits
 from slopewise.arrays import Array
 from slopewise.data.variables import Variable
 from slopewise.design.compiler import Compiler
-from slopewise.design.expressions import Expression
 from slopewise.design.formula import Formula
 from slopewise.design.terms import Categorical, Component, Numeric, Term
 from slopewise.errors import SlopewiseError
@@ -138,9 +137,30 @@ class Design:
         variables = {name: compiler.variables[name] for name in formula.variables}
         return cls.assemble(variables, formula.predictors, full_rank(products), offsets, products)
 
+    @classmethod
+    def constant(cls) -> "Design":
+        return cls.assemble({}, (), [()])
+
     @property
     def spans_intercept(self) -> bool:
         return any(all(part.sums_to_one for part in product) for product in self.products)
+
+    def split(self, names: Collection[str]) -> tuple["Design", "Design"]:
+        """The terms that hold none of these variables; and, beside an intercept, those that hold any."""
+
+        def held(parts: Iterable[Component]) -> set[str]:
+            return {name for part in parts for name in part.variables}
+
+        codings = full_rank(self.products)
+        moved = [coding for coding in codings if not held(part for part, _ in coding).isdisjoint(names)]
+        kept = [coding for coding in codings if coding not in moved]
+        others = [product for product in self.products if held(product).isdisjoint(names)]
+        # A cell has a coefficient of its own there only if all its margins have moved too.
+        whole = [product for product in self.products if held(product) <= set(names)]
+        return (
+            Design.assemble(self.variables, self.predictors, kept, self.offsets, others),
+            Design.assemble(self.variables, (), [(), *moved], (), whole),
+        )
 
     def null(self) -> "Design":
         return Design.assemble(self.variables, (), [()] if self.spans_intercept else [], self.offsets)
@@ -149,11 +169,26 @@ class Design:
     def width(self) -> int:
         return len(self.names)
 
+    @functools.cached_property
+    def is_constant(self) -> bool:
+        """An intercept alone."""
+        return len(self.terms) == 1 and self.names == ("Intercept",)
+
+    @functools.cached_property
+    def _terms_of(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for index, term in enumerate(self.terms):
+            for name in term.variables:
+                found.setdefault(name, []).append(index)
+        return found
+
     def touching(self, names: Collection[str]) -> tuple[int, ...]:
-        return tuple(index for index, term in enumerate(self.terms) if not term.variables.isdisjoint(names))
+        """The positions of the terms that hold any of these variables."""
+        return tuple(sorted({index for name in names for index in self._terms_of.get(name, ())}))
 
     def derivative(self, names: Sequence[str]) -> list[Term]:
-        terms = list(self.terms)
+        """The terms of the design's derivative in one variable, or its cross-derivative in two."""
+        terms = [self.terms[index] for index in self.touching(names[:1])]
         for name in names:
             terms = [slope for term in terms if name in term.variables for slope in term.derivatives(name)]
         return terms
@@ -182,10 +217,3 @@ class Design:
             order = np.argsort(slots[cells, parts])
             layout.append((term, cells[order, None].astype(np.int8), parts[order]))
         return layout
-
-    def within(self, kind: Callable[[Expression], bool]) -> set[str]:
-        return {name for term in self.terms for part in term.numerics for name in part.expression.within(kind)}
-
-    def only_within(self, kind: Callable[[Expression], bool]) -> set[str]:
-        outside = {name for term in self.terms for part in term.numerics for name in part.expression.outside(kind)}
-        return self.within(kind) - outside - {factor.name for term in self.terms for factor in term.factors}

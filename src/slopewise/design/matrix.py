@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
@@ -9,44 +10,45 @@ from slopewise.arrays import Array
 from slopewise.data.block import Block, Shares
 from slopewise.data.groups import Segments
 from slopewise.design.design import PADDING, Design
-from slopewise.design.terms import Piece
+from slopewise.design.terms import TermValues
 
 
 def _dense(design: Design, block: Block) -> Array:
-    """Columns by rows, so that each column is contiguous."""
+    """(dense columns, rows), so that each column is contiguous."""
     dense, row = np.empty((len(design.dense_columns), block.size)), 0
     for term, cells, parts in design.dense_layout:
-        piece, target = term.piece(block.columns), dense[row : row + len(parts)]
+        found, target = term.on(block.columns), dense[row : row + len(parts)]
         row += len(parts)
-        values = piece.values
+        values = found.values
         if values is not None:
             values = values[:, 0] if len(values) == 1 else values[parts, 0]
         if not term.factors:
             target[:] = 1 if values is None else values
         elif values is None:
-            target[:] = piece.cell.astype(np.int8) == cells
+            target[:] = found.cell.astype(np.int8) == cells
         else:
-            np.multiply(piece.cell.astype(np.int8) == cells, values, out=target)
+            np.multiply(found.cell.astype(np.int8) == cells, values, out=target)
     return dense
 
 
 class Matrix:
-    """Narrow terms are spelt out in `dense`; wide factors and offsets stay as `pieces`, by term."""
+    """X. Narrow terms are spelt out in `dense`; wide factors and offsets stay as codes in `coded`, by term."""
 
-    __slots__ = ("columns", "dense", "pieces", "size", "width")
+    __slots__ = ("coded", "columns", "dense", "is_constant", "size", "width")
 
     def __init__(self, design: Design, block: Block, conditioner: Array | None = None) -> None:
-        """`conditioner` mixes the dense columns into better-behaved ones."""
+        """`conditioner` is (dense columns, dense columns), and mixes them into better-behaved ones."""
         spelt: Collection[int] = design.dense_terms
         self.size, self.width = block.size, design.width
-        if any(isinstance(column, Shares) for column in block.columns.values()):
+        self.is_constant = design.is_constant and conditioner is None
+        if any(isinstance(block.columns[name], Shares) for name in design.variables):
             spelt, self.columns, self.dense = (), design.dense_columns[:0], np.empty((0, block.size))
         else:
             self.columns, self.dense = design.dense_columns, _dense(design, block)
         if conditioner is not None:
             self.dense = conditioner.T @ self.dense
         spelt = set(spelt)
-        self.pieces = {i: term.piece(block.columns) for i, term in enumerate(design.terms) if i not in spelt}
+        self.coded = {i: term.on(block.columns) for i, term in enumerate(design.terms) if i not in spelt}
 
     @classmethod
     def of(cls, design: Design, block: Block, conditioner: Array | None = None) -> "Matrix":
@@ -56,35 +58,35 @@ class Matrix:
             block.memo[key] = cls(design, block, conditioner), conditioner  # held, so that its id stays its own
         return block.memo[key][0]
 
-    def _pieces(self, without: Collection[int]) -> list[Piece]:
-        return [piece for index, piece in self.pieces.items() if index not in without]
+    def _coded(self, without: Collection[int]) -> list[TermValues]:
+        return [term for index, term in self.coded.items() if index not in without]
 
     def times(self, coefficients: Array, without: Collection[int] = ()) -> Array:
-        """(..., slots) to (..., 1, rows). `without` are terms whose dense coefficients the caller has zeroed."""
+        """Xb: (..., slots) to (..., 1, rows|1). `without` are terms whose dense coefficients the caller has zeroed."""
+        if self.is_constant:
+            return coefficients[..., :1, None]
         lead = coefficients.shape[:-1]
         flat = coefficients.take(self.columns, axis=-1).reshape(math.prod(lead), -1)
         result = np.dot(flat, self.dense).reshape(*lead, 1, self.size)
-        for piece in self._pieces(without):
-            result += piece.times(coefficients)
+        for term in self._coded(without):
+            result += term.times(coefficients)
         return result
 
-    def pull(self, weights: Array, segments: Segments, without: Collection[int] = ()) -> Array:
-        """Weighted sums of the columns: (m, scenarios, rows) to (segments, m, scenarios, slots)."""
+    def segment_sums(self, weights: Array, segments: Segments, without: Collection[int] = ()) -> Array:
+        """X'w within each segment: (m, scenarios, rows) to (segments, m, scenarios, slots)."""
         shape = (len(segments), *weights.shape[:2])
         sums = np.zeros((*shape, self.width + PADDING))
-        if weights.shape[-1] != self.size:
-            weights = np.repeat(weights, self.size, axis=-1)
         sums[..., self.columns] = segments.dot(weights.reshape(-1, self.size), self.dense).reshape(*shape, -1)
-        for piece in self._pieces(without):
-            piece.pull(weights, segments, sums)
+        for term in self._coded(without):
+            term.add_sums(weights, segments, sums)
         return sums
 
     def sums(self, weights: Array) -> Array:
-        """X'w for each of m rows of weights: (m, columns)."""
-        return self.pull(weights[:, None], Segments.whole(self.size))[0, :, 0, : self.width]
+        """X'w: (m, rows) to (m, columns)."""
+        return self.segment_sums(weights[:, None], Segments.whole(self.size))[0, :, 0, : self.width]
 
     def gram(self, weights: Array | None) -> Array:
-        """X' diag(w) X."""
+        """X' diag(w) X: (rows,) to (columns, columns)."""
         if weights is None:
             square = np.dot(self.dense, self.dense.T)
         elif (is_positive := weights.min() >= 0) or weights.max() <= 0:
@@ -92,34 +94,53 @@ class Matrix:
             square = np.dot(rooted, rooted.T) * (1 if is_positive else -1)
         else:
             square = np.dot(self.dense * weights, self.dense.T)
-        if len(self.columns) == self.width:
-            return square
-        return self._wide_gram(square, np.ones(self.size) if weights is None else weights)
+        return self._with_coded(self, square, weights)
 
-    def _wide_gram(self, square: Array, weights: Array) -> Array:
-        slots = self.width + PADDING
-        gram = np.zeros((slots, slots))
-        gram[np.ix_(self.columns, self.columns)] = square
-        entries = [
-            (np.broadcast_to(p.slots[:, j].take(p.cell[0]), self.size), 1.0 if p.values is None else p.values[j, 0])
-            for p in self.pieces.values()
-            for j in range(p.slots.shape[1])
+    def cross(self, other: "Matrix", weights: Array) -> Array:
+        """X' diag(w) Z: (rows,) to (columns, the other's columns)."""
+        if other is self:
+            return self.gram(weights)
+        return self._with_coded(other, np.dot(self.dense, (other.dense * weights).T), weights)
+
+    def coded_entries(self) -> list[tuple[Array, Any]]:
+        """The terms that are not spelt out, as one entry in each row: its slot (rows,), and its value (rows,) or 1."""
+        return [
+            (
+                np.broadcast_to(term.slots[:, j].take(term.cell[0]), self.size),
+                1.0 if term.values is None else term.values[j, 0],
+            )
+            for term in self.coded.values()
+            for j in range(term.slots.shape[1])
         ]
-        for columns, values in entries:
+
+    def _with_coded(self, other: "Matrix", dense_product: Array, weights: Array | None) -> Array:
+        """Completes the product of the dense columns with those that involve a wide factor."""
+        if dense_product.shape == (self.width, other.width):
+            return dense_product
+        weights = np.ones(self.size) if weights is None else weights
+        product = np.zeros((self.width + PADDING, other.width + PADDING))
+        product[np.ix_(self.columns, other.columns)] = dense_product
+        own_entries, other_entries = self.coded_entries(), other.coded_entries()
+        for slots, values in own_entries:
             weighted = weights * values
-            for column, dense in zip(self.columns, self.dense, strict=True):
-                cross = np.bincount(columns, weighted * dense, slots)
-                gram[column] += cross
-                gram[:, column] += cross
-            for other_columns, other_values in entries:
-                np.add.at(gram.ravel(), columns * slots + other_columns, weighted * other_values)
-        return gram[: self.width, : self.width]
+            for column, dense in zip(other.columns, other.dense, strict=True):
+                product[:, column] += np.bincount(slots, weighted * dense, len(product))
+            for other_slots, other_values in other_entries:
+                np.add.at(product.ravel(), slots * product.shape[1] + other_slots, weighted * other_values)
+        if other is self:
+            product[self.columns] = product[:, self.columns].T
+        else:
+            for slots, values in other_entries:
+                for column, dense in zip(self.columns, self.dense, strict=True):
+                    product[column] += np.bincount(slots, weights * values * dense, product.shape[1])
+        return product[: self.width, : other.width]
 
 
-def block_rows(design: Design, depth: int = 1) -> int:
+def block_rows(designs: Collection[Design], depth: int = 1) -> int:
     """Rows in a block: few enough that it stays in cache, and enough to outweigh the cost of each call.
 
     `depth` is how many further arrays of that length the job holds at once.
     """
-    is_wide = design.width - len(design.dense_columns) > 200  # each block then pays for sums as wide as the design
-    return max(1024, min(1 << (16 if is_wide else 15), (1 << 21) // (len(design.dense_columns) + depth)))
+    dense = sum(len(design.dense_columns) for design in set(designs))
+    is_wide = sum(design.width for design in set(designs)) - dense > 200  # each block then pays for sums that wide
+    return max(1024, min(1 << (16 if is_wide else 15), (1 << 21) // (dense + depth)))

@@ -184,14 +184,13 @@ def parse_terms(text: str) -> Node:
     return node
 
 
-def parse_equation(text: str) -> Node:
-    """`left = right` as left minus right; a bare expression as itself."""
+def parse_equation(text: str) -> tuple[Node, Node | None]:
+    """The two sides, of which a bare expression has only the left."""
     parser = _Parser(text, "hypothesis")
-    node = parser.chain(ARITHMETIC)
-    if parser.accept("="):
-        node = Chain(node, (("-", parser.chain(ARITHMETIC)),))
+    left = parser.chain(ARITHMETIC)
+    right = parser.chain(ARITHMETIC) if parser.accept("=") else None
     parser.finish()
-    return node
+    return left, right
 
 
 def children(node: Node) -> tuple[Node, ...]:

@@ -59,7 +59,7 @@ class Numeric:
         return [f"{self.label}[{suffix}]" for suffix in self.suffixes or range(1, self.width + 1)]
 
     def unchecked(self, scope: Scope) -> Array:
-        """Shaped (columns, scenarios or 1, rows or 1)."""
+        """Shaped (columns, scenarios|1, rows|1)."""
         values = np.asarray(self.expression.value(scope))
         return values.reshape((1,) * (3 - values.ndim) + values.shape)
 
@@ -106,15 +106,15 @@ def refusing_undefined(rows: Rows) -> Iterator[None]:
 
 
 @dataclass(slots=True)
-class Piece:
+class TermValues:
     """A term on a block: row r adds `values[j, s, r]` to column `slots[cell[s, r], j]`, under scenario s."""
 
-    values: Array | None  # None is 1
-    cell: Array
-    slots: Array
+    values: Array | None  # (the term's numeric columns, scenarios|1, rows|1); None is 1
+    cell: Array  # (scenarios|1, rows|1): the combination of its factors' levels
+    slots: Array  # (cells, numeric columns)
 
     def times(self, coefficients: Array) -> Array:
-        """(..., slots) to (..., scenarios or 1, rows or 1)."""
+        """(..., slots) to (..., scenarios|1, rows|1)."""
         result: Any = 0
         for j in range(self.slots.shape[1]):
             part = coefficients.take(self.slots[:, j].take(self.cell), axis=-1)
@@ -122,7 +122,7 @@ class Piece:
             result = result + part if j else part
         return result
 
-    def pull(self, weights: Array, segments: Segments, into: Array) -> None:
+    def add_sums(self, weights: Array, segments: Segments, into: Array) -> None:
         """Adds the weighted sums of the columns: (m, scenarios, rows) into (segments, m, scenarios, slots)."""
         count, _, scenarios, width = into.shape
         for j in range(self.slots.shape[1]):
@@ -141,6 +141,7 @@ _ONLY_CELL = np.zeros((1, 1), dtype=np.intp)
 
 
 def _outer(first: Array | None, second: Array) -> Array:
+    """Every product of a column of each. All are (columns, scenarios|1, rows|1)."""
     if first is None:
         return second
     crossed = first[:, None] * second[None]
@@ -159,7 +160,7 @@ class Term:
     def variables(self) -> frozenset[str]:
         return frozenset(factor.name for factor in self.factors).union(*(part.variables for part in self.numerics))
 
-    def piece(self, scope: Scope) -> Piece:
+    def on(self, scope: Scope) -> TermValues:
         values, cell, slots = None, _ONLY_CELL, self.slots
         for numeric in self.numerics:
             values = _outer(values, numeric.values(scope))
@@ -172,7 +173,7 @@ class Term:
             else:
                 codes = np.atleast_2d(codes).astype(np.intp)
                 cell, axis = cell * len(factor.levels) + codes if axis else codes, axis + 1
-        return Piece(values, cell, slots.reshape(-1, slots.shape[-1]))
+        return TermValues(values, cell, slots.reshape(-1, slots.shape[-1]))
 
     def derivatives(self, name: str) -> Iterator["Term"]:
         """The terms of the product rule. They feed the same coefficients."""

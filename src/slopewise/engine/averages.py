@@ -13,211 +13,192 @@ from slopewise.arrays import Array
 from slopewise.data.block import GROUP, Block
 from slopewise.data.groups import Segments, sum_by
 from slopewise.data.rows import Rows
-from slopewise.design.matrix import block_rows
 from slopewise.design.terms import refusing_undefined
 from slopewise.engine.estimand import Effect, Estimand
-from slopewise.engine.evaluate import Link, Site, Sweep, Values
+from slopewise.engine.evaluate import evaluate
 from slopewise.estimates.combinations import ITSELF
-from slopewise.model import Model
+from slopewise.estimates.gradients import Gradients
+from slopewise.predictors.base import Predictor, Target
+from slopewise.predictors.scenarios import Scenarios
 
 _BATCH_NUMBERS = 1 << 19  # scenarios are taken in batches whose arrays stay in cache
 
 
 @dataclass(frozen=True)
 class Averages:
-    """Arrays start with the axes (quantities, groups, outcomes)."""
-
-    groups: Array
-    weights: Array  # of the groups
-    values: Array
-    jacobian: Array | None
+    groups: Array  # (groups,): their ids
+    weights: Array  # (groups,)
+    values: Array  # (averages, groups, outcomes)
+    jacobian: Array | None  # (averages, groups, outcomes, parameters)
 
 
-def _full(array: Array, scenarios: int, segments: Segments, weights: Array | None) -> Array:
-    weighted = array if weights is None else array * weights
-    shape = (*weighted.shape[:-2], scenarios, segments.size)
-    return weighted if weighted.shape == shape else np.broadcast_to(weighted, shape)
+def _batches(effect: Effect, most: int) -> Iterator[Effect]:
+    """Effects whose values, side by side, are all that must be averaged for this one."""
+    if effect.per_row:
+        yield from map(effect.output, range(len(effect.inputs)))
+        return
+    count = effect.scenarios.count
+    for target in effect.targets:
+        one = dataclasses.replace(effect, target=target, with_complements=False) if effect.with_complements else effect
+        if count <= most:
+            yield one
+            continue
+        for index in np.array_split(np.arange(count), math.ceil(count / most)):
+            yield dataclasses.replace(one, scenarios=effect.scenarios.take(index))
 
 
-def _sum_jacobian(
-    site: Site, values: Values, scenarios: int, segments: Segments, weights: Array | None, into: Array
-) -> None:
-    """`into` is (segments, scenarios or 1, K, parameters)."""
-    layout, outcomes = site.model.layout, into.shape[2]
-    fold = (lambda sums: sums.sum(axis=1, keepdims=True)) if into.shape[1] < scenarios else (lambda sums: sums)
-    for forms, gradient in values.links:
-        weighted = _full(gradient, scenarios, segments, weights)
-        sums = forms.pull(weighted.reshape(-1, scenarios, segments.size), segments, site.slots)[..., : layout.width]
-        sums = sums.reshape(len(segments), outcomes, layout.equations, scenarios, -1).transpose(0, 3, 1, 4, 2)
-        into[..., : layout.linear] += fold(sums).reshape(*into.shape[:3], -1)
-    if values.extra is not None:
-        sums = segments.sum(_full(values.extra, scenarios, segments, weights)).transpose(0, 3, 1, 2)
-        into[..., layout.linear : layout.linear + sums.shape[-1]] += fold(sums)
-
-
-def _has_constant_slope(sweep: Sweep) -> bool:
-    effect = sweep.effect
-    is_plain = len(effect.wrt) == 1 and effect.scenarios.count == 1 and not effect.per_row and effect.times is None
-    return is_plain and not any(term.factors or term.numerics for term in sweep.slopes[0])
+def _among_averages(effect: Effect, first: int) -> Effect:
+    """The effect, with `inputs` that point at its averages, which start at `first`."""
+    if effect.per_row:
+        return dataclasses.replace(effect, inputs=first + np.arange(len(effect.inputs))[:, None], combination=ITSELF)
+    starts = first + effect.scenarios.count * np.arange(len(effect.targets))
+    return dataclasses.replace(effect, inputs=np.hstack([start + effect.inputs for start in starts]))
 
 
 class Plan:
-    """An estimand's effects as sweeps. Their results lie side by side as quantities, which `finish` combines."""
+    """How an estimand is averaged: `batches` are summed over rows, and then `steps` combine the averages."""
 
-    def __init__(self, model: Model, estimand: Estimand, draws: int = 1) -> None:
-        self.model, self.outcomes = model.detached(), estimand.outcomes
-        depth = self.outcomes * (model.layout.equations + model.layout.extras) * draws
-        self.block_rows = block_rows(model.design, 8 * depth)
-        batch = max(1, _BATCH_NUMBERS // (min(self.block_rows, estimand.population.merged.size) * depth))
-        self.sweeps: list[tuple[int, Sweep]] = []
-        self.steps: list[Effect] = []  # the effects, with `inputs` that point at quantities
-        self.quantities = 0
+    def __init__(self, predictor: Predictor, estimand: Estimand, draws: int = 1) -> None:
+        self.predictor, self.outcomes = predictor, estimand.outcomes
+        self.block_rows = predictor.block_rows(8 * self.outcomes * draws)
+        numbers = min(self.block_rows, estimand.population.merged.size) * self.outcomes**2 * draws
+        self.batches: list[tuple[int, Effect]] = []  # each with the place of its first average
+        self.steps: list[Effect] = []
+        self.averages = 0
         for effect in estimand.effects:
-            first = self.quantities
-            for part in self._parts(effect, batch):
-                self.sweeps.append((self.quantities, sweep := Sweep(self.model, part)))
-                self.quantities += sweep.width
-            if effect.per_row:
-                effect = dataclasses.replace(effect, inputs=np.arange(len(effect.inputs))[:, None], combination=ITSELF)
-            self.steps.append(dataclasses.replace(effect, inputs=effect.inputs + first))
-
-    @staticmethod
-    def _parts(effect: Effect, batch: int) -> Iterator[Effect]:
-        count = effect.scenarios.count
-        if effect.per_row:
-            yield from map(effect.output, range(len(effect.inputs)))
-        elif count <= batch:
-            yield effect
-        else:
-            for index in np.array_split(np.arange(count), math.ceil(count / batch)):
-                yield dataclasses.replace(effect, scenarios=effect.scenarios.take(index))
+            self.steps.append(_among_averages(effect, self.averages))
+            for batch in _batches(effect, max(1, _BATCH_NUMBERS // numbers)):
+                self.batches.append((self.averages, batch))
+                self.averages += batch.width
 
     @functools.cached_property
-    def _routes(self) -> tuple[list[tuple[int, Sweep]], list[tuple[list[int], Sweep, Array]]]:
-        """Variables that enter as plain columns have slopes that are one set of sums times their coefficients."""
-        general = []
-        alike: dict[object, list[tuple[int, Sweep]]] = {}
-        for start, sweep in self.sweeps:
-            if _has_constant_slope(sweep) and self.model.gaps is None:
-                alike.setdefault((sweep.effect.scenarios, id(sweep.effect.response)), []).append((start, sweep))
-            else:
-                general.append((start, sweep))
-        shared = []
-        for members in alike.values():
-            if len(members) <= self.model.layout.equations:
-                general += members
-                continue
-            columns = np.zeros((len(members), self.model.design.width))
-            for row, (_, sweep) in zip(columns, members, strict=True):
-                for term in sweep.slopes[0]:
-                    row[term.slots[0]] += 1
-            shared.append(([start for start, _ in members], members[0][1], columns))
-        return general, shared
-
-    def _sum_constant_slopes(
-        self, site: Site, sweep: Sweep, columns: Array, segments: Segments, weights: Array | None
-    ) -> Array:
-        layout, position = self.model.layout, site.position(sweep)
-        equations = layout.equations
-        units = np.zeros((len(segments), equations, self.outcomes, 1 + layout.size))
-        for equation, direction in enumerate(np.eye(equations)[..., None, None]):
-            gradient = position.local.gradient(direction)
-            extra = gradient[:, equations:] if gradient.shape[1] > equations else None
-            values = Values(position.local.along(direction), [Link(position.forms, gradient[:, :equations])], extra)
-            units[:, equation, :, 0] = segments.sum(_full(values.value, 1, segments, weights))[..., 0]
-            _sum_jacobian(site, values, 1, segments, weights, units[:, equation : equation + 1, :, 1:])
-        sums = np.einsum("ve,gekp->gvkp", columns @ site.coefficients[:, : layout.width].T, units)
-        direct = np.einsum("vj,gek->gvkje", columns, units[..., 0])
-        sums[..., 1 : 1 + layout.linear] += direct.reshape(*sums.shape[:3], -1)
-        return sums
+    def _plain_slopes(self) -> dict[tuple[Scenarios, Target], dict[int, str]]:
+        """The slopes that the predictor can sum together: at each point, the variables by their places."""
+        candidates: dict[tuple[Scenarios, Target], dict[int, str]] = {}
+        for place, effect in self.batches:
+            if len(effect.wrt) == 1 and effect.scenarios.count == 1 and not effect.per_row and effect.times is None:
+                candidates.setdefault((effect.scenarios, effect.target), {})[place] = effect.wrt[0]
+        found = {}
+        for point, names in candidates.items():
+            if plain := set(self.predictor.plain_slopes(list(names.values()))):
+                found[point] = {place: name for place, name in names.items() if name in plain}
+        return found
 
     def sum_with_jacobian(self, block: Block, segments: Segments) -> Array:
-        """(segments, quantities + 1, K, 1 + parameters). The last quantity is the weight."""
-        site, weights = Site(self.model, block, self.model.parameters), block.average_weights()
-        sums = np.zeros((len(segments), self.quantities + 1, self.outcomes, 1 + self.model.layout.size))
-        general, shared = self._routes
-        for starts, sweep, columns in shared:
-            sums[:, starts] = self._sum_constant_slopes(site, sweep, columns, segments, weights)
-        for start, sweep in general:
-            values, into = site.evaluate(sweep), sums[:, start : start + sweep.width]
-            into[..., 0] = segments.sum(_full(values.value, sweep.width, segments, weights)).swapaxes(1, 2)
-            _sum_jacobian(site, values, sweep.effect.scenarios.count, segments, weights, into[..., 1:])
+        """(segments, averages + 1, outcomes, 1 + parameters): each sum, then its gradient. The last is the weight."""
+        predictor, weights = self.predictor.on(block), block.average_weights()
+        sums = np.zeros((len(segments), self.averages + 1, self.outcomes, 1 + len(self.predictor.parameters)))
+        done: set[int] = set()
+        for (scenario, target), names in self._plain_slopes.items():
+            sums[:, list(names)] = predictor.sum_plain_slopes(scenario, target, list(names.values()), weights, segments)
+            done.update(names)
+        for place, effect in self.batches:
+            if place in done:
+                continue
+            found, into = evaluate(predictor, block, effect, with_jacobian=True), sums[:, place : place + effect.width]
+            into[..., 0] = segments.weighted_sum(found.value, weights).swapaxes(1, 2)
+            for jacobian in found.jacobians:
+                jacobian.add_sums(weights, segments, into[..., 1:])
         sums[:, -1, 0, 0] = segments.sum(np.ones(1) if weights is None else weights)
         return sums
 
-    def row_values(self, block: Block, parameters: Array) -> Iterator[Array]:
-        """For each sweep, (K, ..., its quantities, rows)."""
-        site = Site(self.model, block, parameters)
-        for _, sweep in self.sweeps:
-            value = site.evaluate(sweep, gradients=False).value
-            yield np.broadcast_to(value, (self.outcomes, *parameters.shape[1:], sweep.width, block.size))
+    def row_values(self, block: Block, draws: Array | None = None) -> Iterator[Array]:
+        """For each batch, (outcomes, ..., its averages, rows). Given (parameters, draws), `...` is the draws."""
+        predictor, between = self.predictor.on(block, draws), () if draws is None else draws.shape[1:]
+        for _, effect in self.batches:
+            value = evaluate(predictor, block, effect, with_jacobian=False).value
+            yield np.broadcast_to(value, (self.outcomes, *between, effect.width, block.size))
 
-    def sum_values(self, parameters: Array, block: Block, segments: Segments) -> Array:
-        """(segments, quantities + 1, K, draws), for parameters of (size, draws). Weights may differ by draw."""
-        weights = block.average_weights()
-        sums = []
-        for value in self.row_values(block, parameters):
-            weighted = value if weights is None else value * weights
-            if weights is not None and self.model.gaps is not None:  # a row of no weight may have no value
-                weighted = np.where(weights > 0, weighted, 0)
-            sums.append(segments.sum(weighted))
-        total = segments.sum(
-            (np.ones(1) if weights is None else weights).reshape(1, -1, 1, 1 if weights is None else block.size)
-        )
+    def sum_values(self, draws: Array, block: Block, segments: Segments) -> Array:
+        """(segments, averages + 1, outcomes, draws), at (parameters, draws). Weights may be (draws, 1, rows)."""
+        weights, sums = block.average_weights(), []
+        for value in self.row_values(block, draws):
+            if weights is not None and not self.predictor.is_estimable:  # a row of no weight may have no value
+                value = np.where(weights > 0, value, 0)
+            sums.append(segments.weighted_sum(value, weights))
+        total = segments.sum(np.ones((1, 1, 1, 1)) if weights is None else weights.reshape(1, -1, 1, block.size))
         sums.append(np.broadcast_to(total, (*sums[0].shape[:3], 1)))
         return np.concatenate(sums, axis=-1).transpose(0, 3, 1, 2)
 
-    def finish(self, values: Array) -> Array:
+    def combined(self, values: Array) -> Array:
+        """(averages, ...) to (outputs, ...)."""
         return np.concatenate([step.combination.value(values[step.inputs.T]) for step in self.steps])
 
-    def finish_gradients(self, values: Array, gradients: Array) -> Array:
-        return np.concatenate([s.combination.chain(values[s.inputs.T], gradients[s.inputs.T]) for s in self.steps])
+    def partials(self, values: Array) -> tuple[Array, Array]:
+        """At (averages, ...): the k averages behind each output, (outputs, k), and its slopes, (outputs, ..., k).
+
+        An output with fewer than k repeats its first, with a slope of 0.
+        """
+        most, count = max(step.inputs.shape[1] for step in self.steps), sum(len(step.inputs) for step in self.steps)
+        inputs, slopes, start = np.empty((count, most), np.intp), np.zeros((count, *values.shape[1:], most)), 0
+        for step in self.steps:
+            own, k = slice(start, start + len(step.inputs)), step.inputs.shape[1]
+            inputs[own, :k], inputs[own, k:] = step.inputs, step.inputs[:, :1]
+            slopes[own, ..., :k] = step.combination.slopes(values[step.inputs.T])
+            start = own.stop
+        return inputs, slopes
 
     def compared(self, values: Array) -> Array:
-        """The low and high predictions behind each output, or NaN where it is no comparison of two."""
+        """(2, outputs, ...): the low and high predictions behind each output, or NaN where it compares no two."""
         sides = [
-            values[step.inputs.T]
-            if step.inputs.shape[1] == 2 and not step.wrt
-            else values[step.inputs.T[[0, 0]]] * np.nan
+            values[step.inputs.T[:2]]
+            if step.inputs.shape[1] == 2 * len(step.targets) and not step.wrt
+            else np.full((2, len(step.inputs), *values.shape[1:]), np.nan)
             for step in self.steps
         ]
         return np.concatenate(sides, axis=1)
 
 
 def _sums(plan: Plan, estimand: Estimand, rows: Rows, visit: Callable[[Block, Segments], Array]) -> tuple[Array, Array]:
+    """The ids of the groups, and (averages + 1, groups, ...)."""
     groups = estimand.population.groups
     with refusing_undefined(estimand.population.rows):
         found = sum_by(rows, GROUP if groups else None, groups or 1, visit, plan.block_rows)
     return found.ids, found.sums.swapaxes(0, 1)
 
 
-def average(plan: Plan, estimand: Estimand, *, jacobian: bool) -> Averages:
-    """The averaged quantities, before `plan.finish`."""
-    population, model = estimand.population, plan.model
-    cells = (plan.quantities + estimand.outputs) * min(population.groups or 1, population.merged.size) * plan.outcomes
-    limits.JACOBIAN.check(
-        cells * (model.layout.size if jacobian else 1), "The question", "Ask for fewer groups, values or variables."
-    )
-    visit = plan.sum_with_jacobian if jacobian else functools.partial(plan.sum_values, model.parameters[:, None])
+def average(plan: Plan, estimand: Estimand, *, with_jacobian: bool) -> Averages:
+    population, parameters = estimand.population, plan.predictor.parameters
+    cells = min(population.groups or 1, population.merged.size) * plan.outcomes
+    remedy = "Ask for fewer groups, values or variables."
+    limits.JACOBIAN.check(plan.averages * cells * (2 * len(parameters) if with_jacobian else 1), "The question", remedy)
+    limits.RESULT_ROWS.check(estimand.outputs * cells, "The question", remedy)
+    visit = plan.sum_with_jacobian if with_jacobian else functools.partial(plan.sum_values, parameters[:, None])
     groups, sums = _sums(plan, estimand, population.merged, visit)
     weights = sums[-1, :, 0, 0]
     means = sums[:-1] / weights[:, None, None]
-    return Averages(groups, weights, means[..., 0], means[..., 1:] if jacobian else None)
+    return Averages(groups, weights, means[..., 0], means[..., 1:] if with_jacobian else None)
 
 
-def outputs(model: Model, plan: Plan, averages: Averages) -> tuple[Array, Array | None]:
-    """The finished outputs and their Jacobian, null wherever the data do not identify them."""
-    values = plan.finish(averages.values)
+@dataclass(frozen=True)
+class Outputs:
+    """Flat over (outputs, groups, outcomes), which makes the estimates."""
+
+    values: Array
+    gradients: Gradients | None  # in the parameters
+    has_no_error: Array
+
+
+def outputs(plan: Plan, averages: Averages) -> Outputs:
+    """The combinations of the averages, null wherever the data do not settle them."""
+    predictor, values = plan.predictor, plan.combined(averages.values).ravel()
+    has_no_error = ~np.isfinite(values)
     if averages.jacobian is None:
-        return values, None
-    jacobian = plan.finish_gradients(averages.values, averages.jacobian)
-    if model.gaps is not None:
-        is_linear = all(step.response.is_linear for step in plan.steps)
-        return model.gaps.identify(values, jacobian, model.layout, is_linear)
-    return values, jacobian
+        return Outputs(values, None, has_no_error)
+    (inputs, slopes), cells = plan.partials(averages.values), averages.values[0].size
+    flat_inputs = (inputs[:, None] * cells + np.arange(cells)[:, None]).reshape(len(values), -1)
+    gradients = Gradients(averages.jacobian.reshape(-1, len(predictor.parameters)))
+    gradients = gradients.combined(flat_inputs, slopes.reshape(flat_inputs.shape))
+    if predictor.is_estimable:
+        return Outputs(values, gradients, has_no_error)
+    is_linear = all(predictor.quantity(step.target).response.is_linear for step in plan.steps)
+    for rows, chunk in gradients.chunks():
+        values[rows], has_no_error[rows] = predictor.estimable(values[rows], chunk, is_linear)
+        has_no_error[rows] |= np.isnan(chunk).any(axis=1)
+    return Outputs(values, gradients.scaled(np.where(has_no_error, np.nan, 1)), has_no_error)
 
 
-def replay(plan: Plan, estimand: Estimand, rows: Rows, parameters: Array, groups: Array) -> Array:
-    """The finished outputs at each column of `parameters`: (outputs, groups, outcomes, draws)."""
-    found, sums = _sums(plan, estimand, rows, functools.partial(plan.sum_values, parameters))
-    return plan.finish(sums[:-1] / sums[-1])[:, np.searchsorted(found, groups)]
+def replay(plan: Plan, estimand: Estimand, rows: Rows, draws: Array, groups: Array) -> Array:
+    """The outputs at each of the (parameters, draws): (outputs, groups, outcomes, draws)."""
+    found, sums = _sums(plan, estimand, rows, functools.partial(plan.sum_values, draws))
+    return plan.combined(sums[:-1] / sums[-1])[:, np.searchsorted(found, groups)]

@@ -1,69 +1,44 @@
 """What a question asks for, as a value: scenarios, what is done with them, and over which rows."""
 
 import dataclasses
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.data.block import Block
 from slopewise.data.rows import Rows
-from slopewise.errors import listing
 from slopewise.estimates.combinations import Combination
-from slopewise.families.response import Response
-
-
-@dataclass(frozen=True, eq=False)
-class Scenarios:
-    """Overlays on the rows. Scenario s sets each `fixed[name][s]`, and then moves x to x * factor[s] + step[s]."""
-
-    count: int = 1
-    fixed: Mapping[str, Array] = field(default_factory=dict)
-    moves: Mapping[str, tuple[Array, Array]] = field(default_factory=dict)
-
-    @property
-    def names(self) -> list[str]:
-        return list({**self.fixed, **self.moves})
-
-    def __call__(self, block: Block) -> Mapping[str, Any]:
-        scope = {**block.columns, **{name: values[:, None] for name, values in self.fixed.items()}}
-        for name, (factor, step) in self.moves.items():
-            scope[name] = scope[name] * factor[:, None] + step[:, None]
-        return scope
-
-    def __str__(self) -> str:
-        return listing(self.names)
-
-    def take(self, index: Array) -> "Scenarios":
-        if self.count == len(index) == 1:
-            return self
-        moves = {name: (factor[index], step[index]) for name, (factor, step) in self.moves.items()}
-        return Scenarios(len(index), {name: values[index] for name, values in self.fixed.items()}, moves)
-
-    def crossed(self, inner: "Scenarios") -> "Scenarios":
-        """Each of these with each of `inner`, which varies fastest, and yields where both set a variable."""
-        if not self.names:
-            return inner
-        if not inner.names:
-            return self
-        first, second = np.divmod(np.arange(self.count * inner.count), inner.count)
-        outer, inner = self.take(first), inner.take(second)
-        return Scenarios(len(first), {**inner.fixed, **outer.fixed}, {**inner.moves, **outer.moves})
+from slopewise.predictors.base import Target
+from slopewise.predictors.scenarios import Scenarios
 
 
 @dataclass(frozen=True, eq=False)
 class Effect:
-    """The response, or its derivative in `wrt`, under scenarios; each row of `inputs` combines some into an output."""
+    """A target, or its derivative in `wrt`, under scenarios. Each output combines some of the scenarios."""
 
     scenarios: Scenarios
-    response: Response
-    inputs: Array
+    target: Target
+    inputs: Array  # (outputs, k): the scenarios that each combines
     combination: Combination
     wrt: tuple[str, ...] = ()
     times: str | None = None  # a variable that multiplies each row's result, as it stands in the last scenario
     per_row: bool = False  # combine before averaging, not after
+    with_complements: bool = False  # the combination takes the k probabilities, and then one less each
+
+    @property
+    def targets(self) -> list[Target]:
+        if not self.with_complements:
+            return [self.target]
+        return [self.target, dataclasses.replace(self.target, form="complement")]
+
+    @property
+    def compares_two(self) -> bool:
+        return self.inputs.shape[1] == 2 and not self.wrt
+
+    @property
+    def width(self) -> int:
+        """How many values it has for each row and outcome, before anything is averaged."""
+        return 1 if self.per_row else self.scenarios.count
 
     def output(self, index: int) -> "Effect":
         """One output alone, combined row by row."""
@@ -90,3 +65,6 @@ class Estimand:
     @property
     def outputs(self) -> int:
         return sum(len(effect.inputs) for effect in self.effects)
+
+    def single_outputs(self) -> list[Effect]:
+        return [effect.output(index) for effect in self.effects for index in range(len(effect.inputs))]

@@ -1,25 +1,22 @@
 """An estimand row by row. Gradients are carried forward a block at a time, so no n-by-p Jacobian is ever whole."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import Block, spans
 from slopewise.data.rows import MemoryRows
-from slopewise.design.matrix import block_rows
 from slopewise.design.terms import refusing_undefined
-from slopewise.engine.estimand import Estimand
-from slopewise.engine.evaluate import Site, Sweep, Values
-from slopewise.model import Model
+from slopewise.engine.estimand import Effect, Estimand
+from slopewise.engine.evaluate import evaluate
+from slopewise.predictors.base import Predictor
 from slopewise.runtime.parallel import numerics, ordered_map
+from slopewise.sampling.covariance import Covariance
 
 Visitor = Callable[[Block, slice], None]
-
-
-def single_sweeps(model: Model, estimand: Estimand) -> list[Sweep]:
-    return [Sweep(model, effect.output(index)) for effect in estimand.effects for index in range(len(effect.inputs))]
 
 
 def for_each_block(rows: MemoryRows, size: int, visit: Visitor) -> Iterator[int]:
@@ -33,81 +30,72 @@ def for_each_block(rows: MemoryRows, size: int, visit: Visitor) -> Iterator[int]
         yield from ordered_map(run, spans(rows.size, size))
 
 
-def _accumulate(total: Array | None, gradient: Array, directions: Array) -> Array:
-    """Adds (K, E, scenarios, rows) times (E, r, scenarios, rows), summed over equations and scenarios."""
-    if directions.shape[2] == 1 < gradient.shape[2]:
-        gradient = gradient.sum(axis=2, keepdims=True)
-    for equation in range(len(directions)):
-        for scenario in range(gradient.shape[2]):
-            part = gradient[:, equation, None, scenario] * directions[equation, :, scenario]
-            if total is None or total.shape[-1] < part.shape[-1]:
-                total = part if total is None else total + part
-            else:
-                total += part
-    assert total is not None
-    return total
+class RowOutput(NamedTuple):
+    values: Array  # (outcomes, rows|1)
+    gradients: Array | None  # (outcomes, rows|1, coordinates)
+    inputs: Array  # (k, outcomes, rows|1): the values that were combined
 
 
-def project(values: Values, directions: tuple[Array, Array]) -> Array:
-    """The derivative of each row's value along r directions in parameter space: (K, r, rows or 1)."""
-    coefficients, extra = directions
-    total = None
-    for forms, gradient in values.links:
-        change = forms.times(coefficients)
-        for part in (change.base, change.shift):
-            if part is not None:
-                total = _accumulate(total, gradient, part)
-    if values.extra is not None:
-        total = _accumulate(total, values.extra, extra[: values.extra.shape[1], :, None, None])
-    assert total is not None
-    return total
+class RowEvaluator:
+    """Gives single outputs on blocks, with their gradients times `root`, which is (parameters, coordinates)."""
+
+    def __init__(self, predictor: Predictor, effects: Sequence[Effect], root: Array | None) -> None:
+        self.predictor, self.effects, self.root = predictor, effects, root
+        # Where the data leave parameters open, the whole gradient is needed to see whether a value depends on them.
+        changes = root if predictor.is_estimable else np.eye(len(predictor.parameters))
+        self.width = 0 if changes is None else changes.shape[1]
+        self.directions = None if changes is None else predictor.directions(changes)
+
+    def on(self, block: Block) -> Iterator[RowOutput]:
+        predictor = self.predictor.on(block)
+        for effect in self.effects:
+            found = evaluate(predictor, block, effect, with_jacobian=self.directions is not None)
+            assert found.inputs is not None
+            values, gradients = found.value[:, 0], None
+            if found.jacobians:
+                along = [jacobian.along(self.directions) for jacobian in found.jacobians]
+                gradients = functools.reduce(np.add, along).swapaxes(1, 2)
+            if gradients is not None and not self.predictor.is_estimable:
+                is_linear = self.predictor.quantity(effect.target).response.is_linear
+                values, has_no_error = self.predictor.estimable(values, gradients, is_linear)
+                gradients = (
+                    None if self.root is None else np.where(has_no_error[..., None], np.nan, gradients) @ self.root
+                )
+            yield RowOutput(values, gradients, found.inputs)
 
 
 class RowResults:
-    """Arrays of (outputs, outcomes, rows), filled in block by block."""
+    """Arrays that start with (outputs, outcomes, rows), filled in block by block."""
 
-    def __init__(self, model: Model, estimand: Estimand, root: Array | None, signs: Array, keep_loadings: bool) -> None:
-        self.model, self.root, self.signs = model, root, signs
-        self.sweeps = single_sweeps(model, estimand)
-        shape = (len(self.sweeps), estimand.outcomes, estimand.population.rows.size)
+    def __init__(self, predictor: Predictor, estimand: Estimand, covariance: Covariance | None, is_joint: bool) -> None:
+        """With `is_joint` the gradients are kept, and otherwise only each row's own error."""
+        self.evaluator = RowEvaluator(predictor, estimand.single_outputs(), covariance.root if covariance else None)
+        self.variance = covariance.variance if covariance else None
+        shape = (estimand.outputs, estimand.outcomes, estimand.population.rows.size)
         self.values = np.empty(shape)
-        self.std_errors = np.empty(shape) if root is not None else None
-        self.loadings = np.empty((*shape, len(signs))) if root is not None and keep_loadings else None
-        is_compared = any(effect.inputs.shape[1] == 2 and not effect.wrt for effect in estimand.effects)
-        self.compared = np.empty((2, *shape)) if is_compared else None
-
-    @functools.cached_property
-    def _directions(self) -> tuple[Array, Array] | None:
-        """With gaps, the whole gradient is needed, to see whether the data identify the value."""
-        basis = np.eye(self.model.layout.size) if self.model.gaps else self.root
-        return None if basis is None else self.model.layout.unpack(basis, offset=0)
+        self.gradients = np.empty((*shape, covariance.root.shape[1])) if covariance and is_joint else None
+        self.std_errors = np.empty(shape) if covariance and not is_joint else None
+        self.dof = np.empty(shape) if covariance and not is_joint and covariance.variance.uses_t else None
+        self.compared = np.empty((2, *shape)) if any(effect.compares_two for effect in estimand.effects) else None
 
     def _fill(self, block: Block, place: slice) -> None:
-        model, directions = self.model, self._directions
-        site = Site(model, block, model.parameters)
-        for index, sweep in enumerate(self.sweeps):
-            found = site.evaluate(sweep, gradients=directions is not None)
-            self.values[index, :, place] = found.value[:, 0]
+        for index, (effect, found) in enumerate(zip(self.evaluator.effects, self.evaluator.on(block), strict=True)):
+            self.values[index, :, place] = found.values
             if self.compared is not None:
-                assert found.inputs is not None
-                self.compared[:, index, :, place] = (
-                    found.inputs if len(found.inputs) == 2 and not sweep.slopes else np.nan
-                )
-            if directions is None:
+                self.compared[:, index, :, place] = found.inputs[:2] if effect.compares_two else np.nan
+            if found.gradients is None or self.variance is None:
                 continue
-            loadings = project(found, directions)
-            if model.gaps is not None:
-                values, is_linear = self.values[index, :, place], sweep.effect.response.is_linear
-                values[:], jacobian = model.gaps.identify(values, loadings.swapaxes(1, 2), model.layout, is_linear)
-                loadings = jacobian if self.root is None else (jacobian @ self.root).swapaxes(1, 2)
-            if self.loadings is not None:
-                self.loadings[index, :, place] = loadings.swapaxes(1, 2)
-            if self.std_errors is not None:
-                self.std_errors[index, :, place] = np.sqrt(self.signs @ np.square(loadings, out=loadings))
+            if self.gradients is not None:
+                self.gradients[index, :, place] = found.gradients
+            for outcome, gradients in enumerate(found.gradients):
+                if self.std_errors is not None:
+                    self.std_errors[index, outcome, place] = np.sqrt(self.variance.of(gradients))
+                if self.dof is not None:
+                    self.dof[index, outcome, place] = self.variance.dof_of_many(gradients)
 
     def run(self, rows: MemoryRows) -> "RowResults":
-        depth = self.values.shape[1] * (2 + (0 if self._directions is None else self.model.layout.size))
-        size = min(block_rows(self.model.design, 2 * depth), max(64, (1 << 20) // depth))
+        depth = self.values.shape[1] * (2 + self.evaluator.width)
+        size = min(self.evaluator.predictor.block_rows(2), max(64, (1 << 20) // depth))
         for _ in for_each_block(rows, size, self._fill):
             pass
         return self

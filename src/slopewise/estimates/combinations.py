@@ -11,6 +11,7 @@ from slopewise.arrays import Array
 from slopewise.design.expressions import Column, Constant, Expression, Function, Quotient, times, total
 
 Inputs = Sequence[Array] | Array
+"""(k, ...): the values that are combined."""
 
 
 class Combination(ABC):
@@ -20,12 +21,12 @@ class Combination(ABC):
     @abstractmethod
     def partials(self, inputs: Inputs) -> Sequence[Any]: ...
 
-    def chain(self, inputs: Inputs, gradients: Inputs) -> Array:
-        """The gradient of the value, from the inputs' gradients along a further last axis."""
-        parts = [
-            np.asarray(slope)[..., None] * row for slope, row in zip(self.partials(inputs), gradients, strict=True)
-        ]
-        return sum(parts[1:], parts[0])
+    def slopes(self, inputs: Array) -> Array:
+        """The partial derivatives at (k, ...), as (..., k)."""
+        slopes = np.empty((*inputs.shape[1:], len(inputs)))
+        for index, partial in enumerate(self.partials(inputs)):
+            slopes[..., index] = partial
+        return slopes
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,28 @@ class Numerical(Combination):
 
 def minus(left: Expression, right: Expression) -> Expression:
     return total(left, times(Constant(-1), right))
+
+
+@dataclass(frozen=True)
+class OfProbabilities(Combination):
+    """A comparison of (lo, hi, 1 - lo, 1 - hi). Near 1 the complements hold the digits that the others have lost."""
+
+    name: str  # "lnratio", "lift" or "lnor"
+
+    def value(self, inputs: Inputs) -> Array:
+        lo, hi, not_lo, not_hi = inputs
+        if self.name == "lnor":
+            return np.log(hi / lo) - np.log(not_hi / not_lo)
+        lift = np.where(np.minimum(lo, hi) > 0.5, not_lo - not_hi, hi - lo) / lo
+        return lift if self.name == "lift" else np.where(lift > -0.5, np.log1p(lift), np.log(hi / lo))
+
+    def partials(self, inputs: Inputs) -> Sequence[Any]:
+        lo, hi, not_lo, not_hi = inputs
+        if self.name == "lnor":
+            return -1 / lo, 1 / hi, 1 / not_lo, -1 / not_hi
+        by_lo, by_hi = (-hi / lo / lo, 1 / lo) if self.name == "lift" else (-1 / lo, 1 / hi)
+        is_high = np.minimum(lo, hi) > 0.5
+        return by_lo * ~is_high, by_hi * ~is_high, -by_lo * is_high, -by_hi * is_high
 
 
 def _log_odds(p: Expression) -> Expression:

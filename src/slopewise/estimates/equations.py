@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from slopewise.design.compiler import arithmetic
-from slopewise.design.expressions import Column, Expression, is_step
+from slopewise.design.expressions import Column, Constant, Expression, Function, Product, Quotient, Sum, is_step, times
 from slopewise.design.syntax import Name, Node, parse_equation
 from slopewise.errors import SlopewiseError, unknown
 from slopewise.estimates.combinations import Symbolic
@@ -49,12 +49,26 @@ def compile_equation(text: str, terms: Sequence[str], count: int) -> tuple[Symbo
             rows.append(row)
         return Column(str(rows.index(row)))
 
-    expression = arithmetic(parse_equation(re.sub("==", "=", _quoted(text, terms))), leaf)
+    left, right = parse_equation(re.sub("==", "=", _quoted(text, terms)))
+    expression = arithmetic(left, leaf)
+    if right is not None:  # kept as a sum even where it is 0, so that `b1 / b0 = 0` is no bare ratio
+        expression = Sum((expression, times(Constant(-1), arithmetic(right, leaf))))
     if not expression.variables or expression.within(is_step):
         raise SlopewiseError(
             f"The hypothesis {text[:80]!r} must be an equation in the estimates, such as 'b1 - b0 = 0'."
         )
     return Symbolic(expression), rows
+
+
+def is_ratio(expression: Expression) -> bool:
+    """Whether no effect makes it 1, as for `b1 / b0` or `exp(b1)`. A share, as in `(b1 - b0) / b0`, is then 0."""
+    if isinstance(expression, Function):
+        return expression.name == "exp"
+    if not isinstance(expression, Quotient):
+        return False
+    above, below = expression.above, expression.below
+    is_rescaled = any(isinstance(side, Product) and isinstance(side.factors[-1], Constant) for side in (above, below))
+    return bool(above.variables and below.variables) and above.variables.isdisjoint(below.variables) and not is_rescaled
 
 
 def spelt_out(text: str, terms: Sequence[str], labels: dict[int, str]) -> str:

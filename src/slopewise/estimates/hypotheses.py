@@ -14,20 +14,20 @@ from slopewise.errors import SlopewiseError, require_choice
 from slopewise.estimates import multiplicity
 from slopewise.estimates.combinations import DIFFERENCE, Weighted
 from slopewise.estimates.contrasts import SCHEMES, pairs
-from slopewise.estimates.equations import compile_equation, find_row, spelt_out
+from slopewise.estimates.equations import compile_equation, find_row, is_ratio, spelt_out
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import STATISTICS, Numbers, joined
 from slopewise.estimates.result import Estimates
 from slopewise.estimates.scales import Transform
-from slopewise.estimates.spread import Separate
+from slopewise.estimates.spread import Draws, Separate
 from slopewise.sources.frames import is_pandas
 from slopewise.sources.table import level_text
 
 Restated = tuple[list[pl.Series], Numbers]
-_BARE = ("model", "outcome", "term", "contrast")
+_BARE = ("model", "equation", "outcome", "term", "contrast")
 _NULL = "The tests are of whether each estimate equals"
 _ADJUSTED = "P-values are adjusted for multiplicity"
-_ADDED = (*STATISTICS, "p_value_equiv")
+_ADDED = (*STATISTICS, "df", "p_value_equiv")
 
 
 def _terms(result: Estimates) -> list[str]:
@@ -56,8 +56,9 @@ def _by_scheme(result: Estimates, numbers: Numbers, scheme: str, by: Sequence[st
     inputs = np.concatenate([np.array(rows)[pairs(scheme, len(rows))] for rows in groups.values()])
     if not len(inputs):
         raise SlopewiseError(f"A {scheme} hypothesis compares rows, but there is only one in each group. Ask for more.")
-    width = getattr(numbers.spread, "matrix", np.empty((0, 1))).shape[1]
-    limits.JACOBIAN.check(len(inputs) * width, f"The {scheme} hypothesis", "Compare fewer rows.")
+    if isinstance(numbers.spread, Draws):
+        size = len(inputs) * numbers.spread.matrix.shape[1]
+        limits.STORED_DRAWS.check(size, f"The {scheme} hypothesis", "Compare fewer rows, or ask for fewer draws.")
     tested = numbers.combined(inputs, DIFFERENCE)
     labels = _row_labels(result, range(len(result)), by)
     keys = [pl.Series("term", [f"{labels[later]} - {labels[earlier]}" for earlier, later in inputs.tolist()])]
@@ -66,12 +67,13 @@ def _by_scheme(result: Estimates, numbers: Numbers, scheme: str, by: Sequence[st
 
 def _by_equations(result: Estimates, numbers: Numbers, equations: Sequence[str]) -> Restated:
     terms = _terms(result)
-    names, parts = [], []
+    names, parts, nulls = [], [], []
     for text in equations:
         combination, rows = compile_equation(text, terms, len(result))
+        nulls.append(float(is_ratio(combination.expression)))
         parts.append(numbers.combined(np.array([rows]), combination))
         names.append(spelt_out(text, terms, _row_labels(result, rows)))
-    return [pl.Series("term", names)], joined(parts)
+    return [pl.Series("term", names)], dataclasses.replace(joined(parts), null=np.array(nulls) if any(nulls) else None)
 
 
 def _by_term(result: Estimates, weights: Any) -> Any:
@@ -140,9 +142,9 @@ def _equivalence(numbers: Numbers, bounds: Any) -> Array:
 
 def _joint(numbers: Numbers, meaning: Meaning, notes: Sequence[str]) -> Estimates:
     limits.JOINT_ESTIMATES.check(len(numbers.estimate), "The joint test", "Test fewer rows.")
-    statistic, rank, p_value = multiplicity.wald(numbers, numbers.tested_value)
+    statistic, rank, dof, p_value = multiplicity.wald(numbers, numbers.tested_value)
     table = pl.DataFrame({"statistic": [statistic], "df": [rank], "p_value": [p_value]})
-    kind = "chi-squared" if numbers.dof is None else f"F, with {numbers.dof:,.0f} denominator degrees of freedom"
+    kind = "chi-squared" if dof is None else f"F, with {round(dof, 1):,.10g} denominator degrees of freedom"
     meaning = dataclasses.replace(meaning, verb="joint", comparison=kind, at=(), by=(), per_row=False, parts=None)
     return Estimates(table, (), None, meaning, tuple(notes))
 
@@ -207,10 +209,12 @@ def test(
     after = [result[name] for name in result.columns[len(keys) :] if name not in _ADDED]
     if isinstance(hypothesis, abstract.Real):
         numbers = dataclasses.replace(numbers, null=float(hypothesis))
-        notes.append(f"{_NULL} {numbers.null:g}.")
+        notes.append(f"{_NULL} {hypothesis:g}.")
     elif hypothesis is not None:
         (keys, numbers), after = _restated(result, numbers, hypothesis, within), []
         meaning = _restated_meaning(meaning, hypothesis, keys[1:])
+        if numbers.null is not None:
+            notes.append(f"{_NULL} no effect, which for a ratio is 1.")
     if (
         isinstance(numbers.spread, Separate)
         and numbers.is_drawn

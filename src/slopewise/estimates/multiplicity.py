@@ -1,12 +1,15 @@
 """Tests of many estimates at once."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import special
 
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.numbers import Numbers
-from slopewise.estimates.spread import Draws, signed_root
+from slopewise.estimates.spread import DeltaMethod, Draws
+from slopewise.estimates.variance import signed_root
 
 METHODS = ("holm", "bonferroni", "fdr", "sup-t")
 _SUP_T_DRAWS = 100_000
@@ -45,7 +48,10 @@ def _largest_statistics(numbers: Numbers, rows: Array) -> Array:
     root, rng, batch = root[:, signs > 0], np.random.default_rng(0), _BATCH_NUMBERS // len(rows)
     sizes = [min(batch, _SUP_T_DRAWS - start) for start in range(0, _SUP_T_DRAWS, batch)]
     largest = np.concatenate([np.abs(root @ rng.standard_normal((root.shape[1], n))).max(axis=0) for n in sizes])
-    return largest if numbers.dof is None else largest / np.sqrt(rng.chisquare(numbers.dof, len(largest)) / numbers.dof)
+    if numbers.dof is None:
+        return largest
+    dof = numbers.dof[rows].min()
+    return largest / np.sqrt(rng.chisquare(dof, len(largest)) / dof)
 
 
 def simultaneous(numbers: Numbers, columns: dict[str, Array]) -> dict[str, Array]:
@@ -60,8 +66,15 @@ def simultaneous(numbers: Numbers, columns: dict[str, Array]) -> dict[str, Array
     return {"conf_low": low, "conf_high": high, "p_value": p_value}
 
 
-def wald(numbers: Numbers, null: float) -> tuple[float, int, float]:
-    """The statistic, its rank and its p-value: chi-squared, or F where the estimates follow Student's t."""
+class Wald(NamedTuple):
+    statistic: float
+    rank: int
+    denominator_dof: float | None  # of F; None is chi-squared
+    p_value: float
+
+
+def wald(numbers: Numbers, null: float | Array) -> Wald:
+    """Redundant estimates count once. It is an F test where the estimates follow Student's t."""
     errors = numbers.std_error
     if unknown := int(np.isnan(errors).sum()):
         raise SlopewiseError(
@@ -77,6 +90,13 @@ def wald(numbers: Numbers, null: float) -> tuple[float, int, float]:
     kept = values > 1e-10 * values.max()
     rank, rotated = int(kept.sum()), numbers.statistic(null, errors)[rows] @ vectors[:, kept]
     statistic = float((rotated**2 / values[kept]).sum())
-    if numbers.dof is None:
-        return statistic, rank, float(special.chdtrc(rank, statistic))
-    return statistic / rank, rank, float(special.fdtrc(rank, numbers.dof, statistic / rank))
+    spread, factor, dof = numbers.spread, 1.0, None
+    if isinstance(spread, Draws):
+        dof = spread.residual_dof
+    elif isinstance(spread, DeltaMethod) and spread.variance.uses_t:
+        restrictions = (vectors[:, kept] / errors[rows, None]).T @ spread.gradients.take(rows)
+        factor, dof = spread.variance.joint_test(restrictions)
+    if dof is None:
+        return Wald(statistic, rank, None, float(special.chdtrc(rank, statistic)))
+    statistic *= factor / rank
+    return Wald(statistic, rank, dof, float(special.fdtrc(rank, dof, statistic)))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,18 +13,25 @@ from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.combinations import Combination
 from slopewise.estimates.scales import PLAIN, Scale, Transform
-from slopewise.estimates.spread import Draws, Separate, Spread
+from slopewise.estimates.spread import DeltaMethod, Draws, Separate, Spread, joined_spreads
+from slopewise.families.curves import Curve, Derivatives
 
 STATISTICS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 
 
-def lower_tail(statistic: Array, dof: float | None) -> Array:
+_BETWEEN = np.linspace(0, 1, 5)[1:-1, None]  # where, on each side of an estimate, a function is checked to be monotone
+
+
+def lower_tail(statistic: Array, dof: Array | None) -> Array:
     return special.ndtr(statistic) if dof is None else special.stdtr(dof, statistic)
 
 
-def critical_value(conf_level: float, dof: float | None) -> float:
+def critical_value(conf_level: float, dof: Array | None) -> Any:
     tail = (1 - conf_level) / 2
-    return -float(special.ndtri(tail) if dof is None else special.stdtrit(dof, tail))
+    if dof is None:
+        return -special.ndtri(tail)
+    distinct, index = np.unique(dof, return_inverse=True) if dof.size and dof.min() != dof.max() else (dof[:1], 0)
+    return -special.stdtrit(distinct, tail)[index]
 
 
 def check_conf_level(conf_level: object) -> float:
@@ -35,15 +42,21 @@ def check_conf_level(conf_level: object) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
+    """Every array here is (estimates,)."""
+
     estimate: Array
     spread: Spread | None
-    dof: float | None = None
     conf_level: float = 0.95
     scale: Scale = PLAIN
     transform: Transform | None = None
-    null: float | None = None  # what is tested, if not the scale's own "no effect"
+    null: float | Array | None = None  # what is tested, if not the scale's own "no effect"
+    on_scale: Array | None = None  # the estimate on `scale`, where that has digits which the estimate has lost
     adjusted: Mapping[str, Array] = field(default_factory=dict)  # columns that a test has added or replaced
     settled: Mapping[str, Array] = field(default_factory=dict)  # columns that were worked out some other way
+
+    @property
+    def dof(self) -> Array | None:
+        return None if self.spread is None else self.spread.dof
 
     @functools.cached_property
     def std_error(self) -> Array:
@@ -58,29 +71,54 @@ class Numbers:
         """The combination of the estimates at each row of `inputs`."""
         with np.errstate(all="ignore"):
             spread = self.spread and self.spread.combined(self.estimate, inputs, combination)
-            return Numbers(combination.value(self.estimate[inputs.T]), spread, self.dof, self.conf_level, scale)
+            return Numbers(combination.value(self.estimate[inputs.T]), spread, self.conf_level, scale)
 
     def mapped(self, function: Combination, scale: Scale) -> "Numbers":
         return self.combined(np.arange(len(self.estimate))[:, None], function, scale)
 
+    def through(self, curve: Curve) -> "Numbers":
+        """A curve of each estimate, with the limits carried through it. Unlike `mapped`, it needs no joint spread."""
+
+        def at(values: Array) -> Derivatives:
+            return Derivatives(curve, np.where(np.isinf(values), np.sign(values) * 1e4, values))
+
+        with np.errstate(all="ignore"):
+            center, spread = at(self.estimate), self.spread
+            if isinstance(spread, Draws):
+                spread = dataclasses.replace(spread, matrix=at(spread.matrix)[0])
+                return dataclasses.replace(self, estimate=center[0], spread=spread)
+            columns = self.columns()
+            low, high = limits_through(
+                lambda ends: at(ends)[0], self.estimate, columns["conf_low"], columns["conf_high"]
+            )
+            if isinstance(spread, DeltaMethod):
+                spread = DeltaMethod(spread.gradients.scaled(center[1]), spread.variance)
+            elif isinstance(spread, Separate):
+                drawn = spread.from_draws and (low, high, spread.from_draws[2])
+                spread = Separate(spread.errors * np.abs(center[1]), spread.own_dof, drawn)
+        return dataclasses.replace(
+            self, estimate=center[0], spread=spread, settled={"conf_low": low, "conf_high": high}
+        )
+
     def with_columns(self, **columns: Array) -> "Numbers":
         return dataclasses.replace(self, settled={**self.settled, **columns})
 
-    def statistic(self, null: float, errors: Array) -> Array:
+    def statistic(self, null: float | Array, errors: Array) -> Array:
         own = (self.estimate - null) / errors
         if not self.scale.is_tested:
             return own
-        gap = self.scale.forward(self.estimate) - self.scale.forward(np.array(null, dtype=float))
+        center = self.scale.forward(self.estimate) if self.on_scale is None else self.on_scale
+        gap = center - self.scale.forward(np.array(null, dtype=float))
         return np.where(np.isfinite(gap), gap / (errors * self.scale.slope(self.estimate)), own)
 
-    def tails(self, null: float) -> tuple[Array, Array]:
+    def tails(self, null: float | Array) -> tuple[Array, Array]:
         """The p-values against the alternatives "above `null`" and "below `null`"."""
         if isinstance(self.spread, Draws):
             return self.spread.tails(null)
         statistic = self.statistic(null, self.std_error)
         return lower_tail(-statistic, self.dof), lower_tail(statistic, self.dof)
 
-    def limits(self, multiple: float, errors: Array) -> tuple[Array, Array]:
+    def limits(self, multiple: float | Array, errors: Array) -> tuple[Array, Array]:
         estimate, half = self.estimate, multiple * errors
         if self.scale is PLAIN:
             return estimate - half, estimate + half
@@ -95,7 +133,7 @@ class Numbers:
         return self.limits(critical_value(self.conf_level, self.dof), self.std_error)
 
     @property
-    def tested_value(self) -> float:
+    def tested_value(self) -> float | Array:
         return self.scale.null if self.null is None else self.null
 
     def columns(self) -> dict[str, Array]:
@@ -113,31 +151,52 @@ class Numbers:
             found = dict(zip(STATISTICS, (self.estimate, errors, statistic, p_value, low, high), strict=True))
             if self.is_drawn:
                 found |= {name: np.where(np.isnan(errors), np.nan, found[name]) for name in STATISTICS[3:]}
-            found |= {**self.settled, **self.adjusted}
+            if self.dof is not None:
+                found["df"] = np.where(np.isnan(errors), np.nan, self.dof)
+            found = _holding_estimate(found | {**self.settled, **self.adjusted})
             return found if self.transform is None else _transformed(found, self.transform)
 
 
 def joined(parts: Sequence[Numbers]) -> Numbers:
-    """One after another. Their spreads must share their columns: one root, or the same draws."""
-    spreads: list[Any] = [part.spread for part in parts]
-    spread = spreads[0] and dataclasses.replace(spreads[0], matrix=np.concatenate([s.matrix for s in spreads]))
-    return dataclasses.replace(parts[0], estimate=np.concatenate([part.estimate for part in parts]), spread=spread)
+    """One after another."""
+    spread = parts[0].spread and joined_spreads([part.spread for part in parts])
+    estimate = np.concatenate([part.estimate for part in parts])
+    return Numbers(estimate, spread, parts[0].conf_level, parts[0].scale)
+
+
+def _holding_estimate(columns: dict[str, Array]) -> dict[str, Array]:
+    """Limits that miss their estimate by rounding are moved to it. If by more, as with draws, they are null."""
+    estimate, low, high = columns["estimate"], columns["conf_low"], columns["conf_high"]
+    if not ((low > estimate) | (high < estimate)).any():
+        return columns
+    misses = np.maximum(low - estimate, estimate - high) > 1e-9 * np.abs(estimate) + 1e-15
+    limits = {"conf_low": np.minimum(low, estimate), "conf_high": np.maximum(high, estimate)}
+    return columns | {name: np.where(misses, np.nan, end) for name, end in limits.items()}
+
+
+def limits_through(function: Callable[[Array], Array], estimate: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """The limits of a function of the estimates. They are null where it turns back or has a pole between them."""
+    below, above = (estimate + _BETWEEN * np.nan_to_num(end - estimate) for end in (low, high))
+    path = np.array([function(points) for points in (low, *below[::-1], estimate, *above, high)])
+    steps, center = np.diff(path, axis=0), path[len(path) // 2]
+    noise = 1e-12 * np.abs(center)
+    rises, falls = (steps > noise).any(axis=0), (steps < -noise).any(axis=0)
+    is_null = (rises & falls) | np.isnan(center)
+    ends = np.where(is_null, np.nan, np.where(falls, path[[-1, 0]], path[[0, -1]]))
+    return ends[0], ends[1]
 
 
 def _transformed(columns: dict[str, Array], transform: Transform) -> dict[str, Array]:
-    def apply(name: str) -> Array:
-        values, known = np.full(len(columns[name]), np.nan), ~np.isnan(columns[name])
+    def apply(given: Array) -> Array:
+        values, known = np.full(len(given), np.nan), ~np.isnan(given)
         try:
-            values[known] = transform(columns[name][known]) if known.any() else ()
+            values[known] = transform(given[known]) if known.any() else ()
         except TypeError:  # it takes one number at a time, as math.exp does
-            values[known] = [transform(value) for value in columns[name][known]]
+            values[known] = [transform(value) for value in given[known]]
         except ValueError as error:
             raise SlopewiseError(f"transform failed ({error}). It must turn each number into one number.") from error
         return values
 
-    low, high = apply("conf_low"), apply("conf_high")
-    estimate = apply("estimate")
-    low, high = low + 0 * np.sign(estimate), high + 0 * np.sign(estimate)  # no limits around a null estimate
-    swapped = low > high
-    limits = {"conf_low": np.where(swapped, high, low), "conf_high": np.where(swapped, low, high)}
-    return columns | limits | {"estimate": estimate, "std_error": np.full(len(low), np.nan)}
+    low, high = limits_through(apply, columns["estimate"], columns["conf_low"], columns["conf_high"])
+    changed = {"estimate": apply(columns["estimate"]), "std_error": np.full(len(low), np.nan)}
+    return _holding_estimate(columns | changed | {"conf_low": low, "conf_high": high})

@@ -20,7 +20,19 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 RESERVED = frozenset(
-    [*STATISTICS, "rowid", "model", "outcome", "term", "contrast", "predicted_lo", "predicted_hi", "p_value_equiv"]
+    [
+        *STATISTICS,
+        "df",
+        "rowid",
+        "model",
+        "equation",
+        "outcome",
+        "term",
+        "contrast",
+        "predicted_lo",
+        "predicted_hi",
+        "p_value_equiv",
+    ]
 ) | {"predicted", "naive", "approximate"}
 
 

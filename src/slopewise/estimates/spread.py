@@ -1,87 +1,74 @@
 """The joint uncertainty of some values: first-order, or as draws."""
 
+import dataclasses
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.combinations import Combination
+from slopewise.estimates.gradients import Gradients, stacked
+from slopewise.estimates.variance import IndependentParts, Variance
 
 _HUGE = 1e300  # stands for infinity while draws are interpolated
-
-
-def signed_root(matrix: Array) -> tuple[Array, Array]:
-    """R and signs s with R diag(s) R' = matrix. A two-way clustered covariance can need negative signs."""
-    live = np.flatnonzero(np.diag(matrix))
-    if not len(live):  # one column all the same, so that a NaN gradient still shows
-        return np.zeros((len(matrix), 1)), np.ones(1)
-    scale = np.sqrt(np.abs(np.diag(matrix)[live]))
-    scaled = matrix[np.ix_(live, live)] / np.outer(scale, scale)
-    try:
-        inner, signs = np.linalg.cholesky(scaled), np.ones(len(live))
-    except np.linalg.LinAlgError:
-        values, vectors = np.linalg.eigh(scaled)
-        kept = np.abs(values) > 1e-14 * np.abs(values).max()
-        inner, signs = vectors[:, kept] * np.sqrt(np.abs(values[kept])), np.sign(values[kept])
-    root = np.zeros((len(matrix), len(signs)))
-    root[live] = inner * scale[:, None]
-    return root, signs
-
-
-@dataclass(frozen=True, eq=False)
-class Covariance:
-    """Of a model's parameters. It is kept as a root, which loses half as many digits to badly scaled predictors."""
-
-    root: Array
-    signs: Array
-    label: str
-    dof: float | None = None  # of Student's t; None is the normal distribution
-    clusters: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    scale: float | None = None  # the dispersion that another library's fit used
-    unmatched: str = ""  # what that fit's errors allow for, and no sandwich or resample here does
 
 
 class Spread(ABC):
     @property
     @abstractmethod
-    def std_error(self) -> Array: ...
+    def std_error(self) -> Array:
+        """(estimates,)."""
+
+    @property
+    def dof(self) -> Array | None:
+        """(estimates,), where limits and tests use Student's t."""
+        return None
 
     @abstractmethod
-    def covariance(self) -> Array: ...
+    def covariance(self) -> Array:
+        """(estimates, estimates)."""
 
     @abstractmethod
     def combined(self, values: Array, inputs: Array, combination: Combination) -> "Spread":
-        """Of the combination of the values at each row of `inputs`."""
+        """Of a function of the `values`, (estimates,), at each row of `inputs`, (new estimates, k)."""
 
 
 @dataclass(frozen=True, eq=False)
-class Loadings(Spread):
-    """The Jacobian times a root of the parameters' covariance. A row of NaN is null uncertainty."""
-
-    matrix: Array
-    signs: Array
+class DeltaMethod(Spread):
+    gradients: Gradients
+    variance: Variance
 
     @functools.cached_property
     def std_error(self) -> Array:
-        with np.errstate(invalid="ignore", over="ignore"):
-            return np.sqrt((self.matrix * self.matrix) @ self.signs)
+        with np.errstate(all="ignore"):
+            return np.sqrt(np.concatenate([self.variance.of(chunk) for _, chunk in self.gradients.chunks()]))
+
+    @functools.cached_property
+    def dof(self) -> Array | None:
+        if not self.variance.uses_t:
+            return None
+        with np.errstate(all="ignore"):
+            return np.concatenate([self.variance.dof(chunk) for _, chunk in self.gradients.chunks()])
 
     def covariance(self) -> Array:
-        return (self.matrix * self.signs) @ self.matrix.T
+        return self.variance.matrix(self.gradients.take())
 
-    def combined(self, values: Array, inputs: Array, combination: Combination) -> "Loadings":
-        return Loadings(combination.chain(values[inputs.T], self.matrix[inputs.T]), self.signs)
+    def combined(self, values: Array, inputs: Array, combination: Combination) -> "DeltaMethod":
+        return DeltaMethod(self.gradients.combined(inputs, combination.slopes(values[inputs.T])), self.variance)
 
 
 @dataclass(frozen=True, eq=False)
 class Draws(Spread):
-    """Values by draws. NaN is a draw in which that value was undefined."""
+    """NaN is a draw in which that value was undefined."""
 
-    matrix: Array
+    matrix: Array  # (estimates, draws)
+    source: object = None  # results with the same one were drawn together
+    residual_dof: float | None = None  # for a joint test
 
     @functools.cached_property
     def _deviations(self) -> Array:
@@ -99,7 +86,7 @@ class Draws(Spread):
         return self._deviations @ self._deviations.T
 
     def combined(self, values: Array, inputs: Array, combination: Combination) -> "Draws":
-        return Draws(combination.value(self.matrix[inputs.T]))
+        return dataclasses.replace(self, matrix=combination.value(self.matrix[inputs.T]))
 
     @functools.cached_property
     def _defined(self) -> Array:
@@ -115,8 +102,9 @@ class Draws(Spread):
             ends.append(np.where(np.abs(end) > _HUGE * 1e-20, np.copysign(np.inf, end), end))
         return ends[0], ends[1]
 
-    def tails(self, null: float) -> tuple[Array, Array]:
+    def tails(self, null: float | Array) -> tuple[Array, Array]:
         """The shares of draws at or below, and at or above, a value; never 0, since draws are finite in number."""
+        null = np.reshape(null, (-1, 1))
         count = np.where(self._defined > 1, self._defined + 1, np.nan)
         return ((self.matrix <= null).sum(axis=1) + 1) / count, ((self.matrix >= null).sum(axis=1) + 1) / count
 
@@ -125,8 +113,13 @@ class Draws(Spread):
 class Separate(Spread):
     """Each value's own uncertainty, for row-level results too large to keep the joint one."""
 
-    errors: Array
+    errors: Array  # (estimates,), as the others are
+    own_dof: Array | None = None
     from_draws: tuple[Array, Array, Array] | None = None  # the limits and the p-value
+
+    @property
+    def dof(self) -> Array | None:
+        return self.own_dof
 
     @property
     def std_error(self) -> Array:
@@ -143,3 +136,25 @@ class Separate(Spread):
 
     def combined(self, values: Array, inputs: Array, combination: Combination) -> Spread:
         raise self.refusal()
+
+
+def _side_by_side(spreads: Sequence[DeltaMethod]) -> DeltaMethod:
+    widths = {spread.variance: spread.gradients.base.shape[1] for spread in spreads}
+    if len(widths) == 1:
+        return DeltaMethod(stacked([spread.gradients for spread in spreads]), spreads[0].variance)
+    ends = np.cumsum(list(widths.values()))
+    spans = {variance: slice(end - width, end) for (variance, width), end in zip(widths.items(), ends, strict=True)}
+    gradients = stacked([spread.gradients.times(np.eye(ends[-1])[spans[spread.variance]]) for spread in spreads])
+    return DeltaMethod(gradients, IndependentParts([(span, variance) for variance, span in spans.items()]))
+
+
+def _drawn_together(spreads: Sequence[Draws]) -> Draws:
+    """Separate fits may well have been drawn with one seed, so their draws are put in different orders."""
+    sources, rng, count = [spread.source for spread in spreads], np.random.default_rng(0), spreads[0].matrix.shape[1]
+    orders = {source: rng.permutation(count) for source in sources} | {sources[0]: np.arange(count)}
+    return dataclasses.replace(spreads[0], matrix=np.concatenate([s.matrix[:, orders[s.source]] for s in spreads]))
+
+
+def joined_spreads(spreads: Sequence[Any]) -> Spread:
+    """One after another. They are of one kind, and are independent unless they share a variance or their draws."""
+    return _drawn_together(spreads) if isinstance(spreads[0], Draws) else _side_by_side(spreads)

@@ -1,64 +1,82 @@
-"""Two outcomes, or a proportion."""
+"""Two outcomes, or a proportion (Papke and Wooldridge 1996): P(y = 1) = F(eta)."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.families import links
-from slopewise.families.base import Contributions, Family, Ratio
-from slopewise.families.response import Derivatives, Predictor
+from slopewise.families.base import Contributions, Family, Start
+from slopewise.families.curves import Derivatives
+from slopewise.families.equations import ODDS, ZEROS, Boundary, Outcomes, Quantity, Ratio
+from slopewise.families.heteroskedastic import Heteroskedastic
+from slopewise.families.responses import InverseLink, LinkScale
+
+
+def probability_and_link(link: links.Link) -> dict[str, Quantity]:
+    return {
+        "response": Quantity(InverseLink(link.cdf, link.log_cdf, link.complement), "probability"),
+        "link": Quantity(LinkScale(), phrase=f"{link.units} of {{}}", is_plural=link is links.LOGIT),
+    }
+
+
+def rough_link(link: links.Link, y: Array) -> Array:
+    """A straight line through the link, which stays finite at 0 and 1."""
+    low, high = link.quantile(np.array([0.15, 0.85]))
+    return low + (high - low) * y
 
 
 class Binary(Family):
     outcome_kind = "binary"
-    support = "probability"
-    boundaries = (0.0, 1.0)
     requirement = "two values, or proportions from 0 to 1"
     link: ClassVar[links.Link]
 
-    def _log_probability(self, eta: Array) -> Derivatives:
-        assert self.link.curve.log_jet is not None
-        return Derivatives(self.link.curve.log_jet(Predictor(eta)))
+    @property
+    def quantities(self) -> dict[str, Quantity]:
+        return probability_and_link(self.link)
 
-    def _log_complement(self, eta: Array) -> list[Array]:
-        if self.link.log_complement:
-            direct = Derivatives(self.link.log_complement(Predictor(eta)))
-            return [direct[0], direct[1], direct[2]]
-        mirrored = self._log_probability(-eta)
-        return [mirrored[0], -mirrored[1], mirrored[2]]
-
-    def contributions(self, eta: Array, extra: Array, y: Array) -> Contributions:
+    def contributions(self, eta: Sequence[Array], y: Array) -> Contributions:
         sign = 2 * y - 1
-        if self.link.log_complement is None and sign @ sign == len(y):  # only 0 and 1: one curve serves both
-            own = self._log_probability(sign * eta)
+        if self.link.is_symmetric and sign @ sign == len(y):  # only 0 and 1, so log F(sign * eta) serves both
+            own = Derivatives(self.link.log_cdf, sign * eta[0])
             return Contributions(own[0][0], sign * own[1], -own[2][None])
-        success, failure = self._log_probability(eta), self._log_complement(eta)
+        success, failure = Derivatives(self.link.log_cdf, eta[0]), Derivatives(self.link.log_complement, eta[0])
         value, slope, bend = (y * success[order] + (1 - y) * failure[order] for order in range(3))
         return Contributions(value[0], slope, -bend[None])
+
+    def starts(self, y: Array, weights: Array) -> list[Start]:
+        return [[rough_link(self.link, y)]]
 
     def admits(self, low: float, high: float) -> bool:
         return low >= 0 and high <= 1
 
-    def rough_predictor(self, y: Array) -> Array:
-        low, high = self.link.quantile(np.array([0.15, 0.85]))
-        return low + (high - low) * y
+    def fisher_weights(self, eta: Sequence[Array]) -> Array:
+        """f² / (F (1 - F))."""
+        return -(Derivatives(self.link.log_cdf, eta[0])[1] * Derivatives(self.link.log_complement, eta[0])[1])[0]
 
-    def expected_curvature(self, eta: Array, extra: Array) -> Array:
-        return -(self._log_probability(eta)[1] * self._log_complement(eta)[1])[0]
+    def with_option(self, argument: str) -> Family | None:
+        return Heteroskedastic(base=self) if argument == "scale" else super().with_option(argument)
+
+    @property
+    def boundaries(self) -> tuple[Boundary, ...]:
+        return (
+            Boundary(0, (-1,), ZEROS, "no {rows} has {event}, so those rows predict exactly 0", "event"),
+            Boundary(0, (1,), Outcomes(1, 1), "every {rows} has {event}, so those rows predict exactly 1", "event"),
+        )
 
 
 class Logit(Binary):
-    name, title = "logit", "Logistic regression"
-    link, response, units = links.LOGIT, links.LOGIT.curve, links.LOGIT.units
-    ratio = Ratio("odds")
+    name, title, link = "logit", "Logistic regression", links.LOGIT
+
+    @property
+    def ratio(self) -> Ratio:
+        return ODDS
 
 
 class Probit(Binary):
-    name, title = "probit", "Probit regression"
-    link, response, units = links.PROBIT, links.PROBIT.curve, links.PROBIT.units
+    name, title, link = "probit", "Probit regression", links.PROBIT
 
 
 class Cloglog(Binary):
-    name, title = "cloglog", "Complementary log-log regression"
-    link, response, units = links.CLOGLOG, links.CLOGLOG.curve, links.CLOGLOG.units
+    name, title, link = "cloglog", "Complementary log-log regression", links.CLOGLOG

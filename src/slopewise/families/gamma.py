@@ -1,33 +1,47 @@
-"""Positive amounts whose standard deviation grows with their mean."""
+"""Positive amounts whose standard deviation grows with their mean, exp(eta) (McCullagh and Nelder 1989, chapter 8)."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.families.base import Contributions, Family, Ratio
-from slopewise.families.links import EXPONENTIAL
+from slopewise.families import curves
+from slopewise.families.base import Contributions, Family, Start
+from slopewise.families.equations import MEAN, Quantity, Ratio
+from slopewise.families.responses import InverseLink, LinkScale
+
+LOG_LINK = {
+    "response": Quantity(InverseLink(curves.exponential, curves.identity), "positive"),
+    "link": Quantity(LinkScale(), phrase="log mean of {}"),
+}
 
 
 class Gamma(Family):
     name, title = "gamma", "Gamma regression"
-    response, support, units = EXPONENTIAL, "positive", "log mean"
-    ratio = Ratio("mean")
     has_dispersion = True
     requirement = "numbers above 0"
 
-    def contributions(self, eta: Array, extra: Array, y: Array) -> Contributions:
-        relative = y * np.exp(-eta)
-        return Contributions(-relative[0] - eta[0], relative - 1, relative[None])
+    @property
+    def quantities(self) -> dict[str, Quantity]:
+        return LOG_LINK
+
+    @property
+    def ratio(self) -> Ratio:
+        return MEAN
+
+    def contributions(self, eta: Sequence[Array], y: Array) -> Contributions:
+        relative = y * np.exp(-eta[0])
+        return Contributions((-relative - eta[0])[0], relative - 1, relative[None])
+
+    def starts(self, y: Array, weights: Array) -> list[Start]:
+        return [[np.log(y)]]
 
     def admits(self, low: float, high: float) -> bool:
         return low > 0
 
-    def rough_predictor(self, y: Array) -> Array:
-        return np.log(y)
-
-    def expected_curvature(self, eta: Array, extra: Array) -> Array:
-        return np.ones(eta.shape[1])
+    def fisher_weights(self, eta: Sequence[Array]) -> Array:
+        return np.ones(eta[0].shape[1])
 
     def constant(self, y: Array) -> Array:
         return np.log(y)

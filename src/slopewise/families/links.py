@@ -1,111 +1,14 @@
-"""Inverse links and their logarithms as jets, stable in both tails."""
+"""The links of binary and ordered models."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.families.response import Curve, Jet, Predictor
-
-_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
-
-
-def _probabilities(eta: Predictor) -> tuple[Array, Array]:
-    """The logistic function and its complement, each to full relative precision."""
-    against = eta.moderate_exp(-1)
-    if against is None:
-        return 1 / (1 + np.exp(-eta.total)), 1 / (1 + np.exp(eta.total))
-    p = against + 1
-    np.reciprocal(p, out=p)
-    against *= p
-    return p, against
-
-
-def logistic(eta: Predictor) -> Iterator[Array]:
-    p, q = _probabilities(eta)
-    yield p
-    density = p * q
-    yield density
-    yield density * (q - p)
-    yield density * (1 - 6 * density)
-
-
-def log_logistic(eta: Predictor) -> Iterator[Array]:
-    p, q = _probabilities(eta)
-    yield np.log(p) if p.min() > 1e-300 else -np.logaddexp(0, -eta.total)
-    yield q
-    yield -p * q
-
-
-def normal(eta: Predictor) -> Iterator[Array]:
-    from scipy.special import ndtr
-
-    z = eta.total
-    yield ndtr(z)
-    density = np.exp(-0.5 * z * z - _LOG_ROOT_TWO_PI)
-    yield density
-    yield -z * density
-    yield (z * z - 1) * density
-
-
-def log_normal(eta: Predictor) -> Iterator[Array]:
-    from scipy.special import log_ndtr
-
-    z = eta.total
-    value = log_ndtr(z)
-    yield value
-    mills = np.exp(-0.5 * z * z - _LOG_ROOT_TWO_PI - value)
-    yield mills
-    yield -mills * (mills + z)
-
-
-def _hazard(eta: Predictor) -> Array:
-    """Capped where the probability has long been 1, so that products with its density stay 0."""
-    quick = eta.moderate_exp(1)
-    return np.exp(np.minimum(eta.total, 300)) if quick is None else quick
-
-
-def gompertz(eta: Predictor) -> Iterator[Array]:
-    hazard = _hazard(eta)
-    yield -np.expm1(-hazard)
-    density = hazard * np.exp(-hazard)
-    yield density
-    yield density * (1 - hazard)
-    yield density * (1 - hazard * (3 - hazard))
-
-
-def log_gompertz(eta: Predictor) -> Iterator[Array]:
-    hazard = np.maximum(_hazard(eta), 1e-300)
-    p = -np.expm1(-hazard)
-    yield np.where(eta.total < -600, eta.total, np.log(p))
-    slope = hazard * np.exp(-hazard) / p
-    yield slope
-    yield slope * (1 - hazard - slope)
-
-
-def log_gompertz_complement(eta: Predictor) -> Iterator[Array]:
-    value = -_hazard(eta)
-    while True:
-        yield value
-
-
-def exponential(eta: Predictor) -> Iterator[Array]:
-    quick = eta.moderate_exp(1)
-    mean = np.exp(eta.total) if quick is None else quick
-    while True:
-        yield mean
-
-
-def identity(eta: Predictor) -> Iterator[Array]:
-    yield eta.total
-    yield np.ones((1,) * eta.total.ndim)
-    while True:
-        yield np.zeros((1,) * eta.total.ndim)
-
-
-EXPONENTIAL = Curve(exponential, identity)
+from slopewise.families import curves
+from slopewise.families.curves import Curve, reflected
 
 
 def logit(p: Array) -> Array:
@@ -124,23 +27,47 @@ def _cloglog(p: Array) -> Array:
 
 @dataclass(frozen=True)
 class Link:
-    """A distribution function, which turns a linear predictor into a probability."""
+    """The distribution of a latent error, which turns a linear predictor into a probability."""
 
     units: str
-    curve: Curve
     quantile: Callable[[Array], Array]
-    steepest: float  # its greatest density
+    cdf: Curve
+    log_cdf: Curve
+    complement: Curve
+    log_complement: Curve
+    steepest: float  # the greatest density
     variance: float
-    log_complement: Jet | None = None  # None where it is symmetric
+    is_symmetric: bool = True
 
 
-LOGIT = Link("log-odds", Curve(logistic, log_logistic), logit, 0.25, math.pi**2 / 3)
-PROBIT = Link("probit index", Curve(normal, log_normal), _probit, math.exp(-_LOG_ROOT_TWO_PI), 1.0)
+LOGIT = Link(
+    "log-odds",
+    logit,
+    curves.logistic,
+    curves.log_logistic,
+    reflected(curves.logistic),
+    reflected(curves.log_logistic),
+    steepest=0.25,
+    variance=math.pi**2 / 3,
+)
+PROBIT = Link(
+    "probit index",
+    _probit,
+    curves.normal,
+    curves.log_normal,
+    reflected(curves.normal),
+    reflected(curves.log_normal),
+    steepest=math.exp(-curves.LOG_ROOT_TWO_PI),
+    variance=1.0,
+)
 CLOGLOG = Link(
     "log cumulative hazard",
-    Curve(gompertz, log_gompertz),
     _cloglog,
-    1 / math.e,
-    math.pi**2 / 6,
-    log_gompertz_complement,
+    curves.gompertz,
+    curves.log_gompertz,
+    curves.gompertz_complement,
+    curves.log_gompertz_complement,
+    steepest=1 / math.e,
+    variance=math.pi**2 / 6,
+    is_symmetric=False,
 )

@@ -1,57 +1,68 @@
-"""Overdispersed counts (NB2): the variance is mean + alpha mean². The ancillary is log alpha."""
+"""Overdispersed counts: NB2, with variance mean + alpha mean² (Cameron and Trivedi 2013, section 3.3)."""
+
+import functools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.families.base import Contributions, Family
-from slopewise.families.poisson import Poisson
+from slopewise.families import autodiff
+from slopewise.families.autodiff import Taylor
+from slopewise.families.base import Family, Start
+from slopewise.families.curves import LinearPredictor
+from slopewise.families.equations import NO_OUTCOMES, Boundary, Equation, positive_parameter
+from slopewise.families.poisson import PlainCounts, Poisson
 
-_LEAST_LOG_ALPHA = -13
-
-
-def _gamma_ratios(y: Array, size: float) -> Array:
-    """log Γ(y + size) / Γ(size) and its first two derivatives in size."""
-    from scipy.special import digamma, gammaln, zeta
-
-    if y.max() < 4 * len(y) and not (y % 1).any():
-        # Sums over 0..y-1 are exact where differences of large gamma functions are not, and far quicker.
-        steps = size + np.arange(y.max())
-        sums = np.cumsum([np.log(steps), 1 / steps, -1 / steps**2], axis=1)
-        return np.column_stack([np.zeros(3), sums]).take(y.astype(np.intp), axis=1)
-    at = y + size
-    return np.array([gammaln(at) - gammaln(size), digamma(at) - digamma(size), zeta(2, at) - zeta(2, size)])
+NO_OVERDISPERSION = "The counts show no overdispersion: alpha is 0, so this is the {family} fit."
 
 
-class NegativeBinomial(Poisson):
+def _log_rising(y: Array, log_alpha: LinearPredictor) -> Iterator[Array]:
+    """The sum of log(1 + j alpha) for j below y, which is log(alpha^y Γ(y + 1/alpha) / Γ(1/alpha)), in log alpha."""
+    from scipy.special import digamma, gammaln
+
+    alpha = np.exp(log_alpha.total)
+    if (len(y) == 1 or y.max() < 4 * len(y)) and not (y % 1).any():
+        # The sums are exact where differences of large gamma functions are not, and far quicker.
+        steps = alpha * np.arange(y.max())
+        share = steps / (1 + steps)
+        for terms in (np.log1p(steps), share, share * (1 - share), share * (1 - share) * (1 - 2 * share)):
+            sums = np.cumsum(np.concatenate([np.zeros_like(alpha), terms], axis=-1), axis=-1)
+            yield sums.take(y.astype(np.intp), axis=-1)
+        return
+    size = 1 / alpha
+    yield gammaln(y + size) - gammaln(size) + y * log_alpha.total
+    first = size * (digamma(y + size) - digamma(size))
+    yield y - first
+    yield first + size**2 * (autodiff.trigamma(y + size) - autodiff.trigamma(size))
+
+
+class NegativeBinomial(PlainCounts):
     name, title = "negbin", "Negative binomial regression"
-    assumes_variance = False
-    largest_extra_step = 2.0
 
     @property
-    def extra_names(self) -> tuple[str, ...]:
-        return ("alpha",)
+    def equations(self) -> tuple[Equation, ...]:
+        return Equation("mean"), positive_parameter("alpha")
 
-    def contributions(self, eta: Array, extra: Array, y: Array) -> Contributions:
-        alpha, mean = np.exp(extra[0]), np.exp(eta[0])
-        size, excess = 1 / alpha, alpha * mean
-        log_spread, spread = np.log1p(excess), 1 + excess
-        log_ratio, digammas, trigammas = _gamma_ratios(y, size)
-        objective = log_ratio + y * (extra[0] + eta[0]) - (y + size) * log_spread
-        by_eta = (y - mean) / spread
-        gap = size * (log_spread - digammas)
-        cross = by_eta * excess / spread
-        by_alpha_twice = gap - mean / spread - size * size * trigammas + cross
-        curvature = np.array([[mean * (1 + alpha * y) / spread**2, cross], [cross, by_alpha_twice]])
-        return Contributions(objective, np.array([by_eta, gap + by_eta]), curvature)
+    def log_zero(self, eta: Taylor, *more: Taylor) -> Taylor:
+        return autodiff.softplus(eta + more[0]) * -autodiff.exp(-more[0])
 
-    def first_extra(self, shares: Array) -> Array:
-        return np.array([-1.0])
+    def log_density(self, y: Array, *eta: Taylor) -> Taylor:
+        log_mean, log_alpha = eta
+        rising = autodiff.apply(functools.partial(_log_rising, y), log_alpha)
+        return rising + y * log_mean - (autodiff.exp(-log_alpha) + y) * autodiff.softplus(log_mean + log_alpha)
 
-    def reported(self, extra: Array) -> tuple[Array, Array]:
-        return np.exp(extra), np.exp(extra)
+    def starts(self, y: Array, weights: Array) -> list[Start]:
+        return [[*start, -1.0] for start in Poisson().starts(y, weights)]
 
-    def collapsed(self, extra: Array) -> Family | None:
-        return Poisson() if extra[0] < _LEAST_LOG_ALPHA else None
+    def fisher_weights(self, eta: Sequence[Array]) -> Array:
+        return 1 / (np.exp(-eta[0][0]) + np.exp(eta[1][0]))
 
-    def expected_curvature(self, eta: Array, extra: Array) -> Array:
-        return 1 / (np.exp(-eta[0]) + np.exp(extra[0]))
+    @property
+    def boundaries(self) -> tuple[Boundary, ...]:
+        return *super().boundaries, Boundary(1, (-1,), NO_OUTCOMES, "", reached_at=13, simpler=NO_OVERDISPERSION)
+
+    def simpler(self, boundary: Boundary) -> Family:
+        return Poisson()
+
+    def bearing(self, y: Array, sides: Array) -> Array:
+        return super().bearing(y, sides) * (sides[0] == 0)

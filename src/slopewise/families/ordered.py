@@ -1,7 +1,12 @@
-"""Ordered outcomes: P(y <= k) = F(cut k - eta). The cut points are the ancillaries."""
+"""Ordered outcomes: P(y > k) = F(eta - cut_k) (McCullagh 1980).
 
-import functools
+The second equation has a linear predictor for each cut, whose intercept is minus the cut point. Variables in it have a
+coefficient for each cut: partial proportional odds (Peterson and Harrell 1990).
+"""
+
+import dataclasses
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,89 +14,131 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.families import links
-from slopewise.families.base import Contributions, Family, Ratio
-from slopewise.families.response import Derivatives, Jet, Local, Predictor, Response
+from slopewise.families.autodiff import Taylor
+from slopewise.families.base import Contributions, Family, Start
+from slopewise.families.curves import Derivatives
+from slopewise.families.equations import Boundary, Equation, Intercept, Outcomes, Quantity, Ratio
+from slopewise.families.heteroskedastic import Heteroskedastic
+from slopewise.families.latent import level_probabilities
+from slopewise.families.multinomial import literal
+from slopewise.families.responses import Differentiated, LinkScale
 from slopewise.sources.table import level_text
 
-_FAR = 1e3  # stands for an infinite cut point, and keeps products with its zero density at zero
-
-
-def _between(jet: Jet, lower: Array, upper: Array) -> Array:
-    """F(upper) - F(lower) for a symmetric F, taken in the tail where no digits cancel."""
-    sign = np.where(lower + upper > 0, -1.0, 1.0)
-    return sign * (next(jet(Predictor(sign * upper))) - next(jet(Predictor(sign * lower))))
-
-
-class _IntervalsAt(Local):
-    def __init__(self, jet: Jet, eta: Predictor, cuts: Array) -> None:
-        gaps = cuts - eta.total
-        self.derivatives = Derivatives(jet(Predictor(gaps)))
-        below, above = self.derivatives[0], next(jet(Predictor(-gaps)))
-        middle = np.where(below[:-1] > 0.5, above[:-1] - above[1:], below[1:] - below[:-1])
-        self.value = np.concatenate([below[:1], middle, above[-1:]])
-
-    def gradient(self, *directions: Array) -> Array:
-        at_cuts = functools.reduce(np.multiply, [-d for d in directions], self.derivatives[len(directions) + 1])
-        count = len(at_cuts)
-        gradient = np.zeros((count + 1, count + 1, *at_cuts.shape[1:]))
-        gradient[1:, 0] = at_cuts
-        gradient[:-1, 0] -= at_cuts
-        for cut in range(count):
-            gradient[cut, cut + 1], gradient[cut + 1, cut + 1] = at_cuts[cut], -at_cuts[cut]
-        return gradient
+_FAR = 1e6  # stands for an infinite cut point, and keeps products with its zero density at zero
+_CROSSED = (
+    "With these nonparallel terms the cuts cross, which gives some rows a negative probability. "
+    "Make fewer variables nonparallel, merge rare levels of the outcome, or use family='multinomial'."
+)
 
 
 @dataclass(frozen=True)
-class Intervals(Response):
-    jet: Jet
-
-    def at(self, eta: Predictor, extra: Array) -> Local:
-        return _IntervalsAt(self.jet, eta, extra)
-
-
 class Ordered(Family):
-    outcome_kind, support = "ordered", "probability"
-    has_cut_points = True
+    outcome_kind = "ordered"
     link: ClassVar[links.Link]
+    is_parallel: bool = True
 
     @property
-    def extra_names(self) -> tuple[str, ...]:
-        return tuple(f"{level_text(low)}|{level_text(high)}" for low, high in itertools.pairwise(self.levels))
+    def is_in_parts(self) -> bool:  # type: ignore[override]
+        return not self.is_parallel
 
-    def contributions(self, eta: Array, extra: Array, y: Array) -> Contributions:
-        jet, level, rows = self.link.curve.jet, y.astype(np.intp), np.arange(len(y))
-        cuts = np.concatenate([[np.nan], extra, [np.nan]])
-        lower, upper = np.nan_to_num(cuts[level] - eta[0], nan=-_FAR), np.nan_to_num(cuts[level + 1] - eta[0], nan=_FAR)
-        p = _between(jet, lower, upper)
-        at_lower, at_upper = Derivatives(jet(Predictor(lower))), Derivatives(jet(Predictor(upper)))
-        low, high = -at_lower[1] / p, at_upper[1] / p
-        low_low, high_high, low_high = low * low + at_lower[2] / p, high * high - at_upper[2] / p, low * high
-        # Positions: the predictor, the cuts, and a spare that takes the two infinite cuts and is dropped.
-        count = len(extra) + 2
-        score, curvature = np.zeros((count, len(y))), np.zeros((count, count, len(y)))
-        below, above = np.where(level == 0, count - 1, level), level + 1
-        score[0], score[below, rows], score[above, rows] = -low - high, low, high
-        curvature[0, 0] = low_low + high_high + 2 * low_high
+    @property
+    def equations(self) -> tuple[Equation, ...]:
+        cuts = tuple(f"{level_text(low)}|{level_text(high)}" for low, high in itertools.pairwise(self.levels))
+        return (
+            Equation("index", intercept=Intercept.ABSORBED),
+            Equation("cuts", None if self.is_parallel else "nonparallel", cuts, Intercept.CUT_POINT),
+        )
+
+    def with_option(self, argument: str) -> Family | None:
+        if argument == "nonparallel":
+            return dataclasses.replace(self, is_parallel=False)
+        return Heteroskedastic(self.levels, base=self) if argument == "scale" else super().with_option(argument)
+
+    def probabilities(self, index: Taylor, *cuts: Taylor) -> list[Taylor]:
+        return level_probabilities(self.link, [index + cut for cut in cuts])
+
+    @property
+    def quantities(self) -> dict[str, Quantity]:
+        above = tuple(f"above {level_text(level)}" for level in self.levels[:-1])
+        is_logit = self.link is links.LOGIT
+        cumulative = Quantity(LinkScale((0, 1)), "any", f"{self.link.units} of {{}}", above, is_logit)
+        return {
+            "response": Quantity(Differentiated(self.probabilities), "probability", outcomes=self.levels),
+            "link": Quantity(LinkScale(), phrase="latent index of {}") if self.is_parallel else cumulative,
+            "cumulative_link": cumulative,
+        }
+
+    @property
+    def ratio(self) -> Ratio | None:
+        if self.link is not links.LOGIT:
+            return None
+        return Ratio("odds", "odds of a higher level of {}" if self.is_parallel else "odds of {}")
+
+    def contributions(self, eta: Sequence[Array], y: Array) -> Contributions:
+        """A row at level k has the probability F(t_below) - F(t_above), of passing cut k - 1 and not cut k."""
+        level, rows, cuts = y.astype(np.intp), np.arange(len(y)), len(eta[1])
+        far = np.full((1, eta[1].shape[1]), _FAR)
+        padded = np.broadcast_to(np.concatenate([far, eta[1], -far]), (cuts + 2, len(y)))
+        t_below, t_above = padded[level, rows] + eta[0][0], padded[level + 1, rows] + eta[0][0]
+        # F is symmetric, so the difference can be taken in the tail where no digits cancel.
+        sign = np.where(t_below + t_above > 0, -1.0, 1.0)
+        at_below, at_above = Derivatives(self.link.cdf, sign * t_below), Derivatives(self.link.cdf, sign * t_above)
+        p = sign * (at_below[0] - at_above[0])
+        below, above = at_below[1] / p, -at_above[1] / p
+        below_below, above_above = below**2 - sign * at_below[2] / p, above**2 + sign * at_above[2] / p
+        below_above = below * above
+        # Positions: the index, the cuts, and a spare that takes the two infinite cuts and is dropped.
+        score, curvature = np.zeros((cuts + 2, len(y))), np.zeros((cuts + 2, cuts + 2, len(y)))
+        lower, upper = np.where(level == 0, cuts + 1, level), level + 1
+        score[0], score[lower, rows], score[upper, rows] = below + above, below, above
+        curvature[0, 0] = below_below + above_above + 2 * below_above
         for one, other, entry in (
-            (below, below, low_low),
-            (above, above, high_high),
-            (below, above, low_high),
-            (0, below, -low_low - low_high),
-            (0, above, -high_high - low_high),
+            (lower, lower, below_below),
+            (upper, upper, above_above),
+            (lower, upper, below_above),
+            (0, lower, below_below + below_above),
+            (0, upper, above_above + below_above),
         ):
             curvature[one, other, rows] = curvature[other, one, rows] = entry
         return Contributions(np.log(p), score[:-1], curvature[:-1, :-1])
 
-    def first_extra(self, shares: Array) -> Array:
-        return self.link.quantile(np.cumsum(shares)[:-1])
+    def starts(self, y: Array, weights: Array) -> list[Start]:
+        totals = np.bincount(y.astype(np.intp), weights, len(self.levels)) + weights.mean() / 2 + 1e-300
+        return [[0.0, -self.link.quantile(np.cumsum(totals)[:-1] / totals.sum())[:, None]]]
+
+    def objection(self, eta: Sequence[Array]) -> tuple[Array, str] | None:
+        if self.is_parallel:
+            return None
+        passing = Derivatives(self.link.cdf, eta[0] + eta[1])[0]
+        return np.diff(passing, axis=0).max(axis=0) > 0, _CROSSED
+
+    @property
+    def boundaries(self) -> tuple[Boundary, ...]:
+        top, cuts = len(self.levels) - 1, len(self.levels) - 1
+        certain = "every {{rows}} has {{outcome}} = {}, so its probability there is exactly 1"
+        found = [
+            Boundary(0, (-1,), Outcomes(0, 0), certain.format(literal(self.levels[0])), "index"),
+            Boundary(0, (1,), Outcomes(top, top), certain.format(literal(self.levels[top])), "index"),
+        ]
+        never = "no {{rows}} has {{outcome}} {} {}, so the probability of that is exactly 0"
+        for cut, unit in enumerate([] if self.is_parallel else np.eye(cuts)):
+            lower, upper = literal(self.levels[cut]), literal(self.levels[cut + 1])
+            found.append(Boundary(1, tuple(-unit), Outcomes(0, cut), never.format("above", lower), cut))
+            found.append(Boundary(1, tuple(unit), Outcomes(cut + 1, top), never.format("below", upper), cut))
+        return tuple(found)
+
+    def bearing(self, y: Array, sides: Array) -> Array:
+        """A row tells of the index plus each finite cut. Far cuts count too, or a level's range would look open."""
+        is_finite = (sides[0] == 0) & (sides[1:] == 0)
+        bearing = super().bearing(y, np.vstack([sides[:1], ~is_finite]))
+        bearing[0, 1:] = bearing[1:, 0] = is_finite
+        bearing[0, 0] = is_finite.sum(axis=0)
+        return bearing
 
 
 class OrderedLogit(Ordered):
-    name, title = "ordered_logit", "Ordered logistic regression"
-    link, response, units = links.LOGIT, Intervals(links.logistic), "latent index"
-    ratio = Ratio("odds")
+    name, title, link = "ordered_logit", "Ordered logistic regression", links.LOGIT
 
 
 class OrderedProbit(Ordered):
-    name, title = "ordered_probit", "Ordered probit regression"
-    link, response, units = links.PROBIT, Intervals(links.normal), "latent index"
+    name, title, link = "ordered_probit", "Ordered probit regression", links.PROBIT

@@ -1,34 +1,62 @@
-"""Counts whose variance equals their mean."""
+"""Counts whose variance equals their mean, exp(eta)."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.families.base import Contributions, Family, Ratio
-from slopewise.families.links import EXPONENTIAL
+from slopewise.families import autodiff
+from slopewise.families.autodiff import Taylor
+from slopewise.families.base import Start
+from slopewise.families.counts import Counts
+from slopewise.families.equations import MEAN, ZEROS, Boundary, Quantity, Ratio
+from slopewise.families.gamma import LOG_LINK
+from slopewise.families.responses import Differentiated
+
+LEAST_LOG_MEAN = -100.0  # given more than zero, a count is surely 1 long before this, and nothing underflows yet
+POSITIVE_PHRASE = "expected {}, given more than zero,"
 
 
-class Poisson(Family):
+class PlainCounts(Counts):
+    """One distribution with mean exp(eta). `more` are its further linear predictors."""
+
+    @abstractmethod
+    def log_zero(self, eta: Taylor, *more: Taylor) -> Taylor:
+        """The logarithm of the probability of a zero."""
+
+    def above_zero(self, eta: Taylor, *more: Taylor) -> Taylor:
+        return -autodiff.expm1(self.log_zero(eta, *more))
+
+    def positive_mean(self, eta: Taylor, *more: Taylor) -> Taylor:
+        eta = autodiff.at_least(eta, LEAST_LOG_MEAN)
+        return autodiff.exp(eta) / self.above_zero(eta, *more)
+
+    @property
+    def quantities(self) -> dict[str, Quantity]:
+        positive = Quantity(Differentiated(self.positive_mean), "positive", POSITIVE_PHRASE)
+        return LOG_LINK | {"count": LOG_LINK["response"], "positive": positive}
+
+    @property
+    def ratio(self) -> Ratio:
+        return MEAN
+
+    @property
+    def boundaries(self) -> tuple[Boundary, ...]:
+        return (Boundary(0, (-1,), ZEROS, "no {rows} has {outcome} above 0, so those rows predict exactly 0"),)
+
+
+class Poisson(PlainCounts):
     name, title = "poisson", "Poisson regression"
-    response, support, units = EXPONENTIAL, "positive", "log mean"
-    ratio = Ratio("mean")
-    assumes_variance = True
-    boundaries = (0.0,)
-    requirement = "counts from 0"
 
-    def contributions(self, eta: Array, extra: Array, y: Array) -> Contributions:
-        mean = np.exp(eta)
-        return Contributions(y * eta[0] - mean[0], y - mean, mean[None])
+    def log_zero(self, eta: Taylor, *more: Taylor) -> Taylor:
+        return -autodiff.exp(eta)
 
-    def admits(self, low: float, high: float) -> bool:
-        return low >= 0
+    def log_density(self, y: Array, *eta: Taylor) -> Taylor:
+        return y * eta[0] - autodiff.exp(eta[0])
 
-    def rough_predictor(self, y: Array) -> Array:
-        return np.log((y + y.mean()) / 2 + 1e-3)
+    def starts(self, y: Array, weights: Array) -> list[Start]:
+        return [[np.log((y + y.mean()) / 2 + 1e-3)]]
 
-    def expected_curvature(self, eta: Array, extra: Array) -> Array:
-        return np.exp(eta[0])
-
-    def constant(self, y: Array) -> Array:
-        from scipy.special import gammaln
-
-        return -gammaln(y + 1)
+    def fisher_weights(self, eta: Sequence[Array]) -> Array:
+        return np.exp(eta[0][0])

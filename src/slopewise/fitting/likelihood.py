@@ -1,115 +1,140 @@
-"""A family's likelihood on a design, summed over blocks."""
+"""A specification's likelihood, summed over blocks."""
 
-import dataclasses
 import functools
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.data.block import OUTCOME, Block, product
+from slopewise.data.block import OUTCOME, Block
 from slopewise.data.groups import Segments
 from slopewise.data.rows import Rows
-from slopewise.design.design import Design
 from slopewise.design.matrix import Matrix, block_rows
 from slopewise.families.base import Contributions, Family
-from slopewise.fitting.parameters import Layout
-from slopewise.fitting.separation import Separated
+from slopewise.predictors.separation import Separation, saturated
+from slopewise.predictors.specification import Specification
 
 
 class Evaluation(NamedTuple):
     objective: float
-    score: Array
-    information: Array
-    weight: float
-
-
-class OnBlock(NamedTuple):
-    matrix: Matrix
-    eta: Array
-    rows: Contributions  # of one observation in each row; zero for separated rows
+    score: Array  # (parameters,)
+    information: Array  # (parameters, parameters): observed
+    weight: float  # of all the rows
 
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """Parameters here are those of the conditioned columns."""
+    """`theta` is always (parameters,), and belongs to the conditioned columns; see `rank.py`."""
 
-    design: Design
-    family: Family
-    conditioner: Array | None = None
-    separated: Separated = dataclasses.field(default_factory=Separated)
-    firth_root: Array | None = None  # of the inverse information: adds Firth's correction to the logit's score
+    specification: Specification
+    conditioners: tuple[Array | None, ...]  # by equation
+    separation: Separation
 
-    @functools.cached_property
-    def layout(self) -> Layout:
-        return Layout.of(self.design, self.family)
+    @property
+    def family(self) -> Family:
+        return self.specification.family
 
     @property
     def block_rows(self) -> int:
-        return block_rows(self.design, 2 * (self.layout.equations + self.layout.extras) ** 2)
+        return block_rows(self.specification.designs, 2 * self.specification.predictor_count**2)
 
-    def matrix(self, block: Block) -> Matrix:
-        return Matrix.of(self.design, block, self.conditioner)
+    def matrices(self, block: Block) -> list[Matrix]:
+        pairs = zip(self.specification.designs, self.conditioners, strict=True)
+        return [Matrix.of(design, block, conditioner) for design, conditioner in pairs]
 
-    def on(self, block: Block, theta: Array) -> OnBlock:
-        matrix, y = self.matrix(block), block.columns[OUTCOME]
-        coefficients, extra = self.layout.unpack(theta)
-        eta = matrix.times(coefficients)[:, 0]
-        rows = self.family.contributions(eta, extra, y)
-        if self.separated:
-            is_live = self.separated.side(block.columns) == 0
-            rows = Contributions(*(np.where(is_live, part, 0) for part in rows))
-        if self.firth_root is not None:
-            leverage = rows.curvature[0, 0] * self.squared_lengths(matrix, self.firth_root)
-            half_less_p = 0.5 - y + rows.score
-            rows = Contributions(rows.objective, rows.score + leverage * half_less_p, rows.curvature * (1 + leverage))
-        return OnBlock(matrix, eta, rows)
+    def times(self, block: Block, parameters: Array, offset: float = 1.0) -> list[Array]:
+        """Xb for each equation: (parameters, ...) to (predictors, ..., rows|1)."""
+        pairs = zip(self.matrices(block), self.specification.padded(parameters, offset), strict=True)
+        return [matrix.times(own)[..., 0, :] for matrix, own in pairs]
 
-    def squared_lengths(self, matrix: Matrix, root: Array) -> Array:
-        """x' R R' x for each row of a single equation."""
-        projected = matrix.times(self.layout.unpack(root, offset=0)[0])[0, :, 0]
-        return np.einsum("rn,rn->n", projected, projected)
+    def eta(self, block: Block, theta: Array) -> list[Array]:
+        """The linear predictors, with those of separated rows at infinity."""
+        eta = self.times(block, theta)
+        if eta[0].shape[1] != block.size:
+            eta[0] = np.broadcast_to(eta[0], (len(eta[0]), block.size))
+        if self.separation:
+            sides = self.separation.row_sides(block)
+            for equation in self.separation.equations:
+                eta[equation] = saturated(eta[equation], sides[self.specification.predictor_spans[equation]])
+        return eta
 
-    def gradient(self, matrix: Matrix, scores: Array, segments: Segments) -> Array:
-        """(Z, rows) scores of the predictors to (segments, size) scores of the parameters."""
-        layout = self.layout
-        sums = matrix.pull(scores[: layout.equations, None], segments)[:, :, 0, : layout.width]
-        linear = sums.swapaxes(1, 2).reshape(len(segments), -1)
-        return np.hstack([linear, segments.sum(scores[layout.equations :])]) if layout.extras else linear
+    def contributions(self, block: Block, theta: Array) -> Contributions:
+        """Of one observation in each row."""
+        found = self.family.contributions(self.eta(block, theta), block.columns[OUTCOME])
+        if not self.separation:
+            return found
+        # A row that a bootstrap draw left out may be impossible in that draw's fit.
+        return Contributions(*(np.where(block.counts() > 0, part, 0) for part in found))
 
-    def square(self, matrix: Matrix, curvature: Array) -> Array:
-        """Likewise (Z, Z, rows) to (size, size)."""
-        layout = self.layout
+    def sum_scores(self, block: Block, scores: Array, segments: Segments) -> Array:
+        """X's: (all predictors, rows) to (segments, parameters)."""
+        parts = []
+        for matrix, span in zip(self.matrices(block), self.specification.predictor_spans, strict=True):
+            sums = matrix.segment_sums(scores[span, None], segments)[:, :, 0, : matrix.width]
+            parts.append(sums.swapaxes(1, 2).reshape(len(segments), -1))
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    def sum_curvatures(self, block: Block, curvature: Array) -> Array:
+        """X'WX: (all predictors, all predictors, rows) to (parameters, parameters)."""
+        specification, matrices = self.specification, self.matrices(block)
         if len(curvature) == 1:
-            return matrix.gram(curvature[0, 0])
-        square, equations, extras = np.empty((layout.size, layout.size)), layout.equations, slice(layout.linear, None)
-        for first in range(equations):
-            own = layout.of_predictor(first)
-            for second in range(first + 1):
-                other = layout.of_predictor(second)
-                square[own, other] = square[other, own] = matrix.gram(curvature[first, second])
-            if layout.extras:
-                square[own, extras] = matrix.sums(curvature[first, equations:]).T
-                square[extras, own] = matrix.sums(curvature[equations:, first])
-        square[extras, extras] = curvature[equations:, equations:].sum(axis=-1)
-        return square
+            return matrices[0].gram(curvature[0, 0])
+        total = np.empty((specification.size, specification.size))
+        spans, predictors = specification.parameter_spans, specification.predictor_spans
+        for a, b in itertools.combinations_with_replacement(range(len(matrices)), 2):
+            total[spans[a], spans[b]] = _cross(
+                matrices[a], matrices[b], curvature[predictors[a], predictors[b]], a == b
+            )
+            if a == b:
+                continue
+            below = curvature[predictors[b], predictors[a]]
+            if specification.is_likelihood:
+                total[spans[b], spans[a]] = total[spans[a], spans[b]].T
+            else:
+                total[spans[b], spans[a]] = _cross(matrices[a], matrices[b], below.swapaxes(0, 1), False).T
+        return total
 
-    def _evaluate_block(self, theta: Array, block: Block) -> tuple[float, Array, Array, float]:
-        matrix, _, rows = self.on(block, theta)
+    def summed(self, block: Block, rows: Contributions) -> tuple[float, Array, Array, float]:
         weights = block.fit_weights()
         objective, score, curvature = rows if weights is None else (part * weights for part in rows)
-        gradient = self.gradient(matrix, score, Segments.whole(block.size))[0]
         return (
             objective.sum(),
-            gradient,
-            self.square(matrix, curvature),
+            self.sum_scores(block, score, Segments.whole(block.size))[0],
+            self.sum_curvatures(block, curvature),
             block.size if weights is None else weights.sum(),
         )
+
+    def _evaluate_block(self, theta: Array, block: Block) -> tuple[float, Array, Array, float]:
+        return self.summed(block, self.contributions(block, theta))
 
     def evaluate(self, rows: Rows, theta: Array) -> Evaluation:
         return Evaluation(*rows.reduce(functools.partial(self._evaluate_block, theta), block_rows=self.block_rows))
 
-    def live_weights(self, block: Block) -> Array | None:
-        is_live = (self.separated.side(block.columns) == 0).astype(float) if self.separated else None
-        return product(block.fit_weights(), is_live)
+    def along(self, block: Block, scores: Array, directions: Array) -> Array:
+        """Each row's score (all predictors, rows) along (parameters, directions): (directions, rows)."""
+        changes = self.times(block, directions, offset=0)
+        parts = [
+            np.einsum("pn,pdn->dn", scores[span], change) if change.shape[-1] > 1 else change[..., 0].T @ scores[span]
+            for change, span in zip(changes, self.specification.predictor_spans, strict=True)
+        ]
+        return functools.reduce(np.add, parts)
+
+    def squared_lengths(self, block: Block, root: Array) -> Array:
+        """(rows,): x' R R' x in the first linear predictor, for R of (parameters, directions)."""
+        projected = self.times(block, root, offset=0)[0][0]
+        return np.broadcast_to(np.einsum("dn,dn->n", projected, projected), block.size)
+
+
+def _cross(first: Matrix, second: Matrix, weights: Array, is_symmetric: bool) -> Array:
+    """The block of X'WX for two equations. `weights` is (the first's predictors, the second's predictors, rows)."""
+    shape = weights.shape[:2]
+    product = np.empty((first.width, shape[0], second.width, shape[1]))
+    if second.is_constant:
+        product[:, :, 0] = first.sums(weights.reshape(-1, first.size)).T.reshape(first.width, *shape)
+    else:
+        for j, k in np.ndindex(shape):
+            is_known = is_symmetric and k < j
+            product[:, j, :, k] = product[:, k, :, j] if is_known else first.cross(second, weights[j, k])
+    return product.reshape(first.width * shape[0], second.width * shape[1])

@@ -2,51 +2,38 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.families.base import Family
 from slopewise.fitting.likelihood import Evaluation
-from slopewise.fitting.parameters import Layout
+from slopewise.fitting.problem import Problem
 
 _FLAT = 1e-11  # curvature along a step, relative to that at the start, below which the likelihood has no peak
 _FLAT_STEPS = 3
 
-
-class NoOptimum(Exception):
-    """The argument is the direction in which the likelihood keeps rising, or None if there is no clear one."""
+Objective = Callable[[Array], Evaluation]
 
 
-class Collapsed(Exception):
-    """The argument is the simpler family that the fit has turned into."""
+class Climb(NamedTuple):
+    """Where a climb ended. At a peak, `at` is the evaluation one negligible step before it."""
 
+    theta: Array
+    at: Evaluation
+    is_peak: bool
+    runs_off: Array | None = None  # (parameters,): a direction in which the likelihood keeps rising
 
-@dataclass(frozen=True, eq=False)
-class Problem:
-    family: Family
-    layout: Layout
-    free: Array
-    gram: Array  # of the design, for each unit of weight
-
-    def predictor_size(self, parameters: Array) -> float:
-        """The root mean square of the linear predictors that these parameters give."""
-        coefficients = parameters[: self.layout.linear].reshape(-1, self.layout.equations)
-        return math.sqrt(abs(np.vdot(coefficients, self.gram @ coefficients)))
-
-    def movement(self, step: Array, theta: Array, at: Evaluation) -> float:
-        moved, linear = self.predictor_size(step), self.layout.linear
-        if self.family.is_least_squares:
-            return moved / (self.predictor_size(theta) + math.sqrt(-2 * at.objective / at.weight) + 1e-300)
-        extra = step[linear:]
-        return moved + (
-            math.sqrt(abs(extra @ at.information[linear:, linear:] @ extra) / at.weight) if len(extra) else 0
-        )
+    @property
+    def height(self) -> float:
+        return self.at.objective if math.isfinite(self.at.objective) else -math.inf
 
 
 def _newton_step(information: Array, score: Array) -> tuple[Array, bool]:
-    """The step, and whether the information is positive definite. If it is not, the step still goes uphill."""
+    """The step, and whether the information is positive definite.
+
+    If it is not, negative eigenvalues change sign, so that the step still goes uphill (Nocedal and Wright 2006, 3.4).
+    """
     scale = 1 / np.sqrt(np.abs(information.diagonal()) + 1e-300)
     scaled = information * scale * scale[:, None]
     try:
@@ -54,7 +41,7 @@ def _newton_step(information: Array, score: Array) -> tuple[Array, bool]:
             return np.linalg.solve(scaled, score * scale) * scale, True
     except np.linalg.LinAlgError:
         pass
-    values, vectors = np.linalg.eigh(scaled)
+    values, vectors = np.linalg.eigh(np.nan_to_num(scaled))
     return vectors @ ((score * scale) @ vectors / np.maximum(np.abs(values), 1e-14)) * scale, False
 
 
@@ -62,9 +49,8 @@ def _is_finite(at: Evaluation) -> bool:
     return math.isfinite(at.objective + at.information.sum())
 
 
-def _climb(
-    evaluate: Callable[[Array], Evaluation], theta: Array, step: Array, at: Evaluation
-) -> tuple[Array, Evaluation] | None:
+def _halve(evaluate: Objective, theta: Array, step: Array, at: Evaluation) -> tuple[Array, Evaluation] | None:
+    """The step, halved until it is no longer downhill."""
     for _ in range(40):
         trial = evaluate(theta + step)
         if _is_finite(trial) and trial.objective >= at.objective - 1e-10 * (abs(at.objective) + at.weight):
@@ -73,33 +59,52 @@ def _climb(
     return None
 
 
-def maximise(
-    problem: Problem, evaluate: Callable[[Array], Evaluation], theta: Array, tolerance: float = 1e-9, steps: int = 300
-) -> tuple[Array, Evaluation]:
-    """The optimum, and the evaluation one step of under `tolerance` before it."""
-    free, linear, family = problem.free, problem.layout.linear, problem.family
+def _movement(problem: Problem, sizes: Array, theta: Array, at: Evaluation) -> float:
+    """How large a step is, given the `sizes` (equations,) of its changes of the linear predictors."""
+    if problem.likelihood.family.is_least_squares:  # whose predictor has the outcome's units
+        return sizes[0] / (problem.predictor_sizes(theta)[0] + math.sqrt(-2 * at.objective / at.weight) + 1e-300)
+    return float(sizes.sum())
+
+
+def _is_past_boundary(problem: Problem, theta: Array) -> bool:
+    """Whether an ancillary has run so far that it is better to stop, since its derivatives there are only rounding."""
+    specification = problem.specification
+    return any(
+        theta[specification.parameter_spans[boundary.equation].start] * boundary.direction[0] > boundary.reached_at
+        for boundary in problem.likelihood.separation.boundaries
+        if boundary.reached_at is not None and specification.designs[boundary.equation].is_constant
+    )
+
+
+def maximise(problem: Problem, evaluate: Objective, theta: Array, tolerance: float = 1e-9, steps: int = 500) -> Climb:
+    """Climbs from `theta`, which is (parameters,), until a step would be smaller than `tolerance`."""
+    free, specification = problem.climbed, problem.specification
     block = np.ix_(free, free) if len(free) < len(theta) else ...
+    largest_steps = np.array([equation.largest_step for equation in specification.equations])
     at, previous, flat_steps, flattest = evaluate(theta), math.inf, 0, None
     if not _is_finite(at):
-        raise NoOptimum(None)
-    typical = np.trace(at.information[:linear, :linear]) / (np.trace(problem.gram) * problem.layout.equations + 1e-300)
+        return Climb(theta, at._replace(objective=-math.inf), False)
+    first = specification.parameter_spans[0]
+    lengths = np.trace(problem.spaces[0].gram) * len(specification.equations[0].labels)
+    typical_curvature = abs(np.trace(at.information[first, first])) / (lengths + 1e-300)
     for _ in range(steps):
         step = np.zeros(len(theta))
         step[free], is_peak = _newton_step(at.information[block], at.score[free])
-        moved = problem.movement(step, theta, at)
+        sizes = problem.predictor_sizes(step)
+        moved = _movement(problem, sizes, theta, at)
         if moved < tolerance or previous * 0.95 < moved < 1e-6:  # the second is rounding error, which steps cannot cure
             if is_peak:
-                return theta + step, at
+                return Climb(theta + step, at, True)
             break
-        flatness = abs(step @ at.score) / (typical * problem.predictor_size(step) ** 2 + 1e-300)
-        flattest = step if flatness < math.sqrt(_FLAT) and (is_peak or flattest is None) else flattest
+        flatness = abs(step @ at.score) / (typical_curvature * (sizes @ sizes) + 1e-300)
+        if flatness < math.sqrt(_FLAT) and (is_peak or flattest is None):
+            flattest = step
         flat_steps = flat_steps + 1 if flatness < _FLAT and moved > previous / 2 else 0
         if flat_steps == _FLAT_STEPS:
             break
-        step /= max(1, np.abs(step[linear:]).max(initial=0) / family.largest_extra_step)
-        if (climbed := _climb(evaluate, theta, step, at)) is None:
+        if (climbed := _halve(evaluate, theta, step / max(1, (sizes / largest_steps).max()), at)) is None:
             break
         (theta, at), previous = climbed, moved
-        if (simpler := family.collapsed(theta[linear:])) is not None:
-            raise Collapsed(simpler)
-    raise NoOptimum(flattest)
+        if _is_past_boundary(problem, theta):
+            break
+    return Climb(theta, at, False, flattest)

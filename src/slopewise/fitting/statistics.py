@@ -12,9 +12,11 @@ from slopewise.data.groups import Grouped
 from slopewise.data.rows import MemoryRows, Rows
 from slopewise.data.sample import Sample
 from slopewise.data.summaries import moments
-from slopewise.families.response import Predictor
+from slopewise.errors import SlopewiseError
+from slopewise.families.curves import LinearPredictor
 from slopewise.fitting.likelihood import Likelihood
-from slopewise.fitting.solve import Fit, solve
+from slopewise.fitting.maximum_likelihood import MaximumLikelihood
+from slopewise.predictors.specification import Specification
 
 Statistics = dict[str, float | None]
 _FROM_LIKELIHOOD = ("lr_chi2", "lr_df", "lr_p_value", "aic", "bic")
@@ -22,32 +24,26 @@ _STREAM_DECIMALS = 5
 
 
 def _constant(likelihood: Likelihood, block: Block) -> float:
-    constant, weights = likelihood.family.constant(block.columns[OUTCOME]), block.fit_weights()
-    return float(constant.sum() if weights is None else constant @ weights)
+    return float(likelihood.family.constant(block.columns[OUTCOME]) @ block.fit_weights_or_ones())
 
 
-def _log_likelihood(fit: Fit, constant: float, nobs: int) -> float:
+def _log_likelihood(fit: MaximumLikelihood, constant: float, nobs: int) -> float:
     scale = nobs / fit.at.weight  # sampling weights count as if they averaged 1
-    return float(fit.setup.likelihood.family.log_likelihood(fit.at.objective * scale, constant * scale, nobs))
+    return float(fit.problem.likelihood.family.log_likelihood(fit.at.objective * scale, constant * scale, nobs))
 
 
 def _outcomes_by_probability(likelihood: Likelihood, theta: Array, exact: bool, block: Block) -> Grouped:
-    eta = likelihood.on(block, theta).eta
-    p = likelihood.family.response.at(Predictor(eta), theta[:0]).value[0]
-    if likelihood.separated:
-        side = likelihood.separated.side(block.columns)
-        p = np.where(side == 0, p, block.columns[OUTCOME])
-    y, weights = block.columns[OUTCOME], block.fit_weights()
-    weights = np.ones(block.size) if weights is None else weights
+    eta, y, weights = likelihood.eta(block, theta), block.columns[OUTCOME], block.fit_weights_or_ones()
+    p = likelihood.family.quantities["response"].response.at([LinearPredictor(own) for own in eta], 0).value[0]
     # Rounding even the exact ones keeps equal rows tied, whatever their place in a block did to their last digit.
     distinct, index = np.unique(p.round(13 if exact else _STREAM_DECIMALS), return_inverse=True)
-    parts = (1 - y, y, (1 - y) * p, y * p, (y - p) ** 2, np.where(p > 0.5, y, 1 - y), eta[0], eta[0] ** 2)
+    parts = (1 - y, y, (1 - y) * p, y * p, (y - p) ** 2, np.where(p > 0.5, y, 1 - y), eta[0][0], eta[0][0] ** 2)
     return Grouped(distinct, np.column_stack([np.bincount(index, weights * part) for part in parts]))
 
 
-def by_probability(fit: Fit, rows: Rows) -> Grouped:
+def by_probability(fit: MaximumLikelihood, rows: Rows) -> Grouped:
     """For each fitted probability of a binary model, sums that start with the weights of non-events and events."""
-    exact, likelihood = isinstance(rows, MemoryRows), fit.setup.likelihood
+    exact, likelihood = isinstance(rows, MemoryRows), fit.problem.likelihood
     visit = functools.partial(_outcomes_by_probability, likelihood, fit.theta, exact)
     if not exact:
         return rows.reduce(visit, block_rows=likelihood.block_rows)
@@ -58,8 +54,8 @@ def by_probability(fit: Fit, rows: Rows) -> Grouped:
     )
 
 
-def _binary(fit: Fit, rows: Rows, is_proportion: bool) -> Statistics:
-    sums, link = by_probability(fit, rows).sums, fit.setup.likelihood.family.link
+def _binary(fit: MaximumLikelihood, rows: Rows, is_proportion: bool) -> Statistics:
+    sums, link = by_probability(fit, rows).sums, fit.problem.likelihood.family.link
     assert link is not None
     zeros, ones, p_zeros, p_ones, squares, correct, eta, eta_squared = sums.sum(axis=0)
     total = zeros + ones
@@ -67,7 +63,9 @@ def _binary(fit: Fit, rows: Rows, is_proportion: bool) -> Statistics:
     found = {
         "tjur": p_ones / ones - p_zeros / zeros,
         "efron": 1 - squares / (ones * zeros / total),
-        "mckelvey_zavoina": None if fit.setup.likelihood.separated else latent / (latent + link.variance),
+        "mckelvey_zavoina": None
+        if fit.predictor.is_separated or fit.predictor.family.is_in_parts
+        else latent / (latent + link.variance),
         "auc": sums[:, 1] @ (np.cumsum(sums[:, 0]) - sums[:, 0] / 2) / (ones * zeros),
         "correctly_classified": correct / total,
         "pre": (correct - max(ones, zeros)) / min(ones, zeros),
@@ -79,26 +77,34 @@ def _outcome(block: Block) -> Array:
     return block.columns[OUTCOME]
 
 
-def statistics(fit: Fit, sample: Sample) -> Statistics:
-    likelihood, rows, nobs = fit.setup.likelihood, sample.compact, sample.nobs
-    family, design = likelihood.family, likelihood.design
-    null = solve(design.null(), family, rows)
-    constant = rows.reduce(functools.partial(_constant, likelihood))
-    own, base = _log_likelihood(fit, constant, nobs), _log_likelihood(null, constant, nobs)
-    count = (fit.setup.rank - family.has_cut_points) * len(family.equations) + family.has_dispersion
-    count += 0 if family.extra_follows_fit else len(family.extra_names)
+def _null_count(specification: Specification) -> int:
+    pairs = zip(specification.equations, specification.designs, strict=True)
+    return sum(len(each.labels) for each, design in pairs if each.has_intercept and design.spans_intercept)
+
+
+def statistics(fit: MaximumLikelihood, sample: Sample) -> Statistics:
+    likelihood, rows, nobs = fit.problem.likelihood, sample.compact, sample.nobs
+    family, constant = likelihood.family, rows.reduce(functools.partial(_constant, likelihood))
+    try:
+        null = MaximumLikelihood.of(likelihood.specification.null(), rows)
+    except SlopewiseError:  # as for an identity link with no intercept
+        null = None
+    own, base = _log_likelihood(fit, constant, nobs), _log_likelihood(null, constant, nobs) if null else math.nan
+    count = sum(fit.problem.counts) + family.has_dispersion - (not likelihood.specification.is_likelihood)
+    null_count = _null_count(likelihood.specification)
     criteria: Statistics = {"aic": 2 * count - 2 * own, "bic": math.log(nobs) * count - 2 * own}
     is_proportion = False
     if family.is_least_squares:
-        unexplained, left = float(fit.at.objective / null.at.objective), nobs - fit.setup.rank
+        assert null is not None
+        unexplained, left = float(fit.at.objective / null.at.objective), fit.residual_dof(nobs)
         found: Statistics = {
             "r_squared": 1 - unexplained,
-            "adj_r_squared": 1 - unexplained * (nobs - null.setup.rank) / left,
+            "adj_r_squared": 1 - unexplained * null.residual_dof(nobs) / left,
             "rmse": math.sqrt(-2 * fit.at.objective / fit.at.weight * nobs / left),
             "log_likelihood": own,
         } | criteria
     else:
-        chi2, dof = abs(2 * (own - base)), (fit.setup.rank - null.setup.rank) * len(family.equations)
+        chi2, dof = abs(2 * (own - base)), sum(fit.problem.counts) - null_count
         cox_snell = -math.expm1(-chi2 / nobs)
         found = {
             "log_likelihood": own,
@@ -111,6 +117,8 @@ def statistics(fit: Fit, sample: Sample) -> Statistics:
             "cox_snell": cox_snell,
             "nagelkerke": cox_snell / -math.expm1(2 * base / nobs),
         }
+        if family.has_density:  # whose logarithm may have either sign, and depends on the units
+            found |= {"mcfadden": None, "nagelkerke": None}
         if family.outcome_kind == "binary":
             spread = moments(rows, _outcome, Block.fit_weights)
             is_proportion = not (spread.two_valued and spread.high - spread.low == 1)

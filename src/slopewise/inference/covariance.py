@@ -1,179 +1,133 @@
 """The covariance of a model's parameters, of whichever kind is asked for."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import Block
-from slopewise.errors import SlopewiseError, unknown
-from slopewise.estimates.spread import Covariance, signed_root
+from slopewise.errors import SlopewiseError
+from slopewise.estimates.variance import SumOfSquares, signed_root
 from slopewise.fitting.likelihood import Likelihood
-from slopewise.fitting.solve import Fit
-from slopewise.inference.sandwich import Meat, Scores, cluster_names, expected_information, meat
 from slopewise.inference.supplied import supplied_root
+from slopewise.inference.vcov import HETEROSKEDASTIC, Default, ModelBased, NoErrors, Sandwich, Supplied, Vcov
 from slopewise.model import Model
+from slopewise.predictors.separation import Separation
+from slopewise.runtime.parallel import numerics
+from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.schemes import Independent, Meat, Observations, Sampling
 
-_LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
-FOR_QUESTIONS = ("unconditional", "simulation", "bootstrap")
-KINDS = ("model", "robust", *_LEVERAGE_POWERS)
+_LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
 _FEW_CLUSTERS = 20
 _OVERDISPERSED = 1.5
 
 
 def residual_dof(model: Model) -> int:
     fit, sample = model.fitted("This vcov")
-    count = (fit.setup.rank - model.family.has_cut_points) * model.layout.equations
-    return sample.nobs - count - (model.layout.extras if model.family.has_cut_points else 0)
+    return fit.residual_dof(sample.nobs)
 
 
 def _uses_t(model: Model) -> bool:
     """Least squares does, and so does another library's fit that asked to."""
-    return model.family.is_least_squares or (model.covariance is not None and model.covariance.dof is not None)
+    return model.family.is_least_squares or (model.foreign is not None and model.foreign.dof is not None)
 
 
-def small_sample(model: Model, found: Meat) -> tuple[float, float | None]:
+def stata_correction(model: Model, meat: Meat) -> tuple[float, float | None]:
     """What least squares adds to the factor that every sandwich has, and the degrees of freedom of its t."""
     assert model.nobs is not None
     factor = (model.nobs - 1) / max(residual_dof(model), 1) if model.family.is_least_squares else 1.0
     if not _uses_t(model):
         return factor, None
-    return factor, residual_dof(model) if found.clusters is None else found.clusters - 1
+    return factor, residual_dof(model) if meat.clusters is None else meat.clusters - 1
 
 
-def own_clusters(model: Model, job: str, remedy: str) -> tuple[str, ...]:
-    """The clusters with which a job repeats what the model's own errors assume. It is refused if none do."""
-    if model.covariance is None:
-        return ()
-    if model.covariance.unmatched:
-        raise SlopewiseError(
-            f"The fit's errors rest on {model.covariance.unmatched}, which {job} would ignore. {remedy}."
-        )
-    return model.covariance.clusters
+def own_sampling(model: Model, job: str, remedy: str) -> Sampling:
+    """That with which a job repeats what the model's own errors assume."""
+    return Independent() if model.covariance is None else model.covariance.sampling.require(job, remedy)
 
 
-def cluster_notes(found: Meat, signs: Array) -> tuple[str, ...]:
+def cluster_notes(meat: Meat, signs: Array) -> tuple[str, ...]:
     notes = []
-    if found.clusters is not None and found.clusters < _FEW_CLUSTERS:
-        notes.append(f"With only {found.clusters} clusters, clustered standard errors tend to be too small.")
-    if found.clusters is not None and (signs < 0).any():
+    if meat.clusters is not None and meat.clusters < _FEW_CLUSTERS:
+        notes.append(f"With only {meat.clusters} clusters, clustered standard errors tend to be too small.")
+    if meat.clusters is not None and (signs < 0).any():
         notes.append("The two-way clustered covariance is not positive definite; a negative variance shows as null.")
     return tuple(notes)
 
 
-def _residual_moments(likelihood: Likelihood, theta: Array, block: Block) -> tuple[Array, Array]:
-    matrix, _, rows = likelihood.on(block, theta)
-    weights = block.fit_weights()
-    weights = np.ones(block.size) if weights is None else weights
-    return (rows.score * weights) @ rows.score.T, matrix.sums(np.array([weights, weights * rows.curvature[-1, 0]]))
+def _residual_moments(likelihood: Likelihood, parameters: Array, block: Block) -> tuple[Array, Array]:
+    rows, weights = likelihood.contributions(block, parameters), block.fit_weights_or_ones()
+    sums = likelihood.matrices(block)[0].sums(np.array([weights, weights * rows.curvature[-1, 0]]))
+    return (rows.score * weights) @ rows.score.T, sums
 
 
-def _pearson(fit: Fit, block: Block) -> float:
-    likelihood, weights = fit.setup.likelihood, block.fit_weights()
-    _, eta, rows = likelihood.on(block, fit.theta)
-    squares = rows.score[0] ** 2 / likelihood.family.expected_curvature(eta, fit.theta[likelihood.layout.linear :])
-    squares = np.where(rows.score[0] == 0, 0, squares)  # separated rows
-    return float(squares.sum() if weights is None else squares @ weights)
+def _with_smearing(model: Model, root: Array, signs: Array) -> tuple[Array, Array]:
+    """Extends the coefficients' covariance to a smearing factor, taking the residuals as alike in every row.
 
-
-def _moments(model: Model) -> tuple[Array, Array]:
-    likelihood = Likelihood(model.design, model.family)
-    visit = functools.partial(_residual_moments, likelihood, model.parameters)
-    return model.fitted("This vcov")[1].compact.reduce(visit, block_rows=likelihood.block_rows)
-
-
-def with_follower(model: Model, root: Array, signs: Array) -> tuple[Array, Array]:
-    """Extends the coefficients' covariance to a smearing factor, taking the residuals as alike in every row."""
-    if not model.family.extra_follows_fit:
+    The factor's error is then its regression on the mean residual, plus a part that is independent of the coefficients.
+    """
+    specification = model.specification
+    if specification.is_likelihood:
         return root, signs
-    (fit, sample), (squares, sums) = model.fitted("The smearing factor's uncertainty"), _moments(model)
-    slope = squares[0, 1] / squares[0, 0]
-    own = np.zeros(len(root))
+    fit, sample = model.fitted("The smearing factor's uncertainty")
+    likelihood = Likelihood(specification, (None, None), Separation(specification))
+    visit = functools.partial(_residual_moments, likelihood, model.predictor.parameters)
+    squares, sums = sample.compact.reduce(visit, block_rows=likelihood.block_rows)
+    slope, own = squares[0, 1] / squares[0, 0], np.zeros(len(root))
     own[-1] = np.sqrt(max(squares[1, 1] - slope * squares[0, 1], 0) / fit.at.weight / sample.nobs)
     follows = (slope * sums[0] - sums[1]) / fit.at.weight @ root[:-1]
     return np.column_stack([np.vstack([root[:-1], follows]), own]), np.append(signs, 1)
 
 
-def _dispersion(model: Model) -> float:
-    fit, sample = model.fitted("vcov='model'")
-    if model.family.is_least_squares:
-        return -2 * fit.at.objective / residual_dof(model)
-    visit = functools.partial(_pearson, fit)
-    return sample.compact.reduce(visit, block_rows=fit.setup.likelihood.block_rows) / max(residual_dof(model), 1)
-
-
-def model_based(model: Model, scale: float | None = None) -> Covariance:
-    """`scale` is the dispersion, if it is not to be estimated or taken as 1."""
-    fit, _ = model.fitted("vcov='model'")
-    family, notes = model.family, []
-    assumes_variance = family.assumes_variance and scale is None
-    if scale is None:
-        scale = _dispersion(model) if family.has_dispersion else 1
-    bread = fit.bread * scale
-    if family.extra_follows_fit:
-        bread[-1] = bread[:, -1] = 0
-    if assumes_variance and (dispersion := _dispersion(model)) > _OVERDISPERSED:
+def model_based(model: Model, dispersion: float | None = None) -> Covariance:
+    """`dispersion` is given if it is not to be estimated or taken as 1."""
+    (fit, sample), notes = model.fitted("vcov='model'"), []
+    if model.family.name == "poisson" and dispersion is None and (found := fit.dispersion(sample)) > _OVERDISPERSED:
         notes.append(
-            f"The counts vary {dispersion:.1f} times as much as a Poisson model assumes, so these standard errors are "
+            f"The counts vary {found:.1f} times as much as a Poisson model assumes, so these standard errors are "
             "too small. Use vcov='robust', or family='negbin'."
         )
-    root, signs = signed_root(bread)
+    root = fit.model_root(sample, dispersion)
+    root, signs = _with_smearing(model, root, np.ones(root.shape[1]))
     dof = residual_dof(model) if _uses_t(model) else None
-    return Covariance(*with_follower(model, fit.setup.to_original(root), signs), "model-based", dof, notes=tuple(notes))
+    return Covariance(root, SumOfSquares(signs, dof), "model-based", notes=tuple(notes))
 
 
-def _scores(model: Model, kind: str) -> Scores:
-    fit, sample = model.fitted(f"vcov={kind!r}")
-    if not _LEVERAGE_POWERS.get(kind):
-        return Scores(fit.scored, fit.theta)
-    expected = expected_information(fit, sample.compact)
-    if expected is None:
-        raise SlopewiseError(f"{kind} needs leverages, which {model.family.name} models lack. Use vcov='robust'.")
-    padded = np.eye(model.layout.size)
-    padded[: len(expected), : len(expected)] = expected
-    return Scores(fit.scored, fit.theta, signed_root(fit.setup.inverse(padded))[0], _LEVERAGE_POWERS[kind])
-
-
-def _sandwich(model: Model, kind: str, clusters: Sequence[str] = ()) -> Covariance:
-    fit, sample = model.fitted(f"vcov={kind!r}")
-    found = meat(_scores(model, kind), sample, sample.rows, sample.compact, clusters)
-    factor, dof = small_sample(model, found)
-    if kind in _LEVERAGE_POWERS:
-        if kind == "HC1" and residual_dof(model) < 1:
+def _sandwich(model: Model, vcov: Sandwich) -> Covariance:
+    fit, sample = model.fitted("A robust or clustered vcov")
+    meat = vcov.sampling.meat(fit.scores(sample, _LEVERAGE_POWERS.get(vcov.correction, 0)), Observations.of(sample))
+    (factor, dof), label = stata_correction(model, meat), meat.label
+    if vcov.correction in HETEROSKEDASTIC:
+        if vcov.correction == "HC1" and residual_dof(model) < 1:
             raise SlopewiseError("HC1 needs more observations than coefficients. Use vcov='HC0'.")
-        factor = (sample.nobs - 1) / (residual_dof(model) if kind == "HC1" else sample.nobs)
-    root, signs = signed_root(found.matrix * factor)
-    label = kind if kind in _LEVERAGE_POWERS else found.label
-    return Covariance(
-        fit.setup.to_original(fit.bread @ root), signs, label, dof, tuple(clusters), cluster_notes(found, signs)
-    )
+        factor = (sample.nobs - 1) / (residual_dof(model) if vcov.correction == "HC1" else sample.nobs)
+        label = vcov.correction
+    root, signs = signed_root(meat.matrix * factor)
+    return Covariance(fit.solve(root), SumOfSquares(signs, dof), label, vcov.sampling, cluster_notes(meat, signs))
 
 
-def _supplied(model: Model, matrix: Any) -> Covariance:
-    root, signs = supplied_root(model, matrix)
+def _supplied(model: Model, vcov: Supplied) -> Covariance:
+    root, signs = _with_smearing(model, *supplied_root(model, vcov.matrix))
     notes = ("The supplied covariance is not positive definite; a negative variance shows as null.",)
     dof = residual_dof(model) if model.fit and _uses_t(model) else None
-    return Covariance(*with_follower(model, root, signs), "supplied", dof, notes=notes if (signs < 0).any() else ())
+    return Covariance(root, SumOfSquares(signs, dof), "supplied", notes=notes if (signs < 0).any() else ())
 
 
-def covariance(model: Model, vcov: Any) -> Covariance | None:
-    """None and True mean the model's own, and False means none."""
-    if vcov is None or isinstance(vcov, bool):
-        return None if vcov is False else model.covariance
-    with np.errstate(all="ignore"):
-        if not isinstance(vcov, str):
-            return _supplied(model, vcov)
-        if vcov.lstrip().startswith("~"):
-            return _sandwich(model, vcov, cluster_names(vcov))
-        if vcov not in KINDS:
-            if model.sample and vcov in model.sample.rows.source.names:
-                raise SlopewiseError(f"There is no vcov {vcov!r}. To cluster on that column, write '~{vcov}'.")
-            raise unknown("vcov", vcov, [*KINDS, *FOR_QUESTIONS, "~cluster"])
-        scale = model.covariance.scale if model.covariance else None
-        lacks_variance = model.outcome.is_proportion and scale is None
-        needs_robust = lacks_variance or (model.sample is not None and model.sample.has_sampling_weights)
-        if vcov == "model" and not needs_robust:
-            return model_based(model, scale)
-        return _sandwich(model, "robust" if vcov == "model" else vcov)
+def covariance(model: Model, vcov: Vcov) -> Covariance | None:
+    with numerics():
+        match vcov:
+            case NoErrors():
+                return None
+            case Default():
+                return model.covariance
+            case Supplied():
+                return _supplied(model, vcov)
+            case Sandwich():
+                return _sandwich(model, vcov)
+            case ModelBased():
+                dispersion = model.covariance.dispersion if model.covariance else None
+                lacks_variance = model.outcome.is_proportion and dispersion is None and not model.family.has_density
+                if lacks_variance or (model.sample is not None and model.sample.has_sampling_weights):
+                    return _sandwich(model, Sandwich())
+                return model_based(model, dispersion)
+    raise SlopewiseError(f"vcov={vcov!r} belongs to a question, not to the model. Pass it to avg_slopes and the like.")

@@ -1,38 +1,48 @@
 """The joint covariance of several models of the same rows (Mize, Doan and Long 2019)."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from slopewise.arrays import Array
-from slopewise.data.block import CLUSTER, COUNT, WEIGHT, Block
+from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block
+from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import MemoryRows, in_memory
 from slopewise.errors import SlopewiseError
-from slopewise.estimates.spread import Covariance, signed_root
-from slopewise.inference.covariance import cluster_notes, small_sample
-from slopewise.inference.sandwich import Influence, Scores, meat, with_clusters
+from slopewise.estimates.variance import SumOfSquares, signed_root
+from slopewise.inference.covariance import cluster_notes, stata_correction
 from slopewise.model import Model
 from slopewise.runtime.parallel import numerics
+from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.influence import Influence
+from slopewise.sampling.schemes import Clustered, Observations, Sampling
+
+_SHARED = (COUNT, WEIGHT, TRIALS)
+
+
+def _own_block(number: int, block: Block) -> Block:
+    """Each model's columns are in the block under keys that start with its number."""
+    prefix, columns = f"\0{number}:", block.columns
+    own = {key.removeprefix(prefix): values for key, values in columns.items() if key.startswith(prefix)}
+    # Rows of trials have been split into successes and failures, which is the same in every model.
+    shared = (*_SHARED, OUTCOME) if TRIALS in columns else _SHARED
+    return Block(own | {key: columns[key] for key in shared if key in columns}, block.size)
 
 
 @dataclass(frozen=True, eq=False)
-class _Stacked(Influence):
-    """Each model's columns are in the block under keys that start with its number."""
+class Stacked(Influence):
+    members: Sequence[Influence]
 
-    members: Sequence[tuple[Scores, Array]]
-    block_rows: int = 4096
+    @property
+    def block_rows(self) -> int:
+        return min(member.block_rows for member in self.members)
 
     def each(self, block: Block) -> Array:
-        parts = []
-        for number, (scores, directions) in enumerate(self.members):
-            prefix = f"\0{number}:"
-            own = {key.removeprefix(prefix): values for key, values in block.columns.items() if key.startswith(prefix)}
-            parts.append(scores.along(Block(own, block.size), directions))
-        return np.concatenate(parts)
+        return np.concatenate([member.each(_own_block(number, block)) for number, member in enumerate(self.members)])
 
 
 def _rows(model: Model) -> MemoryRows:
@@ -55,42 +65,33 @@ def _same_table(one: MemoryRows, other: MemoryRows) -> bool:
     return not numbers or any(np.array_equal(first, second, equal_nan=True) for first, second in columns)
 
 
+def _have_same_rows(first: Model, second: Model) -> bool:
+    one, other = _rows(first), _rows(second)
+    assert first.sample is not None and second.sample is not None
+    if one.size != other.size or first.sample.roles.weights.keys() != second.sample.roles.weights.keys():
+        return False
+    if one.kept is not None and other.kept is not None and not np.array_equal(one.kept, other.kept):
+        return False
+    if not all(np.array_equal(one.block.columns.get(key, ()), other.block.columns.get(key, ())) for key in _SHARED):
+        return False
+    shared = first.sample.variables.keys() & second.sample.variables.keys()
+    return _same_table(one, other) and all(_same_values(first, second, name) for name in shared)
+
+
 def check_same_rows(models: Mapping[str, Model]) -> None:
     (first_name, first), *others = models.items()
     for name, model in others:
-        one, other = _rows(first), _rows(model)
-        assert first.sample is not None and model.sample is not None
-        is_same = one.size == other.size and first.sample.roles.weights.keys() == model.sample.roles.weights.keys()
-        is_same = is_same and (one.kept is None or other.kept is None or np.array_equal(one.kept, other.kept))
-        is_same = is_same and all(
-            np.array_equal(*(r.block.columns.get(key, ()) for r in (one, other))) for key in (COUNT, WEIGHT)
-        )
-        is_same = is_same and _same_table(one, other)
-        if not (
-            is_same
-            and all(
-                _same_values(first, model, v) for v in first.sample.variables.keys() & model.sample.variables.keys()
-            )
-        ):
+        if not _have_same_rows(first, model):
             raise SlopewiseError(
-                f"{first_name!r} ({one.size:,} rows) and {name!r} ({other.size:,} rows) were fitted to different "
-                "rows or "
-                "weights, so their effects cannot be compared. "
+                f"{first_name!r} ({_rows(first).size:,} rows) and {name!r} ({_rows(model).size:,} rows) were fitted to "
+                "different rows or weights, so their effects cannot be compared. "
                 "Drop incomplete rows first, and fit all to the same table."
             )
-
-
-def have_same_clusters(models: Sequence[Model], names: Sequence[str]) -> bool:
-    """One name may hold other clusters in another model's table, as when each fit was given an array of them."""
-    first, *others = (_clustered(model, names).block.columns for model in models)
-    keys = [f"{CLUSTER}{way}" for way in range(len(names))]
-    return all(_same_partition(first[key], other[key]) for other in others for key in keys)
-
-
-def _clustered(model: Model, names: Sequence[str]) -> MemoryRows:
-    rows = with_clusters(_rows(model), names)[0]
-    assert isinstance(rows, MemoryRows)
-    return rows
+        one, other = _rows(first).block.columns, _rows(model).block.columns
+        if TRIALS in one and not np.array_equal(one[OUTCOME], other[OUTCOME]):
+            raise SlopewiseError(
+                "The models count different successes out of their trials. Compare models of one outcome."
+            )
 
 
 def _same_partition(one: Array, other: Array) -> bool:
@@ -98,28 +99,34 @@ def _same_partition(one: Array, other: Array) -> bool:
     return pairs.n_unique() == pairs["one"].n_unique() == pairs["other"].n_unique()
 
 
-def with_joint_covariance(models: Mapping[str, Model], clusters: Sequence[str]) -> dict[str, Model]:
-    """Each model gets its rows of one root, so that results from different models share their columns."""
+def have_same_clusters(models: Sequence[Model], sampling: Sampling) -> bool:
+    """One name may hold other clusters in another model's table, as when each fit was given an array of them."""
+    if not isinstance(sampling, Clustered):
+        return True
+    codes = []
+    for model in models:
+        rows, ways = sampling.coded(_rows(model))
+        assert isinstance(rows, MemoryRows)
+        codes.append([rows.block.columns[way.key] for way in ways])
+    return all(_same_partition(*pair) for other in codes[1:] for pair in zip(codes[0], other, strict=True))
+
+
+def with_joint_covariance(models: Mapping[str, Model], sampling: Sampling) -> dict[str, Model]:
+    """Each model gets its rows of one root, so that results from different models share their coordinates."""
     members = []
     columns: dict[str, Array] = {}
     for number, model in enumerate(models.values()):
         fit, sample = model.fitted("A joint covariance")
-        observed: Any = sample.observations(_rows(model))
-        members.append((Scores(fit.scored, fit.theta), fit.setup.to_original(fit.bread).T))
-        columns |= {f"\0{number}:{key}": values for key, values in observed.block.columns.items()}
-    if len({len(values) for values in columns.values()}) > 1:
-        raise SlopewiseError("The models count different successes out of their trials. Compare models of one outcome.")
-
-    def stacked(block: Block) -> Block:
-        return block.with_columns(columns)
-
+        members.append(fit.influence(np.eye(model.specification.size)))
+        columns |= {f"\0{number}:{key}": values for key, values in _rows(model).block.columns.items()}
+    rows = _rows(model).mapped(functools.partial(Block.with_columns, columns=columns))
     with numerics():
-        found = meat(_Stacked(members), sample, sample.rows, observed.mapped(stacked), clusters, stacked)
-    root, signs = signed_root(found.matrix)
-    asked_for_t = [m for m in models.values() if m.foreign and m.covariance and m.covariance.dof is not None]
-    dof = min(filter(None, (small_sample(model, found)[1] for model in asked_for_t)), default=None)
-    joint = Covariance(root, signs, f"joint, {found.label}", dof, tuple(clusters), cluster_notes(found, signs))
-    roots = np.split(root, np.cumsum([model.layout.size for model in models.values()])[:-1])
+        meat = sampling.meat(Stacked(members), Observations(sample, rows))
+    root, signs = signed_root(meat.matrix)
+    asked_for_t = [model for model in models.values() if model.foreign and model.foreign.dof is not None]
+    dof = min(filter(None, (stata_correction(model, meat)[1] for model in asked_for_t)), default=None)
+    joint = Covariance(root, SumOfSquares(signs, dof), f"joint, {meat.label}", sampling, cluster_notes(meat, signs))
+    roots = np.split(root, np.cumsum([model.specification.size for model in models.values()])[:-1])
     return {
         name: dataclasses.replace(model, covariance=dataclasses.replace(joint, root=own))
         for (name, model), own in zip(models.items(), roots, strict=True)

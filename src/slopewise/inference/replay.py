@@ -1,6 +1,7 @@
 """An estimand asked again at each draw of the parameters."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,31 +11,29 @@ from slopewise.data.block import COUNT, Block
 from slopewise.data.rows import MemoryRows
 from slopewise.engine.averages import Plan, average, outputs, replay
 from slopewise.engine.estimand import Estimand
-from slopewise.engine.evaluate import Site
-from slopewise.engine.rowwise import for_each_block, single_sweeps
+from slopewise.engine.evaluate import evaluate
+from slopewise.engine.rowwise import RowEvaluator, for_each_block
+from slopewise.errors import SlopewiseError
 from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.spread import Draws, Separate, Spread
-from slopewise.inference.resampling import Batch, Drawer
-from slopewise.model import Model
+from slopewise.inference.draws import Batch, ParameterDraws
+from slopewise.predictors.base import Predictor
 from slopewise.runtime.progress import progress
 
 _BATCH_NUMBERS = 1 << 17
 
 
-def _replay(estimand: Estimand, groups: Array, plan: Plan, batch: Batch) -> Array:
-    rows = batch.rows or estimand.population.merged
-    if batch.model.gaps is plan.model.gaps:
-        return replay(plan, estimand, rows, batch.parameters, groups)
-    # A refit with gaps of its own is asked with gradients, which show what it no longer identifies.
-    model = dataclasses.replace(batch.model, parameters=batch.parameters[:, 0])
-    if isinstance(batch.rows, MemoryRows):
-        rows = MemoryRows(batch.rows.block, batch.rows.source).mapped(_drawn_rows)
-    population = dataclasses.replace(estimand.population, merged=rows)
-    own, asked = Plan(model, estimand), dataclasses.replace(estimand, population=population)
-    averages = average(own, asked, jacobian=True)
-    values = np.full((estimand.outputs, len(groups), estimand.outcomes, 1), np.nan)
-    values[:, np.searchsorted(groups, averages.groups), :, 0] = outputs(model, own, averages)[0]
-    return values
+def _answerable(draws: ParameterDraws, size: int, estimand: Estimand) -> Iterator[Batch]:
+    """Without the refits whose simpler family does not have what is asked for."""
+    with progress(draws.label, draws.total) as advance:
+        for batch in draws.batches(size):
+            advance(len(batch.numbers))
+            try:
+                if batch.refit is not None:
+                    batch.refit.quantity(estimand.effects[0].target)
+            except SlopewiseError:
+                continue
+            yield batch
 
 
 def _drawn_rows(block: Block) -> Block:
@@ -42,65 +41,83 @@ def _drawn_rows(block: Block) -> Block:
     return block.with_columns({COUNT: counts}).take(np.flatnonzero(counts))
 
 
+def _averages_of_refit(refit: Predictor, batch: Batch, estimand: Estimand, groups: Array) -> Array:
+    """(outputs, groups, outcomes). It is asked with gradients, which show what it no longer settles."""
+    rows = estimand.population.merged if batch.rows is None else batch.rows.mapped(_drawn_rows)
+    asked = dataclasses.replace(estimand, population=dataclasses.replace(estimand.population, merged=rows))
+    plan = Plan(refit, asked)
+    averages = average(plan, asked, with_jacobian=not refit.is_estimable)
+    values = np.full((estimand.outputs, len(groups), estimand.outcomes), np.nan)
+    values[:, np.searchsorted(groups, averages.groups)] = outputs(plan, averages).values.reshape(
+        estimand.outputs, -1, estimand.outcomes
+    )
+    return values
+
+
 def draw_averages(
-    model: Model, estimand: Estimand, groups: Array, drawer: Drawer, total: int, is_known: Array
-) -> Draws:
-    count = estimand.outputs * len(groups) * estimand.outcomes
-    limits.STORED_DRAWS.check(count * total, "The question", "Ask for fewer draws, groups or values.")
-    rows = estimand.population.rows
+    predictor: Predictor, estimand: Estimand, groups: Array, draws: ParameterDraws, is_known: Array
+) -> Array:
+    """(estimates, draws), of the estimates that are `is_known`, which is (estimates,)."""
+    count, rows = len(is_known), estimand.population.rows
+    limits.STORED_DRAWS.check(count * draws.total, "The question", "Ask for fewer draws, groups or values.")
     # A pass over a stream is dear, so it serves many draws; in memory, what fits in cache is best.
     size = _BATCH_NUMBERS // (rows.size * estimand.outcomes) if isinstance(rows, MemoryRows) else 250
-    size = min(max(size, 16), total, max(1, (1 << 22) // count))
-    plan, draws, made = Plan(model, estimand, size), np.full((count, total), np.nan), 0
-    with progress(drawer.label, total) as advance:
-        for batch in drawer.batches(size):
-            draws[:, batch.numbers] = _replay(estimand, groups, plan, batch).reshape(count, -1)
-            advance(len(batch.numbers))
-            made += len(batch.numbers)
-    if (undefined := (~np.isfinite(draws[is_known])).sum(axis=1).max(initial=0) - (total - made)) > 0:
-        drawer.notes.append(
+    size = min(max(size, 16), draws.total, max(1, (1 << 22) // count))
+    plan, found, made = Plan(predictor, estimand, size), np.full((count, draws.total), np.nan), 0
+    for batch in _answerable(draws, size, estimand):
+        if batch.refit is None:
+            values = replay(plan, estimand, batch.rows or estimand.population.merged, batch.parameters, groups)
+        else:
+            values = _averages_of_refit(batch.refit, batch, estimand, groups)
+        found[:, batch.numbers] = values.reshape(count, -1)
+        made += len(batch.numbers)
+    found[~is_known] = np.nan
+    if (undefined := made - np.isfinite(found).sum(axis=1)[is_known].min(initial=made)) > 0:
+        draws.notes.append(
             f"Some estimates were undefined or infinite in up to {undefined:,} draws, which their errors leave out."
         )
-    return Draws(np.where(is_known[:, None], draws, np.nan))
-
-
-def _all_draws(model: Model, drawer: Drawer, total: int) -> list[Batch]:
-    """One batch for all the usual draws, and one for each refit that has gaps of its own."""
-    usual: list[Batch] = []
-    others: list[Batch] = []
-    with progress(drawer.label, total) as advance:
-        for batch in drawer.batches(50):
-            (usual if batch.model is model else others).append(batch)
-            advance(len(batch.numbers))
-    return [Batch(model, (), np.hstack([batch.parameters for batch in usual]), None), *others] if usual else others
+    return found
 
 
 def _summary(plug_in: Numbers, estimates: Array, draws: Array) -> Array:
+    """From (...) and (..., draws) to (..., 4): the error, both limits and the p-value."""
     spread = Draws(draws.reshape(estimates.size, -1))
     columns = dataclasses.replace(plug_in, estimate=estimates.ravel(), spread=spread).columns()
-    return np.stack([columns[name] for name in ("std_error", "conf_low", "conf_high", "p_value")], axis=-1)
+    summary = [columns[name] for name in ("std_error", "conf_low", "conf_high", "p_value")]
+    return np.stack(summary, axis=-1).reshape(*estimates.shape, -1)
 
 
-def draw_rows(model: Model, estimand: Estimand, plug_in: Numbers, drawer: Drawer, total: int, room: int) -> Spread:
-    """Each block is summarised as soon as it is drawn, unless the draws are few enough to keep."""
-    rows, batches = estimand.population.rows, _all_draws(model, drawer, total)
+def draw_rows(predictor: Predictor, estimand: Estimand, plug_in: Numbers, draws: ParameterDraws, room: int) -> Spread:
+    """Each block is summarised as soon as it is drawn, unless there is `room` to keep the draws."""
+    rows, effects = estimand.population.rows, estimand.single_outputs()
     assert isinstance(rows, MemoryRows)
-    count, sweeps = sum(batch.parameters.shape[1] for batch in batches), single_sweeps(model, estimand)
-    shape, keep = (len(sweeps), estimand.outcomes, rows.size), plug_in.estimate.size * count <= room
-    estimates = np.where(np.isnan(plug_in.std_error) & bool(model.gaps), np.nan, plug_in.estimate).reshape(shape)
+    batches = [batch._replace(rows=None) for batch in _answerable(draws, 50, estimand)]
+    usual = [batch.parameters for batch in batches if batch.refit is None]
+    parameters = np.hstack(usual) if usual else None
+    refits = [RowEvaluator(batch.refit, effects, None) for batch in batches if batch.refit is not None]
+    count = sum(len(batch.numbers) for batch in batches)
+    shape, keep = (len(effects), estimand.outcomes, rows.size), plug_in.estimate.size * count <= room
+    has_no_error = np.isnan(plug_in.std_error) & (plug_in.spread is not None)
+    estimates = np.where(has_no_error, np.nan, plug_in.estimate).reshape(shape)
     results = np.empty((*shape, count if keep else 4))
 
     def visit(block: Block, place: slice) -> None:
-        sites = [Site(batch.model, block, batch.parameters) for batch in batches]
-        for index, sweep in enumerate(sweeps):
-            parts = [site.evaluate(sweep, gradients=False).value[:, :, 0] for site in sites]
-            by_draw = np.concatenate([np.broadcast_to(p, (*p.shape[:2], block.size)) for p in parts], axis=1)
+        at_usual, at_refits = predictor.on(block, parameters), [refit.on(block) for refit in refits]
+        for index, effect in enumerate(effects):
+            found = np.empty((estimand.outcomes, block.size, count))
+            for number, pending in enumerate(at_refits):
+                found[..., number] = next(pending).values
+            if parameters is not None:
+                value = evaluate(at_usual, block, effect, with_jacobian=False).value
+                found[..., len(refits) :] = value[:, :, 0].swapaxes(1, 2)
             own = estimates[index, :, place]
-            draws = np.where(np.isnan(own)[..., None], np.nan, by_draw.swapaxes(1, 2))
-            results[index, :, place] = draws if keep else _summary(plug_in, own, draws).reshape(*own.shape, -1)
+            found[np.isnan(own)] = np.nan
+            results[index, :, place] = found if keep else _summary(plug_in, own, found)
 
-    with progress(drawer.label, rows.size) as advance:
+    with progress(draws.label, rows.size) as advance:
         for done in for_each_block(rows, max(16, 2 * _BATCH_NUMBERS // (count * estimand.outcomes)), visit):
             advance(done)
     flat = results.reshape(plug_in.estimate.size, -1)
-    return Draws(flat) if keep else Separate(flat[:, 0], (flat[:, 1], flat[:, 2], flat[:, 3]))
+    if keep:
+        return Draws(flat, draws.source)
+    return Separate(flat[:, 0], from_draws=(flat[:, 1], flat[:, 2], flat[:, 3]))

@@ -9,8 +9,10 @@ import polars as pl
 
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, listing, unknown
-from slopewise.estimates.spread import signed_root
+from slopewise.estimates.variance import signed_root
+from slopewise.families.equations import Intercept
 from slopewise.model import Model
+from slopewise.predictors.quoting import Quoted
 from slopewise.sources.frames import is_pandas
 from slopewise.sources.table import level_text
 
@@ -71,17 +73,20 @@ def _checked_root(matrix: Array) -> tuple[Array, Array]:
 
 def _of_own_terms(model: Model, matrix: Array, names: Names | None) -> tuple[Array, Array]:
     """The matrix may leave out aliased coefficients and a dispersion, and may be NaN for those with no value."""
-    places, labels, layout = model.reported, model.parameter_labels(), model.layout
-    is_aliased = np.isin(places // layout.equations, model.fit.setup.aliased if model.fit else ())
-    needed = np.where(places < layout.linear, ~is_aliased, model.family.has_cut_points)
+    quoted = Quoted(model.predictor)
+    labels = [(each.outcome, each.term) for each in quoted.coefficients]
+    if model.family.is_in_parts:
+        names_of = [equation.name for equation in model.specification.equations]
+        labels = [(names_of[each.equation], *label) for each, label in zip(quoted.coefficients, labels, strict=True)]  # type: ignore[misc]
+    places = np.arange(len(labels))
+    needed = ~quoted.is_dropped & [each.role is not Intercept.LOGARITHM for each in quoted.coefficients]
     if matrix.ndim == 2 and len(matrix) == needed.sum():
-        places, labels = places[needed], [label for label, keep in zip(labels, needed, strict=True) if keep]
-    full = np.zeros((layout.size, layout.size))
-    full[np.ix_(places, places)] = _arranged(matrix, names, labels)
-    unknowable = ~np.isfinite(model.identified_parameters())
+        places = places[needed]
+    full = np.zeros((len(labels), len(labels)))
+    full[np.ix_(places, places)] = _arranged(matrix, names, [labels[place] for place in places])
+    unknowable = ~np.isfinite(quoted.estimates())
     root, signs = _checked_root(np.where(np.isnan(full) & (unknowable | unknowable[:, None]), 0, full))
-    slopes = np.append(np.ones(layout.linear), model.family.reported(model.parameters[layout.linear :])[1])
-    return root / slopes[:, None], signs
+    return quoted.parameter_changes(root), signs
 
 
 def supplied_root(model: Model, supplied: Any) -> tuple[Array, Array]:

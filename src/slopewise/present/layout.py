@@ -17,6 +17,7 @@ _HEADERS = {
     "term_": "Of",
     "rowid": "Row",
     "model": "Model",
+    "equation": "Equation",
     "outcome": "Outcome",
     "term": "Term",
     "contrast": "Contrast",
@@ -103,6 +104,8 @@ def cells(row: dict[str, Any], digits: int = 3) -> dict[str, str]:
             shown[name] = number(value, None, digits)
         elif name in ("p_value", "p_value_equiv"):
             shown[name] = numerals.p_value(value)
+        elif name == "df" and isinstance(value, float):
+            shown[name] = number(value, 1 if value < 100 else 0)
         elif name == "statistic":
             shown[name] = number(value, 2)
         else:
@@ -131,6 +134,8 @@ def grid(result: Estimates, digits: int = 3, *, abridged: bool = False) -> Grid:
         return _side_by_side(result, digits)
     table, footer = result.to_polars(), _footer(result)
     table = pl.DataFrame([c for c in table if c.name in (*result.keys, "estimate") or c.null_count() < table.height])
+    if result.numbers is not None and "df" in table.columns and table["df"].drop_nulls().n_unique() == 1:
+        table = table.drop("df")
     is_cut = abridged and table.height > _MOST_ROWS
     shown = pl.concat([table.head(_END_ROWS), table.tail(_END_ROWS)]) if is_cut else table
     rows = [list(cells(row, digits).values()) for row in shown.iter_rows(named=True)]

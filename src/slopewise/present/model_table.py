@@ -1,9 +1,13 @@
 """A model as a table of coefficients under its fit statistics."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from slopewise.design.design import Design
+from slopewise.estimates.result import Estimates
+from slopewise.families.equations import Intercept
 from slopewise.model import Model
+from slopewise.predictors.quoting import Quoted
 from slopewise.present import exports, layout, numerals
 from slopewise.present.layout import Grid
 
@@ -17,7 +21,7 @@ _STATISTICS = {
 def heading(model: Model) -> list[str]:
     outcome, family = model.outcome, model.family
     levels = [numerals.label(level) for level in family.levels]
-    if family.has_cut_points:
+    if family.outcome_kind == "ordered":
         subject = f"Outcome: {outcome.name} ({' < '.join(levels)})"
     elif levels:
         subject = f"Outcome: {outcome.name}, against the base {levels[0]}"
@@ -31,7 +35,7 @@ def heading(model: Model) -> list[str]:
             for key, (name, places) in _STATISTICS.items()
             if found.get(key) is not None
         ]
-    kind = f"{family.title}{' (Firth)' * bool(model.fit and model.fit.setup.firth)}"
+    kind = f"{family.title} (Firth)" if model.fit and model.fit.is_firth else family.title
     return [f"{kind}: {model.formula}", subject, *(["   ".join(facts)] if facts else [])]
 
 
@@ -44,37 +48,59 @@ def _line(name: str, row: dict[str, Any], digits: int) -> list[str]:
     ]
 
 
-def _equation(model: Model, rows: list[dict[str, Any]], digits: int) -> Iterator[tuple[bool, list[str]]]:
-    """Lines, each with whether it is indented."""
-    blank, skipped = [""] * len(_SHOWN), int(model.family.has_cut_points)
-    for group in model.design.groups[skipped:]:
-        own = [rows[column - skipped] for column in group.columns]
+Line = tuple[bool, list[str]]
+"""Whether it is indented, and its cells."""
+
+
+def _heading_line(text: str) -> Line:
+    return False, [text, *[""] * len(_SHOWN)]
+
+
+def _terms(design: Design, rows: Mapping[int, dict[str, Any]], digits: int) -> Iterator[Line]:
+    """Of one linear predictor. `rows` are by column, and lack an intercept that is not listed here."""
+    for group in design.groups:
+        if not (own := [rows[column] for column in group.columns if column in rows]):
+            continue
         if not group.levels:
             yield from ((False, _line(row["term"], row, digits)) for row in own)
             continue
-        yield False, [group.label, *blank]
+        yield _heading_line(group.label)
         if group.reference is not None:
-            yield True, [group.reference, "(reference)", *blank[1:]]
+            yield True, [group.reference, "(reference)", *[""] * (len(_SHOWN) - 1)]
         yield from ((True, _line(level, row, digits)) for level, row in zip(group.levels, own, strict=True))
 
 
+def _lines(model: Model, result: Estimates, digits: int) -> Iterator[Line]:
+    quoted, specification = Quoted(model.predictor), model.specification
+    predictors: dict[tuple[int, Any], dict[int, dict[str, Any]]] = {}
+    cuts, ancillaries = [], []
+    for each, row, is_dropped in zip(
+        quoted.coefficients, result.to_polars().to_dicts(), quoted.is_dropped, strict=True
+    ):
+        row["absence"] = "(dropped)" if is_dropped else "(unknown)"
+        if each.role is Intercept.ORDINARY:
+            predictors.setdefault((each.equation, each.outcome), {})[each.column] = row
+        elif each.role is Intercept.CUT_POINT:
+            cuts.append((True, _line(row["term"], row, digits)))
+        else:
+            ancillaries.append((False, _line(row["term"], row, digits)))
+    for number, ((index, label), rows) in enumerate(predictors.items()):
+        if number:
+            yield _heading_line("")
+        if label is not None:
+            yield _heading_line(f"[cut {label}]" if index else f"[{model.outcome.name} = {numerals.label(label)}]")
+        elif len(predictors) > 1:
+            yield _heading_line(f"[{specification.equations[index].name}]")
+        yield from _terms(specification.designs[index], rows, digits)
+    if len(predictors) > 1 and (cuts or ancillaries):
+        yield _heading_line("")
+    yield from [_heading_line("Cut points"), *cuts] if cuts else ()
+    yield from ancillaries
+
+
 def grid(model: Model, digits: int = 3) -> Grid:
-    digits += 1  # people copy coefficients into further sums
-    result, equations = model.coefficients(), model.family.equations
-    rows, blank = result.to_polars().to_dicts(), [""] * len(_SHOWN)
-    linear = model.layout.linear - model.family.has_cut_points
-    for column in model.fit.setup.aliased if model.fit else ():
-        for row in rows[column * len(equations) - model.family.has_cut_points :][: len(equations)]:
-            row["absence"] = "(dropped)"
-    lines: list[tuple[bool, list[str]]] = []
-    for index, level in enumerate(equations):
-        if len(equations) > 1:
-            lines += [(False, ["", *blank])] * bool(index) + [
-                (False, [f"[{model.outcome.name} = {numerals.label(level)}]", *blank])
-            ]
-        lines += _equation(model, rows[index : linear : len(equations)], digits)
-    lines += [(False, ["Cut points", *blank])] * model.family.has_cut_points
-    lines += [(model.family.has_cut_points, _line(row["term"], row, digits)) for row in rows[linear:]]
+    result = model.coefficients()
+    lines = list(_lines(model, result, digits + 1))  # people copy coefficients into further sums
     headers = [
         "",
         "Coefficient",

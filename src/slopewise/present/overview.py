@@ -21,8 +21,8 @@ _MOST_INTERACTIONS = 6
 
 def product_pairs(model: Model) -> list[tuple[str, str]]:
     """The pairs of predictors that share a term."""
-    order = {name: position for position, name in enumerate(model.design.predictors)}
-    shared = (sorted(term.variables & order.keys(), key=order.__getitem__) for term in model.design.terms)
+    order = {name: position for position, name in enumerate(model.predictor.explanatory)}
+    shared = (sorted(term.variables & order.keys(), key=order.__getitem__) for term in model.specification.terms)
     return list(dict.fromkeys(pair for names in shared for pair in itertools.combinations(names, 2)))
 
 
@@ -43,7 +43,7 @@ class Overview:
     @classmethod
     def of(cls, model: Model, variables: Any = None, options: Options | None = None) -> "Overview":
         options = options or {}
-        if not model.design.predictors:
+        if not model.predictor.explanatory:
             return cls(avg_predictions(model, **options), None, None, {})
         effects = avg_slopes(model, variables, **options)
         others: Any = {key: value for key, value in options.items() if key not in ("hypothesis", "transform")}
@@ -51,7 +51,7 @@ class Overview:
         of_curve = {key: others[key] for key in ("vcov", "conf_level", "at") if key in others}
         names = chosen(model, variables)
         pairs = [pair for pair in product_pairs(model) if names.keys() & set(pair)][:_MOST_INTERACTIONS]
-        numbers = variables and [name for name in names if not model.design.variables[name].is_discrete]
+        numbers = variables and [name for name in names if not model.variables[name].is_discrete]
         return cls(
             effects,
             _if_it_applies(ratios, model, variables, **{key: value for key, value in others.items() if key != "type"}),

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.estimates.result import Estimates
-from slopewise.inference.measure import drawing
+from slopewise.inference.vcov import Drawn
 from slopewise.model import Model
 from slopewise.present import exports, layout, model_table, numerals, sentences
 from slopewise.present.layout import Grid
@@ -93,14 +93,14 @@ def _fit_statistics(model: Model) -> Grid:
 def _code(model: Model, overview: Overview, options: Options) -> str:
     vcov = options["vcov"]
     shown = (
-        {"vcov": f"sw.{vcov!r}" if drawing(vcov) is vcov else repr(vcov) if isinstance(vcov, str | bool) else "vcov"}
+        {"vcov": f"sw.{vcov!r}" if isinstance(vcov, Drawn) else repr(vcov) if isinstance(vcov, str | bool) else "vcov"}
         if vcov is not None
         else {}
     )
     shown |= {"conf_level": repr(options["conf_level"])} if options["conf_level"] != 0.95 else {}
     settings = "".join(f", {name}={text}" for name, text in shown.items())
     verbs = [
-        "avg_slopes" if model.design.predictors else "avg_predictions",
+        "avg_slopes" if model.predictor.explanatory else "avg_predictions",
         *([overview.ratios.meaning.verb] if overview.ratios else []),
     ]
     lines = ["import slopewise as sw", "", f"model = {model.recipe}", "print(model)"]
@@ -111,12 +111,12 @@ def _code(model: Model, overview: Overview, options: Options) -> str:
 
 def _profiles(model: Model, conditions: list[tuple[str, ...]], options: Options) -> dict[str, Callable[[], Any]]:
     def drawer(names: tuple[str, ...]) -> Callable[[], Any]:
-        first, *others = sorted(names, key=lambda name: model.design.variables[name].is_discrete)
+        first, *others = sorted(names, key=lambda name: model.variables[name].is_discrete)
         return lambda: plot_predictions(
             model, {first: default_values(model, first, True, _PROFILE_POINTS), **dict.fromkeys(others)}, **options
         )
 
-    titles = {name: variable.title for name, variable in model.design.variables.items()}
+    titles = {name: variable.title for name, variable in model.variables.items()}
     return {f"By {' and '.join(titles[name] for name in names)}": drawer(names) for names in conditions}
 
 
@@ -136,7 +136,7 @@ def write_report(model: Model, path: PathLike, title: str | None, options: Optio
         raise SlopewiseError(
             f"The report is an HTML file, so {path} would mislead. End it in .html; a browser prints PDF."
         )
-    overview, predictors = Overview.of(model, None, options), model.design.predictors
+    overview, predictors = Overview.of(model, None, options), model.predictor.explanatory
     notes = list(overview.notes)
     if len(predictors) > _MOST_PROFILES:
         notes.append(

@@ -13,7 +13,7 @@ from slopewise.model import Model
 
 
 def _own_range(model: Model, population: Population, name: str) -> np.ndarray:
-    moments, rows = model.design.variables[name].moments, population.rows
+    moments, rows = model.variables[name].moments, population.rows
     assert moments is not None
     if population.is_sample or not isinstance(rows, MemoryRows) or isinstance(rows.block.columns[name], Shares):
         return np.array([moments.low, moments.high])
@@ -21,7 +21,7 @@ def _own_range(model: Model, population: Population, name: str) -> np.ndarray:
 
 
 def extrapolation_note(model: Model, name: str, values: np.ndarray) -> Iterator[str]:
-    variable = model.design.variables[name]
+    variable = model.variables[name]
     moments, text = variable.moments, variable.text
     if moments is not None and (outside := values[(values < moments.low) | (values > moments.high)]).size:
         furthest = outside[np.abs(outside - moments.mean).argmax()]
@@ -32,7 +32,7 @@ def extrapolation_note(model: Model, name: str, values: np.ndarray) -> Iterator[
 
 
 def scenario_notes(model: Model, population: Population, effects: Sequence[Effect]) -> Iterator[str]:
-    design = model.design
+    design = model.specification
     splined, stepped = design.within(is_spline), design.within(is_step)
     for name in stepped & {name for effect in effects for name in effect.wrt}:
         yield f"The slope of {name} leaves out the jump where its I(...) switches. Use comparisons to see it."

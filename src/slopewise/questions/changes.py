@@ -19,7 +19,7 @@ def _of_amount(model: Model, name: str, amount: str, centered: bool) -> contrast
     if amount == "marginal":
         return contrasts.derivative(name, amount)
     if amount == "+sd":
-        return contrasts.step(name, contrasts.standard_deviation(model, model.design.variables[name]), centered, amount)
+        return contrasts.step(name, contrasts.standard_deviation(model, model.variables[name]), centered, amount)
     how = {"+1": 1, "range": "minmax", "iqr": "iqr"}[amount]
     return dataclasses.replace(contrasts.discrete(model, name, how, centered), labels=[amount])
 
@@ -41,7 +41,7 @@ def changes(
     listed = [amounts] if isinstance(amounts, str) else amounts or [""]
     wanted, each = [require_choice("amount", amount, AMOUNTS) for amount in listed], []
     for name, how in contrasts.chosen(request.model, variables).items():
-        if how is not None or request.model.design.variables[name].is_discrete:
+        if how is not None or request.model.variables[name].is_discrete:
             each.append(contrasts.discrete(request.model, name, "pairwise" if how is None else how, centered))
         else:
             each += [_of_amount(request.model, name, amount, centered) for amount in wanted]

@@ -10,33 +10,40 @@ from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords, listing, unknown
 from slopewise.estimates.numbers import joined
 from slopewise.estimates.result import Estimates
-from slopewise.inference.covariance import own_clusters
+from slopewise.inference.covariance import own_sampling
 from slopewise.inference.joint import check_same_rows, have_same_clusters, with_joint_covariance
-from slopewise.inference.measure import drawing
-from slopewise.inference.resampling import Bootstrap, SharedBootstrap, seeded
-from slopewise.inference.sandwich import cluster_names
+from slopewise.inference.vcov import (
+    DEFAULT,
+    Bootstrap,
+    Default,
+    Drawn,
+    NoErrors,
+    Sandwich,
+    SharedBootstrap,
+    Vcov,
+    parse_vcov,
+)
 from slopewise.model import Model
 from slopewise.questions.effects import slope_parts
 from slopewise.questions.options import Options, finished
 from slopewise.questions.request import Request
+from slopewise.sampling.schemes import Clustered, Independent, Sampling
 
 
-def _clusters(models: Mapping[str, Model], vcov: Any) -> tuple[str, ...]:
-    if isinstance(vcov, str) and "~" in vcov:
-        return cluster_names(vcov)
-    if isinstance(vcov, str) and vcov == "robust":
-        return ()
-    if not (vcov is None or isinstance(vcov, bool) or drawing(vcov)):
+def _sampling(models: Mapping[str, Model], vcov: Vcov) -> Sampling:
+    if isinstance(vcov, Sandwich) and vcov.correction == "CR1":
+        return vcov.sampling
+    if not isinstance(vcov, Default | NoErrors | Drawn):
         raise SlopewiseError(
             "Several models share a sandwich or their draws. "
             "Pass vcov='robust', '~cluster', 'simulation' or 'bootstrap'."
         )
-    if vcov is False:
-        return ()
+    if isinstance(vcov, NoErrors):
+        return Independent()
     if isinstance(vcov, Bootstrap) and vcov.cluster:
-        return cluster_names(vcov.cluster)
+        return Clustered.parse(vcov.cluster)
     remedy = "Say which rows are independent, with vcov='~cluster' or 'robust'"
-    own = {own_clusters(model, "compare_models", remedy) for model in models.values()}
+    own = {own_sampling(model, "compare_models", remedy) for model in models.values()}
     if len(own) > 1 or not have_same_clusters(list(models.values()), next(iter(own))):
         raise SlopewiseError(
             "The models are clustered differently. Say which to use, with vcov='~cluster' or 'robust'."
@@ -44,11 +51,11 @@ def _clusters(models: Mapping[str, Model], vcov: Any) -> tuple[str, ...]:
     return own.pop()
 
 
-def _shared(vcov: Any) -> Any:
+def _shared(vcov: Vcov) -> Vcov:
     """What to ask each model with, once they have their joint covariance."""
-    if (request := drawing(vcov)) is None:
-        return False if vcov is False else None
-    return seeded(SharedBootstrap(**vars(request)) if isinstance(request, Bootstrap) else request)
+    if isinstance(vcov, Drawn):
+        return (SharedBootstrap(**vars(vcov)) if isinstance(vcov, Bootstrap) else vcov).seeded()
+    return vcov if isinstance(vcov, NoErrors) else DEFAULT
 
 
 def _own_variables(model: Model, variables: Any) -> Any:
@@ -59,7 +66,7 @@ def _own_variables(model: Model, variables: Any) -> Any:
         if isinstance(variables, Mapping)
         else dict.fromkeys([variables] if isinstance(variables, str) else variables)
     )
-    return {name: how for name, how in wanted.items() if name in model.design.variables}
+    return {name: how for name, how in wanted.items() if name in model.variables}
 
 
 def _side_by_side(results: Mapping[str, Estimates]) -> Estimates:
@@ -94,11 +101,12 @@ def compare_models(
         )
     fitted = {str(name): as_model(model) for name, model in models.items()}
     check_same_rows(fitted)
-    known = [name for model in fitted.values() for name in model.design.variables]
+    known = [name for model in fitted.values() for name in model.variables]
     for name in [variables] if isinstance(variables, str) else variables or ():
         if name not in known:
             raise unknown("predictor", name, dict.fromkeys(known))
-    fitted, vcov = with_joint_covariance(fitted, _clusters(fitted, options.get("vcov"))), _shared(options.get("vcov"))
+    vcov = parse_vcov(options.get("vcov"))
+    fitted, vcov = with_joint_covariance(fitted, _sampling(fitted, vcov)), _shared(vcov)
     results = []
     for name, model in fitted.items():
         if (own := _own_variables(model, variables)) == {}:

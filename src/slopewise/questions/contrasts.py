@@ -13,11 +13,11 @@ import numpy as np
 from slopewise import limits
 from slopewise.arrays import Array
 from slopewise.data.variables import Variable
-from slopewise.engine.estimand import Scenarios
 from slopewise.errors import SlopewiseError, require_choice
 from slopewise.estimates.contrasts import SCHEMES, pairs
 from slopewise.estimates.meaning import Change
 from slopewise.model import Model
+from slopewise.predictors.scenarios import UNCHANGED, Scenarios
 from slopewise.questions.grids import sample_of, variable_of
 from slopewise.sources.date_text import resembles_time
 from slopewise.sources.dates import TIME_TYPES, Clock
@@ -26,7 +26,6 @@ from slopewise.sources.table import level_text
 SPREADS = ("sd", "2sd", "iqr", "minmax")
 _PERCENT = re.compile(r"([-+]?[0-9]+\.?[0-9]*)%")
 _TWO = np.array([[0, 1]])
-UNCHANGED = Scenarios()
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +44,7 @@ class Contrasts:
 def chosen(model: Model, variables: Any) -> dict[str, Any]:
     """Names, each with its `how` or None."""
     if variables is None:
-        found = dict.fromkeys(model.design.predictors)
+        found = dict.fromkeys(model.predictor.explanatory)
     elif isinstance(variables, Mapping):
         found = dict(variables)
     else:

@@ -1,9 +1,13 @@
-"""Where a link-scale curve meets a target, and the limits of that place."""
+"""Where a link-scale curve eta(x) meets a target t, and the uncertainty of that place.
+
+At the crossing, a change d of eta moves it by -d / eta'(x), which gives its standard error. Its limits are Fieller's
+(1954): the stretch of x around it where a Wald test does not tell eta(x) from t.
+"""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,143 +16,183 @@ from slopewise.data.rows import MemoryRows
 from slopewise.design.expressions import Constant, Quotient
 from slopewise.engine.estimand import Effect, Estimand, Population
 from slopewise.estimates.combinations import HI, ITSELF, LO, Symbolic, minus
-from slopewise.estimates.numbers import critical_value
+from slopewise.estimates.numbers import Numbers, critical_value
 from slopewise.estimates.scales import PLAIN
-from slopewise.estimates.spread import Draws, Loadings
-from slopewise.families.response import Identity
-from slopewise.inference.measure import Measured, drawing, measure_rows
+from slopewise.estimates.spread import DeltaMethod, Draws
+from slopewise.inference.measure import Measured, measure_rows
+from slopewise.inference.vcov import DEFAULT, NO_ERRORS, Drawn, Vcov
 from slopewise.model import Model
-from slopewise.questions.contrasts import UNCHANGED
+from slopewise.predictors.base import LINK, Target
+from slopewise.predictors.scenarios import UNCHANGED
 
 _GRID_POINTS = 401
 _DOUBLINGS = 2.0 ** np.arange(-6, 20, 0.5)
+_MOST_CROSSINGS = 20
+_CUMULATIVE = Target("cumulative_link")
 
 
 @dataclass(frozen=True)
-class Curves:
-    """The link-scale curves along one variable: one for each profile and cut point."""
+class LinkCurves:
+    """The curves along the variable `name`: one for each profile of the other variables, and each cut point."""
 
     model: Model
     name: str
     profiles: MemoryRows
-    target: float
+    level: float  # t
     conf_level: float
 
-    def _rows(self, profile: Array, x: Array) -> MemoryRows:
-        return MemoryRows(self.profiles.block.take(profile).with_columns({self.name: x}), self.profiles.source)
-
-    def measure(self, profile: Array, x: Array, vcov: Any, *, slopes: bool = False) -> Measured:
-        """Flat over (level and perhaps slope, cut, point)."""
-        family, rows = self.model.family, self._rows(profile, x)
-        response, only = Identity(family.has_cut_points), np.zeros((1, 1), dtype=int)
-        effects = tuple(Effect(UNCHANGED, response, only, ITSELF, wrt) for wrt in [(), (self.name,)][: 1 + slopes])
-        estimand = Estimand(effects, Population(rows, rows), self.cuts)
-        return measure_rows(self.model, estimand, vcov, self.conf_level, PLAIN, keep_joint=True)
+    @property
+    def target(self) -> Target:
+        return _CUMULATIVE if _CUMULATIVE.name in self.model.family.quantities else LINK
 
     @property
     def cuts(self) -> int:
-        return self.model.layout.extras if self.model.family.has_cut_points else 1
+        return len(self.model.predictor.quantity(self.target).outcomes)
 
-    def gap(self, profile: int, cut: int, x: Array, margin: float = 0.0) -> Array:
-        """How far the curve is from the target; with `margin`, how far beyond that many standard errors."""
-        found = self.measure(np.full(len(x), profile), x, bool(margin)).numbers
-        gap = found.estimate.reshape(self.cuts, -1)[cut] - self.target
-        return np.abs(gap) - margin * found.std_error.reshape(self.cuts, -1)[cut] if margin else gap
+    def _rows(self, profiles: Array, x: Array) -> MemoryRows:
+        return MemoryRows(self.profiles.block.take(profiles).with_columns({self.name: x}), self.profiles.source)
+
+    def measure(self, profiles: Array, x: Array, vcov: Vcov, *, with_slopes: bool = False) -> Measured:
+        """At (points,) of both. The estimates are flat over (eta and perhaps its slope, cuts, points)."""
+        rows, only = self._rows(profiles, x), np.zeros((1, 1), dtype=int)
+        orders = [(), (self.name,)] if with_slopes else [()]
+        effects = tuple(Effect(UNCHANGED, self.target, only, ITSELF, wrt) for wrt in orders)
+        estimand = Estimand(effects, Population(rows, rows), self.cuts)
+        return measure_rows(self.model, estimand, vcov, self.conf_level, PLAIN, keep_joint=True)
+
+    def gap(self, profile: int, cut: int, x: Array) -> Array:
+        """eta(x) - t, at (points,)."""
+        return (
+            self.measure(np.full(len(x), profile), x, NO_ERRORS).numbers.estimate.reshape(self.cuts, -1)[cut]
+            - self.level
+        )
+
+    def excess(self, profile: int, cut: int, x: Array, critical: float) -> Array:
+        """|eta(x) - t| less `critical` standard errors, at (points,). It is above 0 where they are told apart."""
+        found = self.measure(np.full(len(x), profile), x, DEFAULT).numbers
+        return (np.abs(found.estimate - self.level) - critical * found.std_error).reshape(self.cuts, -1)[cut]
 
     def grid(self, profile: int) -> Array:
         """Close points over the data, and ever wider ones beyond, wherever the formula is defined."""
-        moments = self.model.design.variables[self.name].moments
+        moments = self.model.variables[self.name].moments
         low, high = (moments.low, moments.high) if moments else (-10.0, 10.0)
         near_zero = np.outer([low, high], 1 / (1 + _DOUBLINGS)).ravel()
         beyond = [low - (high - low) * _DOUBLINGS, high + (high - low) * _DOUBLINGS, near_zero]
         x = np.unique(np.concatenate([np.linspace(low, high, _GRID_POINTS), *beyond]))
         scope = self._rows(np.full(len(x), profile), x).block.columns
-        parts = [part for term in self.model.design.terms for part in term.numerics if self.name in part.variables]
+        parts = [
+            part for term in self.model.specification.terms for part in term.numerics if self.name in part.variables
+        ]
         return x[np.logical_and.reduce([np.isfinite(part.unchecked(scope)).all(axis=(0, 1)) for part in parts])]
 
 
-def _refined(function: Callable[[Array], Array], low: float, high: float) -> float:
-    """The root between two points of opposite sign."""
+def _root(function: Callable[[Array], Array], low: float, high: float) -> float:
+    """Between two points of opposite sign."""
     from scipy.optimize import brentq
 
     return brentq(lambda x: function(np.array([x]))[0], low, high, xtol=1e-13 * (abs(low) + abs(high)))
 
 
-def crossings(curves: Curves, profile: int, cut: int) -> list[float]:
+def find_crossings(curves: LinkCurves, profile: int, cut: int) -> list[float]:
     """Those within the data if there are any, else those beyond."""
-    x, moments = curves.grid(profile), curves.model.design.variables[curves.name].moments
+    x, moments = curves.grid(profile), curves.model.variables[curves.name].moments
     gap = curves.gap(profile, cut, x)
-    steps = np.flatnonzero((gap[:-1] * gap[1:] < 0) | (gap[:-1] == 0))
-    roots = [_refined(lambda at: curves.gap(profile, cut, at), x[step], x[step + 1]) for step in steps[:20]]
+    steps = np.flatnonzero((gap[:-1] * gap[1:] < 0) | (gap[:-1] == 0))[:_MOST_CROSSINGS]
+    roots = [_root(lambda at: curves.gap(profile, cut, at), x[step], x[step + 1]) for step in steps]
     return [root for root in roots if moments and moments.low <= root <= moments.high] or roots
 
 
-def _inverted(curves: Curves, place: Array, root: float, margin: float) -> tuple[float, float]:
-    """The stretch around the root where the curve is not told from the target: Fieller's idea, for any curve."""
-    profile, cut = place
-    x = np.unique(np.append(curves.grid(profile), root))
-    told, here = np.flatnonzero(curves.gap(profile, cut, x, margin) > 0), np.searchsorted(x, root)
-
-    def edge(inner: int, outer: int) -> float:
-        return _refined(lambda at: curves.gap(profile, cut, at, margin), x[inner], x[outer])
-
-    below, above = told[told < here].tolist(), told[told > here].tolist()
-    return edge(below[-1] + 1, below[-1]) if len(below) else -np.inf, edge(above[0] - 1, above[0]) if len(
-        above
-    ) else np.inf
+class _Tangents(NamedTuple):
+    measured: Measured  # eta and its slope, at each place's starting point
+    pairs: Array  # (places, 2): the positions of those two among the estimates
+    steps: Numbers  # (t - eta) / slope: Newton's step to the crossing
 
 
-def _fieller(gap: Array, slope: Array, spread: Loadings, inputs: Array, margin: float) -> tuple[Array, Array]:
-    """The t for which (gap + slope t)² is within `margin`² times its variance."""
-    level_row, slope_row = spread.matrix[inputs.T]
-    a = slope**2 - margin**2 * (slope_row * slope_row) @ spread.signs
-    b = gap * slope - margin**2 * (level_row * slope_row) @ spread.signs
-    c = gap**2 - margin**2 * (level_row * level_row) @ spread.signs
+def _tangents(curves: LinkCurves, places: Array, starts: Array, vcov: Vcov) -> _Tangents:
+    count = len(places)
+    at = np.where(np.isfinite(starts), starts, curves.profiles.block.columns[curves.name][0])
+    measured = curves.measure(places[:, 0], at, vcov, with_slopes=True)
+    pairs = np.column_stack([(order * curves.cuts + places[:, 1]) * count + np.arange(count) for order in (0, 1)])
+    newton = Symbolic(Quotient(minus(Constant(curves.level), LO), HI))
+    return _Tangents(measured, pairs, measured.numbers.combined(pairs, newton))
+
+
+def _with_limits(numbers: Numbers, limits: Sequence[Array] | Array) -> Numbers:
+    low, high = np.where(np.isnan(numbers.std_error), np.nan, limits)
+    return numbers.with_columns(conf_low=low, conf_high=high)
+
+
+def _fieller(curves: LinkCurves, tangents: _Tangents, spread: DeltaMethod) -> tuple[Array, Array]:
+    """The steps s at which (gap + slope s)² equals critical² times its variance: the roots of a s² + 2 b s + c."""
+    critical = critical_value(curves.conf_level, tangents.steps.dof)
+    eta, slope = tangents.measured.numbers.estimate[tangents.pairs.T]
+    of_eta, of_slope = (spread.gradients.take(positions) for positions in tangents.pairs.T)
+    gap, eta_variance, slope_variance = eta - curves.level, spread.variance.of(of_eta), spread.variance.of(of_slope)
+    # The covariance of the two, from the variance of their sum once they are of one size.
+    ratio = np.sqrt(eta_variance / slope_variance)
+    covariance = np.nan_to_num((spread.variance.of(of_eta + ratio[:, None] * of_slope) / 2 - eta_variance) / ratio)
+    a = slope**2 - critical**2 * slope_variance
+    b = gap * slope - critical**2 * covariance
+    c = gap**2 - critical**2 * eta_variance
     half = np.sqrt(b * b - a * c)
     return np.where(a <= 0, -np.inf, (-b - half) / a), np.where(a <= 0, np.inf, (-b + half) / a)
 
 
-def _drawn_roots(curves: Curves, places: Array, roots: Array, vcov: Any) -> tuple[Measured, Array]:
-    """In each draw, the crossing nearest to the estimate, between the points of the grid."""
+def on_lines(curves: LinkCurves, places: Array, start: float, vcov: Vcov) -> Measured:
+    """The crossings at (places, 2), a profile and a cut, where eta is linear in x. One Newton step is then exact."""
+    tangents = _tangents(curves, places, np.full(len(places), start), vcov)
+    steps, spread = tangents.steps, tangents.measured.numbers.spread
+    numbers = dataclasses.replace(steps, estimate=np.where(np.isfinite(steps.estimate), start + steps.estimate, np.nan))
+    if isinstance(steps.spread, Draws):
+        drawn = dataclasses.replace(steps.spread, matrix=start + steps.spread.matrix)
+        numbers = dataclasses.replace(numbers, spread=drawn)
+    elif isinstance(spread, DeltaMethod):
+        numbers = _with_limits(numbers, start + np.array(_fieller(curves, tangents, spread)))
+    return dataclasses.replace(tangents.measured, numbers=numbers)
+
+
+def _searched_limits(curves: LinkCurves, profile: int, cut: int, root: float, critical: float) -> tuple[float, float]:
+    x = np.unique(np.append(curves.grid(profile), root))
+    told_apart, here = np.flatnonzero(curves.excess(profile, cut, x, critical) > 0), np.searchsorted(x, root)
+
+    def edge(inner: int, outer: int) -> float:
+        return _root(lambda at: curves.excess(profile, cut, at, critical), x[inner], x[outer])
+
+    below, above = told_apart[told_apart < here].tolist(), told_apart[told_apart > here].tolist()
+    low = edge(below[-1] + 1, below[-1]) if below else -np.inf
+    high = edge(above[0] - 1, above[0]) if above else np.inf
+    return low, high
+
+
+def _drawn_crossings(curves: LinkCurves, places: Array, roots: Array, vcov: Drawn) -> Measured:
+    """In each draw, the crossing nearest to the estimate, by interpolation between the points of the grid."""
     grids = [curves.grid(profile) for profile, _ in places]
-    measured = curves.measure(np.repeat(places[:, 0], list(map(len, grids))), np.concatenate(grids), vcov)
-    assert isinstance(measured.numbers.spread, Draws)
-    every = measured.numbers.spread.matrix.reshape(curves.cuts, sum(map(len, grids)), -1) - curves.target
+    sizes = [len(grid) for grid in grids]
+    measured = curves.measure(np.repeat(places[:, 0], sizes), np.concatenate(grids), vcov)
+    spread = measured.numbers.spread
+    assert isinstance(spread, Draws)
+    gaps = np.split(spread.matrix.reshape(curves.cuts, sum(sizes), -1) - curves.level, np.cumsum(sizes)[:-1], axis=1)
     found = []
-    for (_, cut), root, x, gaps in zip(
-        places, roots, grids, np.split(every, np.cumsum(list(map(len, grids)))[:-1], axis=1), strict=True
-    ):
-        left, right = gaps[cut, :-1], gaps[cut, 1:]
+    for (_, cut), root, x, gap in zip(places, roots, grids, gaps, strict=True):
+        left, right = gap[cut, :-1], gap[cut, 1:]  # (stretches of the grid, draws)
         crossing = np.where(left * right <= 0, x[:-1, None] + np.diff(x)[:, None] * left / (left - right), np.nan)
         nearest = np.nan_to_num(np.abs(crossing - root), nan=np.inf).argmin(axis=0)
-        found.append(crossing[nearest, np.arange(crossing.shape[1])] + 0 * root)
-    return measured, np.array(found)
+        found.append(crossing[nearest, np.arange(crossing.shape[1])])
+    numbers = Numbers(roots, dataclasses.replace(spread, matrix=np.array(found)), curves.conf_level)
+    return dataclasses.replace(measured, numbers=numbers)
 
 
-def solve(curves: Curves, places: Array, starts: Array, vcov: Any, is_linear: bool) -> Measured:
-    """`places` are (profile, cut). From `starts`, one Newton step is exact: on a line, or from the root itself."""
-    count, is_found = len(places), np.isfinite(starts)
-    at = np.where(is_found, starts, curves.profiles.block.columns[curves.name][0])
-    tangent = curves.measure(places[:, 0], at, vcov if is_linear or not drawing(vcov) else False, slopes=True)
-    inputs = np.column_stack([(kind * curves.cuts + places[:, 1]) * count + np.arange(count) for kind in (0, 1)])
-    moves = tangent.numbers.combined(inputs, Symbolic(Quotient(minus(Constant(curves.target), LO), HI)))
-    roots = np.where(np.isfinite(moves.estimate), starts + moves.estimate, np.nan) if is_linear else starts
-    numbers, spread = dataclasses.replace(moves, estimate=roots), tangent.numbers.spread
-    if drawing(vcov) and not is_linear:
-        tangent, draws = _drawn_roots(curves, places, roots, vcov)
-        numbers = dataclasses.replace(numbers, spread=Draws(draws))
-    elif isinstance(moves.spread, Draws):
-        numbers = dataclasses.replace(numbers, spread=Draws(moves.spread.matrix + starts[:, None]))
-    elif isinstance(spread, Loadings):
-        margin = critical_value(curves.conf_level, moves.dof)
-        if is_linear:
-            level, slope = tangent.numbers.estimate[inputs.T]
-            ends = np.array(_fieller(level - curves.target, slope, spread, inputs, margin)) + starts
-        else:
-            pairs = zip(places, roots, numbers.std_error, strict=True)
-            ends = np.array(
-                [_inverted(curves, place, r, margin) if np.isfinite(se) else (se, se) for place, r, se in pairs]
-            ).T
-        ends = np.where(np.isnan(numbers.std_error), np.nan, ends)
-        numbers = numbers.with_columns(conf_low=ends[0], conf_high=ends[1])
-    return dataclasses.replace(tangent, numbers=numbers)
+def on_curves(curves: LinkCurves, places: Array, roots: Array, vcov: Vcov) -> Measured:
+    """As `on_lines`, for the (places,) `roots` that a search has found. NaN is a place with none."""
+    if isinstance(vcov, Drawn):
+        return _drawn_crossings(curves, places, roots, vcov)
+    tangents = _tangents(curves, places, roots, vcov)
+    numbers = dataclasses.replace(tangents.steps, estimate=roots)
+    if numbers.spread is not None:
+        limits = np.full((2, len(roots)), np.nan)
+        critical = np.broadcast_to(critical_value(curves.conf_level, numbers.dof), len(roots))
+        for index in np.flatnonzero(np.isfinite(numbers.std_error)):
+            profile, cut = places[index]
+            limits[:, index] = _searched_limits(curves, profile, cut, roots[index], critical[index])
+        numbers = _with_limits(numbers, limits)
+    return dataclasses.replace(tangents.measured, numbers=numbers)

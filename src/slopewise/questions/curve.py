@@ -10,10 +10,12 @@ from scipy.special import expit
 
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, counted
+from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import Numbers, check_conf_level
 from slopewise.estimates.result import Estimates
-from slopewise.estimates.spread import Loadings
+from slopewise.estimates.spread import DeltaMethod
+from slopewise.estimates.variance import SumOfSquares
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -93,7 +95,9 @@ class LogisticCurve:
         units, dof = np.array([1 / spread, spread, height]), len(x) - 3
         root = np.linalg.inv(np.linalg.qr(found.jac, mode="r")) * np.sqrt(2 * found.cost / dof) * units[:, None]
         estimates = Numbers(
-            found.x * units + [0, center, 0], Loadings(root, np.ones(3)), dof, check_conf_level(conf_level)
+            found.x * units + [0, center, 0],
+            DeltaMethod(Gradients(root), SumOfSquares(np.ones(3), dof)),
+            check_conf_level(conf_level),
         )
         meaning = Meaning("curve", "y", population=f"fitted to {counted(len(x), 'point')}", errors="least squares")
         notes = [f"Dropped {counted(dropped, 'point')} with missing values."] if dropped else []

@@ -1,6 +1,7 @@
 """Comparisons and slopes, row by row or averaged."""
 
 import contextlib
+import dataclasses
 import numbers
 from collections.abc import Callable
 from typing import Any, Unpack
@@ -11,9 +12,21 @@ from slopewise.arrays import Array
 from slopewise.design.expressions import Constant, Quotient, times
 from slopewise.errors import SlopewiseError, checks_keywords, listing, require_choice
 from slopewise.estimates import scales
-from slopewise.estimates.combinations import COMPARISONS, HI, LO, THIRD, Combination, Numerical, Symbolic, minus
+from slopewise.estimates.combinations import (
+    COMPARISONS,
+    HI,
+    LO,
+    THIRD,
+    Combination,
+    Numerical,
+    OfProbabilities,
+    Symbolic,
+    minus,
+)
 from slopewise.estimates.result import Estimates
+from slopewise.families import curves
 from slopewise.inference.measure import Measured
+from slopewise.inference.vcov import NO_ERRORS
 from slopewise.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.options import Options
@@ -33,9 +46,9 @@ def slope_parts(request: Request, variables: Any, slope: str = "dydx", eps: floa
     if eps is not None and (not isinstance(eps, numbers.Real) or not 0 < eps < np.inf):
         raise SlopewiseError(f"eps is {eps!r}. Give a number above 0, or leave it out for the exact derivative.")
     of_log_y, by_log_x = slope.startswith("ey"), slope.endswith("ex")
-    response, parts = request.response.logged() if of_log_y else request.response, []
+    target, parts = dataclasses.replace(request.target, form="logarithm") if of_log_y else request.target, []
     wanted = contrasts.chosen(model, variables)
-    if by_log_x and (discrete := [name for name in wanted if model.design.variables[name].is_discrete]):
+    if by_log_x and (discrete := [name for name in wanted if model.variables[name].is_discrete]):
         if variables is not None or len(discrete) == len(wanted):
             raise SlopewiseError(
                 f"{listing(discrete)} cannot change by a percent, so {label} does not apply. Use slope='eydx'."
@@ -43,17 +56,17 @@ def slope_parts(request: Request, variables: Any, slope: str = "dydx", eps: floa
         request.notes.append(f"Left out {listing(discrete)}: {label} does not apply to a factor or a binary.")
         wanted = {name: how for name, how in wanted.items() if name not in discrete}
     for name, how in wanted.items():
-        if by_log_x and (clock := model.design.variables[name].clock) and clock.kind != "duration":
+        if by_log_x and (clock := model.variables[name].clock) and clock.kind != "duration":
             raise SlopewiseError(f"{name} is a {clock.kind}, so it cannot change by a percent. Use slope='eydx'.")
         scaled: dict[str, Any] = {"times": name if by_log_x else None}
-        if model.design.variables[name].is_discrete:
-            parts.append(request.part(contrasts.discrete(model, name, how), response=response))
+        if model.variables[name].is_discrete:
+            parts.append(request.part(contrasts.discrete(model, name, how), target=target))
         elif how is not None:
             raise SlopewiseError(
                 f"A slope of {name} takes no change, but got {how!r}. Use comparisons, or set {name} with at=."
             )
         elif eps is None:
-            parts.append(request.part(contrasts.derivative(name, label), response=response, **scaled))
+            parts.append(request.part(contrasts.derivative(name, label), target=target, **scaled))
         else:
             relative = Symbolic(Quotient(minus(HI, LO), times(Constant(eps), THIRD))) if of_log_y else None
             parts.append(
@@ -94,8 +107,16 @@ def _slopes(request: Request, verb: str, variables: Any, slope: str, eps: float 
 
 def predicted_beside(request: Request, size: int) -> Array:
     """Each row's own prediction, repeated for every contrast."""
-    own = request.measure([request.prediction()], vcov=False).numbers.estimate
+    own = request.measure([request.prediction()], vcov=NO_ERRORS).numbers.estimate
     return np.tile(own, size // len(own))
+
+
+def _exponentiated(logs: Measured) -> Measured:
+    """Ratios, which are still tested with the digits that their logarithms have."""
+    ratios = logs.numbers.through(curves.exponential)
+    return dataclasses.replace(
+        logs, numbers=dataclasses.replace(ratios, scale=scales.RATIO, on_scale=logs.numbers.estimate)
+    )
 
 
 def _compare(
@@ -113,9 +134,9 @@ def _compare(
             "eps belongs to slopes. Pass comparison='dydx', or give the step as variables={'x': step}."
         )
     model = request.model
-    if name == "lnor" and not (model.predicts_shares and request.scale == "response"):
+    if name == "lnor" and not model.is_probability(request.target):
         raise SlopewiseError(
-            f"comparison='lnor' needs probabilities, not the {model.quantity(request.scale)}. Use 'lnratio'."
+            f"comparison='lnor' needs probabilities, not the {model.quantity(request.target)}. Use 'lnratio'."
         )
     combination, per_row = (
         _user_function(comparison, request.averaged) if name == "function" else (COMPARISONS[name], False)
@@ -125,10 +146,18 @@ def _compare(
         for variable, how in contrasts.chosen(model, variables).items()
     ]
     each = [contrasts.all_at_once(each)] if cross else each
-    parts = [request.part(one, combination, per_row=per_row) for one in each]
-    measured = request.measure(parts, _SCALES.get(name, scales.PLAIN))
+    is_relative = name in ("ratio", "lnratio", "lift", "lnor") and request.quantity.support == "probability"
+    if is_relative:
+        combination = OfProbabilities("lnratio" if name == "ratio" else name)
+    parts = [request.part(one, combination, per_row=per_row, with_complements=is_relative) for one in each]
+    if is_relative and name == "ratio":
+        measured = _exponentiated(request.measure(parts))
+    else:
+        measured = request.measure(parts, _SCALES.get(name, scales.PLAIN))
     plain = (
-        request.measure([request.part(one) for one in each], vcov=False) if per_row and request.averaged else measured
+        request.measure([request.part(one) for one in each], vcov=NO_ERRORS)
+        if per_row and request.averaged
+        else measured
     )
     return request.result("comparisons", parts, measured, sides(plain), comparison=name)
 

@@ -12,17 +12,17 @@ from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
 from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
-from slopewise.engine.estimand import Scenarios
 from slopewise.errors import SlopewiseError, unknown
 from slopewise.model import Model
+from slopewise.predictors.scenarios import Scenarios
 
 PROFILES = ("mean", "median", "atmeans", "balanced")
 
 
 def variable_of(model: Model, name: object) -> Variable:
-    if not isinstance(name, str) or name not in model.design.variables:
-        raise unknown("predictor", name, model.design.variables)
-    return model.design.variables[name]
+    if not isinstance(name, str) or name not in model.variables:
+        raise unknown("predictor", name, model.variables)
+    return model.variables[name]
 
 
 def sample_of(model: Model, job: str) -> Sample:
@@ -68,13 +68,13 @@ def _typical(model: Model, variable: Variable, profile: str) -> float:
 
 def profile_table(model: Model, profile: str, values: Mapping[str, Any], skip: Iterable[str] = ()) -> pl.DataFrame:
     """The grid of `values`, with the other variables typical. Those in `skip` will be set later, and are left out."""
-    variables = {name: variable for name, variable in model.design.variables.items() if name not in skip}
+    variables = {name: variable for name, variable in model.variables.items() if name not in skip}
     if profile == "balanced":
         values = {name: None for name, variable in variables.items() if variable.is_discrete}
     cells = grid(model, values)
     columns: dict[str, Array] = dict(cells.fixed)
     columns |= {k: np.full(cells.count, _typical(model, v, profile)) for k, v in variables.items() if k not in columns}
-    decoded = [model.design.variables[name].decode(column) for name, column in columns.items()]
+    decoded = [model.variables[name].decode(column) for name, column in columns.items()]
     return pl.DataFrame(decoded or [pl.Series("\0", [0])])
 
 

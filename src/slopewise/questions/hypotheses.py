@@ -3,18 +3,81 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from slopewise.builders.any_model import as_model
-from slopewise.errors import checks_keywords
+from slopewise.design.formula import FACTOR_FUNCTIONS, single_term
+from slopewise.design.syntax import Call
+from slopewise.errors import SlopewiseError, checks_keywords
+from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.hypotheses import test
+from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.result import Estimates
+from slopewise.estimates.spread import DeltaMethod
+from slopewise.families.equations import Intercept
 from slopewise.model import Model
+from slopewise.predictors.quoting import Quoted
+
+Factors = frozenset[str]
 
 
-def _whole_term(model: Model, hypothesis: Any) -> Any:
-    """The name of a factor, spline or product stands for each of its coefficients."""
-    groups = [group for group in model.design.groups if isinstance(hypothesis, str) and group.label == hypothesis]
-    names = {model.design.names[column] for group in groups for column in group.columns}
-    return [f"b{row}" for row, (_, name) in enumerate(model.parameter_labels()) if name in names] or hypothesis
+def _spelling(text: str) -> Factors | None:
+    """The factors of a term, however it is written: C(g):x is x:g."""
+    try:
+        atoms = single_term(text)
+    except SlopewiseError:
+        return None
+    plain = (
+        atom.arguments[0] if isinstance(atom, Call) and atom.function in FACTOR_FUNCTIONS and atom.arguments else atom
+        for atom in atoms
+    )
+    return frozenset(map(repr, plain))
+
+
+def _term_rows(model: Model, hypothesis: Any) -> list[int] | None:
+    """If the hypothesis names whole terms, the rows of their coefficients, in every equation."""
+    names = [hypothesis] if isinstance(hypothesis, str) else hypothesis
+    if not isinstance(names, list | tuple) or not names or not all(isinstance(name, str) for name in names):
+        return None
+    listed, rows = Quoted(model.predictor).coefficients, list[int]()
+    for name in names:
+        spelling, columns = _spelling(name), set[tuple[int, int]]()
+        for index, design in enumerate(model.specification.designs):
+            for group in design.groups:
+                if group.label == name or (spelling is not None and spelling == _group_spelling(group.label)):
+                    columns.update((index, column) for column in group.columns)
+        own = [
+            row
+            for row, each in enumerate(listed)
+            if (each.equation, each.column) in columns and each.role is Intercept.ORDINARY
+        ]
+        if not (own := own or [row for row, each in enumerate(listed) if each.term == name]):
+            return None
+        rows += own
+    return list(dict.fromkeys(rows))
+
+
+def _group_spelling(label: str) -> Factors | None:
+    """A design labels a column that needs backticks without them."""
+    return _spelling(label) or _spelling(":".join(f"`{part}`" for part in label.split(":")))
+
+
+def _estimable_part(model: Model, coefficients: Estimates, rows: list[int]) -> Estimates:
+    """The combinations of those coefficients that the data settle, which are all that a joint test can use."""
+    estimability, quoted, covariance = model.predictor.estimability, Quoted(model.predictor), model.covariance
+    assert estimability is not None and covariance is not None
+    # In units of the columns' lengths, the settled combinations are those orthogonal to what the data cannot see.
+    lengths = estimability.lengths[quoted.positions[rows], None]
+    every = quoted.changes(estimability.unseen) * estimability.lengths[quoted.positions, None]
+    unseen = np.linalg.qr(every)[0][rows]
+    vectors, sizes, _ = np.linalg.svd(unseen)
+    weights = (vectors[:, np.count_nonzero(sizes > 1e-7) :] * lengths).T
+    if not len(weights):
+        raise SlopewiseError("The data settle none of that term's coefficients, so it cannot be tested. See the notes.")
+    gradients = Gradients(weights @ quoted.changes(covariance.root)[rows])
+    numbers = Numbers(weights @ quoted.values[rows], DeltaMethod(gradients, covariance.variance))
+    note = f"The data settle only {len(weights):,} of the {len(rows):,} coefficients, so the test is of those."
+    return Estimates.of([], numbers, coefficients.meaning, [*coefficients.notes, note])
 
 
 @checks_keywords
@@ -33,7 +96,7 @@ def hypotheses(
         estimates_or_model: Any result, or a model.
         hypothesis: A null value; an equation, or a list of them, in `b0`, `b1`, ... or in term names;
             `"reference"`, `"sequential"` or `"pairwise"`; or a weight matrix with a row for each test. For a model,
-            also the name of a whole term, such as `"g:x"`.
+            also the name of a whole term, such as `"g:x"`, or a list of them.
         by: Columns within which `"reference"`, `"sequential"` and `"pairwise"` compare.
         joint: Give one Wald test of all the rows.
         equivalence: `(low, high)`: adds `p_value_equiv`, from two one-sided tests.
@@ -42,4 +105,12 @@ def hypotheses(
     if isinstance(estimates_or_model, Estimates):
         return test(estimates_or_model, hypothesis, by, joint, equivalence, multcomp)
     model = as_model(estimates_or_model)
-    return test(model.coefficients(), _whole_term(model, hypothesis), by, joint, equivalence, multcomp)
+    coefficients, rows = model.coefficients(), _term_rows(model, hypothesis)
+    if rows is None:
+        return test(coefficients, hypothesis, by, joint, equivalence, multcomp)
+    is_unsettled = not model.predictor.is_estimable and model.covariance is not None
+    if joint and is_unsettled:
+        part = _estimable_part(model, coefficients, rows)
+        if len(part) < len(rows):
+            return test(part, None, by, joint, equivalence, multcomp)
+    return test(coefficients, [f"b{row}" for row in rows], by, joint, equivalence, multcomp)

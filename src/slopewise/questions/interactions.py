@@ -9,13 +9,15 @@ import numpy as np
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.estimates.result import Estimates
-from slopewise.families.response import Predictor
+from slopewise.families.curves import LinearPredictor
+from slopewise.inference.vcov import NO_ERRORS
 from slopewise.model import Model
+from slopewise.predictors.base import Target
 from slopewise.questions import contrasts
 from slopewise.questions.contrasts import Contrasts
 from slopewise.questions.effects import predicted_beside
 from slopewise.questions.options import Options, settings_of
-from slopewise.questions.request import LINK, Request
+from slopewise.questions.request import Request
 
 _MOST_EXPLAINED = 24
 
@@ -26,7 +28,7 @@ def _two(model: Model, variables: Any) -> tuple[Contrasts, Contrasts]:
         raise SlopewiseError(f"An interaction needs two different variables, but got {variables!r}. Pass ['x', 'z'].")
     first, second = (
         contrasts.derivative(name)
-        if how is None and not model.design.variables[name].is_discrete
+        if how is None and not model.variables[name].is_discrete
         else contrasts.discrete(model, name, how)
         for name, how in wanted.items()
     )
@@ -35,14 +37,19 @@ def _two(model: Model, variables: Any) -> tuple[Contrasts, Contrasts]:
 
 def _naive(request: Request, crossed: Contrasts) -> Array:
     """The product's coefficient read as a plain variable's: its link-scale effect times the curve's slope."""
-    model, rows = request.model, request.rows.size
-    shape = (-1, request.at.count, model.layout.equations, rows)
-    on_link = request.measure([request.part(crossed, response=LINK)], vcov=False).numbers.estimate.reshape(shape)
-    eta = request.measure([request.prediction(LINK)], vcov=False).numbers.estimate.reshape(shape)
-    extra = model.parameters[model.layout.linear :, None, None, None]
+    eta, changes = [], []
+    for index, equation in enumerate(request.model.specification.equations):
+        target, shape = Target(equation=index), (-1, request.at.count, len(equation.labels), request.rows.size)
+        level, change = (
+            np.moveaxis(request.measure([part], vcov=NO_ERRORS).numbers.estimate.reshape(shape), 2, 0)
+            for part in (request.prediction(target), request.part(crossed, target=target))
+        )
+        # An ancillary is one number for every row, as the families expect.
+        level = level[..., :1] if request.model.specification.designs[index].is_constant and index else level
+        eta.append(LinearPredictor(np.clip(level, -1e4, 1e4)))
+        changes.append(change)
     with np.errstate(all="ignore"):
-        local = request.response.at(Predictor(np.moveaxis(np.clip(eta, -1e4, 1e4), 2, 0)), extra)
-        return np.moveaxis(local.along(np.moveaxis(on_link, 2, 0)), 0, 2).ravel()
+        return np.moveaxis(request.quantity.response.at(eta, 1).along(changes), 0, 2).ravel()
 
 
 def _first_effects(request: Request, first: Contrasts, second: Contrasts) -> Estimates | None:
@@ -50,12 +57,12 @@ def _first_effects(request: Request, first: Contrasts, second: Contrasts) -> Est
     name = second.term
     if name not in second.scenarios.fixed or name in request.audience.levels:
         return None
-    values = request.model.design.variables[name].decode(second.scenarios.fixed[name])
+    values = request.model.variables[name].decode(second.scenarios.fixed[name])
     at: Mapping[str, Any] = {k: v for k, v in settings_of(request.options).items() if k != name}
     options: Options = {**request.options, "at": {**at, name: values}, "hypothesis": None, "transform": None}
     inner = Request(request.model, options, averaged=True)
     parts = [inner.part(first)]
-    return inner.result("comparisons", parts, inner.measure(parts, vcov=False))
+    return inner.result("comparisons", parts, inner.measure(parts, vcov=NO_ERRORS))
 
 
 def _interact(request: Request, variables: Any) -> Estimates:

@@ -17,14 +17,11 @@ from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.result import Estimates
 from slopewise.inference.covariance import covariance
-from slopewise.inference.measure import Measured, drawing
+from slopewise.inference.measure import Measured
+from slopewise.inference.vcov import DEFAULT, Drawn, parse_vcov
 from slopewise.model import Model
 from slopewise.questions.cautions import extrapolation_note
-from slopewise.questions.crossings import (
-    Curves,
-    crossings,
-    solve,
-)
+from slopewise.questions.crossings import LinkCurves, find_crossings, on_curves, on_lines
 from slopewise.questions.grids import variable_of
 from slopewise.questions.options import Options, finished, refuse_options, refuse_unconditional, settings_of
 from slopewise.questions.request import Request
@@ -43,9 +40,9 @@ def _profiles(request: Request) -> MemoryRows:
     return MemoryRows(block.with_columns({name: np.repeat(v, rows.size) for name, v in at.fixed.items()}), rows.source)
 
 
-def _search(request: Request, curves: Curves, places: Array, probability: float) -> tuple[Array, Array]:
+def _search(request: Request, curves: LinkCurves, places: Array, probability: float) -> tuple[Array, Array]:
     _SEARCHED_PROFILES.check(len(places), f"The search along {curves.name}", "Give fewer rows or values.")
-    found = [crossings(curves, profile, cut) for profile, cut in places]
+    found = [find_crossings(curves, profile, cut) for profile, cut in places]
     where = "" if len(found) == 1 else " for some profiles"
     if not all(found):
         request.notes.append(
@@ -69,11 +66,11 @@ def _as_dates(variable: Variable, numbers: Numbers) -> list[pl.Series]:
     return [clock.decode(clock.rounded(columns[key], spread)).alias(dated) for key, dated in DATED.items()]
 
 
-def _result(request: Request, curves: Curves, places: Array, measured: Measured, probability: float) -> Estimates:
+def _result(request: Request, curves: LinkCurves, places: Array, measured: Measured, probability: float) -> Estimates:
     model, name, numbers = request.model, curves.name, measured.numbers
     cell, row = np.divmod(places[:, 0], request.rows.size)
     keys = [pl.Series("rowid", row)] if request.rows.size > 1 else []
-    if model.family.has_cut_points:
+    if model.family.levels:
         keys.append(
             pl.Series("outcome", [f"above {level_text(level)}" for level in model.family.levels]).gather(places[:, 1])
         )
@@ -86,10 +83,10 @@ def _result(request: Request, curves: Curves, places: Array, measured: Measured,
     meaning = request.meaning(
         "midpoint", [], measured.errors, comparison=f"{probability:.10g}", per_row=False, is_probability=False
     )
-    if len(model.design.variables) - len(request.at.fixed) == 1:
+    if len(model.variables) - len(request.at.fixed) == 1:
         meaning = dataclasses.replace(meaning, population="", held="")
     others = [series.gather(row) for series in request.row_variables(without=[name])]
-    dates = _as_dates(model.design.variables[name], numbers) if request.options.get("transform") is None else []
+    dates = _as_dates(model.variables[name], numbers) if request.options.get("transform") is None else []
     if dates:  # a test against day 0, which is in 1970, would say nothing
         numbers = dataclasses.replace(numbers, null=np.nan)
     return finished(Estimates.of(keys, numbers, meaning, notes, [*dates, *others]), request.options)
@@ -105,28 +102,27 @@ def midpoint(model: Model | Any, variable: str, *, probability: float = 0.5, **o
     """
     model = as_model(model)
     link, own = curve_link(model, "A midpoint"), variable_of(model, variable)
-    refuse_options(options, "midpoint", "by", "wts", "type")
+    refuse_options(options, "midpoint", "by", "wts", "type", "counts")
     if own.is_discrete or variable in settings_of(options):
         raise SlopewiseError(
             f"A midpoint solves for a continuous variable, and {variable} is a factor or is set by at=. Choose another."
         )
     if not isinstance(probability, abstract.Real) or not 0 < probability < 1:
         raise SlopewiseError(f"probability is {probability!r}. Give a number between 0 and 1, such as 0.5.")
-    vcov, start = options.get("vcov"), own.typical() if own.moments else 1.0
+    vcov, start = parse_vcov(options.get("vcov")), own.typical() if own.moments else 1.0
     refuse_unconditional(options, "A midpoint")
-    if not drawing(vcov):
-        model, vcov = dataclasses.replace(model, covariance=covariance(model, vcov)), None
+    if not isinstance(vcov, Drawn):
+        model, vcov = dataclasses.replace(model, covariance=covariance(model, vcov)), DEFAULT
     newdata = "mean" if options.get("newdata") is None else options["newdata"]
     request = Request(model, {**options, "newdata": newdata}, averaged=False, sets={variable: start})
-    curves = Curves(
+    curves = LinkCurves(
         model, variable, _profiles(request), float(link.quantile(np.array(probability))), request.conf_level
     )
-    places, is_linear = (
-        np.argwhere(np.ones((curves.profiles.size, curves.cuts))),
-        moderators(model, variable) is not None,
-    )
+    places = np.argwhere(np.ones((curves.profiles.size, curves.cuts)))
     with np.errstate(all="ignore"):
-        places, starts = (
-            (places, np.full(len(places), start)) if is_linear else _search(request, curves, places, probability)
-        )
-        return _result(request, curves, places, solve(curves, places, starts, vcov, is_linear), probability)
+        if moderators(model, variable) is not None:
+            measured = on_lines(curves, places, start, vcov)
+        else:
+            places, roots = _search(request, curves, places, probability)
+            measured = on_curves(curves, places, roots, vcov)
+        return _result(request, curves, places, measured, probability)

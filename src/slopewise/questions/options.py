@@ -1,15 +1,19 @@
 """The keywords that every verb takes."""
 
+import numbers
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
 
+from slopewise import limits
 from slopewise.errors import SlopewiseError, require_choice
 from slopewise.estimates import hypotheses
 from slopewise.estimates.result import Estimates
 from slopewise.estimates.scales import Transform
-from slopewise.inference.measure import is_unconditional
+from slopewise.inference.vcov import Unconditional, parse_vcov
+from slopewise.predictors.base import Target
 
 TRANSFORMS = {"exp": np.exp, "log": np.log, "ln": np.log}
 
@@ -23,7 +27,9 @@ class Options(TypedDict, total=False):
         at: `{name: value or values}`, set for every row. One result for each combination.
         by: Columns to average within, as the rows are observed.
         wts: Averaging weights: a column or an array. By default the fit's weights; `False` is none.
-        type: `"response"` or `"link"`.
+        type: `"response"` or `"link"`. In a zero-inflated or hurdle model also `"zero"`, the zero equation's
+            probability; `"count"`, `exp(xb)`; and `"positive"`, the mean given more than zero.
+        counts: In a model of counts, ask about the probabilities of these, as in `[0, 1, "2+"]`.
         vcov: The kind of standard error. By default the model's; `False` skips uncertainty.
         conf_level: By default 0.95.
         hypothesis: Passed on to `hypotheses`.
@@ -35,6 +41,7 @@ class Options(TypedDict, total=False):
     by: str | Sequence[str] | bool | None
     wts: Any
     type: str
+    counts: Sequence[int | str] | int | str | None
     vcov: Any
     conf_level: float
     hypothesis: Any
@@ -48,6 +55,26 @@ def settings_of(options: Options) -> dict[str, Any]:
             f"at is a {type(at).__name__}. Give a dict such as {{'age': [30, 40]}}; rows go in newdata=."
         )
     return dict(at or {})
+
+
+def _count(given: Any) -> int | str:
+    text = f"{given:.0f}" if isinstance(given, numbers.Real) and given % 1 == 0 else str(given).strip()
+    if not (match := re.fullmatch(r"([0-9]{1,12})\s*(\+?)", text)):
+        raise SlopewiseError(f"counts has {given!r}. Give whole numbers from 0, or text such as '2+' for 2 or more.")
+    limits.COUNT.check(int(match[1]), "counts=", "Ask for smaller counts, or for the mean.")
+    return f"{int(match[1])}+" if match[2] else int(match[1])
+
+
+def target_of(options: Options) -> Target:
+    """From `type` and `counts`."""
+    name, given = options.get("type") or "response", options.get("counts")
+    if given is None:
+        return Target(str(name))
+    listed = given if isinstance(given, Collection) and not isinstance(given, str) else [given]
+    if name != "response" or not len(listed):
+        raise SlopewiseError("counts= lists the counts whose probabilities are wanted. Give some, and drop type=.")
+    limits.OUTCOMES.check(len(listed), "counts=", "Ask for fewer, and end with a tail such as '10+'.")
+    return Target(counts=tuple(dict.fromkeys(map(_count, listed))))
 
 
 def transform_of(options: Options) -> Transform | None:
@@ -78,5 +105,5 @@ def refuse_options(options: Options, job: str, *names: str) -> None:
 
 
 def refuse_unconditional(options: Options, job: str) -> None:
-    if is_unconditional(options.get("vcov")):
+    if isinstance(parse_vcov(options.get("vcov")), Unconditional):
         raise SlopewiseError(f"{job} is no average over rows, so vcov='unconditional' does not apply. Use 'robust'.")

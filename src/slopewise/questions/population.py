@@ -58,7 +58,7 @@ def _sizes(roles: Roles, variables: Mapping[str, Variable], table: Table) -> tup
 
 def _new_rows(model: Model, source: Source, provided: Collection[str]) -> tuple[Rows, int]:
     """The complete rows, and how many rows there were."""
-    variables = {name: v for name, v in model.design.variables.items() if name not in provided}
+    variables = {name: v for name, v in model.variables.items() if name not in provided}
     if absent := [name for name in variables if name not in source.names]:
         raise SlopewiseError(
             f"newdata has no column {listing(map(repr, absent))}, which the model needs; it has "
@@ -79,7 +79,7 @@ def _new_rows(model: Model, source: Source, provided: Collection[str]) -> tuple[
 
 
 def _at_shares(model: Model, block: Block) -> Block:
-    discrete = [variable for variable in model.design.variables.values() if variable.is_discrete]
+    discrete = [variable for variable in model.variables.values() if variable.is_discrete]
     return block.with_columns(
         {v.name: Shares(np.array(v.shares)) if v.kind == "factor" else np.array(v.shares[1:]) for v in discrete}
     )
@@ -93,7 +93,7 @@ def _with_placeholders(provided: Mapping[str, float], block: Block) -> Block:
 def _base(model: Model, newdata: Any, provided: Mapping[str, float]) -> Audience:
     if isinstance(newdata, MemoryRows):  # a batch of the estimation rows
         return Audience(Population(newdata, newdata, is_sample=True), "")
-    if newdata is None and (model.sample is not None or model.design.variables.keys() - provided.keys()):
+    if newdata is None and (model.sample is not None or model.variables.keys() - provided.keys()):
         sample = sample_of(model, "This question")
         unit = "row" if sample.nobs == sample.rows.size else "observation"
         weighted = ", with their weights" if WEIGHT in sample.roles.weights else ""
@@ -128,7 +128,7 @@ def _add_groups(audience: Audience, model: Model, by: Sequence[str]) -> None:
     population, keys = audience.population, []
     rows, merged = population.rows, population.merged
     for name in by:
-        variable = model.design.variables.get(name)
+        variable = model.variables.get(name)
         if variable and variable.is_discrete and population.is_sample:
             key, audience.levels[name] = name, variable.levels
         else:

@@ -3,39 +3,17 @@
 import dataclasses
 from typing import Any, Unpack
 
-import numpy as np
-
 from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.estimates.result import Estimates
-from slopewise.estimates.scales import OF_SUPPORT, PLAIN
-from slopewise.estimates.spread import Loadings, Separate, Spread
-from slopewise.families.response import Curve, Derivatives, Predictor
-from slopewise.inference.measure import Measured, drawing
+from slopewise.estimates.scales import OF_SUPPORT
+from slopewise.families.responses import InverseLink
+from slopewise.inference.vcov import Drawn
 from slopewise.model import Model
+from slopewise.predictors.base import LINK
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.options import Options, settings_of
-from slopewise.questions.request import LINK, Request
-
-
-def _through_curve(curve: Curve, link: Measured) -> Measured:
-    """Predictions from link-scale ones, whose limits stay right even where the probability rounds to 0 or 1."""
-    numbers = link.numbers
-
-    def at(eta: Any) -> Derivatives:
-        return Derivatives(curve.jet(Predictor(np.clip(eta, -1e4, 1e4))))
-
-    with np.errstate(all="ignore"):
-        center, (low, high) = at(numbers.estimate), numbers.ordinary_limits()
-        spread: Spread | None = numbers.spread
-        if isinstance(spread, Loadings):
-            spread = Loadings(spread.matrix * center[1][:, None], spread.signs)
-        elif spread is not None:
-            spread = Separate(spread.std_error * center[1])
-        settled = {"conf_low": at(low)[0], "conf_high": at(high)[0]}
-    return dataclasses.replace(
-        link, numbers=dataclasses.replace(numbers, estimate=center[0], spread=spread, settled=settled)
-    )
+from slopewise.questions.request import Request
 
 
 def _predict(model: Model, variables: Any, options: Options, averaged: bool) -> Estimates:
@@ -47,12 +25,13 @@ def _predict(model: Model, variables: Any, options: Options, averaged: bool) -> 
             )
         options = {**options, "at": {**given, **at}}
     request = Request(model, options, averaged=averaged)
-    response = request.response
-    parts = [request.prediction()]
-    if not request.averaged and isinstance(response, Curve) and not drawing(options.get("vcov")):
-        measured = _through_curve(response, request.measure([request.prediction(LINK)]))
+    response, parts = request.quantity.response, [request.prediction()]
+    if not request.averaged and isinstance(response, InverseLink) and not isinstance(request.vcov, Drawn):
+        # By way of the link, the limits stay right even where the probability rounds to 0 or 1.
+        link = request.measure([request.prediction(LINK)])
+        measured = dataclasses.replace(link, numbers=link.numbers.through(response.curve))
     else:
-        measured = request.measure(parts, PLAIN if response is LINK else OF_SUPPORT[model.family.support])
+        measured = request.measure(parts, OF_SUPPORT[request.quantity.support])
     return request.result("predictions", parts, measured)
 
 

@@ -13,7 +13,7 @@ from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.estimates.combinations import LO, Symbolic
 from slopewise.estimates.result import Estimates
 from slopewise.estimates.scales import PERCENT, RATIO
-from slopewise.families.base import Ratio
+from slopewise.families.equations import Ratio
 from slopewise.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.options import Options
@@ -21,22 +21,20 @@ from slopewise.questions.request import Request
 from slopewise.questions.steepest import moderators
 
 
-def _on_link(model: Model, options: Options) -> Request:
-    if options.get("type", "link") != "link":
+def _on_log_scale(model: Model, ratio: Ratio, options: Options) -> Request:
+    if options.get("type", "link") != "link" or options.get("counts") is not None:
         raise SlopewiseError(
-            "This shortcut works on the link scale, so type= does not apply. Drop it, or use avg_comparisons."
+            "This shortcut works on the link scale, so type= and counts= do not apply. Drop it, or use avg_comparisons."
         )
-    return Request(model, {**options, "type": "link"}, averaged=True)
+    request = Request(model, {**options, "type": ratio.log_of}, averaged=True)
+    if ratio.log_of != "link":
+        request.target = dataclasses.replace(request.target, form="logarithm")
+    return request
 
 
 def _quantity(model: Model, ratio: Ratio) -> str:
     """With several outcomes, the level is still to be added."""
-    subject = model.outcome.event or model.outcome.name
-    if model.family.has_cut_points:
-        return f"odds of a higher level of {subject}"
-    if model.family.levels:
-        return f"odds, against {model.family.levels[0]}, of {subject}"
-    return f"{ratio.of} {subject}" if ratio.of.startswith("mean") else f"{ratio.of} of {subject}"
+    return ratio.phrase.format(model.outcome.event or model.outcome.name)
 
 
 def _note_averaging(request: Request, each: Sequence[contrasts.Contrasts], is_exact: Collection[str] = ()) -> None:
@@ -44,7 +42,9 @@ def _note_averaging(request: Request, each: Sequence[contrasts.Contrasts], is_ex
     model, fixed = request.model, request.at.fixed.keys()
     varying = []
     for one in each if request.audience.population.rows.size > 1 else ():
-        others = {name for index in model.design.touching([one.term]) for name in model.design.terms[index].variables}
+        others = {name for term in model.specification.terms if one.term in term.variables for name in term.variables}
+        if model.family.is_in_parts and not request.quantity.response.is_linear:
+            others = set(model.variables)
         is_curved = one.term in one.scenarios.moves and one.term not in is_exact and moderators(model, one.term) is None
         if others - {one.term} - fixed - request.audience.levels.keys() or (is_curved and one.term not in fixed):
             varying.append(one.term)
@@ -56,7 +56,7 @@ def _note_averaging(request: Request, each: Sequence[contrasts.Contrasts], is_ex
 
 
 def has_odds(model: Model) -> bool:
-    return model.family.ratio is not None and model.family.support == "probability"
+    return model.family.ratio is not None and model.family.ratio.kind == "odds"
 
 
 @checks_keywords
@@ -65,11 +65,11 @@ def odds_ratios(model: Model | Any, variables: Any = None, **options: Unpack[Opt
     model = as_model(model)
     if model.family.ratio is None or not has_odds(model):
         marginal = "avg_comparisons(comparison='lnor', transform='exp') for the odds ratio of the average probabilities"
-        remedy = marginal if model.predicts_shares else "percent_changes" if model.family.ratio else "avg_comparisons"
+        remedy = marginal if model.is_probability() else "percent_changes" if model.family.ratio else "avg_comparisons"
         raise SlopewiseError(
             f"Odds ratios belong to the logit link, and this is a {model.family.name} model. Use {remedy}."
         )
-    request = _on_link(model, options)
+    request = _on_log_scale(model, model.family.ratio, options)
     each = [contrasts.discrete(model, *pair) for pair in contrasts.chosen(model, variables).items()]
     _note_averaging(request, each)
     parts = [request.part(one) for one in each]
@@ -92,12 +92,12 @@ def percent_changes(model: Model | Any, variables: Any = None, **options: Unpack
             f"Percent changes need a log outcome, a log link or a logit, and this is a {model.family.name} model of "
             f"{model.outcome.name}. Use avg_comparisons(comparison='lift') instead."
         )
-    request, logged = _on_link(model, options), model.design.only_within(is_logarithm)
+    request, logged = _on_log_scale(model, ratio, options), model.specification.only_within(is_logarithm)
     each = [
         contrasts.discrete(
             model,
             name,
-            "1%" if how is None and name in logged and not model.design.variables[name].is_discrete else how,
+            "1%" if how is None and name in logged and not model.variables[name].is_discrete else how,
         )
         for name, how in contrasts.chosen(model, variables).items()
     ]

@@ -16,21 +16,20 @@ from slopewise.data.block import Shares
 from slopewise.data.rows import MemoryRows, in_memory
 from slopewise.data.variables import level_series
 from slopewise.engine.estimand import Effect, Estimand
-from slopewise.errors import SlopewiseError, counted, require_choice
+from slopewise.errors import SlopewiseError, counted
 from slopewise.estimates.combinations import ITSELF, Combination, Weighted
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import check_conf_level
 from slopewise.estimates.result import Estimates, column_name, number_series
 from slopewise.estimates.scales import PLAIN, Scale
-from slopewise.families.response import Identity, Response
 from slopewise.inference.measure import Measured, measure_averages, measure_rows
+from slopewise.inference.vcov import Vcov, parse_vcov
+from slopewise.predictors.base import Target
 from slopewise.questions.cautions import scenario_notes
 from slopewise.questions.contrasts import Contrasts
 from slopewise.questions.grids import grid
-from slopewise.questions.options import Options, finished, group_names, settings_of, transform_of
+from slopewise.questions.options import Options, finished, group_names, settings_of, target_of, transform_of
 from slopewise.questions.population import find_audience
-
-LINK = Identity()
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +60,10 @@ class Request:
     ) -> None:
         """`sets` are variables that the caller will set itself, so that the rows need not have them."""
         self.model, self.options = as_model(model), options
-        family = self.model.family
-        self.scale = require_choice("type", options.get("type") or "response", ("response", "link"))
-        self.response: Response = LINK if self.scale == "link" else family.response
-        self.outcomes = family.equations if self.scale == "link" else family.levels or (None,)
+        self.target, sample = target_of(options), self.model.sample
+        self.quantity = self.model.predictor.quantity(self.target)
+        self.outcomes = self.quantity.outcomes
+        self.vcov = parse_vcov(options.get("vcov"), sample.rows.source.names if sample else ())
         self.conf_level = check_conf_level(options.get("conf_level", 0.95))
         self.at = grid(self.model, settings_of(options))
         by, wts = group_names(options.get("by")), options.get("wts")
@@ -90,22 +89,21 @@ class Request:
         size = max(contrasts.scenarios.count, len(contrasts.inputs)) * cells
         limits.GRID_CELLS.check(size // 4, f"Crossing {contrasts.term} with at=", "Give fewer values.")
         inputs = (contrasts.inputs[:, None] * cells + np.arange(cells)[:, None]).reshape(-1, contrasts.inputs.shape[1])
-        settings = {"response": self.response, "wrt": contrasts.wrt, **settings}
+        settings = {"target": self.target, "wrt": contrasts.wrt, **settings}
         combination = combination or Weighted(contrasts.weights)
         return Part(
             Effect(contrasts.scenarios.crossed(self.at), inputs=inputs, combination=combination, **settings), contrasts
         )
 
-    def prediction(self, response: Response | None = None) -> Part:
-        return Part(Effect(self.at, response or self.response, np.arange(self.at.count)[:, None], ITSELF))
+    def prediction(self, target: Target | None = None) -> Part:
+        return Part(Effect(self.at, target or self.target, np.arange(self.at.count)[:, None], ITSELF))
 
     def estimand(self, parts: Sequence[Part]) -> Estimand:
-        is_link = parts[0].effect.response is LINK
-        outcomes = len(self.model.family.equations if is_link else self.outcomes)
+        outcomes = len(self.model.predictor.quantity(parts[0].effect.target).outcomes)
         return Estimand(tuple(part.effect for part in parts), self.audience.population, outcomes)
 
-    def measure(self, parts: Sequence[Part], scale: Scale = PLAIN, vcov: Any = None) -> Measured:
-        estimand, vcov = self.estimand(parts), self.options.get("vcov") if vcov is None else vcov
+    def measure(self, parts: Sequence[Part], scale: Scale = PLAIN, vcov: Vcov | None = None) -> Measured:
+        estimand, vcov = self.estimand(parts), vcov or self.vcov
         if self.averaged:
             return measure_averages(self.model, estimand, vcov, self.conf_level, scale)
         size = estimand.outputs * estimand.outcomes * self.rows.size
@@ -115,11 +113,11 @@ class Request:
         return measure_rows(self.model, estimand, vcov, self.conf_level, scale)
 
     def name(self, column: str) -> str:
-        others = itertools.chain(self.model.design.variables, self.audience.levels)
+        others = itertools.chain(self.model.variables, self.audience.levels)
         return column_name(column, others)
 
     def at_columns(self) -> list[pl.Series]:
-        variables = self.model.design.variables
+        variables = self.model.variables
         return [variables[name].decode(values).alias(self.name(name)) for name, values in self.at.fixed.items()]
 
     def keys(self, parts: Sequence[Part], groups: Array | None) -> list[pl.Series]:
@@ -152,7 +150,7 @@ class Request:
 
     def row_variables(self, without: Sequence[str] = ()) -> list[pl.Series]:
         model, columns = self.model, self.rows.block.columns
-        variables = dict(model.design.variables)
+        variables = dict(model.variables)
         if (
             self.audience.population.is_sample
             and model.sample
@@ -170,9 +168,9 @@ class Request:
         changes = {
             (each.term, label): c for each in labelled for label, c in zip(each.labels, each.changes, strict=True)
         }
-        base = self.model.meaning(verb, self.scale)
+        base = self.model.meaning(verb, self.target)
         changed = max((len(change) for change in changes.values()), default=0)
-        has_others = len(self.model.design.variables.keys() - self.at.fixed.keys()) > changed
+        has_others = len(self.model.variables.keys() - self.at.fixed.keys()) > changed
         named = (*self.at.fixed, *self.audience.levels)
         labels = self.audience.population.rows.source.labels
         titles = {self.name(name): base.titles.get(name, labels.get(name, name)) for name in named}

@@ -10,8 +10,7 @@ from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.result import Estimates
 from slopewise.inference.covariance import covariance
-from slopewise.inference.measure import drawing
-from slopewise.inference.resampling import seeded
+from slopewise.inference.vcov import Drawn, parse_vcov
 from slopewise.model import Model
 from slopewise.questions.grids import sample_of
 from slopewise.sources.output import PathLike, replacing
@@ -21,9 +20,10 @@ _BATCH_ROWS = 1 << 15
 
 def _settled(model: Model, vcov: Any) -> tuple[Model, Any]:
     """Every batch must use one covariance, or the same draws."""
-    if (request := drawing(vcov)) is None:
-        return dataclasses.replace(model, covariance=covariance(model, vcov)), None
-    return model, seeded(request)
+    request = parse_vcov(vcov)
+    if isinstance(request, Drawn):
+        return model, request.seeded()
+    return dataclasses.replace(model, covariance=covariance(model, request)), None
 
 
 def sink_rows(

@@ -9,6 +9,7 @@ from slopewise.design.expressions import is_step
 from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.estimates.combinations import Weighted
 from slopewise.estimates.result import Estimates
+from slopewise.families.equations import Intercept
 from slopewise.families.links import Link
 from slopewise.model import Model
 from slopewise.questions import contrasts
@@ -27,12 +28,16 @@ def curve_link(model: Model, job: str) -> Link:
 
 def moderators(model: Model, name: str) -> set[str] | None:
     """The variables on which the link-scale slope of a number depends; None if it does not enter linearly."""
-    others = {other for term in model.design.derivative([name]) for other in term.variables}
-    return None if name in others or name in model.design.within(is_step) else others
+    specification = model.specification
+    others = {other for terms in specification.derivative([name]) for term in terms for other in term.variables}
+    for equation, design in zip(specification.equations, specification.designs, strict=True):
+        if equation.intercept is Intercept.UNIT:  # the scale divides every slope
+            others |= design.variables.keys()
+    return None if name in others or name in specification.within(is_step) else others
 
 
 def _obstacle(model: Model, name: str, fixed: Collection[str]) -> str | None:
-    if model.design.variables[name].is_discrete:
+    if model.variables[name].is_discrete:
         return f"{name} is not a continuous number, so it has no slope. Use avg_comparisons."
     others = moderators(model, name)
     if others is None:
@@ -48,27 +53,25 @@ def max_slopes(model: Model | Any, variables: Any = None, **options: Unpack[Opti
     """The steepest that the probability curve gets: `b/4` for a logit. Fix any moderator with `at`."""
     model = as_model(model)
     link = curve_link(model, "The steepest slope")
-    refuse_options(options, "max_slopes", "newdata", "by", "wts", "type")
+    refuse_options(options, "max_slopes", "newdata", "by", "wts", "type", "counts")
     refuse_unconditional(options, "The steepest slope")
     at = settings_of(options)
     names = [
-        n
-        for n in contrasts.chosen(model, variables)
-        if variables is not None or not model.design.variables[n].is_discrete
+        n for n in contrasts.chosen(model, variables) if variables is not None or not model.variables[n].is_discrete
     ]
     obstacles = {name: obstacle for name in names if (obstacle := _obstacle(model, name, at))}
     if (obstacles and variables is not None) or len(obstacles) == len(names):
         raise SlopewiseError(
             " ".join(obstacles.values()) or "The model has no continuous predictor. Use avg_comparisons."
         )
-    anywhere = {n: v.typical() if model.sample else 1.0 for n, v in model.design.variables.items() if n not in at}
+    anywhere = {n: v.typical() if model.sample else 1.0 for n, v in model.variables.items() if n not in at}
     request = Request(model, {**options, "type": "link", "newdata": "mean"}, averaged=True, sets=anywhere)
     request.notes += [f"Left out: {obstacle}" for obstacle in obstacles.values()]
     slopes = [contrasts.derivative(name) for name in names if name not in obstacles]
     parts = [request.part(slope, Weighted((link.steepest,))) for slope in slopes]
     subject = (
         f"probability of passing any one level of {model.outcome.name}"
-        if model.family.has_cut_points
+        if model.family.levels and len(request.outcomes) == 1
         else model.quantity()
     )
     measured = dataclasses.replace(request.measure(parts), compared=None)

@@ -20,9 +20,12 @@ from slopewise.design.terms import Component, Numeric
 from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.families import FAMILIES
 from slopewise.families.base import Family
-from slopewise.fitting.solve import solve
+from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.inference.covariance import covariance
+from slopewise.inference.vcov import ModelBased
 from slopewise.model import Model, Outcome
+from slopewise.predictors.regression import Regression
+from slopewise.predictors.specification import Specification
 from slopewise.sources.table import level_text, plain
 
 _LIBRARY = "scikit-learn"
@@ -109,14 +112,14 @@ def _with_errors(model: Model, final: Any, problem: Problem) -> Model:
         return _without_errors(
             model, "the fit is penalised, as scikit-learn's are by default, or has class weights", "Refit without"
         )
-    fit = solve(model.design, model.family, model.sample.compact)
+    fit = MaximumLikelihood.of(model.specification, model.sample.compact)
     apart = foreign.distance(model, fit)
     if apart > foreign.AT_MAXIMUM or (apart > _EXACT and not problem.is_solved_by(final)):
         why = "the fit does not maximise the likelihood of X and y: it was weighted, penalised or inexact"
         remedy = "Pass the rows that were fitted, and their freq_weights= or sample_weights=, or lower tol"
         return _without_errors(model, why, remedy)
     model = foreign.with_fit(model, fit)
-    return dataclasses.replace(model, covariance=covariance(model, "model"))
+    return dataclasses.replace(model, covariance=covariance(model, ModelBased()))
 
 
 @checks_keywords
@@ -171,8 +174,9 @@ def from_sklearn(
     sample = foreign.foreign_sample(frame, names, tracer.levels, column, weights)
     design = _design(sample, names, monomials)
     dense = _dense(columns)
-    mapped, gaps = foreign.column_map(
-        design, sample, np.column_stack([np.full(len(dense), float(final.fit_intercept)), dense]), _LIBRARY
+    specification = Specification.of(family, design)
+    mapped, estimability = foreign.column_map(
+        specification, sample, np.column_stack([np.full(len(dense), float(final.fit_intercept)), dense]), _LIBRARY
     )
     slopes = np.atleast_2d(_dense(final.coef_))
     theirs = np.column_stack([np.broadcast_to(final.intercept_, len(slopes)), slopes]).T
@@ -181,12 +185,8 @@ def from_sklearn(
     keywords = "".join(f", {given[role][0]}={given[role][0]}" for role in weights)
     model = Model(
         formula,
-        design,
-        family,
+        Regression(specification, parameters, estimability),
         outcome,
-        parameters,
-        None,
-        gaps,
         sample,
         notes=sample.notes,
         recipe=f"sw.from_sklearn(estimator, X, y{keywords})",

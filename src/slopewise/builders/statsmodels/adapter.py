@@ -17,72 +17,71 @@ from slopewise.builders.statsmodels.outline import (
 )
 from slopewise.builders.statsmodels.weights import weight_notes
 from slopewise.errors import SlopewiseError, checks_keywords, counted
-from slopewise.families.base import Family
-from slopewise.fitting.parameters import Layout
-from slopewise.fitting.solve import solve
+from slopewise.families.equations import Intercept
+from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.model import ForeignTerms, Model
+from slopewise.predictors.estimability import Estimability
+from slopewise.predictors.regression import Regression
+from slopewise.predictors.specification import Specification
 
 _CONVERGED = 0.05  # standard errors from the maximum, within which a fit has converged whatever it says
 
 
-def _parameters(result: Any, layout: Layout, family: Family, columns: Array) -> tuple[Array, Array]:
-    """Ours, and their derivatives in theirs. `columns` maps their columns to ours."""
+def _parameters(result: Any, specification: Specification, columns: Array) -> tuple[Array, Array]:
+    """Ours, and their Jacobian in theirs. `columns` is (columns, their columns), and maps theirs to ours."""
     theirs, width = np.asarray(result.params, dtype=float).ravel(order="F"), columns.shape[1]
-    jacobian, linear = np.zeros((layout.size, len(theirs))), width * layout.equations
-    for equation in range(layout.equations):
-        jacobian[layout.of_predictor(equation), equation * width : (equation + 1) * width] = columns
-    ours, extra = jacobian[:, :linear] @ theirs[:linear], theirs[linear:]
-    if is_ordered(result.model):  # ordered: the first cut, and then the logarithms of the gaps
+    ours, jacobian = np.zeros(specification.size), np.zeros((specification.size, len(theirs)))
+    (main, *others), (main_slopes, *other_slopes) = map(specification.by_equation, (ours, jacobian))
+    linear = width * main.shape[1]
+    for predictor in range(main.shape[1]):
+        own = slice(predictor * width, (predictor + 1) * width)
+        main[:, predictor], main_slopes[:, predictor, own] = columns @ theirs[own], columns
+    extra = theirs[linear:]
+    if is_ordered(result.model):  # they keep the first cut, and then the logarithms of the gaps
         gaps = np.append(extra[0], np.exp(extra[1:]))
-        if layout.extras:
-            ours[layout.linear :], jacobian[layout.linear :, linear:] = (
-                np.cumsum(gaps),
-                np.tri(len(gaps)) * np.append(1, gaps[1:]),
-            )
-            ours[layout.linear :], jacobian[layout.linear :] = (
-                ours[layout.linear :] - ours[0],
-                jacobian[layout.linear :] - jacobian[0],
-            )
-            ours[0] = jacobian[0] = 0
-        else:
-            ours[0], jacobian[0, linear] = ours[0] - gaps[0], -1
-    elif len(extra) and layout.extras:
+        intercepts, slopes = main[0] - np.cumsum(gaps), np.repeat(main_slopes[0], len(gaps), axis=0)
+        slopes[:, linear:] = -np.tri(len(gaps)) * np.append(1, gaps[1:])
+        main[0] = main_slopes[0] = 0
+        # With two levels the one cut is a binary model's intercept.
+        (others or [main])[0][0], (other_slopes or [main_slopes])[0][0] = intercepts, slopes
+    elif len(extra) and specification.equations[-1].intercept is Intercept.LOGARITHM:
         ours[-1], jacobian[-1, -1] = np.log(extra[0]), 1 / extra[0]
     return ours, jacobian
 
 
-def _with_terms(model: Model, result: Any, columns: Array) -> Model:
-    parameters, jacobian = _parameters(result, model.layout, model.family, columns)
+def _with_terms(
+    model: Model, specification: Specification, estimability: Estimability | None, result: Any, columns: Array
+) -> Model:
+    parameters, jacobian = _parameters(result, specification, columns)
     names = list(
         result.model.data.cov_names if parameters.size and np.ndim(result.params) > 1 else result.model.exog_names
     )
-    return dataclasses.replace(
-        model, parameters=parameters, foreign=ForeignTerms(tuple(names[: jacobian.shape[1]]), jacobian)
-    )
+    terms = ForeignTerms(tuple(names[: jacobian.shape[1]]), jacobian)
+    return dataclasses.replace(model, predictor=Regression(specification, parameters, estimability), foreign=terms)
 
 
 def _settled(model: Model, result: Any, columns: Array) -> Model:
     """Holds the foreign fit against our own maximum of the same likelihood."""
     assert model.sample is not None
     try:
-        fit = solve(model.design, model.family, model.sample.compact)
+        fit = MaximumLikelihood.of(model.specification, model.sample.compact)
     except SlopewiseError:
         if not isinstance(model.family, OtherGlm) or not result.converged:
             raise
         return dataclasses.replace(model, why_no_fit="its maximum lies on the edge of what its link allows")
-    if fit.setup.likelihood.family != model.family:  # no overdispersion
-        model = _with_terms(dataclasses.replace(model, family=fit.setup.likelihood.family), result, columns)
+    if fit.simplified:  # no overdispersion
+        model = _with_terms(model, fit.problem.specification, fit.problem.estimability, result, columns)
     apart = foreign.distance(model, fit)
     says_converged = getattr(result, "converged", True) and (getattr(result, "mle_retvals", None) or {}).get(
         "converged", True
     )
     is_free = getattr(result, "constraints", None) is None
-    if apart > _CONVERGED and is_free and not says_converged and not fit.setup.likelihood.separated:
+    if apart > _CONVERGED and is_free and not says_converged and not fit.predictor.is_separated:
         raise SlopewiseError(
             "The statsmodels fit did not converge, so its numbers mean nothing. "
             "Refit with a larger maxiter, or use sw.fit."
         )
-    if is_free and (apart < foreign.AT_MAXIMUM or fit.setup.likelihood.separated):
+    if is_free and (apart < foreign.AT_MAXIMUM or fit.predictor.is_separated):
         return foreign.with_fit(model, fit)
     why = "its coefficients do not maximise the likelihood of its terms"
     return dataclasses.replace(
@@ -124,9 +123,11 @@ def from_statsmodels(result: Any, data: Any = None) -> Model:
     clusters = cluster_columns(result, frame)
     model = outline(theirs, frame)
     assert model.sample is not None
-    columns, gaps = foreign.column_map(model.design, model.sample, np.asarray(theirs.exog, dtype=float), LIBRARY)
+    columns, estimability = foreign.column_map(
+        model.specification, model.sample, np.asarray(theirs.exog, dtype=float), LIBRARY
+    )
     missing = [f"statsmodels dropped {counted(dropped, 'row')} with missing values."] if dropped else []
     notes = (*missing, *model.sample.notes, *weight_notes(theirs))
-    model = _with_terms(dataclasses.replace(model, gaps=gaps, notes=notes), result, columns)
+    model = _with_terms(dataclasses.replace(model, notes=notes), model.specification, estimability, result, columns)
     foreign.prove(model, np.asarray(theirs.predict(np.asarray(result.params))), LIBRARY)
     return with_covariance(_settled(model, result, columns), result, clusters)

@@ -8,13 +8,15 @@ import pandas as pd
 
 from slopewise.arrays import Array
 from slopewise.builders.foreign import add_column
-from slopewise.builders.statsmodels.outline import is_ordered
 from slopewise.builders.statsmodels.weights import used_weights
 from slopewise.data.block import COUNT, WEIGHT
 from slopewise.data.inventory import TRIALS
-from slopewise.estimates.spread import Covariance
-from slopewise.inference.covariance import KINDS, covariance, model_based, residual_dof
+from slopewise.estimates.variance import SumOfSquares
+from slopewise.inference.covariance import covariance, model_based, residual_dof
+from slopewise.inference.vcov import KINDS, Sandwich, Supplied
 from slopewise.model import Model
+from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.schemes import Clustered, Independent, Sampling, Unrepeatable
 
 _CLUSTERED = ("cluster", "cluster-crv3", "cluster-jk")
 _MODEL_BASED = ("nonrobust", "fixed scale", "fixed_scale")
@@ -134,14 +136,21 @@ def _dof(result: Any, used: _Size) -> float | None:
 def _theirs(model: Model, result: Any) -> Array | None:
     """The result's matrix, if it can be trusted."""
     # With redundant columns or separation the Hessian is singular, and what statsmodels makes of that can be noise.
-    columns = result.model.exog.shape[1] + is_ordered(result.model)
-    if model.fit is not None and len(model.fit.setup.basis.kept) < columns and not model.family.is_least_squares:
+    if (
+        model.fit is not None
+        and len(model.fit.problem.estimated) < np.size(result.params) - len(model.fit.simplified)
+        and not model.family.is_least_squares
+    ):
         return None
     try:
         matrix = np.atleast_2d(np.asarray(result.cov_params(), dtype=float))
     except ValueError:  # statsmodels could not invert the Hessian
         return None
     return (matrix + matrix.T) / 2 if np.isfinite(matrix).all() and (matrix.diagonal() >= 0).all() else None
+
+
+def _sampling(clusters: tuple[str, ...]) -> Sampling:
+    return Clustered(tuple((name,) for name in clusters)) if clusters else Independent()
 
 
 def _ours(model: Model, result: Any, clusters: tuple[str, ...], scale: float | None) -> Covariance | None:
@@ -154,8 +163,8 @@ def _ours(model: Model, result: Any, clusters: tuple[str, ...], scale: float | N
     if kind != "cluster" and kind not in KINDS:
         return None
     if not clusters:
-        return covariance(model, kind if _is_ols(result) else "HC0")
-    found = covariance(model, f"~{'+'.join(clusters)}")
+        return covariance(model, Sandwich(correction=kind if _is_ols(result) and kind != "cluster" else "HC0"))
+    found = covariance(model, Sandwich(_sampling(clusters)))
     assert found is not None and model.sample is not None
     if model.family.is_least_squares or not _option(result, "use_correction"):
         return found
@@ -192,16 +201,23 @@ def with_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Mod
     if used.residual_dof <= 0 and (result.use_t or _has_estimated_scale(model, result)):
         found = None
     elif (matrix := _theirs(model, result)) is not None:
-        found = covariance(model, matrix * factor)
+        found = covariance(model, Supplied(matrix * factor))
         assert found is not None
         label = f"{'model-based' if kind == 'nonrobust' else kind}, from statsmodels"
         found = dataclasses.replace(found, label=label, notes=())
     else:
         found = _ours(model, result, clusters, scale)
     if found is None:  # null, and not absent, so that the other kinds of error still learn of its clusters
-        found = Covariance(np.full((model.layout.size, 1), np.nan), np.ones(1), f"{kind}, from statsmodels")
+        found = Covariance(
+            np.full((model.specification.size, 1), np.nan), SumOfSquares(np.ones(1)), f"{kind}, from statsmodels"
+        )
         notes += ("The fit has no usable covariance, so uncertainty is null. Pass vcov=.",)
+    assert isinstance(found.variance, SumOfSquares) and model.foreign is not None
+    dof, unmatched = _dof(result, used), _unmatched(result)
+    sampling = Unrepeatable(unmatched, clusters) if unmatched else _sampling(clusters)
     found = dataclasses.replace(
-        found, dof=_dof(result, used), clusters=clusters, scale=scale, unmatched=_unmatched(result)
+        found, variance=SumOfSquares(found.variance.signs, dof), sampling=sampling, dispersion=scale
     )
-    return dataclasses.replace(model, covariance=found, notes=notes)
+    return dataclasses.replace(
+        model, covariance=found, notes=notes, foreign=dataclasses.replace(model.foreign, dof=dof)
+    )

@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +11,11 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, listing
-from slopewise.families import FAMILIES
-from slopewise.families.base import Contributions, Family, Ratio
-from slopewise.families.links import EXPONENTIAL
-from slopewise.families.response import Curve, Derivatives, Predictor
+from slopewise.families import FAMILIES, curves
+from slopewise.families.base import Contributions, Family, Start
+from slopewise.families.curves import Curve, Derivatives, LinearPredictor
+from slopewise.families.equations import MEAN, Quantity, Ratio
+from slopewise.families.responses import InverseLink, LinkScale
 
 _BY_CLASS = {"OLS": "linear", "WLS": "linear", "Logit": "logit", "Probit": "probit", "Poisson": "poisson"}
 _BY_CLASS |= {"NegativeBinomial": "negbin", "MNLogit": "multinomial"}
@@ -25,7 +26,7 @@ _POWER_LINKS = ("identity", "inversepower", "inversesquared", "sqrt", "power")
 _GLM_FAMILIES = ("Binomial", "Gaussian", "Poisson", "Gamma", "InverseGaussian", "NegativeBinomial", "Tweedie")
 
 
-def _powers(exponent: float, eta: Predictor) -> Iterator[Array]:
+def _powers(exponent: float, eta: LinearPredictor) -> Iterator[Array]:
     factor = 1.0
     while True:
         yield factor * eta.total**exponent if factor else np.zeros_like(eta.total)
@@ -40,24 +41,25 @@ class OtherGlm(Family):
     theirs: Any = None
     power: float = 0.0  # of the link; 0 is the logarithm
 
-    @functools.cached_property
-    def response(self) -> Curve:  # type: ignore[override]
-        return Curve(functools.partial(_powers, 1 / self.power)) if self.power else EXPONENTIAL
+    @property
+    def curve(self) -> Curve:
+        return functools.partial(_powers, 1 / self.power) if self.power else curves.exponential
 
     @property
-    def ratio(self) -> Ratio | None:  # type: ignore[override]
-        return None if self.power else Ratio("mean")
+    def quantities(self) -> dict[str, Quantity]:
+        response = InverseLink(self.curve, None if self.power else curves.identity)
+        return {"response": Quantity(response, "any" if self.power == 1 else "positive"), "link": Quantity(LinkScale())}
 
     @property
-    def support(self) -> str:  # type: ignore[override]
-        return "any" if self.power == 1 else "positive"
+    def ratio(self) -> Ratio | None:
+        return None if self.power else MEAN
 
     @property
     def has_dispersion(self) -> bool:  # type: ignore[override]
         return type(self.theirs).__name__ not in ("Binomial", "Poisson", "NegativeBinomial")
 
-    def contributions(self, eta: Array, extra: Array, y: Array) -> Contributions:
-        mean = Derivatives(self.response.jet(Predictor(eta[0])))
+    def contributions(self, eta: Sequence[Array], y: Array) -> Contributions:
+        mean = Derivatives(self.curve, eta[0][0])
         variance, residual = self.theirs.variance(mean[0]), y - mean[0]
         bend = mean[2] - mean[1] ** 2 * self.theirs.variance.deriv(mean[0]) / variance
         curvature = (mean[1] ** 2 - residual * bend) / variance
@@ -65,11 +67,11 @@ class OtherGlm(Family):
             -self.theirs._resid_dev(y, mean[0]) / 2, (residual * mean[1] / variance)[None], curvature[None, None]
         )
 
-    def rough_predictor(self, y: Array) -> Array:
-        return self.theirs.link((y + 3 * y.mean()) / 4)
+    def starts(self, y: Array, weights: Array) -> list[Start]:
+        return [[self.theirs.link((y + 3 * y.mean()) / 4)]]
 
-    def expected_curvature(self, eta: Array, extra: Array) -> Array:
-        mean = Derivatives(self.response.jet(Predictor(eta[0])))
+    def fisher_weights(self, eta: Sequence[Array]) -> Array:
+        mean = Derivatives(self.curve, eta[0][0])
         return mean[1] ** 2 / self.theirs.variance(mean[0])
 
     def log_likelihood(self, objective: float, constant: float, nobs: float) -> float:

@@ -22,6 +22,8 @@ from slopewise.design.expressions import Column, Function
 from slopewise.design.terms import Numeric
 from slopewise.errors import SlopewiseError, counted
 from slopewise.model import Model
+from slopewise.predictors.regression import Regression
+from slopewise.predictors.specification import Specification
 
 LIBRARY = "statsmodels"
 _CHECKED_ROWS = 200
@@ -150,4 +152,5 @@ def outline(theirs: Any, frame: Any) -> Model:
     formula = " + ".join(
         [formula or f"{outcome.name} ~ {' + '.join(predictors)}", *(offset.label for offset in offsets)]
     )
-    return Model(formula, design, family, outcome, np.zeros(0), sample=sample, recipe="sw.from_statsmodels(result)")
+    predictor = Regression(Specification.of(family, design), np.zeros(0))
+    return Model(formula, predictor, outcome, sample, recipe="sw.from_statsmodels(result)")

@@ -19,8 +19,8 @@ def plot_calibration(model: Model) -> Figure:
     ends = np.array([ax.get_xlim(), ax.get_ylim()])
     ax.plot(*[[ends.min(), ends.max()]] * 2, color=style.GREY, linewidth=0.8, zorder=1)
     ax.set_xlabel(style.text(f"Predicted {model.quantity().removeprefix('expected ')}", 44), fontsize=10)
-    ax.set_ylabel("Observed share" if model.predicts_shares else "Observed mean", fontsize=10)
-    for axis in (ax.xaxis, ax.yaxis) if model.predicts_shares else ():
+    ax.set_ylabel("Observed share" if model.is_probability() else "Observed mean", fontsize=10)
+    for axis in (ax.xaxis, ax.yaxis) if model.is_probability() else ():
         style.as_percent(axis)
     if len(handles) > 1:
         style.legend([ax], handles, None, is_own=True)

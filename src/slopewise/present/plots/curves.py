@@ -115,13 +115,13 @@ def plot_curve(
     """
     model = as_model(model)
     (name, values), *others = chosen(model, variable).items()
-    if model.family.outcome_kind != "binary" or model.design.variables[name].is_discrete or others:
+    if model.family.outcome_kind != "binary" or model.variables[name].is_discrete or others:
         raise SlopewiseError(
             "plot_curve needs a binary model and one continuous variable. For the rest, use plot_predictions."
         )
     refuse_options(options, "plot_curve", "by", "type", "hypothesis", "transform")
 
-    own = model.design.variables[name]
+    own = model.variables[name]
 
     def ask(verb: Callable[..., Estimates], x: Any, **more: Any) -> Estimates:
         return verb(model, **{**options, "at": {name: own.settings(np.atleast_1d(x)), **settings_of(options)}, **more})

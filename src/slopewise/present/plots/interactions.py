@@ -22,11 +22,11 @@ from slopewise.questions.predictions import avg_predictions
 
 def _tangents(model: Model, wanted: dict[str, Any], number: str, point: Any, ax: Axes, options: Any) -> None:
     """The average curves of two groups, each with its tangent at one value of the number."""
-    (other,) = (model.design.variables[name] for name in wanted if name != number)
+    (other,) = (model.variables[name] for name in wanted if name != number)
     given = wanted[other.name]
     values = given if np.shape(given) == (2,) else other.levels or default_values(model, other.name, False)
     grid, fixed = default_values(model, number, True), {other.name: [values[0], values[-1]]}
-    own = model.design.variables[number]
+    own = model.variables[number]
     point = own.typical() if point is None else own.encode(point)
     setting = own.settings(np.array([point]))
 
@@ -71,7 +71,7 @@ def plot_interactions(
     if not draw:
         return result
     wanted = chosen(model, variables)
-    number = next((name for name in wanted if not model.design.variables[name].is_discrete), None)
+    number = next((name for name in wanted if not model.variables[name].is_discrete), None)
     has_tangents = bool(
         number and model.sample and not drawing.varying(result, ["contrast", "outcome", *result.meaning.at])
     )

@@ -32,11 +32,10 @@ class Observed:
         rows = None if model.sample is None else thinned(model.sample.rows, _MOST_ROWS)
         if rows is None or OUTCOME not in rows.block.columns:
             raise SlopewiseError("This model has no observed outcomes to show. Leave points out, or use sw.fit.")
-        weights = rows.block.fit_weights()
         return cls(
             rows,
-            model.family.as_response(rows.block.columns[OUTCOME]),
-            np.ones(rows.size) if weights is None else weights,
+            model.family.observed(rows.block.columns[OUTCOME]),
+            rows.block.fit_weights_or_ones(),
         )
 
     def binned(self, x: Array, y: Array, chosen: Any = slice(None), bins: int = _BINS) -> tuple[Array, Array]:
@@ -60,7 +59,7 @@ def scatter(ax: Axes, x: Array, y: Array, color: Any, lane: int = 0) -> None:
 
 def add_points(model: Model, drawn: Drawn, x: str, name_of: Callable[[str], str]) -> None:
     """Raw points for a single outcome along a number, and otherwise observed means. `name_of` undoes result names."""
-    seen, variables = Observed.of(model), model.design.variables
+    seen, variables = Observed.of(model), model.variables
     columns = seen.rows.block.columns
     along = np.take(variables[x].values, columns[x]) if variables[x].values else columns[x]  # a factor holds codes
     for panel, ax in drawn.axes.items():

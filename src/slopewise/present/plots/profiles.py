@@ -22,7 +22,7 @@ _POINTS = 50
 
 def default_values(model: Model, name: str, is_axis: bool, points: int = _POINTS) -> Any:
     """All of a factor's levels; a number's range for the x axis, and otherwise its 10th, 50th and 90th percentiles."""
-    variable = model.design.variables[name]
+    variable = model.variables[name]
     if variable.is_discrete:
         return None
     sample, moments = sample_of(model, f"The range of {name}"), variable.moments

@@ -1,13 +1,11 @@
 """A pickle may be sent to anyone, so a model takes along only the columns that its fit used."""
 
-import copyreg
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slopewise.data.rows import MemoryRows, StreamedRows
 from slopewise.data.sample import Sample
-from slopewise.model import Model
 from slopewise.runtime.forks import fork_guarded
 from slopewise.sources.excerpt import Excerpt
 from slopewise.sources.streams import StreamExcerpt
@@ -29,21 +27,16 @@ def _used_only(sample: Sample, clusters: Sequence[str]) -> Sample:
     )
 
 
-class _Fields(dict[str, Any]):
+class UsedOnly(dict[str, Any]):
     """A model's fields. The copy module shares pickle's protocol, but a copy keeps every column."""
+
+    def __init__(self, fields: Mapping[str, Any], clusters: Sequence[str]) -> None:
+        super().__init__(fields)
+        self.clusters = clusters
 
     def __deepcopy__(self, memo: object) -> dict[str, Any]:
         return dict(self)  # they are immutable
 
     def __reduce__(self) -> tuple[Any, ...]:
-        fields, covariance = dict(self), self["covariance"]
-        if self["sample"] is not None:
-            fields["sample"] = _used_only(self["sample"], covariance.clusters if covariance else ())
-        return dict, (fields,)
-
-
-def _reduce(model: Model) -> tuple[Any, ...]:
-    return object.__new__, (Model,), _Fields(vars(model))
-
-
-copyreg.pickle(Model, _reduce)
+        sample = self["sample"] and _used_only(self["sample"], self.clusters)
+        return dict, ({**self, "sample": sample},)

@@ -1,0 +1,83 @@
+"""The designs of a model's equations, from the formula and from `zero=`, `scale=` and `nonparallel=`."""
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from slopewise.design.compiler import Compiler
+from slopewise.design.design import Design
+from slopewise.design.formula import Formula, label_of
+from slopewise.errors import SlopewiseError, listing, unknown
+from slopewise.families import FAMILIES
+from slopewise.families.base import Family
+from slopewise.predictors.specification import Specification
+
+
+def parse_equations(formula: Formula, given: Mapping[str, Any], columns: Sequence[str]) -> dict[str, Formula]:
+    """The one-sided formulas among the arguments of `fit`, by argument. `columns` are what a `.` stands for."""
+    found = {}
+    for argument, text in given.items():
+        if text is None:
+            continue
+        if not isinstance(text, str) or ("~" in text and text.partition("~")[0].strip()):
+            raise SlopewiseError(
+                f"{argument}= is {text!r}. Give predictors with no outcome, as in {argument}='~ x + z'."
+            )
+        found[argument] = Formula.parse(f"{formula.text.partition('~')[0]}~ {text.strip().removeprefix('~')}", columns)
+    return found
+
+
+def all_terms(formula: Formula, others: Collection[Formula]) -> Formula:
+    """One formula that mentions everything that any equation does, for reading the data."""
+    every = [formula, *others]
+    return dataclasses.replace(
+        formula,
+        terms=tuple(term for each in every for term in each.terms),
+        offsets=tuple(offset for each in every for offset in each.offsets),
+        predictors=tuple(dict.fromkeys(name for each in every for name in each.predictors)),
+    )
+
+
+def with_options(family: Family, arguments: Collection[str]) -> Family:
+    """The family with an equation for each of these arguments of `fit`."""
+    for argument in sorted(arguments):  # nonparallel comes before scale, which wraps the family
+        if (extended := family.with_option(argument)) is None:
+            levels = family.levels or (0, 1, 2)
+            able = [name for name, kind in FAMILIES.items() if kind(levels).with_option(argument) is not None]
+            raise SlopewiseError(
+                f"{argument}= does not apply to this {family.name} model. Drop it, or use one of: {listing(able)}."
+            )
+        family = extended
+    return family
+
+
+def _nonparallel_variables(formula: Formula, nonparallel: Any) -> set[str]:
+    if nonparallel is True:
+        return set(formula.predictors)
+    names = [nonparallel] if isinstance(nonparallel, str) else nonparallel
+    if not isinstance(names, Collection):
+        raise SlopewiseError(f"nonparallel is {nonparallel!r}. Give True, or a list of the formula's variables.")
+    spellings = {label_of(atom): name for name in formula.predictors for atom in formula.atoms if _is_of(atom, name)}
+    if strangers := [name for name in names if name not in formula.predictors and name not in spellings]:
+        raise unknown("predictor to make nonparallel named", strangers[0], formula.predictors)
+    return {spellings.get(name, name) for name in names}
+
+
+def _is_of(atom: Any, name: str) -> bool:
+    return label_of(atom) in (f"C({name})", f"factor({name})")
+
+
+def specify(
+    family: Family, formula: Formula, others: Mapping[str, Formula], nonparallel: Any, compiler: Compiler
+) -> Specification:
+    has_intercept = {equation.argument: equation.has_intercept for equation in family.equations}
+    main = Design.of(formula, compiler, force_intercept=not has_intercept["formula"])
+    designs = {
+        argument: Design.of(own, compiler, force_intercept=not has_intercept[argument])
+        for argument, own in others.items()
+    }
+    if "nonparallel" in has_intercept:
+        main, designs["nonparallel"] = main.split(_nonparallel_variables(formula, nonparallel))
+    if "zero" in has_intercept and "zero" not in designs:
+        designs["zero"] = Design.of(dataclasses.replace(formula, offsets=()), compiler) if main.offsets else main
+    return Specification.of(family, main, **designs)

@@ -1,0 +1,124 @@
+"""How gradients become variances and degrees of freedom.
+
+Gradients here are (estimates, coordinates): a Jacobian times `Covariance.root`. A row of NaN is null uncertainty.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.arrays import Array
+
+
+def signed_root(matrix: Array) -> tuple[Array, Array]:
+    """R and signs s with R diag(s) R' = matrix. A two-way clustered covariance can need negative signs."""
+    live = np.flatnonzero(np.diag(matrix))
+    if not len(live):  # one column all the same, so that a NaN gradient still shows
+        return np.zeros((len(matrix), 1)), np.ones(1)
+    scale = np.sqrt(np.abs(np.diag(matrix)[live]))
+    scaled = matrix[np.ix_(live, live)] / np.outer(scale, scale)
+    try:
+        inner, signs = np.linalg.cholesky(scaled), np.ones(len(live))
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(scaled)
+        kept = np.abs(values) > 1e-14 * np.abs(values).max()
+        inner, signs = vectors[:, kept] * np.sqrt(np.abs(values[kept])), np.sign(values[kept])
+    root = np.zeros((len(matrix), len(signs)))
+    root[live] = inner * scale[:, None]
+    return root, signs
+
+
+class Variance(ABC):
+    """Results that hold the same one of these are correlated through it, and all others are independent."""
+
+    @abstractmethod
+    def of(self, gradients: Array) -> Array:
+        """(estimates,): their variances."""
+
+    @abstractmethod
+    def matrix(self, gradients: Array) -> Array:
+        """(estimates, estimates): their covariances."""
+
+    @property
+    @abstractmethod
+    def uses_t(self) -> bool: ...
+
+    @abstractmethod
+    def dof(self, gradients: Array) -> Array:
+        """(estimates,): the degrees of freedom of each, where `uses_t`."""
+
+    def dof_of_many(self, gradients: Array) -> Array:
+        """As `dof`, or somewhat fewer where that is much quicker."""
+        return self.dof(gradients)
+
+    @property
+    def common_dof(self) -> float | None:
+        """The degrees of freedom, if they are the same for every estimate."""
+        return None
+
+    def root(self) -> Array:
+        """(coordinates, any number): times independent normal noise, draws with this covariance."""
+        raise NotImplementedError
+
+    def joint_test(self, gradients: Array) -> tuple[float, float]:
+        """For independent restrictions: the factor on Wald's statistic over their number, and F's denominator."""
+        return 1.0, float(self.dof(gradients).min())
+
+
+@dataclass(frozen=True, eq=False)
+class SumOfSquares(Variance):
+    """The coordinates are uncorrelated, with variance 1, or count against the sum where their sign is negative."""
+
+    signs: Array  # (coordinates,)
+    residual_dof: float | None = None  # None is the normal distribution
+
+    def of(self, gradients: Array) -> Array:
+        return np.square(gradients) @ self.signs
+
+    def matrix(self, gradients: Array) -> Array:
+        return (gradients * self.signs) @ gradients.T
+
+    @property
+    def uses_t(self) -> bool:
+        return self.residual_dof is not None
+
+    def dof(self, gradients: Array) -> Array:
+        return np.full(len(gradients), self.residual_dof or np.inf, dtype=float)
+
+    @property
+    def common_dof(self) -> float | None:
+        return self.residual_dof
+
+    def root(self) -> Array:
+        return np.eye(len(self.signs))[:, self.signs > 0]
+
+
+@dataclass(frozen=True, eq=False)
+class IndependentParts(Variance):
+    """Of results from separate fits, each with coordinates of its own."""
+
+    parts: Sequence[tuple[slice, Variance]]
+
+    def _each(self, gradients: Array) -> list[Array]:
+        return [variance.of(gradients[:, span]) for span, variance in self.parts]
+
+    def of(self, gradients: Array) -> Array:
+        return np.sum(self._each(gradients), axis=0)
+
+    def matrix(self, gradients: Array) -> Array:
+        return np.sum([variance.matrix(gradients[:, span]) for span, variance in self.parts], axis=0)
+
+    @property
+    def uses_t(self) -> bool:
+        return any(variance.uses_t for _, variance in self.parts)
+
+    def dof(self, gradients: Array) -> Array:
+        """By Welch (1947)."""
+        each = self._each(gradients)
+        spreads = [
+            np.where(own > 0, own**2 / variance.dof(gradients[:, span]), 0)
+            for own, (span, variance) in zip(each, self.parts, strict=True)
+        ]
+        return np.sum(each, axis=0) ** 2 / np.sum(spreads, axis=0)

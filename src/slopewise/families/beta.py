@@ -1,0 +1,53 @@
+"""A proportion inside (0, 1) with mean logistic(eta) and precision phi (Ferrari and Cribari-Neto 2004)."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.families import autodiff, links
+from slopewise.families.autodiff import Taylor
+from slopewise.families.base import DifferentiatedFamily, Family, Start
+from slopewise.families.binary import probability_and_link, rough_link
+from slopewise.families.equations import ODDS, Equation, Quantity, Ratio, positive_parameter
+
+
+@dataclass(frozen=True)
+class Beta(DifferentiatedFamily):
+    name, title, link = "beta", "Beta regression", links.LOGIT
+    requirement = "proportions strictly between 0 and 1 (family='logit' also takes 0 and 1)"
+    is_in_parts = has_density = True
+    has_scale: bool = False
+
+    @property
+    def equations(self) -> tuple[Equation, ...]:
+        precision = Equation("scale", "scale", largest_step=2.0) if self.has_scale else positive_parameter("precision")
+        return Equation("mean", largest_step=2.0), precision
+
+    def with_option(self, argument: str) -> Family | None:
+        return dataclasses.replace(self, has_scale=True) if argument == "scale" else super().with_option(argument)
+
+    @property
+    def quantities(self) -> dict[str, Quantity]:
+        return probability_and_link(links.LOGIT)
+
+    @property
+    def ratio(self) -> Ratio:
+        return ODDS
+
+    def log_density(self, y: Array, *eta: Taylor) -> Taylor:
+        log_odds, log_precision = eta
+        precision = autodiff.exp(log_precision)
+        a, b = autodiff.logistic(log_odds) * precision, autodiff.logistic(-log_odds) * precision
+        log_beta = autodiff.log_gamma(a) + autodiff.log_gamma(b) - autodiff.log_gamma(precision)
+        return a * np.log(y) + b * np.log1p(-y) - log_beta
+
+    def constant(self, y: Array) -> Array:
+        return -np.log(y) - np.log1p(-y)
+
+    def starts(self, y: Array, weights: Array) -> list[Start]:
+        return [[rough_link(links.LOGIT, y), 1.0], [links.logit(y), 3.0]]
+
+    def admits(self, low: float, high: float) -> bool:
+        return low > 0 and high < 1

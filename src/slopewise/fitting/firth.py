@@ -1,0 +1,80 @@
+"""Firth's (1993) logit, which maximises the log likelihood plus half the log determinant of the information."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.data.block import OUTCOME, Block
+from slopewise.data.rows import Rows
+from slopewise.estimates.variance import signed_root
+from slopewise.families.base import Contributions
+from slopewise.fitting.likelihood import Evaluation, Likelihood
+from slopewise.fitting.newton import Climb, maximise
+from slopewise.fitting.problem import Problem
+
+_MOST_OUTLIERS = 8
+_LIKELIHOOD_STEPS = (3, 12)
+
+
+@dataclass(frozen=True, eq=False)
+class Penalised(Likelihood):
+    """With the penalty's score, h (1/2 - p) for a row of leverage h (Heinze and Schemper 2002)."""
+
+    root: Array  # (parameters, directions): of the inverse information
+
+    @classmethod
+    def at(cls, problem: Problem, plain: Evaluation) -> "Penalised":
+        own = problem.likelihood
+        return cls(
+            own.specification, own.conditioners, own.separation, signed_root(problem.inverse(plain.information))[0]
+        )
+
+    def contributions(self, block: Block, theta: Array) -> Contributions:
+        rows = super().contributions(block, theta)
+        leverage = rows.curvature[0, 0] * self.squared_lengths(block, self.root)
+        half_less_p = 0.5 - block.columns[OUTCOME] + rows.score
+        return Contributions(rows.objective, rows.score + leverage * half_less_p, rows.curvature * (1 + leverage))
+
+
+def evaluate(problem: Problem, rows: Rows, theta: Array) -> Evaluation:
+    plain = problem.likelihood.evaluate(rows, theta)
+    sign, log_determinant = np.linalg.slogdet(plain.information[np.ix_(problem.estimated, problem.estimated)])
+    if sign <= 0 or not np.isfinite(log_determinant):
+        return plain._replace(objective=-np.inf)
+    try:
+        penalised = Penalised.at(problem, plain)
+    except np.linalg.LinAlgError:
+        return plain._replace(objective=-np.inf)
+    return penalised.evaluate(rows, theta)._replace(objective=plain.objective + log_determinant / 2)
+
+
+def _outlier_moves(penalised: Penalised, theta: Array, block: Block) -> list[tuple[float, Array]]:
+    """For the most promising rows: the gain to expect, and the least costly change that makes their eta 0."""
+    eta, variance = penalised.eta(block, theta)[0][0], penalised.squared_lengths(block, penalised.root)
+    counts = block.counts()
+    gains = np.log1p(counts * variance / 4) / 2 - eta**2 / variance / 2 - counts * np.log(2)
+    gains = np.where((np.abs(eta) > 2) & (counts * variance > 1), gains, -np.inf)
+    best = np.argsort(-gains)[:_MOST_OUTLIERS]
+    best = best[gains[best] > -6]
+    if not len(best):
+        return []
+    towards = penalised.root @ penalised.times(block.take(best), penalised.root, offset=0)[0][0]
+    return list(zip(gains[best].tolist(), (towards * -eta[best] / variance[best]).T, strict=True))
+
+
+def climbs(problem: Problem, rows: Rows, rough: Array) -> list[Climb]:
+    """The penalty rewards a fit in which a far-out row is near one half, so each such row can make a peak of its own.
+
+    The climbs start from `rough`, from on the way to the plain maximum, and from each such row's peak.
+    """
+    penalised, plain = functools.partial(evaluate, problem, rows), functools.partial(problem.likelihood.evaluate, rows)
+    starts = [rough, *(maximise(problem, plain, rough, 1e-2, steps).theta for steps in _LIKELIHOOD_STEPS)]
+    found = [maximise(problem, penalised, start) for start in {start.tobytes(): start for start in starts}.values()]
+    best = max(found, key=lambda climb: climb.height)
+    if not best.is_peak:
+        return found
+    visit = functools.partial(_outlier_moves, Penalised.at(problem, plain(best.theta)), best.theta)
+    moves = sorted(rows.reduce(visit, block_rows=problem.likelihood.block_rows), key=lambda move: -move[0])
+    return found + [maximise(problem, penalised, best.theta + change) for _, change in moves[:_MOST_OUTLIERS]]

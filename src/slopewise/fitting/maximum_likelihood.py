@@ -1,0 +1,131 @@
+"""A fit by maximum likelihood, with dense information."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.data.block import Block
+from slopewise.data.rows import Rows
+from slopewise.data.sample import Sample
+from slopewise.errors import SlopewiseError
+from slopewise.estimates.variance import signed_root
+from slopewise.families.equations import Boundary, Intercept
+from slopewise.fitting import firth, search
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.likelihood import Evaluation, Likelihood
+from slopewise.fitting.newton import maximise
+from slopewise.fitting.problem import Problem
+from slopewise.fitting.scores import Scores, ScoresAlong, fisher_weights
+from slopewise.predictors.regression import Regression
+from slopewise.predictors.specification import Specification
+from slopewise.runtime.parallel import numerics
+
+_WARM_STEPS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class MaximumLikelihood(Fit):
+    problem: Problem
+    theta: Array  # (parameters,), of the conditioned columns
+    at: Evaluation  # without any penalty
+    is_firth: bool = False
+    simplified: tuple[Boundary, ...] = ()  # the boundaries at which the family became a simpler one
+
+    @classmethod
+    def of(cls, specification: Specification, rows: Rows, *, is_firth: bool = False) -> "MaximumLikelihood":
+        with numerics():
+            peak = (search.highest_firth_peak if is_firth else search.highest_peak)(specification, rows)
+            return cls._at_peak(peak, rows, is_firth)
+
+    @classmethod
+    def _at_peak(cls, peak: search.Peak, rows: Rows, is_firth: bool) -> "MaximumLikelihood":
+        problem, theta, at = peak.problem, peak.theta, peak.at
+        if is_firth or not problem.specification.is_likelihood:
+            at = problem.likelihood.evaluate(rows, theta)
+        if not problem.specification.is_likelihood:  # the last parameter is a mean, which one Newton step finds
+            theta = np.append(theta[:-1], theta[-1] + at.score[-1] / at.information[-1, -1])
+        return cls(problem, theta, at, is_firth, peak.simplified)
+
+    def refit(self, rows: Rows) -> "MaximumLikelihood":
+        """From here if that is quick, and else anew, as when a level has separated or is gone."""
+        problem = self.problem
+        if self.is_firth:
+            objective = functools.partial(firth.evaluate, problem, rows)
+            found = maximise(problem, objective, self.theta, search.ROUGH**2, _WARM_STEPS)
+        else:
+            found = search.climb(problem, rows, self.theta, search.ROUGH, _WARM_STEPS)
+        if not found.is_peak:
+            return self.of(problem.specification, rows, is_firth=self.is_firth)
+        search.refuse_improper(problem, rows, found.theta)
+        return self._at_peak(search.Peak(problem, found.theta, found.at), rows, self.is_firth)
+
+    @functools.cached_property
+    def predictor(self) -> Regression:
+        return self.problem.regression(self.theta)
+
+    @functools.cached_property
+    def bread(self) -> Array:
+        """(parameters, parameters): the inverse of the observed information."""
+        return self.problem.inverse(self.at.information)
+
+    @functools.cached_property
+    def likelihood(self) -> Likelihood:
+        """The one whose scores sum to zero here."""
+        return firth.Penalised.at(self.problem, self.at) if self.is_firth else self.problem.likelihood
+
+    def residual_dof(self, nobs: int) -> int:
+        """Ancillary parameters use up none, as in R and Stata."""
+        pairs = zip(self.problem.specification.equations, self.problem.counts, strict=True)
+        return nobs - sum(n for each, n in pairs if each.intercept not in (Intercept.LOGARITHM, Intercept.MOMENT))
+
+    def solve(self, scores: Array) -> Array:
+        return self.problem.to_original(self.bread @ scores)
+
+    def influence(self, gradients: Array) -> ScoresAlong:
+        return ScoresAlong(Scores(self.likelihood, self.theta), (gradients @ self.problem.to_original(self.bread)).T)
+
+    @property
+    def has_leverages(self) -> bool:
+        eta = [np.zeros((len(each.labels), 1)) for each in self.problem.specification.equations]
+        return self.likelihood.family.fisher_weights(eta) is not None
+
+    def scores(self, sample: Sample, leverage_power: float = 0) -> Scores:
+        if not leverage_power:
+            return Scores(self.likelihood, self.theta)
+        if not self.has_leverages:
+            raise SlopewiseError(
+                f"HC2 and HC3 need leverages, which this {self.likelihood.family.name} model lacks, having several "
+                "equations. Use vcov='robust'."
+            )
+        visit = functools.partial(_expected_information, self.problem.likelihood, self.theta)
+        first, padded = self.problem.specification.parameter_spans[0], np.eye(len(self.theta))
+        padded[first, first] = sample.compact.reduce(visit, block_rows=self.likelihood.block_rows)
+        return Scores(self.likelihood, self.theta, signed_root(self.problem.inverse(padded))[0], leverage_power)
+
+    def dispersion(self, sample: Sample) -> float:
+        """Pearson's statistic over the residual degrees of freedom."""
+        if self.likelihood.family.is_least_squares:
+            return -2 * self.at.objective / self.residual_dof(sample.nobs)
+        visit = functools.partial(_pearson, self.problem.likelihood, self.theta)
+        pearson = sample.compact.reduce(visit, block_rows=self.likelihood.block_rows)
+        return pearson / max(self.residual_dof(sample.nobs), 1)
+
+    def model_root(self, sample: Sample, dispersion: float | None = None) -> Array:
+        if dispersion is None:
+            dispersion = self.dispersion(sample) if self.likelihood.family.has_dispersion else 1
+        covariance = self.bread * dispersion
+        if not self.problem.specification.is_likelihood:
+            covariance[-1] = covariance[:, -1] = 0
+        return self.problem.to_original(signed_root(covariance)[0])
+
+
+def _expected_information(likelihood: Likelihood, theta: Array, block: Block) -> Array:
+    return likelihood.matrices(block)[0].gram(fisher_weights(likelihood, theta, block) * block.fit_weights_or_ones())
+
+
+def _pearson(likelihood: Likelihood, theta: Array, block: Block) -> float:
+    score = likelihood.contributions(block, theta).score[0]
+    squares = np.where(score == 0, 0, score**2 / fisher_weights(likelihood, theta, block))  # 0 in separated rows
+    return float(squares @ block.fit_weights_or_ones())

@@ -1,0 +1,184 @@
+"""A regression's predictions on a block, their slopes, and the Jacobians of both, by the chain rule.
+
+With f the response function, eta = Xb, and X_x the derivative of the design in the variable x (Ai and Norton 2003):
+
+    prediction          f(eta)
+    slope               f' . eta_x                                where eta_x = X_x b
+    cross-derivative    f'' . eta_x . eta_z  +  f' . eta_xz
+
+Each is a sum of terms f^(k) . d_1 ... d_k. By the product rule, such a term depends on b through eta, with derivative
+f^(k+1) . d_1 ... d_k, and through each d_i, with the derivative that is left when d_i is struck out.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.data.block import Block
+from slopewise.data.groups import Segments
+from slopewise.design.expressions import Scope
+from slopewise.design.terms import Undefined
+from slopewise.families.curves import LinearPredictor
+from slopewise.families.equations import Quantity
+from slopewise.families.responses import ByEquation, Expansion, added
+from slopewise.predictors.base import BlockPredictor, Jacobian, Target
+from slopewise.predictors.estimability import Estimability
+from slopewise.predictors.jacobian import RegressionJacobian, ScaledMatrix
+from slopewise.predictors.scenario_matrix import ScenarioMatrix, UntouchedTerms
+from slopewise.predictors.scenarios import Scenarios
+from slopewise.predictors.separation import saturated
+from slopewise.predictors.specification import Specification
+
+_DRIFT = 1e-5  # of a linear predictor, along a change that the data cannot see, beyond which it is not estimable
+
+
+class _Point(NamedTuple):
+    """The rows under some scenarios."""
+
+    scope: Scope
+    matrices: Sequence[ScenarioMatrix]  # X, by equation
+    expansion: Expansion  # f, around eta
+
+
+class _Direction(NamedTuple):
+    """How the linear predictors change with a variable."""
+
+    matrices: Sequence[ScenarioMatrix | None]  # X_x, by equation; None where the variable is absent
+    change: ByEquation  # eta_x
+
+
+def _scaled(matrices: Sequence[ScenarioMatrix | None], derivatives: ByEquation) -> list[ScaledMatrix]:
+    return [
+        ScaledMatrix(equation, matrix, derivative)
+        for equation, (matrix, derivative) in enumerate(zip(matrices, derivatives, strict=False))
+        if matrix is not None and derivative is not None
+    ]
+
+
+class RegressionOnBlock(BlockPredictor):
+    def __init__(
+        self,
+        specification: Specification,
+        parameters: Array,
+        estimability: Estimability | None,
+        quantity: Callable[[Target], Quantity],
+        block: Block,
+    ) -> None:
+        """`parameters` is (parameters,) or (parameters, draws)."""
+        self.specification, self.parameters, self.estimability = specification, parameters, estimability
+        self.quantity, self.block = quantity, block
+        self.coefficients = specification.padded(parameters)
+        self._untouched: dict[int, UntouchedTerms] = {}
+        self._points: dict[tuple[Scenarios, Target, int], _Point] = {}
+
+    def _matrix(self, equation: int, scenarios: Scenarios, scope: Scope) -> ScenarioMatrix:
+        design = self.specification.designs[equation]
+        touched = design.touching(scenarios.names)
+        if equation not in self._untouched or self._untouched[equation].touched != touched:
+            self._untouched[equation] = UntouchedTerms(design, self.block, touched)
+        return ScenarioMatrix(design.width, [design.terms[i] for i in touched], scope, self._untouched[equation])
+
+    def _settled(
+        self, eta: Sequence[LinearPredictor], matrices: Sequence[ScenarioMatrix], scope: Scope, quantity: Quantity
+    ) -> list[LinearPredictor]:
+        """NaN for rows that the data say nothing about, and infinite for those in a separated cell."""
+        estimability, specification = self.estimability, self.specification
+        assert estimability is not None
+        separation, settled = estimability.separation, list(eta)
+        sides = separation.sides(scope)
+        if quantity.support == "any":  # it has no bound to reach
+            sides = np.where(sides == 0, 0, np.nan)
+        for equation, probes in enumerate(specification.padded(estimability.unseen_probes, offset=0)):
+            if not probes.any() and equation not in separation.equations:
+                continue
+            total, side = eta[equation].total, sides[specification.predictor_spans[equation]]
+            is_open = (np.abs(matrices[equation].times(probes).total) > _DRIFT).any(axis=1) & (side == 0)
+            side = np.where(is_open, np.nan, side)
+            settled[equation] = LinearPredictor(saturated(total, side if total.ndim == 3 else side[:, None]))
+        return settled
+
+    def _point(self, scenarios: Scenarios, target: Target, order: int, *, keep: bool) -> _Point:
+        if (key := (scenarios, target, order)) in self._points:
+            return self._points[key]
+        quantity, scope = self.quantity(target), scenarios(self.block)
+        matrices = [self._matrix(equation, scenarios, scope) for equation in range(len(self.coefficients))]
+        eta = [matrix.times(own) for matrix, own in zip(matrices, self.coefficients, strict=True)]
+        if self.estimability is not None and not quantity.response.is_linear:
+            eta = self._settled(eta, matrices, scope, quantity)
+        point = _Point(scope, matrices, quantity.response.at(eta, order))
+        if keep:
+            self._points[key] = point
+        return point
+
+    def _direction(self, names: Sequence[str], scope: Scope) -> _Direction:
+        matrices = [
+            ScenarioMatrix(design.width, terms, scope) if terms else None
+            for design, terms in zip(self.specification.designs, self.specification.derivative(names), strict=True)
+        ]
+        pairs = zip(matrices, self.coefficients, strict=True)
+        return _Direction(matrices, [None if matrix is None else matrix.times(own).total for matrix, own in pairs])
+
+    def _terms(self, wrt: Sequence[str], scope: Scope) -> list[list[_Direction]]:
+        """The directions d_1 ... d_k of each term in the table above."""
+        each = [self._direction([name], scope) for name in wrt]
+        return [each, [self._direction(wrt, scope)]] if len(wrt) == 2 else [each]
+
+    def _jacobian(self, point: _Point, terms: Sequence[Sequence[_Direction]], scenarios: int) -> RegressionJacobian:
+        f, parts = point.expansion, []
+        through_eta: ByEquation = []
+        for term in terms:
+            changes = [direction.change for direction in term]
+            through_eta = added(through_eta, f.gradient(*changes))
+            for index, direction in enumerate(term):
+                parts += _scaled(direction.matrices, f.gradient(*changes[:index], *changes[index + 1 :]))
+        parts += _scaled(point.matrices, through_eta)
+        return RegressionJacobian(self.specification, parts, len(f.value), scenarios)
+
+    def predict(
+        self, scenarios: Scenarios, target: Target, wrt: Sequence[str], *, with_jacobian: bool
+    ) -> tuple[Array, Jacobian | None]:
+        try:
+            # Every variable's slope is taken at the same point, so that one is kept.
+            point = self._point(scenarios, target, len(wrt) + with_jacobian, keep=bool(wrt) and scenarios.count == 1)
+            terms = self._terms(wrt, point.scope)
+        except Undefined as error:
+            raise Undefined(error.args[0], scenarios if scenarios.names else None) from None
+        f = point.expansion
+        value = functools.reduce(np.add, [f.along(*(d.change for d in term)) for term in terms]) if wrt else f.value
+        if not with_jacobian:
+            return value, None
+        jacobian = self._jacobian(point, terms, scenarios.count)
+        if self.estimability is not None and self.estimability.separation:
+            # A row that is put in a separated cell is at a bound, where the delta method sees no uncertainty at all.
+            is_put = self.estimability.separation.set_by(point.scope, scenarios.fixed)
+            jacobian = jacobian.scaled(np.where(is_put & jacobian.is_zero(), np.nan, 1.0))
+        return value, jacobian
+
+    def sum_plain_slopes(
+        self, scenario: Scenarios, target: Target, names: Sequence[str], weights: Array | None, segments: Segments
+    ) -> Array:
+        """A variable that is a plain column has the slope b_j f', summed over the linear predictors that hold it.
+
+        So f' is summed once for all of them, as S with gradient G. Then b_j S has the gradient b_j G, plus S at b_j.
+        """
+        specification, parameters = self.specification, self.parameters
+        point = self._point(scenario, target, 2, keep=True)
+        sums = np.zeros((len(segments), len(names), len(point.expansion.value), 1 + specification.size))
+        for equation, positions in enumerate(specification.by_equation(np.arange(specification.size))):
+            columns = np.array([specification.plain_columns[name][equation] for name in names])
+            (holders,) = np.nonzero(columns >= 0)
+            if not len(holders):
+                continue
+            for unit, own in zip(np.eye(positions.shape[1]), positions[columns[holders]].T, strict=True):
+                step = _Direction([], [*[None] * equation, unit[:, None, None]])
+                S = segments.weighted_sum(point.expansion.along(step.change), weights)[..., 0]
+                G = np.zeros((len(segments), 1, *sums.shape[2:]))
+                G[:, 0, :, 0] = S
+                self._jacobian(point, [[step]], 1).add_sums(weights, segments, G[..., 1:])
+                sums[:, holders] += parameters[own, None, None] * G
+                for holder, position in zip(holders, own, strict=True):
+                    sums[:, holder, :, 1 + position] += S
+        return sums

@@ -1,0 +1,58 @@
+"""What the data leave open. A quantity is estimable if no change that the data cannot see moves it (Searle 1971)."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.predictors.separation import Separation
+
+_TOLERANCE = 1e-6
+
+
+def _probes(null_space: Array) -> Array:
+    """Two random directions in it. What is orthogonal to both is, almost surely, orthogonal to all of it."""
+    if not null_space.shape[1]:
+        return null_space
+    rng, shape = np.random.default_rng(0), (null_space.shape[1], 2)
+    return null_space @ (rng.uniform(1, 2, shape) * rng.choice([-1, 1], shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Estimability:
+    """The columns of the null spaces are scaled so that a real dependence on one is well above the tolerance."""
+
+    lengths: Array  # (parameters,): root mean squares of the design's columns, which free the tolerance of units
+    dropped: Array  # (parameters,): true for the columns that are collinear with earlier ones, and held at 0
+    aliased: Array  # (parameters, directions): the changes that move no linear predictor
+    unseen: Array  # (parameters, directions): the changes that move no row's likelihood, which includes those
+    separation: Separation
+    escape: Array  # (parameters,): the direction in which the coefficients are infinite
+
+    @functools.cached_property
+    def aliased_probes(self) -> Array:
+        return _probes(self.aliased)
+
+    @functools.cached_property
+    def unseen_probes(self) -> Array:
+        return _probes(self.unseen)
+
+    def _signs(self, gradients: Array, directions: Array) -> Array:
+        """The sign of the change along each direction, or 0: (..., parameters) to (..., directions)."""
+        size = np.linalg.norm(gradients / self.lengths, axis=-1, keepdims=True)
+        change = gradients @ directions
+        return np.where(np.abs(change) > _TOLERANCE * size, np.sign(change), 0)
+
+    def depends_on_aliased(self, gradients: Array) -> Array:
+        return np.count_nonzero(self._signs(gradients, self.aliased_probes), axis=-1) > 0
+
+    def estimable(self, values: Array, gradients: Array, is_linear: bool) -> tuple[Array, Array]:
+        """NaN for values that the data leave open, and infinity for those that run off; and which have no error."""
+        settled = np.where(self._signs(gradients, self.unseen_probes).any(axis=-1), np.nan, values)
+        if self.separation and is_linear:
+            push = self._signs(gradients, self.escape[:, None])[..., 0]
+            settled = np.where((push != 0) & ~self.depends_on_aliased(gradients), np.copysign(np.inf, push), settled)
+        # A value made only of separated rows has a gradient of zero, which is not the same as being certain.
+        is_flat = bool(self.separation) & ~gradients.any(axis=-1)
+        return settled, ~np.isfinite(settled) | is_flat

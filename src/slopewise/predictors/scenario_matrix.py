@@ -1,0 +1,68 @@
+"""A design matrix under scenarios. Only the terms that a scenario touches are built again."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.data.block import Block
+from slopewise.data.groups import Segments
+from slopewise.design.design import PADDING, Design
+from slopewise.design.expressions import Scope
+from slopewise.design.matrix import Matrix
+from slopewise.design.terms import Term
+from slopewise.families.curves import LinearPredictor
+
+
+class UntouchedTerms:
+    """The block's own design matrix, less the terms `touched`."""
+
+    def __init__(self, design: Design, block: Block, touched: tuple[int, ...]) -> None:
+        self.matrix, self.touched, self.replaced = Matrix.of(design, block), touched, design.columns_of(touched)
+        self._products: dict[int, tuple[Array, Array]] = {}
+
+    def times(self, coefficients: Array) -> Array:
+        """(..., slots) to (..., 1, rows|1). It is kept, for the next scenarios that touch the same terms."""
+        if id(coefficients) not in self._products:
+            others = coefficients.copy()
+            others[..., self.replaced] = 0
+            self._products[id(coefficients)] = coefficients, self.matrix.times(others, self.touched)
+        return self._products[id(coefficients)][1]
+
+    def segment_sums(self, weights: Array, segments: Segments) -> Array:
+        sums = self.matrix.segment_sums(weights, segments, self.touched)
+        sums[..., self.replaced] = 0
+        return sums
+
+
+class ScenarioMatrix:
+    """X under each scenario: `terms` as they are in `scope`, plus the untouched ones.
+
+    The derivative of X in a variable is such a matrix too, with the terms' derivatives and nothing untouched.
+    """
+
+    def __init__(
+        self, width: int, terms: Sequence[Term], scope: Scope, untouched: UntouchedTerms | None = None
+    ) -> None:
+        self.width, self.untouched = width, untouched
+        self.terms = [term.on(scope) for term in terms]
+
+    def times(self, coefficients: Array) -> LinearPredictor:
+        """Xb, for coefficients (predictors, ..., slots)."""
+        own = [term.times(coefficients) for term in self.terms]
+        shift = functools.reduce(np.add, own) if own else None
+        if self.untouched is not None:
+            return LinearPredictor(self.untouched.times(coefficients), shift)
+        assert shift is not None
+        return LinearPredictor(shift)
+
+    def segment_sums(self, weights: Array, segments: Segments) -> Array:
+        """X'w within each segment: (m, scenarios, rows) to (segments, m, scenarios, columns)."""
+        if self.untouched is None:
+            sums = np.zeros((len(segments), *weights.shape[:2], self.width + PADDING))
+        else:
+            sums = self.untouched.segment_sums(weights, segments)
+        for term in self.terms:
+            term.add_sums(weights, segments, sums)
+        return sums[..., : self.width]

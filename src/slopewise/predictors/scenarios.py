@@ -1,0 +1,53 @@
+"""Settings of the variables, laid over the rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.data.block import Block
+from slopewise.errors import listing
+
+
+@dataclass(frozen=True, eq=False)
+class Scenarios:
+    """Scenario s sets each variable to `fixed[name][s]`, and then moves it from x to x * factor[s] + step[s]."""
+
+    count: int = 1
+    fixed: Mapping[str, Array] = field(default_factory=dict)  # each (scenarios,)
+    moves: Mapping[str, tuple[Array, Array]] = field(default_factory=dict)  # the factors and the steps
+
+    @property
+    def names(self) -> list[str]:
+        return list({**self.fixed, **self.moves})
+
+    def __call__(self, block: Block) -> Mapping[str, Any]:
+        """The block's columns, with those that change as (scenarios, rows|1)."""
+        scope = {**block.columns, **{name: values[:, None] for name, values in self.fixed.items()}}
+        for name, (factor, step) in self.moves.items():
+            scope[name] = scope[name] * factor[:, None] + step[:, None]
+        return scope
+
+    def __str__(self) -> str:
+        return listing(self.names)
+
+    def take(self, index: Array) -> "Scenarios":
+        if self.count == len(index) == 1:
+            return self
+        moves = {name: (factor[index], step[index]) for name, (factor, step) in self.moves.items()}
+        return Scenarios(len(index), {name: values[index] for name, values in self.fixed.items()}, moves)
+
+    def crossed(self, inner: "Scenarios") -> "Scenarios":
+        """Each of these with each of `inner`, which varies fastest, and yields where both set a variable."""
+        if not self.names:
+            return inner
+        if not inner.names:
+            return self
+        first, second = np.divmod(np.arange(self.count * inner.count), inner.count)
+        outer, inner = self.take(first), inner.take(second)
+        return Scenarios(len(first), {**inner.fixed, **outer.fixed}, {**inner.moves, **outer.moves})
+
+
+UNCHANGED = Scenarios()

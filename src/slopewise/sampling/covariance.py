@@ -1,0 +1,25 @@
+"""The uncertainty of a model's parameters."""
+
+from dataclasses import dataclass, field
+
+from slopewise.arrays import Array
+from slopewise.estimates.gradients import Gradients
+from slopewise.estimates.spread import DeltaMethod
+from slopewise.estimates.variance import Variance
+from slopewise.sampling.schemes import Independent, Sampling
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """It is kept as a root, which loses half as many digits to badly scaled predictors as the matrix would."""
+
+    root: Array  # (parameters, coordinates)
+    variance: Variance  # of gradients in those coordinates
+    label: str
+    sampling: Sampling = field(default_factory=Independent)
+    notes: tuple[str, ...] = ()
+    dispersion: float | None = None  # that another library's fit used
+
+    def spread(self, gradients: Gradients) -> DeltaMethod:
+        """Of estimates whose gradients in the parameters are given."""
+        return DeltaMethod(gradients.times(self.root), self.variance)
