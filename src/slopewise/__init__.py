@@ -11,13 +11,9 @@ if TYPE_CHECKING:
     from slopewise.builders.sklearn.adapter import from_sklearn
     from slopewise.builders.statsmodels.adapter import from_statsmodels
     from slopewise.errors import SlopewiseError
-    from slopewise.estimates.result import Estimates
     from slopewise.inference.vcov import Bootstrap, Simulation
-    from slopewise.model import Model
-    from slopewise.present.plots.curves import plot_curve
-    from slopewise.present.plots.interactions import plot_interactions
-    from slopewise.present.plots.profiles import plot_comparisons, plot_predictions, plot_slopes
-    from slopewise.present.report import report
+    from slopewise.public.estimates import Estimates
+    from slopewise.public.model import Model
     from slopewise.questions.changes import changes
     from slopewise.questions.compare_models import compare_models
     from slopewise.questions.curve import LogisticCurve
@@ -32,15 +28,19 @@ if TYPE_CHECKING:
     from slopewise.questions.sink import sink_rows
     from slopewise.questions.steepest import max_slopes
     from slopewise.sources.files import read
+    from slopewise.views.curves import plot_curve
+    from slopewise.views.interactions import plot_interactions
+    from slopewise.views.profiles import plot_comparisons, plot_predictions, plot_slopes
+    from slopewise.views.report import report
 
 __version__ = "0.1.0"
 
 # Each name is loaded on first use: imports take longer than most jobs, and the command line must start before them.
 _MODULES = {
     "Bootstrap": "inference.vcov",
-    "Estimates": "estimates.result",
+    "Estimates": "public.estimates",
     "LogisticCurve": "questions.curve",
-    "Model": "model",
+    "Model": "public.model",
     "Options": "questions.options",
     "Simulation": "inference.vcov",
     "SlopewiseError": "errors",
@@ -62,14 +62,14 @@ _MODULES = {
     "midpoint": "questions.midpoint",
     "odds_ratios": "questions.ratios",
     "percent_changes": "questions.ratios",
-    "plot_comparisons": "present.plots.profiles",
-    "plot_curve": "present.plots.curves",
-    "plot_interactions": "present.plots.interactions",
-    "plot_predictions": "present.plots.profiles",
-    "plot_slopes": "present.plots.profiles",
+    "plot_comparisons": "views.profiles",
+    "plot_curve": "views.curves",
+    "plot_interactions": "views.interactions",
+    "plot_predictions": "views.profiles",
+    "plot_slopes": "views.profiles",
     "predictions": "questions.predictions",
     "read": "sources.files",
-    "report": "present.report",
+    "report": "views.report",
     "sink_rows": "questions.sink",
     "slopes": "questions.effects",
 }

@@ -1,7 +1,7 @@
 """Whatever is passed as a model, as a `Model`."""
 
 from slopewise.errors import SlopewiseError
-from slopewise.model import Model
+from slopewise.public.model import Model
 
 
 def as_model(model: object) -> Model:

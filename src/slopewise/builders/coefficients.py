@@ -19,9 +19,10 @@ from slopewise.errors import SlopewiseError, checks_keywords, require_choice
 from slopewise.families import FAMILIES
 from slopewise.inference.covariance import covariance
 from slopewise.inference.vcov import parse_vcov
-from slopewise.model import Model, Outcome
+from slopewise.model import Outcome
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
+from slopewise.public.model import Model
 from slopewise.sources.files import as_source
 
 _INTERCEPTS = ("intercept", "(intercept)", "const", "constant", "_cons", "1")

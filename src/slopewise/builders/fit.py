@@ -25,8 +25,8 @@ from slopewise.families.binary import Logit
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.inference.covariance import covariance
 from slopewise.inference.vcov import Default, ModelBased, Sandwich, parse_vcov
-from slopewise.model import Model
 from slopewise.predictors.specification import Specification
+from slopewise.public.model import Model
 from slopewise.sources import totals
 from slopewise.sources.files import as_source
 from slopewise.sources.table import Level, Source, level_text

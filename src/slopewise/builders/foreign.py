@@ -24,12 +24,12 @@ from slopewise.errors import SlopewiseError
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.fitting.problem import collinearity
 from slopewise.fitting.rank import ColumnSpace, find_column_space
-from slopewise.model import Model
 from slopewise.predictors.base import LINK, RESPONSE
 from slopewise.predictors.estimability import Estimability
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.scenarios import UNCHANGED
 from slopewise.predictors.specification import Specification
+from slopewise.public.model import Model
 from slopewise.runtime.parallel import numerics
 from slopewise.sources.frames import PandasTable
 from slopewise.sources.table import Level

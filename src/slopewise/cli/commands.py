@@ -10,13 +10,13 @@ import slopewise as sw
 from slopewise.cli import overview, values
 from slopewise.errors import SlopewiseError
 from slopewise.estimates import hypotheses
-from slopewise.estimates.result import Estimates
-from slopewise.model import Model
 from slopewise.present import model_table, sentences
-from slopewise.present.overview import Overview
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
 from slopewise.questions.options import TRANSFORMS, Options
 from slopewise.questions.steepest import moderators
 from slopewise.sources.table import Source
+from slopewise.views.overview import Overview
 
 _TESTS = ("hypothesis", "joint", "multcomp", "equivalence")
 
@@ -139,7 +139,7 @@ def plot(given: argparse.Namespace, source: Source) -> Answer:
 
 
 def report(given: argparse.Namespace, source: Source) -> Answer:
-    from slopewise.present.report import write_report
+    from slopewise.views.report import write_report
 
     options: Options = {"vcov": values.question_vcov(given), "conf_level": given.conf_level}
     return Answer(notes=write_report(_fit(given, source), given.output, None, options))

@@ -3,11 +3,11 @@
 import dataclasses
 from collections.abc import Iterable
 
-from slopewise.estimates.result import Estimates
-from slopewise.model import Model
 from slopewise.present import exports, layout, model_table, sentences
 from slopewise.present.layout import Grid
-from slopewise.present.overview import Overview
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
+from slopewise.views.overview import Overview
 
 _MOST_FINDINGS = 4
 

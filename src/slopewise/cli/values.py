@@ -12,7 +12,7 @@ from slopewise import limits
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.contrasts import SCHEMES
 from slopewise.inference.vcov import FOR_QUESTIONS, Bootstrap, Simulation
-from slopewise.model import Model
+from slopewise.public.model import Model
 from slopewise.questions.grids import PROFILES, variable_of
 from slopewise.questions.options import Options
 from slopewise.sources.files import open_source

@@ -3,7 +3,7 @@
 import dataclasses
 import numbers as abstract
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -17,12 +17,13 @@ from slopewise.estimates.contrasts import SCHEMES, pairs
 from slopewise.estimates.equations import compile_equation, find_row, is_ratio, spelt_out
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import STATISTICS, Numbers, joined
-from slopewise.estimates.result import Estimates
+from slopewise.estimates.result import Result
 from slopewise.estimates.scales import Transform
 from slopewise.estimates.spread import Draws, Separate
 from slopewise.sources.frames import is_pandas
 from slopewise.sources.table import level_text
 
+AnyResult = TypeVar("AnyResult", bound=Result)
 Restated = tuple[list[pl.Series], Numbers]
 _BARE = ("model", "equation", "outcome", "term", "contrast")
 _NULL = "The tests are of whether each estimate equals"
@@ -30,11 +31,11 @@ _ADJUSTED = "P-values are adjusted for multiplicity"
 _ADDED = (*STATISTICS, "df", "p_value_equiv")
 
 
-def _terms(result: Estimates) -> list[str]:
+def _terms(result: Result) -> list[str]:
     return result["term"].to_list() if "term" in result.keys else []
 
 
-def _row_labels(result: Estimates, rows: Sequence[int], within: Sequence[str] = ()) -> dict[int, str]:
+def _row_labels(result: Result, rows: Sequence[int], within: Sequence[str] = ()) -> dict[int, str]:
     """Each row by the labels that tell it from the others."""
     keys = [key for key in result.keys if key not in within]
     telling = [key for key in keys if result[key].n_unique() > 1] or keys
@@ -49,7 +50,7 @@ def _row_labels(result: Estimates, rows: Sequence[int], within: Sequence[str] = 
     return labels
 
 
-def _by_scheme(result: Estimates, numbers: Numbers, scheme: str, by: Sequence[str]) -> Restated:
+def _by_scheme(result: Result, numbers: Numbers, scheme: str, by: Sequence[str]) -> Restated:
     groups: dict[tuple[Any, ...], list[int]] = {}
     for row, group in enumerate(zip(*(result[key] for key in by), strict=True) if by else [()] * len(result)):
         groups.setdefault(group, []).append(row)
@@ -65,7 +66,7 @@ def _by_scheme(result: Estimates, numbers: Numbers, scheme: str, by: Sequence[st
     return keys + [result[key].gather(inputs[:, 0]).alias("term_" if key == "term" else key) for key in by], tested
 
 
-def _by_equations(result: Estimates, numbers: Numbers, equations: Sequence[str]) -> Restated:
+def _by_equations(result: Result, numbers: Numbers, equations: Sequence[str]) -> Restated:
     terms = _terms(result)
     names, parts, nulls = [], [], []
     for text in equations:
@@ -76,7 +77,7 @@ def _by_equations(result: Estimates, numbers: Numbers, equations: Sequence[str])
     return [pl.Series("term", names)], dataclasses.replace(joined(parts), null=np.array(nulls) if any(nulls) else None)
 
 
-def _by_term(result: Estimates, weights: Any) -> Any:
+def _by_term(result: Result, weights: Any) -> Any:
     """Weights that carry names, in the order of the rows. A term that is not named has weight 0."""
     names = (
         weights.columns
@@ -94,7 +95,7 @@ def _by_term(result: Estimates, weights: Any) -> Any:
     return matrix.T
 
 
-def _by_weights(result: Estimates, numbers: Numbers, hypothesis: Any) -> Restated:
+def _by_weights(result: Result, numbers: Numbers, hypothesis: Any) -> Restated:
     hypothesis = _by_term(result, hypothesis)
     try:
         matrix = np.atleast_2d(np.asarray(hypothesis, dtype=float))
@@ -116,7 +117,7 @@ def _by_weights(result: Estimates, numbers: Numbers, hypothesis: Any) -> Restate
     return [pl.Series("term", names)], joined(parts)
 
 
-def _restated(result: Estimates, numbers: Numbers, hypothesis: Any, by: Sequence[str]) -> Restated:
+def _restated(result: Result, numbers: Numbers, hypothesis: Any, by: Sequence[str]) -> Restated:
     if numbers.transform is not None:
         raise SlopewiseError(
             "These estimates were transformed, so they have no standard errors to combine. "
@@ -140,13 +141,15 @@ def _equivalence(numbers: Numbers, bounds: Any) -> Array:
     return np.maximum(numbers.tails(bounds[0])[0], numbers.tails(bounds[1])[1])
 
 
-def _joint(numbers: Numbers, meaning: Meaning, notes: Sequence[str]) -> Estimates:
+def _joint(numbers: Numbers, meaning: Meaning, notes: Sequence[str]) -> Result:
     limits.JOINT_ESTIMATES.check(len(numbers.estimate), "The joint test", "Test fewer rows.")
     statistic, rank, dof, p_value = multiplicity.wald(numbers, numbers.tested_value)
     table = pl.DataFrame({"statistic": [statistic], "df": [rank], "p_value": [p_value]})
     kind = "chi-squared" if dof is None else f"F, with {round(dof, 1):,.10g} denominator degrees of freedom"
-    meaning = dataclasses.replace(meaning, verb="joint", comparison=kind, at=(), by=(), per_row=False, parts=None)
-    return Estimates(table, (), None, meaning, tuple(notes))
+    meaning = dataclasses.replace(
+        meaning, verb="joint", comparison=kind, at=(), by=(), per_row=False, first_differences=()
+    )
+    return Result(table, (), None, meaning, tuple(notes))
 
 
 def _adjusted(numbers: Numbers, method: str) -> dict[str, Array]:
@@ -157,7 +160,7 @@ def _adjusted(numbers: Numbers, method: str) -> dict[str, Array]:
     return multiplicity.simultaneous(numbers, columns)
 
 
-def _within(result: Estimates, by: Any, hypothesis: Any) -> list[str]:
+def _within(result: Result, by: Any, hypothesis: Any) -> list[str]:
     names = [] if by is None else [str(name) for name in np.atleast_1d(by)]
     if names and not (isinstance(hypothesis, str) and hypothesis in SCHEMES):
         raise SlopewiseError(f"by= works with the hypotheses {', '.join(SCHEMES)}. Use one of those, or drop by=.")
@@ -179,7 +182,7 @@ def _restated_meaning(meaning: Meaning, hypothesis: Any, by: Sequence[pl.Series]
         by=tuple(key.name for key in by),
         titles={**meaning.titles, "term_": "term"},
         per_row=False,
-        parts=None,
+        first_differences=(),
     )
 
 
@@ -188,14 +191,14 @@ def _without(notes: Sequence[str], *starts: str) -> list[str]:
 
 
 def test(
-    result: Estimates,
+    result: AnyResult,
     hypothesis: Any = None,
     by: str | Sequence[str] | None = None,
     joint: bool = False,
     equivalence: Sequence[float] | None = None,
     multcomp: str | None = None,
     transform: Transform | None = None,
-) -> Estimates:
+) -> AnyResult:
     numbers, meaning, notes = result.numbers, result.meaning, list(result.notes)
     if numbers is None:
         raise SlopewiseError("A joint test has no estimates to test further. Pass the result that it was made from.")
@@ -223,7 +226,7 @@ def test(
         raise numbers.spread.refusal()
     with np.errstate(all="ignore"):
         if joint:
-            return _joint(numbers, meaning, notes)
+            return result.of_record(_joint(numbers, meaning, notes))
         adjusted = {**numbers.adjusted, **({} if multcomp is None else _adjusted(numbers, multcomp))}
         if equivalence is not None:
             adjusted["p_value_equiv"] = _equivalence(numbers, equivalence)
@@ -232,4 +235,4 @@ def test(
     if transform is not None:
         meaning = dataclasses.replace(meaning, is_transformed=True)
     numbers = dataclasses.replace(numbers, adjusted=adjusted, transform=transform or numbers.transform)
-    return Estimates.of(keys, numbers, meaning, notes, after)
+    return result.of(keys, numbers, meaning, notes, after)

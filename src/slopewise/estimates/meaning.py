@@ -3,10 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
-
-if TYPE_CHECKING:
-    from slopewise.estimates.result import Estimates
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -36,5 +33,5 @@ class Meaning:
     titles: Mapping[str, str] = field(default_factory=dict)  # of variables, where they have labels
     in_days: frozenset[str] = frozenset()  # the variables that are dates, times or durations
     changes: Mapping[tuple[str, str], tuple[Change, ...]] = field(default_factory=dict)  # by term and contrast
-    parts: "Estimates | None" = None  # the first differences behind second differences
+    first_differences: tuple[tuple[float, float], ...] = ()  # for each row of second differences: from and to
     inputs: tuple[Path, ...] = ()  # data files, which no output may overwrite

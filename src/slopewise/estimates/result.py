@@ -1,8 +1,8 @@
-"""The one type of every answer."""
+"""The record of an answer: its table, its joint uncertainty, and what it means."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -13,12 +13,8 @@ from slopewise.errors import SlopewiseError, require_choice
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import STATISTICS, Numbers
 from slopewise.runtime.forks import fork_guarded
-from slopewise.sources.output import PathLike, write_text
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
+DATED = {"estimate": "estimate_date", "conf_low": "conf_low_date", "conf_high": "conf_high_date"}
 RESERVED = frozenset(
     [
         *STATISTICS,
@@ -51,8 +47,8 @@ def number_series(name: str, values: Array) -> pl.Series:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimates:
-    """A table of estimates with their uncertainty, which can say what it means.
+class Result:
+    """A table of estimates with their uncertainty.
 
     Attributes:
         notes: What a reader should know about these numbers.
@@ -72,10 +68,14 @@ class Estimates:
         meaning: Meaning,
         notes: Iterable[str] = (),
         after: Sequence[pl.Series] = (),
-    ) -> "Estimates":
+    ) -> Self:
         statistics = [number_series(name, values) for name, values in numbers.columns().items()]
         table = pl.DataFrame([*keys, *statistics, *after])
         return cls(table, tuple(key.name for key in keys), numbers, meaning, tuple(dict.fromkeys(notes)))
+
+    @classmethod
+    def of_record(cls, record: "Result") -> Self:
+        return cls(record._table, record.keys, record.numbers, record.meaning, record.notes)
 
     def __len__(self) -> int:
         return self._table.height
@@ -113,47 +113,6 @@ class Estimates:
         return pd.DataFrame({column.name: column.to_numpy() for column in self._table})
 
     @fork_guarded
-    def explain(self) -> str:
-        """What the estimates mean, in sentences."""
-        from slopewise.present import sentences
-
-        return sentences.explain(self)
-
-    @fork_guarded
-    def plot(self, ax: "Axes | None" = None) -> "Figure":
-        """The picture that suits this result."""
-        from slopewise.present.plots import automatic
-
-        return automatic.plot(self, ax)
-
-    @fork_guarded
-    def _rendered(self, style: str, path: PathLike | None, digits: int = 3) -> str:
-        from slopewise.present import exports
-
-        if not isinstance(digits, int) or not 1 <= digits <= 15:
-            raise SlopewiseError(f"digits is {digits!r}. Give a whole number of significant digits from 1 to 15.")
-        text = exports.render(self, style, digits)
-        if path is not None:
-            write_text(path, text, self.meaning.inputs)
-        return text
-
-    def to_markdown(self, path: PathLike | None = None, *, digits: int = 3) -> str:
-        """A Markdown table with its title and notes, also written to `path` if one is given."""
-        return self._rendered("markdown", path, digits)
-
-    def to_latex(self, path: PathLike | None = None, *, digits: int = 3) -> str:
-        """A LaTeX table with its title and notes, which needs booktabs; also written to `path` if one is given."""
-        return self._rendered("latex", path, digits)
-
-    def to_html(self, path: PathLike | None = None, *, digits: int = 3) -> str:
-        """An HTML table, also written to `path` if one is given."""
-        return self._rendered("html", path, digits)
-
-    def to_csv(self, path: PathLike | None = None) -> str:
-        """Every column at full precision. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-        return self._rendered("csv", path)
-
-    @fork_guarded
     def summary(self) -> pl.DataFrame:
         """For each term and contrast, the rows that are significantly positive, significantly negative and neither."""
         if self.numbers is None or self.numbers.transform is not None:
@@ -174,9 +133,3 @@ class Estimates:
             return self._table.select(**counts)
         labels = [pl.nth(self.columns.index(key)).alias(column_name(key, keys, frozenset(counts))) for key in keys]
         return self._table.group_by(labels, maintain_order=True).agg(**counts)
-
-    def __repr__(self) -> str:
-        return self._rendered("text", None)
-
-    def _repr_html_(self) -> str:
-        return self._rendered("notebook", None)

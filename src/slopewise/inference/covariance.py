@@ -11,7 +11,7 @@ from slopewise.estimates.variance import SumOfSquares, signed_root
 from slopewise.fitting.likelihood import Likelihood
 from slopewise.inference.supplied import supplied_root
 from slopewise.inference.vcov import HETEROSKEDASTIC, Default, ModelBased, NoErrors, Sandwich, Supplied, Vcov
-from slopewise.model import Model
+from slopewise.model import FittedModel
 from slopewise.predictors.separation import Separation
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.covariance import Covariance
@@ -22,17 +22,17 @@ _FEW_CLUSTERS = 20
 _OVERDISPERSED = 1.5
 
 
-def residual_dof(model: Model) -> int:
+def residual_dof(model: FittedModel) -> int:
     fit, sample = model.fitted("This vcov")
     return fit.residual_dof(sample.nobs)
 
 
-def _uses_t(model: Model) -> bool:
+def _uses_t(model: FittedModel) -> bool:
     """Least squares does, and so does another library's fit that asked to."""
     return model.family.is_least_squares or (model.foreign is not None and model.foreign.dof is not None)
 
 
-def stata_correction(model: Model, meat: Meat) -> tuple[float, float | None]:
+def stata_correction(model: FittedModel, meat: Meat) -> tuple[float, float | None]:
     """What least squares adds to the factor that every sandwich has, and the degrees of freedom of its t."""
     assert model.nobs is not None
     factor = (model.nobs - 1) / max(residual_dof(model), 1) if model.family.is_least_squares else 1.0
@@ -41,7 +41,7 @@ def stata_correction(model: Model, meat: Meat) -> tuple[float, float | None]:
     return factor, residual_dof(model) if meat.clusters is None else meat.clusters - 1
 
 
-def own_sampling(model: Model, job: str, remedy: str) -> Sampling:
+def own_sampling(model: FittedModel, job: str, remedy: str) -> Sampling:
     """That with which a job repeats what the model's own errors assume."""
     return Independent() if model.covariance is None else model.covariance.sampling.require(job, remedy)
 
@@ -61,7 +61,7 @@ def _residual_moments(likelihood: Likelihood, parameters: Array, block: Block) -
     return (rows.score * weights) @ rows.score.T, sums
 
 
-def _with_smearing(model: Model, root: Array, signs: Array) -> tuple[Array, Array]:
+def _with_smearing(model: FittedModel, root: Array, signs: Array) -> tuple[Array, Array]:
     """Extends the coefficients' covariance to a smearing factor, taking the residuals as alike in every row.
 
     The factor's error is then its regression on the mean residual, plus a part that is independent of the coefficients.
@@ -79,7 +79,7 @@ def _with_smearing(model: Model, root: Array, signs: Array) -> tuple[Array, Arra
     return np.column_stack([np.vstack([root[:-1], follows]), own]), np.append(signs, 1)
 
 
-def model_based(model: Model, dispersion: float | None = None) -> Covariance:
+def model_based(model: FittedModel, dispersion: float | None = None) -> Covariance:
     """`dispersion` is given if it is not to be estimated or taken as 1."""
     (fit, sample), notes = model.fitted("vcov='model'"), []
     if model.family.name == "poisson" and dispersion is None and (found := fit.dispersion(sample)) > _OVERDISPERSED:
@@ -93,7 +93,7 @@ def model_based(model: Model, dispersion: float | None = None) -> Covariance:
     return Covariance(root, SumOfSquares(signs, dof), "model-based", notes=tuple(notes))
 
 
-def _sandwich(model: Model, vcov: Sandwich) -> Covariance:
+def _sandwich(model: FittedModel, vcov: Sandwich) -> Covariance:
     fit, sample = model.fitted("A robust or clustered vcov")
     meat = vcov.sampling.meat(fit.scores(sample, _LEVERAGE_POWERS.get(vcov.correction, 0)), Observations.of(sample))
     (factor, dof), label = stata_correction(model, meat), meat.label
@@ -106,14 +106,14 @@ def _sandwich(model: Model, vcov: Sandwich) -> Covariance:
     return Covariance(fit.solve(root), SumOfSquares(signs, dof), label, vcov.sampling, cluster_notes(meat, signs))
 
 
-def _supplied(model: Model, vcov: Supplied) -> Covariance:
+def _supplied(model: FittedModel, vcov: Supplied) -> Covariance:
     root, signs = _with_smearing(model, *supplied_root(model, vcov.matrix))
     notes = ("The supplied covariance is not positive definite; a negative variance shows as null.",)
     dof = residual_dof(model) if model.fit and _uses_t(model) else None
     return Covariance(root, SumOfSquares(signs, dof), "supplied", notes=notes if (signs < 0).any() else ())
 
 
-def covariance(model: Model, vcov: Vcov) -> Covariance | None:
+def covariance(model: FittedModel, vcov: Vcov) -> Covariance | None:
     with numerics():
         match vcov:
             case NoErrors():

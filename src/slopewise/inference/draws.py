@@ -14,7 +14,7 @@ from slopewise.data.rows import Rows, in_memory
 from slopewise.errors import SlopewiseError
 from slopewise.inference.covariance import own_sampling
 from slopewise.inference.vcov import Bootstrap, SharedBootstrap, Simulation
-from slopewise.model import Model
+from slopewise.model import FittedModel
 from slopewise.predictors.base import Predictor
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.schemes import Clustered
@@ -44,7 +44,7 @@ class ParameterDraws(ABC):
 class Simulated(ParameterDraws):
     """Krinsky and Robb's (1986) method."""
 
-    def __init__(self, model: Model, request: Simulation) -> None:
+    def __init__(self, model: FittedModel, request: Simulation) -> None:
         covariance = model.covariance
         if covariance is None:
             raise SlopewiseError(
@@ -70,7 +70,7 @@ class _Refit(NamedTuple):
 class Bootstrapped(ParameterDraws):
     """Efron's (1979) method."""
 
-    def __init__(self, model: Model, request: Bootstrap, rows: Rows | None) -> None:
+    def __init__(self, model: FittedModel, request: Bootstrap, rows: Rows | None) -> None:
         """`rows` are the estimation rows with the columns of a question, if it averages over them."""
         self.fit, sample = model.fitted("The bootstrap")
         self.seed, self.total, self.is_averaged, self.notes = request.seed, request.draws, rows is not None, []

@@ -15,7 +15,7 @@ from slopewise.data.rows import MemoryRows, in_memory
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import SumOfSquares, signed_root
 from slopewise.inference.covariance import cluster_notes, stata_correction
-from slopewise.model import Model
+from slopewise.model import FittedModel
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.influence import Influence
@@ -45,11 +45,11 @@ class Stacked(Influence):
         return np.concatenate([member.each(_own_block(number, block)) for number, member in enumerate(self.members)])
 
 
-def _rows(model: Model) -> MemoryRows:
+def _rows(model: FittedModel) -> MemoryRows:
     return in_memory(model.fitted("compare_models")[1].rows, "compare_models", "Ask each model on its own")
 
 
-def _same_values(first: Model, second: Model, name: str) -> bool:
+def _same_values(first: FittedModel, second: FittedModel, name: str) -> bool:
     assert first.sample is not None and second.sample is not None
     one, other = (m.sample.variables[name].decode(_rows(m).block.columns[name]) for m in (first, second))  # type: ignore[union-attr]
     if one.dtype != other.dtype:
@@ -65,7 +65,7 @@ def _same_table(one: MemoryRows, other: MemoryRows) -> bool:
     return not numbers or any(np.array_equal(first, second, equal_nan=True) for first, second in columns)
 
 
-def _have_same_rows(first: Model, second: Model) -> bool:
+def _have_same_rows(first: FittedModel, second: FittedModel) -> bool:
     one, other = _rows(first), _rows(second)
     assert first.sample is not None and second.sample is not None
     if one.size != other.size or first.sample.roles.weights.keys() != second.sample.roles.weights.keys():
@@ -78,7 +78,7 @@ def _have_same_rows(first: Model, second: Model) -> bool:
     return _same_table(one, other) and all(_same_values(first, second, name) for name in shared)
 
 
-def check_same_rows(models: Mapping[str, Model]) -> None:
+def check_same_rows(models: Mapping[str, FittedModel]) -> None:
     (first_name, first), *others = models.items()
     for name, model in others:
         if not _have_same_rows(first, model):
@@ -99,7 +99,7 @@ def _same_partition(one: Array, other: Array) -> bool:
     return pairs.n_unique() == pairs["one"].n_unique() == pairs["other"].n_unique()
 
 
-def have_same_clusters(models: Sequence[Model], sampling: Sampling) -> bool:
+def have_same_clusters(models: Sequence[FittedModel], sampling: Sampling) -> bool:
     """One name may hold other clusters in another model's table, as when each fit was given an array of them."""
     if not isinstance(sampling, Clustered):
         return True
@@ -111,7 +111,7 @@ def have_same_clusters(models: Sequence[Model], sampling: Sampling) -> bool:
     return all(_same_partition(*pair) for other in codes[1:] for pair in zip(codes[0], other, strict=True))
 
 
-def with_joint_covariance(models: Mapping[str, Model], sampling: Sampling) -> dict[str, Model]:
+def with_joint_covariance(models: Mapping[str, FittedModel], sampling: Sampling) -> dict[str, FittedModel]:
     """Each model gets its rows of one root, so that results from different models share their coordinates."""
     members = []
     columns: dict[str, Array] = {}

@@ -19,7 +19,7 @@ from slopewise.inference.draws import Bootstrapped, ParameterDraws, Simulated
 from slopewise.inference.replay import draw_averages, draw_rows
 from slopewise.inference.unconditional import unconditional
 from slopewise.inference.vcov import Bootstrap, Drawn, Simulation, Unconditional, Vcov
-from slopewise.model import Model
+from slopewise.model import FittedModel
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.covariance import Covariance
 
@@ -41,7 +41,7 @@ class Measured:
         return dataclasses.replace(self, numbers=numbers, errors=source.label, notes=tuple(source.notes))
 
 
-def _parameter_draws(model: Model, vcov: Drawn, estimand: Estimand, *, averaged: bool) -> ParameterDraws:
+def _parameter_draws(model: FittedModel, vcov: Drawn, estimand: Estimand, *, averaged: bool) -> ParameterDraws:
     if isinstance(vcov, Simulation):
         return Simulated(model, vcov)
     assert isinstance(vcov, Bootstrap)
@@ -49,7 +49,7 @@ def _parameter_draws(model: Model, vcov: Drawn, estimand: Estimand, *, averaged:
     return Bootstrapped(model, vcov, population.rows if averaged and population.is_sample else None)
 
 
-def measure_averages(model: Model, estimand: Estimand, vcov: Vcov, conf_level: float, scale: Scale) -> Measured:
+def measure_averages(model: FittedModel, estimand: Estimand, vcov: Vcov, conf_level: float, scale: Scale) -> Measured:
     predictor, own = model.predictor, None if vcov.belongs_to_question else covariance(model, vcov)
     with numerics():
         plan = Plan(predictor, estimand)
@@ -69,7 +69,7 @@ def measure_averages(model: Model, estimand: Estimand, vcov: Vcov, conf_level: f
 
 
 def measure_rows(
-    model: Model, estimand: Estimand, vcov: Vcov, conf_level: float, scale: Scale, *, keep_joint: bool = False
+    model: FittedModel, estimand: Estimand, vcov: Vcov, conf_level: float, scale: Scale, *, keep_joint: bool = False
 ) -> Measured:
     if isinstance(vcov, Unconditional):
         raise SlopewiseError("vcov='unconditional' is for averages. Use the avg_ form of the verb, or vcov='robust'.")

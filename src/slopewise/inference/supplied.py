@@ -11,7 +11,7 @@ from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, listing, unknown
 from slopewise.estimates.variance import signed_root
 from slopewise.families.equations import Intercept
-from slopewise.model import Model
+from slopewise.model import FittedModel
 from slopewise.predictors.quoting import Quoted
 from slopewise.sources.frames import is_pandas
 from slopewise.sources.table import level_text
@@ -71,7 +71,7 @@ def _checked_root(matrix: Array) -> tuple[Array, Array]:
     return signed_root((matrix + matrix.T) / 2)
 
 
-def _of_own_terms(model: Model, matrix: Array, names: Names | None) -> tuple[Array, Array]:
+def _of_own_terms(model: FittedModel, matrix: Array, names: Names | None) -> tuple[Array, Array]:
     """The matrix may leave out aliased coefficients and a dispersion, and may be NaN for those with no value."""
     quoted = Quoted(model.predictor)
     labels = [(each.outcome, each.term) for each in quoted.coefficients]
@@ -89,7 +89,7 @@ def _of_own_terms(model: Model, matrix: Array, names: Names | None) -> tuple[Arr
     return quoted.parameter_changes(root), signs
 
 
-def supplied_root(model: Model, supplied: Any) -> tuple[Array, Array]:
+def supplied_root(model: FittedModel, supplied: Any) -> tuple[Array, Array]:
     """A root, with its signs, of the covariance of all the model's parameters."""
     try:
         matrix = np.array(supplied, dtype=float)

@@ -13,7 +13,7 @@ from slopewise.engine.estimand import Estimand
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import SumOfSquares, signed_root
 from slopewise.inference.covariance import cluster_notes, own_sampling, stata_correction
-from slopewise.model import Model
+from slopewise.model import FittedModel
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.influence import Influence
 from slopewise.sampling.schemes import Observations
@@ -47,7 +47,7 @@ class OnAverages(Influence):
         return total.reshape(-1, block.size)
 
 
-def unconditional(model: Model, plan: Plan, estimand: Estimand, averages: Averages, found: Outputs) -> Covariance:
+def unconditional(model: FittedModel, plan: Plan, estimand: Estimand, averages: Averages, found: Outputs) -> Covariance:
     """The covariance of the estimates themselves, so its root is (estimates, coordinates)."""
     (fit, sample), population = model.fitted("vcov='unconditional'"), estimand.population
     if not population.is_sample:

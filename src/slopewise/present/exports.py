@@ -8,7 +8,7 @@ import textwrap
 import polars as pl
 from rich.cells import cell_len
 
-from slopewise.estimates.result import Estimates
+from slopewise.estimates.result import Result
 from slopewise.present import layout
 from slopewise.present.latex import UNICODE_COMMAND, UNICODE_DEFINITION, latex_text
 from slopewise.present.layout import Grid
@@ -151,7 +151,7 @@ def json_rows(table: pl.DataFrame) -> str:
     return _JSON_TEXT_OR_INFINITY.sub(lambda match: match[1] or "1e999", text) + "\n"
 
 
-def render(result: Estimates, style: str, digits: int = 3) -> str:
+def render(result: Result, style: str, digits: int = 3) -> str:
     if style in ("csv", "json"):
         return (csv if style == "csv" else json_rows)(result.to_polars())
     grid = layout.grid(result, digits, abridged=style in ("text", "notebook"))

@@ -5,10 +5,9 @@ from typing import Any
 
 import polars as pl
 
-from slopewise.estimates.result import Estimates
+from slopewise.estimates.result import DATED, Result
 from slopewise.present import numerals
 from slopewise.present.numerals import NULL, label, number
-from slopewise.questions.midpoint import DATED
 
 _MOST_ROWS, _END_ROWS = 80, 8
 _ON_ESTIMATE_SCALE = ("estimate", "std_error", "conf_low", "conf_high", "approximate", "naive")
@@ -57,7 +56,7 @@ class Grid:
     indented: set[int] = field(default_factory=set)  # rows that stand under a heading
 
 
-def title(result: Estimates) -> str:
+def title(result: Result) -> str:
     meaning = result.meaning
     quantity = meaning.quantity
     text = {
@@ -77,16 +76,16 @@ def title(result: Estimates) -> str:
     return f"{text}{' (transformed)' * meaning.is_transformed}{', ' * bool(population)}{population}"
 
 
-def _footer(result: Estimates) -> str:
+def _footer(result: Result) -> str:
     errors = result.meaning.errors
     return f"Standard errors: {errors}." if errors else ""
 
 
-def statistic_name(result: Estimates) -> str:
+def statistic_name(result: Result) -> str:
     return "Statistic" if result.numbers is None else "z" if result.numbers.dof is None else "t"
 
 
-def limit_headers(result: Estimates) -> dict[str, str]:
+def limit_headers(result: Result) -> dict[str, str]:
     tail = (1 - (result.numbers.conf_level if result.numbers else 0.95)) / 2
     return {"conf_low": numerals.percent(tail), "conf_high": numerals.percent(1 - tail)}
 
@@ -116,7 +115,7 @@ def cells(row: dict[str, Any], digits: int = 3) -> dict[str, str]:
     return shown
 
 
-def _side_by_side(result: Estimates, digits: int) -> Grid:
+def _side_by_side(result: Result, digits: int) -> Grid:
     keys, models = [key for key in result.keys if key != "model"], result["model"].unique(maintain_order=True).to_list()
     lines: dict[tuple[str, ...], dict[str, str]] = {}
     for row in result.to_polars().iter_rows(named=True):
@@ -129,7 +128,7 @@ def _side_by_side(result: Estimates, digits: int) -> Grid:
     return Grid(headers, rows, [False] * len(keys) + [True] * len(models), title(result), footer, result.notes)
 
 
-def grid(result: Estimates, digits: int = 3, *, abridged: bool = False) -> Grid:
+def grid(result: Result, digits: int = 3, *, abridged: bool = False) -> Grid:
     if "model" in result.keys and not {"p_value_equiv"} & set(result.columns) and result.meaning.verb == "slopes":
         return _side_by_side(result, digits)
     table, footer = result.to_polars(), _footer(result)

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from slopewise.design.design import Design
-from slopewise.estimates.result import Estimates
+from slopewise.estimates.result import Result
 from slopewise.families.equations import Intercept
-from slopewise.model import Model
+from slopewise.inference.coefficients import coefficient_table
+from slopewise.model import FittedModel
 from slopewise.predictors.quoting import Quoted
 from slopewise.present import exports, layout, numerals
 from slopewise.present.layout import Grid
@@ -18,7 +19,7 @@ _STATISTICS = {
 }  # fmt: skip
 
 
-def heading(model: Model) -> list[str]:
+def heading(model: FittedModel) -> list[str]:
     outcome, family = model.outcome, model.family
     levels = [numerals.label(level) for level in family.levels]
     if family.outcome_kind == "ordered":
@@ -70,7 +71,7 @@ def _terms(design: Design, rows: Mapping[int, dict[str, Any]], digits: int) -> I
         yield from ((True, _line(level, row, digits)) for level, row in zip(group.levels, own, strict=True))
 
 
-def _lines(model: Model, result: Estimates, digits: int) -> Iterator[Line]:
+def _lines(model: FittedModel, result: Result, digits: int) -> Iterator[Line]:
     quoted, specification = Quoted(model.predictor), model.specification
     predictors: dict[tuple[int, Any], dict[int, dict[str, Any]]] = {}
     cuts, ancillaries = [], []
@@ -98,8 +99,8 @@ def _lines(model: Model, result: Estimates, digits: int) -> Iterator[Line]:
     yield from ancillaries
 
 
-def grid(model: Model, digits: int = 3) -> Grid:
-    result = model.coefficients()
+def grid(model: FittedModel, digits: int = 3) -> Grid:
+    result = coefficient_table(model)
     lines = list(_lines(model, result, digits + 1))  # people copy coefficients into further sums
     headers = [
         "",
@@ -120,10 +121,10 @@ def grid(model: Model, digits: int = 3) -> Grid:
     )
 
 
-def text(model: Model, *, notes: bool = True, digits: int = 3) -> str:
+def text(model: FittedModel, *, notes: bool = True, digits: int = 3) -> str:
     above = "\n".join(exports.wrapped(line, "  ") for line in heading(model))
     return f"{above}\n\n{exports.text(grid(model, digits), notes=notes)}"
 
 
-def html(model: Model) -> str:
+def html(model: FittedModel) -> str:
     return f"<p>{'<br>'.join(map(exports.escaped, heading(model)))}</p>\n{exports.html(grid(model))}"

@@ -10,10 +10,9 @@ import numpy as np
 import polars as pl
 
 from slopewise.estimates.meaning import Change, Meaning
-from slopewise.estimates.result import Estimates
+from slopewise.estimates.result import DATED, Result
 from slopewise.present import numerals
 from slopewise.present.numerals import label, printable
-from slopewise.questions.midpoint import DATED
 
 MOST_SENTENCES = 24
 _ASSOCIATIONS = "These are associations in the fitted model."
@@ -28,8 +27,9 @@ def capital(text: str) -> str:
 class _Row:
     """One row of a result, and the phrases that sentences about it are made of."""
 
-    result: Estimates
+    result: Result
     values: dict[str, Any]
+    position: int = 0
 
     @property
     def meaning(self) -> Meaning:
@@ -159,21 +159,10 @@ def _effect(row: _Row) -> str:
 
 
 def _first_differences(row: _Row) -> str:
-    behind, (_, second) = row.meaning.parts, row.changes
-    if behind is None or row.meaning.is_transformed:
+    if not row.meaning.first_differences or row.meaning.is_transformed:
         return ""
-    name, (factor, unit) = behind.meaning.at[-1], units(row.meaning)
-    shared = [key for key in behind.keys if key not in ("term", "contrast", name)]
-    found = {
-        label(other[name]): other["estimate"]
-        for other in behind.to_polars().iter_rows(named=True)
-        if behind.meaning.changes[other["term"], other["contrast"]] == row.changes[:1]
-        and all(other[key] == row.values[key] for key in shared)
-    }
-    values: list[Any] = (
-        list(found.values()) if second.kind == "values" else [found.get(second.low), found.get(second.high)]
-    )
-    if len(values) != 2 or None in values:
+    values, second, (factor, unit) = row.meaning.first_differences[row.position], row.changes[1], units(row.meaning)
+    if np.isnan(values).any():
         return ""
     low, high = (row.number(value, factor) for value in values)
     return f": it is {low}{unit} at {row.title(second.variable)} = {second.low}, and {high} at {second.high}"
@@ -253,13 +242,13 @@ def _summary(row: _Row) -> str:
     return capital(text)
 
 
-def _summaries(result: Estimates) -> Iterator[str]:
+def _summaries(result: Result) -> Iterator[str]:
     for values in result.summary().head(MOST_SENTENCES).iter_rows(named=True):
         row = _Row(result, values | {"estimate": values["mean"]})
         yield _sentence(row) if row.estimate is None else _summary(row)
 
 
-def findings(result: Estimates, most: int = MOST_SENTENCES, *, strongest: bool = False) -> list[str]:
+def findings(result: Result, most: int = MOST_SENTENCES, *, strongest: bool = False) -> list[str]:
     """A sentence for each row. With `strongest`, the rows kept are those with the largest test statistics."""
     meaning, table = result.meaning, result.to_polars()
     if meaning.verb == "joint":
@@ -270,13 +259,14 @@ def findings(result: Estimates, most: int = MOST_SENTENCES, *, strongest: bool =
         ]
     if meaning.per_row and len(result) > most and not meaning.is_transformed:
         return list(_summaries(result))
+    positions = pl.int_range(len(result), eager=True)
     if strongest:
-        table = table.filter(pl.col("statistic").abs().fill_null(0).rank("ordinal", descending=True) <= most)
-    lines = [_sentence(_Row(result, values)) for values in table.head(most).iter_rows(named=True)]
+        positions = positions.filter(table["statistic"].abs().fill_null(0).rank("ordinal", descending=True) <= most)
+    lines = [_sentence(_Row(result, table.row(position, named=True), position)) for position in positions.head(most)]
     return lines + [f"The table has {len(result) - most:,} more."] * (len(result) > most)
 
 
-def scope(result: Estimates) -> str:
+def scope(result: Result) -> str:
     """The population, what is held fixed, and what kind of statement all this is."""
     meaning = result.meaning
     population = "" if meaning.per_row and meaning.population.startswith("averaged") else meaning.population
@@ -293,6 +283,6 @@ def scope(result: Estimates) -> str:
     return " ".join(filter(None, (sentence, _ASSOCIATIONS * is_effect)))
 
 
-def explain(result: Estimates) -> str:
+def explain(result: Result) -> str:
     lines = [*findings(result), scope(result), *(f"Note: {note}" for note in result.notes)]
     return "\n".join(printable(line) for line in lines if line)

@@ -9,7 +9,7 @@ from slopewise.data.rows import MemoryRows
 from slopewise.design.bases import is_spline
 from slopewise.design.expressions import is_step
 from slopewise.engine.estimand import Effect, Population
-from slopewise.model import Model
+from slopewise.public.model import Model
 
 
 def _own_range(model: Model, population: Population, name: str) -> np.ndarray:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from slopewise.errors import checks_keywords, require_choice
-from slopewise.estimates.result import Estimates
-from slopewise.model import Model
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.effects import sides
 from slopewise.questions.options import Options

@@ -9,7 +9,6 @@ import polars as pl
 from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords, listing, unknown
 from slopewise.estimates.numbers import joined
-from slopewise.estimates.result import Estimates
 from slopewise.inference.covariance import own_sampling
 from slopewise.inference.joint import check_same_rows, have_same_clusters, with_joint_covariance
 from slopewise.inference.vcov import (
@@ -23,14 +22,15 @@ from slopewise.inference.vcov import (
     Vcov,
     parse_vcov,
 )
-from slopewise.model import Model
+from slopewise.model import FittedModel
+from slopewise.public.estimates import Estimates
 from slopewise.questions.effects import slope_parts
 from slopewise.questions.options import Options, finished
 from slopewise.questions.request import Request
 from slopewise.sampling.schemes import Clustered, Independent, Sampling
 
 
-def _sampling(models: Mapping[str, Model], vcov: Vcov) -> Sampling:
+def _sampling(models: Mapping[str, FittedModel], vcov: Vcov) -> Sampling:
     if isinstance(vcov, Sandwich) and vcov.correction == "CR1":
         return vcov.sampling
     if not isinstance(vcov, Default | NoErrors | Drawn):
@@ -58,7 +58,7 @@ def _shared(vcov: Vcov) -> Vcov:
     return vcov if isinstance(vcov, NoErrors) else DEFAULT
 
 
-def _own_variables(model: Model, variables: Any) -> Any:
+def _own_variables(model: FittedModel, variables: Any) -> Any:
     if variables is None:
         return None
     wanted = (
@@ -99,7 +99,7 @@ def compare_models(
         raise SlopewiseError(
             "compare_models needs a dict of two or more named models, such as {'logit': m1, 'lpm': m2}."
         )
-    fitted = {str(name): as_model(model) for name, model in models.items()}
+    fitted: dict[str, FittedModel] = {str(name): as_model(model) for name, model in models.items()}
     check_same_rows(fitted)
     known = [name for model in fitted.values() for name in model.variables]
     for name in [variables] if isinstance(variables, str) else variables or ():

@@ -16,8 +16,8 @@ from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, require_choice
 from slopewise.estimates.contrasts import SCHEMES, pairs
 from slopewise.estimates.meaning import Change
-from slopewise.model import Model
 from slopewise.predictors.scenarios import UNCHANGED, Scenarios
+from slopewise.public.model import Model
 from slopewise.questions.grids import sample_of, variable_of
 from slopewise.sources.date_text import resembles_time
 from slopewise.sources.dates import TIME_TYPES, Clock

@@ -21,9 +21,9 @@ from slopewise.estimates.scales import PLAIN
 from slopewise.estimates.spread import DeltaMethod, Draws
 from slopewise.inference.measure import Measured, measure_rows
 from slopewise.inference.vcov import DEFAULT, NO_ERRORS, Drawn, Vcov
-from slopewise.model import Model
 from slopewise.predictors.base import LINK, Target
 from slopewise.predictors.scenarios import UNCHANGED
+from slopewise.public.model import Model
 
 _GRID_POINTS = 401
 _DOUBLINGS = 2.0 ** np.arange(-6, 20, 0.5)

@@ -13,9 +13,9 @@ from slopewise.errors import SlopewiseError, counted
 from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import Numbers, check_conf_level
-from slopewise.estimates.result import Estimates
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.estimates.variance import SumOfSquares
+from slopewise.public.estimates import Estimates
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -65,9 +65,10 @@ class LogisticCurve:
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """The curve with its midpoint and tangent, and its derivative beside it."""
-        from slopewise.present.plots import curves
+        from slopewise.present.plots import tangents
 
-        return curves.plot_logistic(self, ax)
+        x = self.mid + np.linspace(-6, 6, 201) / abs(self.slope or 1)
+        return tangents.plot_logistic(x, self(x), self.derivative(x), ax)
 
     def _gradient(self, x: Array) -> Array:
         density = self(x) * expit(-self._index(x))

@@ -23,11 +23,11 @@ from slopewise.estimates.combinations import (
     Symbolic,
     minus,
 )
-from slopewise.estimates.result import Estimates
 from slopewise.families import curves
 from slopewise.inference.measure import Measured
 from slopewise.inference.vcov import NO_ERRORS
-from slopewise.model import Model
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.options import Options
 from slopewise.questions.request import Part, Request

@@ -13,8 +13,8 @@ from slopewise.builders.any_model import as_model
 from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, unknown
-from slopewise.model import Model
 from slopewise.predictors.scenarios import Scenarios
+from slopewise.public.model import Model
 
 PROFILES = ("mean", "median", "atmeans", "balanced")
 

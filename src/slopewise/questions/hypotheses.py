@@ -12,11 +12,11 @@ from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.hypotheses import test
 from slopewise.estimates.numbers import Numbers
-from slopewise.estimates.result import Estimates
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.families.equations import Intercept
-from slopewise.model import Model
 from slopewise.predictors.quoting import Quoted
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
 
 Factors = frozenset[str]
 

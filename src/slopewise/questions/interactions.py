@@ -1,22 +1,21 @@
 """Interaction effects as Ai and Norton (2003) define them: how one variable changes the effect of another."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, Unpack
 
 import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, checks_keywords
-from slopewise.estimates.result import Estimates
 from slopewise.families.curves import LinearPredictor
 from slopewise.inference.vcov import NO_ERRORS
-from slopewise.model import Model
 from slopewise.predictors.base import Target
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.contrasts import Contrasts
 from slopewise.questions.effects import predicted_beside
-from slopewise.questions.options import Options, settings_of
+from slopewise.questions.options import Options
 from slopewise.questions.request import Request
 
 _MOST_EXPLAINED = 24
@@ -52,29 +51,25 @@ def _naive(request: Request, crossed: Contrasts) -> Array:
         return np.moveaxis(request.quantity.response.at(eta, 1).along(changes), 0, 2).ravel()
 
 
-def _first_effects(request: Request, first: Contrasts, second: Contrasts) -> Estimates | None:
-    """The first variable's effect at each value between which the second is changed."""
-    name = second.term
-    if name not in second.scenarios.fixed or name in request.audience.levels:
-        return None
-    values = request.model.variables[name].decode(second.scenarios.fixed[name])
-    at: Mapping[str, Any] = {k: v for k, v in settings_of(request.options).items() if k != name}
-    options: Options = {**request.options, "at": {**at, name: values}, "hypothesis": None, "transform": None}
-    inner = Request(request.model, options, averaged=True)
-    parts = [inner.part(first)]
-    return inner.result("comparisons", parts, inner.measure(parts, vcov=NO_ERRORS))
+def _first_differences(request: Request, first: Contrasts, crossed: Contrasts) -> tuple[tuple[float, float], ...]:
+    """For each row of the result, the first variable's effect at the second's low value and at its high one."""
+    sides = [dataclasses.replace(crossed, inputs=crossed.inputs[:, side::2], weights=first.weights) for side in (0, 1)]
+    low, high = request.measure([request.part(side) for side in sides], vcov=NO_ERRORS).numbers.estimate.reshape(2, -1)
+    return tuple(zip(low.tolist(), high.tolist(), strict=True))
 
 
 def _interact(request: Request, variables: Any) -> Estimates:
     first, second = _two(request.model, variables)
     parts = [request.part(crossed := contrasts.interaction(first, second))]
-    measured, after, behind = request.measure(parts), {}, None
+    measured, after = request.measure(parts), {}
     size = len(measured.numbers.estimate)
     if not request.averaged:
         after = {"predicted": predicted_beside(request, size), "naive": _naive(request, crossed)}
-    if size <= _MOST_EXPLAINED and (request.averaged or request.rows.size == 1):
-        behind = _first_effects(request, first, second)
-    return request.result("interactions", parts, dataclasses.replace(measured, compared=None), after, parts=behind)
+    is_explained = size <= _MOST_EXPLAINED and second.term in second.scenarios.fixed
+    behind = _first_differences(request, first, crossed) if is_explained else ()
+    return request.result(
+        "interactions", parts, dataclasses.replace(measured, compared=None), after, first_differences=behind
+    )
 
 
 @checks_keywords

@@ -15,11 +15,12 @@ from slopewise.data.rows import MemoryRows
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.estimates.numbers import Numbers
-from slopewise.estimates.result import Estimates
+from slopewise.estimates.result import DATED
 from slopewise.inference.covariance import covariance
 from slopewise.inference.measure import Measured
 from slopewise.inference.vcov import DEFAULT, Drawn, parse_vcov
-from slopewise.model import Model
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
 from slopewise.questions.cautions import extrapolation_note
 from slopewise.questions.crossings import LinkCurves, find_crossings, on_curves, on_lines
 from slopewise.questions.grids import variable_of
@@ -28,7 +29,6 @@ from slopewise.questions.request import Request
 from slopewise.questions.steepest import curve_link, moderators
 from slopewise.sources.table import level_text
 
-DATED = {"estimate": "estimate_date", "conf_low": "conf_low_date", "conf_high": "conf_high_date"}
 _SEARCHED_PROFILES = limits.Limit(1_000, "profiles to search")
 
 

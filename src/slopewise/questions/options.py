@@ -10,10 +10,10 @@ import numpy as np
 from slopewise import limits
 from slopewise.errors import SlopewiseError, require_choice
 from slopewise.estimates import hypotheses
-from slopewise.estimates.result import Estimates
 from slopewise.estimates.scales import Transform
 from slopewise.inference.vcov import Unconditional, parse_vcov
 from slopewise.predictors.base import Target
+from slopewise.public.estimates import Estimates
 
 TRANSFORMS = {"exp": np.exp, "log": np.log, "ln": np.log}
 

@@ -18,7 +18,7 @@ from slopewise.data.sample import encode
 from slopewise.data.variables import Variable, level_series
 from slopewise.engine.estimand import Population
 from slopewise.errors import SlopewiseError, counted, listing, unknown
-from slopewise.model import Model
+from slopewise.public.model import Model
 from slopewise.questions.grids import PROFILES, profile_table, sample_of
 from slopewise.sources.files import as_source
 from slopewise.sources.frames import PolarsTable

@@ -5,12 +5,12 @@ from typing import Any, Unpack
 
 from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords
-from slopewise.estimates.result import Estimates
 from slopewise.estimates.scales import OF_SUPPORT
 from slopewise.families.responses import InverseLink
 from slopewise.inference.vcov import Drawn
-from slopewise.model import Model
 from slopewise.predictors.base import LINK
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.options import Options, settings_of
 from slopewise.questions.request import Request

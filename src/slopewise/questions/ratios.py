@@ -11,10 +11,10 @@ from slopewise.builders.any_model import as_model
 from slopewise.design.expressions import Constant, Function, is_logarithm, times
 from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.estimates.combinations import LO, Symbolic
-from slopewise.estimates.result import Estimates
 from slopewise.estimates.scales import PERCENT, RATIO
 from slopewise.families.equations import Ratio
-from slopewise.model import Model
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.options import Options
 from slopewise.questions.request import Request

@@ -20,11 +20,12 @@ from slopewise.errors import SlopewiseError, counted
 from slopewise.estimates.combinations import ITSELF, Combination, Weighted
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import check_conf_level
-from slopewise.estimates.result import Estimates, column_name, number_series
+from slopewise.estimates.result import column_name, number_series
 from slopewise.estimates.scales import PLAIN, Scale
 from slopewise.inference.measure import Measured, measure_averages, measure_rows
 from slopewise.inference.vcov import Vcov, parse_vcov
 from slopewise.predictors.base import Target
+from slopewise.public.estimates import Estimates
 from slopewise.questions.cautions import scenario_notes
 from slopewise.questions.contrasts import Contrasts
 from slopewise.questions.grids import grid

@@ -8,10 +8,10 @@ import polars as pl
 
 from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError
-from slopewise.estimates.result import Estimates
 from slopewise.inference.covariance import covariance
 from slopewise.inference.vcov import Drawn, parse_vcov
-from slopewise.model import Model
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
 from slopewise.questions.grids import sample_of
 from slopewise.sources.output import PathLike, replacing
 

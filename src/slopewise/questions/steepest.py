@@ -8,10 +8,10 @@ from slopewise.builders.any_model import as_model
 from slopewise.design.expressions import is_step
 from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.estimates.combinations import Weighted
-from slopewise.estimates.result import Estimates
 from slopewise.families.equations import Intercept
 from slopewise.families.links import Link
-from slopewise.model import Model
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.options import Options, refuse_options, refuse_unconditional, settings_of
 from slopewise.questions.request import Request

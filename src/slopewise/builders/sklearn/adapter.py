@@ -23,9 +23,10 @@ from slopewise.families.base import Family
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.inference.covariance import covariance
 from slopewise.inference.vcov import ModelBased
-from slopewise.model import Model, Outcome
+from slopewise.model import Outcome
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
+from slopewise.public.model import Model
 from slopewise.sources.table import level_text, plain
 
 _LIBRARY = "scikit-learn"

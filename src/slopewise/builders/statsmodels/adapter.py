@@ -19,10 +19,11 @@ from slopewise.builders.statsmodels.weights import weight_notes
 from slopewise.errors import SlopewiseError, checks_keywords, counted
 from slopewise.families.equations import Intercept
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
-from slopewise.model import ForeignTerms, Model
+from slopewise.model import ForeignTerms
 from slopewise.predictors.estimability import Estimability
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
+from slopewise.public.model import Model
 
 _CONVERGED = 0.05  # standard errors from the maximum, within which a fit has converged whatever it says
 

@@ -14,7 +14,7 @@ from slopewise.data.inventory import TRIALS
 from slopewise.estimates.variance import SumOfSquares
 from slopewise.inference.covariance import covariance, model_based, residual_dof
 from slopewise.inference.vcov import KINDS, Sandwich, Supplied
-from slopewise.model import Model
+from slopewise.public.model import Model
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.schemes import Clustered, Independent, Sampling, Unrepeatable
 

@@ -21,9 +21,9 @@ from slopewise.design.design import Design, full_rank
 from slopewise.design.expressions import Column, Function
 from slopewise.design.terms import Numeric
 from slopewise.errors import SlopewiseError, counted
-from slopewise.model import Model
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
+from slopewise.public.model import Model
 
 LIBRARY = "statsmodels"
 _CHECKED_ROWS = 200

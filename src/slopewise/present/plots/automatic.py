@@ -7,14 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from slopewise.errors import SlopewiseError
-from slopewise.estimates.result import RESERVED, Estimates
+from slopewise.estimates.result import RESERVED, Result
 from slopewise.present.plots import drawing, rowwise, style
 
 _FEW_ROWS = 12
 _GRID_ROWS = 5_000
 
 
-def _grid_variables(result: Estimates) -> list[str]:
+def _grid_variables(result: Result) -> list[str]:
     """The variables that vary, most values first, if the rows are a full grid of them."""
     rows = result["rowid"].n_unique()
     names = [name for name in result.columns if name not in (*RESERVED, *result.keys)]
@@ -28,7 +28,7 @@ def _grid_variables(result: Estimates) -> list[str]:
     )
 
 
-def _axes(result: Estimates, ax: Any) -> list[Axes]:
+def _axes(result: Result, ax: Any) -> list[Axes]:
     meaning = result.meaning
     dimensions = drawing.varying(result, [*meaning.at, *meaning.by]) if meaning.verb != "hypotheses" else []
     if meaning.per_row and result["rowid"].n_unique() > 1:
@@ -46,7 +46,7 @@ def _axes(result: Estimates, ax: Any) -> list[Axes]:
     return list(drawing.effects_forest(result, ax).axes.values())
 
 
-def plot(result: Estimates, ax: Any) -> Figure:
+def plot(result: Result, ax: Any) -> Figure:
     if result.numbers is None:
         raise SlopewiseError(
             "A joint test is a single statistic, so there is nothing to plot. Plot the result that was tested."

@@ -10,10 +10,9 @@ from matplotlib.axes import Axes
 
 from slopewise import limits
 from slopewise.arrays import Array
-from slopewise.estimates.result import Estimates
+from slopewise.estimates.result import DATED, Result
 from slopewise.present.numerals import label
 from slopewise.present.plots import style
-from slopewise.questions.midpoint import DATED
 from slopewise.sources.dates import days_of
 
 Key = tuple[Any, ...]
@@ -33,22 +32,22 @@ class Drawn:
     places: dict[Key, int] | None = None  # of a forest's rows
 
 
-def groups(result: Estimates, keys: Sequence[str]) -> dict[Key, list[int]]:
+def groups(result: Result, keys: Sequence[str]) -> dict[Key, list[int]]:
     found: dict[Key, list[int]] = {}
     for row, key in enumerate(zip(*(result[name] for name in keys), strict=True) if keys else [()] * len(result)):
         found.setdefault(key, []).append(row)
     return found
 
 
-def varying(result: Estimates, keys: Sequence[str]) -> list[str]:
+def varying(result: Result, keys: Sequence[str]) -> list[str]:
     return [key for key in keys if key in result and result[key].n_unique() > 1]
 
 
-def title_of(result: Estimates, name: str) -> str:
+def title_of(result: Result, name: str) -> str:
     return result.meaning.titles.get(name, name)
 
 
-def describe(result: Estimates, keys: Sequence[str], values: Key, *, bare: bool = False) -> str:
+def describe(result: Result, keys: Sequence[str], values: Key, *, bare: bool = False) -> str:
     """Such as "race: white - black, city = Boston"."""
     found = dict(zip(keys, values, strict=True))
     term, contrast = found.get("term"), found.get("contrast")
@@ -62,12 +61,12 @@ def describe(result: Estimates, keys: Sequence[str], values: Key, *, bare: bool 
     return ", ".join(filter(None, parts))
 
 
-def _numbers(result: Estimates) -> tuple[Array, Array, Array]:
+def _numbers(result: Result) -> tuple[Array, Array, Array]:
     estimate, low, high = (result[name].to_numpy().astype(float) for name in ("estimate", "conf_low", "conf_high"))
     return estimate, low, high
 
 
-def _finish(result: Estimates, drawn: Drawn, handles: dict[str, Any], is_own: bool, used: Sequence[str]) -> Drawn:
+def _finish(result: Result, drawn: Drawn, handles: dict[str, Any], is_own: bool, used: Sequence[str]) -> Drawn:
     axes, fixed = list(drawn.axes.values()), [key for key in result.meaning.at if key not in used]
     for key, ax in drawn.axes.items():
         if heading := describe(result, [*drawn.panel_keys, *fixed], (*key, *(result[name][0] for name in fixed))):
@@ -88,7 +87,7 @@ def _label_axes(axes: list[Axes], is_own: bool, x: str, y: str = "") -> None:
             ax.set_ylabel(style.text(y, 36), fontsize=10)
 
 
-def lines(result: Estimates, x: str, color_keys: Sequence[str], panel_keys: Sequence[str], ax: Any) -> Drawn:
+def lines(result: Result, x: str, color_keys: Sequence[str], panel_keys: Sequence[str], ax: Any) -> Drawn:
     by_panel, by_color = groups(result, panel_keys), groups(result, color_keys)
     limits.PANELS.check(len(by_color), "The figure", "Give fewer values for the second variable.")
     shares_units = "term" not in panel_keys or result["term"].n_unique() == 1
@@ -136,7 +135,7 @@ def nudge(index: int, count: int) -> float:
 
 
 def forest(
-    result: Estimates, row_keys: Sequence[str], color_keys: Sequence[str], panel_keys: Sequence[str], ax: Any
+    result: Result, row_keys: Sequence[str], color_keys: Sequence[str], panel_keys: Sequence[str], ax: Any
 ) -> Drawn:
     by_row, by_panel, by_color = (groups(result, keys) for keys in (row_keys, panel_keys, color_keys))
     _FOREST_ROWS.check(len(by_row), "The figure", "Plot fewer variables or levels at a time.")
@@ -191,14 +190,14 @@ def forest(
     return _finish(result, drawn, handles, ax is None, [*row_keys, *color_keys, *panel_keys])
 
 
-def is_continuous(result: Estimates, name: str) -> bool:
+def is_continuous(result: Result, name: str) -> bool:
     dtype = result[name].dtype
     if dtype.is_temporal():
         return result[name].n_unique() > 2
     return dtype.is_numeric() and name != "rowid" and result[name].n_unique() > (2 if dtype.is_float() else _FEW_LEVELS)
 
 
-def along(result: Estimates, x: str, others: Sequence[str], ax: Any) -> Drawn:
+def along(result: Result, x: str, others: Sequence[str], ax: Any) -> Drawn:
     """Along `x`, with a colour for the first of `others` that varies and a panel for each combination of the rest."""
     rest = varying(result, [*others, "model", "outcome"])
     effect = [key for key in ("term", "contrast") if key in result and result.meaning.verb != "hypotheses"]
@@ -209,7 +208,7 @@ def along(result: Estimates, x: str, others: Sequence[str], ax: Any) -> Drawn:
     return forest(result, [x], rest[:1], [*effect, *rest[1:]], ax)
 
 
-def effects_forest(result: Estimates, ax: Any) -> Drawn:
+def effects_forest(result: Result, ax: Any) -> Drawn:
     rows = [key for key in ("term", "contrast") if key in result.keys]
     colors = varying(result, [key for key in result.keys if key not in (*rows, "outcome")])
     outcome = varying(result, ["outcome"])

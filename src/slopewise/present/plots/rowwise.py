@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from slopewise.arrays import Array
 from slopewise.estimates.meaning import Meaning
-from slopewise.estimates.result import Estimates
+from slopewise.estimates.result import Result
 from slopewise.present.plots import drawing, style
 
 _BINS = 40
@@ -17,7 +17,7 @@ _DISTINCT_DOTS = 20_000
 _PIXELS = 700
 
 
-def parts(result: Estimates, keys: list[str]) -> dict[str, pl.DataFrame]:
+def parts(result: Result, keys: list[str]) -> dict[str, pl.DataFrame]:
     """The numeric columns for each combination of the keys, under its description."""
     table = result.to_polars()
     pieces = table.partition_by(keys, as_dict=True) if keys else {(): table}
@@ -54,7 +54,7 @@ def _histogram(ax: Axes, values: dict[str, Array], meaning: Meaning) -> dict[str
     return handles
 
 
-def histograms(result: Estimates, ax: Any) -> list[Axes]:
+def histograms(result: Result, ax: Any) -> list[Axes]:
     """A panel for each effect, and one for the predictions beside them. Outcomes and `at` values are lines."""
     effects, meaning = parts(result, [key for key in ("term", "contrast") if key in result.keys]), result.meaning
     series = drawing.varying(result, ["outcome", *meaning.at])
@@ -124,7 +124,7 @@ def interaction_panels(table: pl.DataFrame, meaning: Meaning, dots: Axes, bars: 
     return handles
 
 
-def interactions(result: Estimates, ax: Any, extra: int = 0) -> list[Axes]:
+def interactions(result: Result, ax: Any, extra: int = 0) -> list[Axes]:
     """For each contrast and outcome a row of panels: the dots, their histogram, and `extra` left for the caller."""
     pieces = parts(result, ["term", "contrast", *drawing.varying(result, ["outcome", *result.meaning.at])])
     width = 2 + extra if ax is None else max(1, min(2 + extra, np.size(ax) // len(pieces)))

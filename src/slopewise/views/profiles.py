@@ -8,14 +8,15 @@ from matplotlib.figure import Figure
 
 from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords
-from slopewise.estimates.result import Estimates
-from slopewise.model import Model
-from slopewise.present.plots import drawing, observed, style
+from slopewise.present.plots import drawing, style
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_comparisons, avg_slopes
 from slopewise.questions.grids import sample_of
 from slopewise.questions.options import Options, settings_of
 from slopewise.questions.predictions import avg_predictions
+from slopewise.views import observed
 
 _POINTS = 50
 

@@ -3,11 +3,11 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from slopewise.model import Model
 from slopewise.present.numerals import label
 from slopewise.present.plots import style
-from slopewise.present.plots.observed import Observed
+from slopewise.public.model import Model
 from slopewise.questions.predictions import predictions
+from slopewise.views.observed import Observed
 
 
 def plot_calibration(model: Model) -> Figure:

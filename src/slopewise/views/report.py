@@ -13,17 +13,17 @@ from markupsafe import Markup
 
 from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords, listing
-from slopewise.estimates.result import Estimates
 from slopewise.inference.vcov import Drawn
-from slopewise.model import Model
 from slopewise.present import exports, layout, model_table, numerals, sentences
 from slopewise.present.layout import Grid
-from slopewise.present.overview import Overview
-from slopewise.present.plots.calibration import plot_calibration
-from slopewise.present.plots.profiles import default_values, plot_predictions
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
 from slopewise.questions.grids import sample_of
 from slopewise.questions.options import Options
 from slopewise.sources.output import PathLike, check_target, write_text
+from slopewise.views.calibration import plot_calibration
+from slopewise.views.overview import Overview
+from slopewise.views.profiles import default_values, plot_predictions
 
 _MOST_FINDINGS = 8
 _MOST_PROFILES = 24

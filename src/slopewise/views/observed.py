@@ -13,9 +13,9 @@ from slopewise.data.rows import MemoryRows
 from slopewise.data.sample import thinned
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError
-from slopewise.model import Model
 from slopewise.present.plots import style
 from slopewise.present.plots.drawing import Drawn, nudge
+from slopewise.public.model import Model
 
 _MOST_ROWS = 50_000
 _BINS = 10

@@ -5,7 +5,7 @@ import datetime as dt
 import functools
 import numbers
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,43 +15,20 @@ from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, checks_keywords
-from slopewise.estimates.result import Estimates
-from slopewise.model import Model
 from slopewise.present import numerals
-from slopewise.present.plots import drawing, observed, style
-from slopewise.present.plots.profiles import default_values
+from slopewise.present.plots import drawing, style
+from slopewise.present.plots.tangents import ACCENT, mark_midpoint
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_slopes
 from slopewise.questions.options import Options, refuse_options, settings_of
 from slopewise.questions.predictions import avg_predictions
-
-if TYPE_CHECKING:
-    from slopewise.questions.curve import LogisticCurve
+from slopewise.views import observed
+from slopewise.views.profiles import default_values
 
 _POINTS = 101
 _MOST_STEPS = 12
-_ACCENT = style.COLORS[1]
-
-
-def tangent(ax: Axes, x: float, y: float, slope: float, reach: float, color: Any) -> None:
-    ends = np.clip([-reach, reach], *(np.array(ax.dataLim.intervalx) - x))  # never wider than the curve
-    ax.plot(x + ends, y + slope * ends, color=color, linestyle="--", linewidth=1.2)
-    ax.plot([x], [y], marker="o", color=color, markersize=5, zorder=5)
-
-
-def _mark_midpoint(ax: Axes, x: float, y: float, slope: float, span: float, slope_text: str, x_text: str = "") -> None:
-    tangent(ax, x, y, slope, min(span / 3, 0.8 * abs(y / (slope or 1e-300))), _ACCENT)
-    left, right = ax.get_xlim()
-    # The text goes above the curve, since steps are marked below it, unless there is no room on that side.
-    room = (x - left) / (right - left)
-    to_right = room < 0.3 or (slope < 0 and room < 0.7)
-    is_below = to_right == (slope > 0)
-    ax.annotate(
-        f"midpoint {x_text or numerals.number(x, numerals.decimals(x, span / 30))}\nslope {slope_text}", (x, y),
-        (14 if to_right else -14, -8 if is_below else 8), textcoords="offset points", fontsize=9, color=_ACCENT,
-        ha="left" if to_right else "right", va="top" if is_below else "bottom",
-        bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1},
-    )  # fmt: skip
 
 
 def _step_edges(steps: Any, grid: Array, variable: Variable) -> Array:
@@ -155,19 +132,9 @@ def plot_curve(
     if (middle := _crossing(functools.partial(plain, avg_predictions), grid, curve["estimate"].to_numpy())) is not None:
         slope = plain(slopes, middle)[0]
         slope_text = f"{numerals.number(100 * slope)} points{' a day' if own.clock else ''}"
-        _mark_midpoint(axes[0], middle, 0.5, slope, np.ptp(grid), slope_text, own.text(middle) if own.clock else "")
+        mark_midpoint(axes[0], middle, 0.5, slope, np.ptp(grid), slope_text, own.text(middle) if own.clock else "")
         if curve.meaning.held:
             axes[0].set_title(style.text(f"The curve {curve.meaning.population}", 50), fontsize=10)
         for beside in axes[1:]:
-            beside.plot([middle], [slope], marker="o", color=_ACCENT, markersize=5)
-    return style.figure_of(axes[0])
-
-
-def plot_logistic(curve: "LogisticCurve", ax: Any) -> Figure:
-    axes = style.panels(1 if isinstance(ax, Axes) else 2, ax, sharex=True)
-    x = curve.mid + np.linspace(-6, 6, 2 * _POINTS - 1) / abs(curve.slope or 1)
-    for own, values, name in zip(axes, (curve(x), curve.derivative(x)), ("y", "dy/dx"), strict=False):
-        own.plot(x, values, color=style.COLORS[0], linewidth=1.8)
-        own.set(xlabel="x", ylabel=name)
-    _mark_midpoint(axes[0], curve.mid, curve.upper / 2, curve.max_slope, np.ptp(x), numerals.number(curve.max_slope))
+            beside.plot([middle], [slope], marker="o", color=ACCENT, markersize=5)
     return style.figure_of(axes[0])

@@ -8,16 +8,16 @@ from matplotlib.figure import Figure
 
 from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords
-from slopewise.estimates.result import Estimates
-from slopewise.model import Model
 from slopewise.present.plots import drawing, rowwise, style
-from slopewise.present.plots.curves import tangent
-from slopewise.present.plots.profiles import default_values
+from slopewise.present.plots.tangents import tangent
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_slopes
 from slopewise.questions.interactions import interactions
 from slopewise.questions.options import Options, refuse_options, settings_of
 from slopewise.questions.predictions import avg_predictions
+from slopewise.views.profiles import default_values
 
 
 def _tangents(model: Model, wanted: dict[str, Any], number: str, point: Any, ax: Axes, options: Any) -> None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from slopewise.errors import SlopewiseError
-from slopewise.estimates.result import Estimates
-from slopewise.model import Model
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_slopes
 from slopewise.questions.interactions import avg_interactions
