@@ -7,9 +7,12 @@ import ast
 import gc
 import json
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import workloads
@@ -17,6 +20,14 @@ from memory import Peak
 
 GRID = {"yds_needed": list(range(1, 21)), "score_is": ["ahead", "behind"]}
 DRAWS = 1000
+ZERO = "x0 + x1 + region"
+PSCL = """
+given <- commandArgs(TRUE)
+data <- read.csv(given[1], stringsAsFactors = TRUE)
+fit <- function(rows) pscl::zeroinfl(as.formula(given[2]), rows, dist = "negbin")
+invisible(fit(head(data, 3000)))
+cat(median(replicate(3, system.time(fit(data))[["elapsed"]])))
+"""
 
 
 def _choice(formula):
@@ -28,6 +39,8 @@ def slopewise(job, data, formula):
 
     if job == "fit":
         return lambda: sw.fit(formula, data).coefficients().to_polars()
+    if job == "inflated":
+        return lambda: sw.avg_slopes(sw.fit(formula, data, "zero_inflated_negbin", zero=f"~ {ZERO}")).to_polars()
     model = sw.fit(_choice(formula), data, "multinomial") if job == "multinomial" else sw.fit(formula, data)
     ask = {
         "effects": lambda: sw.avg_slopes(model),
@@ -98,10 +111,25 @@ def plain(job, data, formula):
     return lambda: ([column.sum() for column in columns], np.exp(first).sum())
 
 
+def load(workload):
+    call = ast.parse(workload, mode="eval").body
+    return getattr(workloads, call.func.id)(*map(ast.literal_eval, call.args))
+
+
+def measure_pscl(rscript, workload):
+    """The fit alone, as R times it."""
+    table, formula = load(workload)
+    with tempfile.TemporaryDirectory() as folder:
+        script, rows = Path(folder) / "fit.R", Path(folder) / "rows.csv"
+        script.write_text(PSCL)
+        table.write_csv(rows)
+        done = subprocess.run([rscript, script, rows, f"{formula} | {ZERO}"], check=True, stdout=subprocess.PIPE)
+    return {"seconds": float(done.stdout)}
+
+
 def measure(tool, job, workload):
     """The median over freshly fitted models. One call on a small table comes first, so that imports are not timed."""
-    call = ast.parse(workload, mode="eval").body
-    table, formula = getattr(workloads, call.func.id)(*map(ast.literal_eval, call.args))
+    table, formula = load(workload)
     data, prepare = workloads.as_pandas(table), globals()[tool]
     if job != "bootstrap":
         prepare(

@@ -68,6 +68,7 @@ def jobs(rows, folder):
     shapes = {
         **{family: (formula, data, family) for family in ("probit", "cloglog", "linear")},
         **{family: (f"count{right}", data, family) for family in ("poisson", "negbin")},
+        **{family: (f"count{right}", data, family) for family in ("zero_inflated_negbin", "hurdle_negbin")},
         "gamma": (f"amount{right}", data, "gamma"),
         "log-linear": (f"log(amount){right}", data, "linear"),
         **{family: (f"choice{right}", data, family) for family in ("multinomial", "ordered_logit", "ordered_probit")},

@@ -147,7 +147,9 @@ def test_probabilities_of_counts_sum_to_one_and_give_the_means(name):
     family, counts = EVERY[name], np.arange(400)
     eta = predictors(family)
     p = expansion(family, family.count_probabilities(counts.tolist()).response, eta, 0).value
-    mean, positive = (expansion(family, family.quantities[kind].response, eta).value for kind in ("response", "positive"))
+    mean, positive = (
+        expansion(family, family.quantities[kind].response, eta).value for kind in ("response", "positive")
+    )
     for found, expected in [(p.sum(axis=0), 1), (counts @ p, mean), (counts @ p / (1 - p[0]), positive)]:
         assert_close(found, expected)
 

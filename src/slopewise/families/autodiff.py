@@ -125,9 +125,13 @@ def where(condition: Array, if_true: Taylor | float, if_false: Taylor) -> Taylor
     return Taylor(np.where(condition, chosen.value, if_false.value), terms, if_false.order)
 
 
-def at_least(x: Taylor, floor: float) -> Taylor:
+def level_below(floor: float, formula: Callable[[Taylor], Taylor], x: Taylor) -> Taylor:
+    """A formula that has reached its limit by `floor`. Below that its derivatives are 0, and not merely rounding."""
     is_below = x.value < floor
-    return where(is_below, floor, x) if is_below.any() else x
+    if not is_below.any():
+        return formula(x)
+    found = formula(where(is_below, floor, x))
+    return where(is_below, Taylor(found.value, {}, found.order), found)
 
 
 def _reciprocal(x: LinearPredictor) -> Iterator[Array]:

@@ -1,6 +1,7 @@
 """A proportion inside (0, 1) with mean logistic(eta) and precision phi (Ferrari and Cribari-Neto 2004)."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,12 @@ from slopewise.families import autodiff, links
 from slopewise.families.autodiff import Taylor
 from slopewise.families.base import DifferentiatedFamily, Family, Start
 from slopewise.families.binary import probability_and_link, rough_link
-from slopewise.families.equations import ODDS, Equation, Quantity, Ratio, positive_parameter
+from slopewise.families.equations import GREATEST_LOG_SHAPE, ODDS, Equation, Quantity, Ratio, positive_parameter
+
+_NO_SPREAD = (
+    "The formula gives the outcome exactly in some or all rows, so the precision is infinite there and there are no "
+    "estimates. Look for a level with one row or one value, and merge it or take it out of scale=."
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,10 @@ class Beta(DifferentiatedFamily):
 
     def starts(self, y: Array, weights: Array) -> list[Start]:
         return [[rough_link(links.LOGIT, y), 1.0], [links.logit(y), 3.0]]
+
+    def objection(self, eta: Sequence[Array]) -> tuple[Array, str]:
+        log_lesser_shape = eta[1][0] - np.logaddexp(0, np.abs(eta[0][0]))
+        return log_lesser_shape > GREATEST_LOG_SHAPE, _NO_SPREAD
 
     def admits(self, low: float, high: float) -> bool:
         return low > 0 and high < 1

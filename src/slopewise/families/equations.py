@@ -11,6 +11,7 @@ from slopewise.families.responses import Response
 from slopewise.sources.table import Level
 
 Support = Literal["probability", "positive", "any"]
+GREATEST_LOG_SHAPE = 15.0  # of a gamma or a beta, whose spread is then 0.05% of its mean; rounding soon hides a peak
 
 
 class Intercept(enum.Enum):

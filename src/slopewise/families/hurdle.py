@@ -2,6 +2,7 @@
 
 import dataclasses
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from slopewise.families.base import Family, Start, diagonal
 from slopewise.families.binary import rough_link
 from slopewise.families.counts import Counts
 from slopewise.families.equations import (
+    GREATEST_LOG_SHAPE,
     NO_OUTCOMES,
     NONZEROS,
     ZEROS,
@@ -29,6 +31,10 @@ from slopewise.families.two_parts import TwoParts
 _ENDLESS_DISPERSION = (
     "The counts above zero are so dispersed that alpha is infinite, so they follow its limit, the logarithmic series. "
     "Its intercept is that of alpha times the mean, and type='count' does not apply."
+)
+_NO_SPREAD = (
+    "The formula gives the amounts above zero exactly, so the gamma's shape is infinite and there are no estimates. "
+    "If they are all the same, model whether the outcome is zero with a logit; if they are few, drop terms."
 )
 
 
@@ -64,7 +70,7 @@ class Hurdle(TwoParts):
         )
 
     def bearing(self, y: Array, sides: Array) -> Array:
-        tells = np.repeat([(y > 0) & (sides[0] == 0)], len(sides), axis=0)
+        tells = (y > 0) & (sides[0] == 0) & (sides == 0)
         tells[1] = sides[1] == 0
         return diagonal(tells)
 
@@ -89,6 +95,9 @@ class HurdleGamma(Hurdle):
     def constant(self, y: Array) -> Array:
         return -np.log(np.where(y == 0, 1, y))
 
+    def objection(self, eta: Sequence[Array]) -> tuple[Array, str]:
+        return np.broadcast_to(eta[2][0] > GREATEST_LOG_SHAPE, eta[0].shape[1:]), _NO_SPREAD
+
 
 class _CountHurdle(Hurdle, Counts):
     needs_whole_numbers = True
@@ -110,8 +119,10 @@ class _Truncated(_CountHurdle):
         return self.counts.positive_mean(eta, *more)
 
     def positive_log_density(self, y: Array, eta: Taylor, *more: Taylor) -> Taylor:
-        eta = autodiff.at_least(eta, LEAST_LOG_MEAN)
-        return self.counts.log_density(y, eta, *more) - autodiff.log(self.counts.above_zero(eta, *more))
+        def truncated(x: Taylor) -> Taylor:
+            return self.counts.log_density(y, x, *more) - autodiff.log(self.counts.above_zero(x, *more))
+
+        return autodiff.level_below(LEAST_LOG_MEAN, truncated, eta)
 
 
 class HurdlePoisson(_Truncated):
@@ -145,11 +156,12 @@ class _HurdleLogSeries(_CountHurdle):
         return {name: quantity for name, quantity in super().quantities.items() if name != "count"}
 
     def positive_mean(self, eta: Taylor, zero: Taylor, *more: Taylor) -> Taylor:
-        eta = autodiff.at_least(eta, LEAST_LOG_MEAN)
-        return autodiff.exp(eta) / autodiff.softplus(eta)
+        return autodiff.level_below(LEAST_LOG_MEAN, lambda x: autodiff.exp(x) / autodiff.softplus(x), eta)
 
     def positive_log_density(self, y: Array, eta: Taylor, *more: Taylor) -> Taylor:
         from scipy.special import gammaln
 
-        eta = autodiff.at_least(eta, LEAST_LOG_MEAN)
-        return gammaln(y) - y * autodiff.softplus(-eta) - autodiff.log(autodiff.softplus(eta))
+        def log_series(x: Taylor) -> Taylor:
+            return gammaln(y) - y * autodiff.softplus(-x) - autodiff.log(autodiff.softplus(x))
+
+        return autodiff.level_below(LEAST_LOG_MEAN, log_series, eta)

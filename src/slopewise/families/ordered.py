@@ -26,8 +26,9 @@ from slopewise.sources.table import level_text
 
 _FAR = 1e6  # stands for an infinite cut point, and keeps products with its zero density at zero
 _CROSSED = (
-    "With these nonparallel terms the cuts cross, which gives some rows a negative probability. "
-    "Make fewer variables nonparallel, merge rare levels of the outcome, or use family='multinomial'."
+    "With these nonparallel terms the cuts cross, which gives some rows a negative probability, as when a level "
+    "lacks one of the outcomes. Make fewer variables nonparallel, merge rare levels of the outcome, or use "
+    "family='multinomial'."
 )
 
 

@@ -29,8 +29,7 @@ class PlainCounts(Counts):
         return -autodiff.expm1(self.log_zero(eta, *more))
 
     def positive_mean(self, eta: Taylor, *more: Taylor) -> Taylor:
-        eta = autodiff.at_least(eta, LEAST_LOG_MEAN)
-        return autodiff.exp(eta) / self.above_zero(eta, *more)
+        return autodiff.level_below(LEAST_LOG_MEAN, lambda x: autodiff.exp(x) / self.above_zero(x, *more), eta)
 
     @property
     def quantities(self) -> dict[str, Quantity]:

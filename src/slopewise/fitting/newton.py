@@ -12,6 +12,7 @@ from slopewise.fitting.problem import Problem
 
 _FLAT = 1e-11  # curvature along a step, relative to that at the start, below which the likelihood has no peak
 _FLAT_STEPS = 3
+_STALLS = 10  # steps that gain nothing, after which the likelihood is taken to be lost in rounding
 
 Objective = Callable[[Array], Evaluation]
 
@@ -81,7 +82,7 @@ def maximise(problem: Problem, evaluate: Objective, theta: Array, tolerance: flo
     free, specification = problem.climbed, problem.specification
     block = np.ix_(free, free) if len(free) < len(theta) else ...
     largest_steps = np.array([equation.largest_step for equation in specification.equations])
-    at, previous, flat_steps, flattest = evaluate(theta), math.inf, 0, None
+    at, previous, flat_steps, stalls, flattest = evaluate(theta), math.inf, 0, 0, None
     if not _is_finite(at):
         return Climb(theta, at._replace(objective=-math.inf), False)
     first = specification.parameter_spans[0]
@@ -104,7 +105,8 @@ def maximise(problem: Problem, evaluate: Objective, theta: Array, tolerance: flo
             break
         if (climbed := _halve(evaluate, theta, step / max(1, (sizes / largest_steps).max()), at)) is None:
             break
+        stalls += climbed[1].objective <= at.objective and moved > 1e-6
         (theta, at), previous = climbed, moved
-        if _is_past_boundary(problem, theta):
+        if stalls == _STALLS or _is_past_boundary(problem, theta):
             break
     return Climb(theta, at, False, flattest)

@@ -156,12 +156,16 @@ def prepare(separation: Separation, rows: Rows) -> Problem:
     unseen = np.empty((specification.size, 0))
     if separation or specification.family.is_in_parts:
         bearing = rows.reduce(functools.partial(_bearing, likelihood), block_rows=likelihood.block_rows)
-        bearing = bearing[np.ix_(problem.estimated, problem.estimated)]
+        # Columns that add up to a constant in the rows that are left would only set the unit of a scale.
+        pairs = zip(specification.equations, positions, strict=True)
+        units = np.array([own[0, 0] for equation, own in pairs if equation.intercept is Intercept.UNIT], dtype=np.intp)
+        tested = np.union1d(problem.estimated, units)
+        bearing = bearing[np.ix_(tested, tested)]
         if not is_well_conditioned(bearing):
             found = dependence_in(bearing)
             unseen = np.zeros((specification.size, found.null_space.shape[1]))
-            unseen[problem.estimated] = found.null_space
-            problem = dataclasses.replace(problem, estimated=problem.estimated[found.kept])
+            unseen[tested] = found.null_space
+            problem = dataclasses.replace(problem, estimated=np.setdiff1d(tested[found.kept], units))
     if not unseen.size and all(len(space.kept) == space.design.width for space in spaces):
         return problem
     # Each such direction moves the linear predictors of the rows that it does move by about 1.

@@ -1,5 +1,6 @@
 """From a specification and rows to the highest peak of the likelihood, or to the boundary that is higher still."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Sequence
@@ -14,13 +15,14 @@ from slopewise.data.held import HeldRows
 from slopewise.data.rows import MemoryRows, Rows
 from slopewise.data.sample import thinned
 from slopewise.design.matrix import block_rows
-from slopewise.errors import SlopewiseError, listing
-from slopewise.estimates.variance import signed_root
+from slopewise.errors import SlopewiseError
 from slopewise.families.equations import Boundary
 from slopewise.fitting import firth as penalty
+from slopewise.fitting.diagnosis import no_peak, refuse_unidentified_scale
 from slopewise.fitting.likelihood import Evaluation, Likelihood
 from slopewise.fitting.newton import Climb, maximise
 from slopewise.fitting.problem import Problem, prepare
+from slopewise.fitting.rivals import is_clear, scattered
 from slopewise.fitting.separation import find_separation
 from slopewise.predictors.separation import Separation
 from slopewise.predictors.specification import Specification
@@ -28,8 +30,6 @@ from slopewise.predictors.specification import Specification
 _PILOT_SHARE, _MOST_PILOT_ROWS, _PILOT_ROWS_PER_PARAMETER = 1 / 8, 1 << 15, 50
 _MOST_HELD_NUMBERS = 1 << 22
 ROUGH = 1e-3  # after a Newton step this small, about its square is left
-_SHARP = 0.3  # a root mean square standard error of the linear predictors, below which a peak has no near rivals
-_SCATTERED_STARTS, _FEW_SCATTERED_STARTS, _MANY_ROWS = 12, 4, 20_000
 _SEARCH_STEPS = 100
 _TIE = 1e-7  # of the log likelihood, for each unit of weight
 
@@ -53,46 +53,15 @@ def climb(problem: Problem, rows: Rows, start: Array, tolerance: float = 1e-9, s
     return maximise(problem, functools.partial(problem.likelihood.evaluate, rows), start, tolerance, steps)
 
 
-def _is_clear(problem: Problem, climbs: Sequence[Climb]) -> bool:
-    """Whether every start led to one and the same sharp peak."""
-    first = climbs[0]
-    if not all(each.is_peak and problem.predictor_sizes(each.theta - first.theta).sum() < 0.01 for each in climbs):
-        return False
-    if len(climbs) == 1:
-        return True
-    covariance = problem.inverse(first.at.information)
-    for space, own in zip(problem.spaces, problem.specification.by_equation(np.arange(len(covariance))), strict=True):
-        if any(np.vdot(space.gram, covariance[np.ix_(column, column)]) > _SHARP**2 for column in own.T):
-            return False
-    return True
-
-
-def _scattered(problem: Problem, starts: Sequence[Array], count: int) -> list[Array]:
-    """The starts again, with the later equations moved at random. The seed is fixed, so the fit is repeatable."""
-    rng, specification, found = np.random.default_rng(0), problem.specification, []
-    is_moved = np.isin(np.arange(specification.size), problem.climbed)
-    for number in range(count):
-        change = np.zeros(specification.size)
-        parts = zip(specification.equations, problem.spaces, specification.by_equation(change), strict=True)
-        for equation, space, own in list(parts)[1:]:
-            if np.isfinite(equation.largest_step):
-                root = signed_root(space.gram)[0]
-                # With this covariance, the inverse of X'X, no column's units matter.
-                noise = space.least_squares(root @ rng.normal(size=(root.shape[1], own.shape[1])))
-                own[:] = noise * equation.largest_step * rng.uniform(0.3, 1.5) / np.sqrt(len(space.kept))
-        found.append(starts[number % len(starts)] + change * is_moved)
-    return found
-
-
 def _climbs(problem: Problem, rows: Rows) -> list[Climb]:
     starts = problem.starts(rows)
     if len(starts) == 1:
         return [climb(problem, rows, starts[0])]
+    refuse_unidentified_scale(problem, rows, starts[-1])
     found = [climb(problem, rows, start, steps=_SEARCH_STEPS) for start in starts]
-    if _is_clear(problem, found):
+    if is_clear(problem, found):
         return found
-    count = _FEW_SCATTERED_STARTS if rows.size > _MANY_ROWS else _SCATTERED_STARTS
-    return found + [climb(problem, rows, start, steps=_SEARCH_STEPS) for start in _scattered(problem, starts, count)]
+    return found + [climb(problem, rows, start, steps=_SEARCH_STEPS) for start in scattered(problem, starts, rows.size)]
 
 
 def _reached(likelihood: Likelihood, theta: Array, block: Block) -> Array:
@@ -114,24 +83,48 @@ def _infinite_cells(separation: Separation) -> int:
     return sum(int(np.count_nonzero(cells.speeds)) for cells in separation.crosses)
 
 
-def _at_boundaries(problem: Problem, rows: Rows, runaway: Climb) -> list[Peak]:
-    """The fit with the cells that `runaway` took to a boundary held there, and the simpler families' fits."""
-    specification, separation, found = problem.specification, problem.likelihood.separation, []
-    reachable = [boundary for boundary in separation.boundaries if boundary.reached_at is not None]
+def _in_every_row(separation: Separation) -> Boundary | None:
+    """A boundary that holds throughout, and so leaves a simpler family."""
+    for cells in separation.crosses:
+        for boundary, speeds in zip(separation.boundaries, cells.speeds, strict=True):
+            if boundary.simpler and not cells.variables and speeds.any():
+                return boundary
+    return None
+
+
+def _held_at_boundaries(problem: Problem, rows: Rows, ended: Climb) -> Peak | None:
+    """Goes on with a climb, holding at a boundary each cell that it has taken there."""
+    while not ended.is_peak:
+        reached = functools.partial(_reached, problem.likelihood, ended.theta)
+        wider = find_separation(problem.specification, rows, reached)
+        if _in_every_row(wider) or _infinite_cells(wider) <= _infinite_cells(problem.likelihood.separation):
+            return None
+        problem = prepare(wider, rows)
+        ended = climb(problem, rows, ended.theta, steps=_SEARCH_STEPS)
+    return Peak(problem, ended.theta, ended.at)
+
+
+def _top(peaks: Sequence[Peak]) -> float:
+    return max((peak.at.objective for peak in peaks), default=-np.inf)
+
+
+def _peaks(problem: Problem, rows: Rows, climbs: Sequence[Climb], tie: float) -> list[Peak]:
+    """Those that `climbs`, highest first, ended at; and the boundaries to which any higher climb was heading."""
+    peaks = [Peak(problem, each.theta, each.at) for each in climbs if each.is_peak]
+    reachable = [each for each in problem.likelihood.separation.boundaries if each.reached_at is not None]
     if not reachable:
-        return []
-    wider = find_separation(specification, rows, functools.partial(_reached, problem.likelihood, runaway.theta))
-    attempts = [functools.partial(_simplified, specification, boundary, rows) for boundary in reachable]
-    if _infinite_cells(wider) > _infinite_cells(separation):
-        attempts.insert(0, functools.partial(_search, wider, rows))
-    for attempt in attempts:
-        try:
-            found.append(attempt())
-        except SlopewiseError:
-            continue
-        if found[-1].at.objective >= runaway.height - _TIE * runaway.at.weight:
-            break
-    return found
+        return peaks
+    tried = np.inf
+    for each in climbs:
+        if _top(peaks) + tie < each.height < tried - tie:
+            tried = each.height
+            if (held := _held_at_boundaries(problem, rows, each)) is not None:
+                peaks.append(held)
+    for boundary in reachable:
+        if _top(peaks) < climbs[0].height - tie:
+            with contextlib.suppress(SlopewiseError):  # the simpler family has no peak either
+                peaks.append(_simplified(problem.specification, boundary, rows))
+    return peaks
 
 
 def _objections(likelihood: Likelihood, theta: Array, block: Block) -> set[str]:
@@ -147,30 +140,28 @@ def refuse_improper(problem: Problem, rows: Rows, theta: Array) -> None:
         raise SlopewiseError(found.pop())
 
 
-def _search(separation: Separation, rows: Rows) -> Peak:
-    specification = separation.specification
-    for cells in separation.crosses:
-        for boundary, speeds in zip(separation.boundaries, cells.speeds, strict=True):
-            if boundary.simpler and not cells.variables and speeds.any():
-                return _simplified(specification, boundary, rows)
+def _search(specification: Specification, rows: Rows) -> Peak:
+    separation = find_separation(specification, rows)
+    if (boundary := _in_every_row(separation)) is not None:
+        return _simplified(specification, boundary, rows)
     problem = prepare(separation, rows)
-    climbs = _climbs(problem, rows)
-    highest = max(climbs, key=lambda each: each.height)
-    peaks = [Peak(problem, each.theta, each.at) for each in climbs if each.is_peak]
-    tie = _TIE * highest.at.weight
-    if not any(peak.at.objective >= highest.height - tie for peak in peaks):
-        peaks += _at_boundaries(problem, rows, highest)
-    # The last of equals, which is the simplest.
-    top = max((peak.at.objective for peak in peaks), default=-np.inf)
-    best = next((peak for peak in reversed(peaks) if peak.at.objective >= top - tie), None)
-    # The likelihood can always creep higher by singling out a few extreme rows with infinite coefficients. That is no
-    # estimate, and is ignored unless a likelihood-ratio test at the 1% level would prefer it.
-    freedom = sum(problem.counts[1:]) or 1
-    observations = rows.reduce(_observations) if highest.height > top + tie else 1
-    if best is None or 2 * (highest.height - top) * observations / highest.at.weight > chdtri(freedom, 0.01):
+    climbs = sorted(_climbs(problem, rows), key=lambda each: -each.height)
+    highest, tie = climbs[0], _TIE * climbs[0].at.weight
+    peaks = _peaks(problem, rows, climbs, tie)
+    top = _top(peaks)
+    if not peaks or (highest.height > top + tie and _is_far_higher(problem, rows, highest, top)):
         refuse_improper(problem, rows, highest.theta)
         raise no_peak(problem, highest)
-    return best
+    return [peak for peak in peaks if peak.at.objective >= top - tie][-1]  # the last of equals is the simplest
+
+
+def _is_far_higher(problem: Problem, rows: Rows, runaway: Climb, top: float) -> bool:
+    """The likelihood can often creep above its peaks by singling out a few extreme rows with infinite coefficients.
+
+    That is no estimate, and is ignored unless a likelihood-ratio test at the 1% level would prefer it.
+    """
+    chi2 = 2 * (runaway.height - top) * rows.reduce(_observations) / runaway.at.weight
+    return bool(chi2 > chdtri(sum(problem.counts[1:]) or 1, 0.01))
 
 
 def _observations(block: Block) -> float:
@@ -190,7 +181,7 @@ def _from_pilot(specification: Specification, rows: Rows) -> Peak | None:
     if problem.estimability is not None:
         return None
     climbs = [climb(problem, pilot, start, ROUGH, 25) for start in problem.starts(pilot)]
-    if not _is_clear(problem, climbs):
+    if not is_clear(problem, climbs):
         return None
     found = climb(problem, rows, climbs[0].theta)
     return Peak(problem, found.theta, found.at) if found.is_peak else None
@@ -198,7 +189,7 @@ def _from_pilot(specification: Specification, rows: Rows) -> Peak | None:
 
 def highest_peak(specification: Specification, rows: Rows) -> Peak:
     rows = _held(specification, rows)
-    peak = _from_pilot(specification, rows) or _search(find_separation(specification, rows), rows)
+    peak = _from_pilot(specification, rows) or _search(specification, rows)
     refuse_improper(peak.problem, rows, peak.theta)
     return peak
 
@@ -211,26 +202,3 @@ def highest_firth_peak(specification: Specification, rows: Rows) -> Peak:
     if not best.is_peak:
         raise no_peak(problem, best._replace(runs_off=None))
     return Peak(problem, best.theta, best.at)
-
-
-def no_peak(problem: Problem, ended: Climb) -> SlopewiseError:
-    specification, family = problem.specification, problem.likelihood.family
-    shares: dict[str, float] = {}
-    if ended.runs_off is not None:
-        direction = specification.by_equation(np.abs(problem.to_original(ended.runs_off)))
-        for equation, space, own in zip(specification.equations, problem.spaces, direction, strict=True):
-            place = f" in the {equation.name} equation" if family.is_in_parts else ""
-            sizes = own.max(axis=1) * space.lengths
-            shares |= {g.label + place: sizes[g.columns].max() for g in space.design.groups if g.label != "Intercept"}
-    if not any(shares.values()):
-        return SlopewiseError(
-            f"The {family.name} fit did not converge, so there are no estimates. "
-            "Look for extreme values in the data, or simplify the formula."
-        )
-    terms = [label for label, share in shares.items() if share > 1e-3 * max(shares.values())]
-    is_binary = family.outcome_kind == "binary" and not family.is_in_parts
-    remedy = "Pass firth=True, or drop or coarsen" if is_binary else "Merge rare levels, or drop"
-    return SlopewiseError(
-        f"Separation: {listing(terms)} {'predicts' if len(terms) == 1 else 'together predict'} the outcome perfectly "
-        f"in some or all rows, so the coefficients are infinite. {remedy} those terms."
-    )

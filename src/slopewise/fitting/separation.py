@@ -68,9 +68,8 @@ def _tally(crosses: Sequence[Cells], found: Separation, reached: Reached | None,
     """For each cross, (2, boundaries, cells): the rows that would gain at each boundary, and that would lose."""
     y, directions = block.columns[OUTCOME], found.directions
     bearing = found.specification.family.bearing(y, found.row_sides(block))
-    cares = (np.einsum("ak,abn,bk->kn", directions, bearing, directions, optimize=len(bearing) > 2) > 1e-9) & (
-        block.counts() > 0
-    )
+    along = np.tensordot(directions[:, None] * directions, bearing, ([0, 1], [0, 1]))
+    cares = (along > 1e-9) & (block.counts() > 0)
     gains = np.array([boundary.suits.hold(y) for boundary in found.boundaries])
     if reached is not None:
         gains |= reached(block)
@@ -87,7 +86,8 @@ def find_separation(specification: Specification, rows: Rows, reached: Reached |
     while crosses:
         tallies = rows.reduce(functools.partial(_tally, crosses, found, reached))
         pure = [
-            (gain > 0) & (lose == 0) & allowed for (gain, lose), (_, allowed) in zip(tallies, candidates, strict=True)
+            (gain > 0) & (lose == 0) & allowed & (cells.speeds == 0)
+            for (gain, lose), (_, allowed), cells in zip(tallies, candidates, crosses, strict=True)
         ]
         orders = [len(cells.variables) for cells, own in zip(crosses, pure, strict=True) if own.any()]
         if not orders:
