@@ -97,10 +97,7 @@ def main():
     for job, data, peer, goal in JOBS:
         if given.k in f"{job} {data}":
             ours, plain = (measure(sys.executable, tool, job, data) for tool in ("slopewise", "plain"))
-            if peer == "pscl":
-                theirs = measure_pscl(given.rscript, data)
-            else:
-                theirs = peer and measure(peers(), peer, job, data)
+            theirs = measure_pscl(given.rscript, data) if peer == "pscl" else peer and measure(peers(), peer, job, data)
             report(TITLES[job], f"`{data}`", ours, peer, theirs, goal, f"{ours['seconds'] / plain['seconds']:,.0f}")
     if given.k in "explain penguins":
         ours = cold_start(sys.executable, "-m", "slopewise", "explain", "example:penguins", FORMULA)

@@ -97,7 +97,10 @@ def test_a_level_with_no_excess_zeros_leaves_the_others_theirs(seed):
     ],
 )
 def test_a_boundary_gives_the_simpler_model(family, simpler, notes):
-    model, expected = (sw.fit("even ~ x", parts(), each, vcov="model") for each in (family, simpler))
+    model, expected = (
+        sw.fit("even ~ x", parts(), each, vcov="model", zero=None if each == "poisson" else "~ g")
+        for each in (family, simpler)
+    )
     assert all(noted(model, words) for words in notes)
     assert_same(sw.avg_slopes(model), sw.avg_slopes(expected), 1e-6)
     assert_same(sw.avg_slopes(pickle.loads(pickle.dumps(model))), sw.avg_slopes(model))
