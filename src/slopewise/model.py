@@ -1,5 +1,6 @@
 """The record of a fitted model: what every question is asked of."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +14,14 @@ from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.meaning import Meaning
 from slopewise.families.base import Family
+from slopewise.families.hurdle import Hurdle
 from slopewise.fitting import statistics
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.predictors.base import RESPONSE, Target
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
 from slopewise.sampling.covariance import Covariance
+from slopewise.sources.table import level_text
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,10 @@ class Outcome:
     event: str | None = None  # such as "sex = male"
     column: str | None = None
     is_proportion: bool = False
+
+    @property
+    def subject(self) -> str:
+        return self.event or self.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,26 +91,45 @@ class FittedModel:
         is_of_event = target.name == "response" and not target.counts and self.outcome.event is not None
         return self.predictor.quantity(target).support == "probability" or is_of_event
 
+    @property
+    def has_hurdle(self) -> bool:
+        """Whether its zero equation is of all the zeros, and not of a latent class of them."""
+        return isinstance(self.family, Hurdle)
+
+    def _is_expectation(self, target: Target) -> bool:
+        quantity = self.predictor.quantity(target)
+        if quantity.phrase is not None:
+            return quantity.support == "positive"
+        return not self.is_probability() or self.outcome.is_proportion
+
     def quantity(self, target: Target = RESPONSE) -> str:
         """What a prediction is of, in words. With several outcomes, the level is still to be added."""
         phrase = self.predictor.quantity(target).phrase
         if phrase is not None:
             is_of_count = self.family.outcome_kind == "number" and not self.family.is_least_squares
-            return phrase.format(self.outcome.name if is_of_count else self.outcome.event or self.outcome.name)
-        is_chance = self.is_probability() and not self.outcome.is_proportion
-        return ("probability of {}" if is_chance else "expected {}").format(self.outcome.event or self.outcome.name)
+            return phrase.format(self.outcome.name if is_of_count else self.outcome.subject)
+        return ("expected {}" if self._is_expectation(target) else "probability of {}").format(self.outcome.subject)
 
-    def meaning(self, verb: str, target: Target = RESPONSE) -> Meaning:
-        return Meaning(
+    def meaning(self, verb: str, target: Target = RESPONSE, **particulars: Any) -> Meaning:
+        """`particulars` are further fields of `Meaning`, or replace those that the model would give."""
+        quantity, kind = self.predictor.quantity(target), self.family.outcome_kind
+        own = Meaning(
             verb,
-            self.quantity(target),
-            self.outcome.name,
-            self.is_probability(target),
+            quantity=self.quantity(target),
+            outcome=self.outcome.name,
+            event=self.outcome.subject,
+            outcome_kind=kind,
+            base_level=level_text(self.family.levels[0]) if kind == "categories" else "",
+            is_probability=self.is_probability(target),
+            is_expectation=self._is_expectation(target),
+            is_plural=quantity.is_plural,
+            is_cumulative=kind == "ordered" and quantity.outcomes not in (self.family.levels, (None,)),
             errors=self.covariance.label if self.covariance else "",
             titles={name: variable.label for name, variable in self.variables.items() if variable.label},
             in_days=frozenset(name for name, variable in self.variables.items() if variable.clock),
             inputs=self.sample.rows.source.paths if self.sample else (),
         )
+        return dataclasses.replace(own, **particulars)
 
     def statistics(self) -> statistics.Statistics:
         """Log likelihood, information criteria, and R² or its substitutes."""

@@ -20,6 +20,7 @@ from slopewise.families import FAMILIES
 from slopewise.inference.covariance import covariance
 from slopewise.inference.vcov import parse_vcov
 from slopewise.model import Outcome
+from slopewise.notes import Note, Topic
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
@@ -69,21 +70,20 @@ def from_coefficients(
         sample = read_sample(source, Roles(tuple(map(source.require, names)), ()))
         variables = dict(sample.variables)
     codings = [tuple((Compiler(variables).component(atom), None) for atom in term) for term in terms]
-    for part in (part for coding in codings for part, _ in coding if isinstance(part, Categorical) or part.width):
+    if wide := [part for coding in codings for part, _ in coding if isinstance(part, Categorical) or part.width]:
         raise SlopewiseError(
-            f"{part.label} stands for several columns. Give each its own numeric term and coefficient."
+            f"{wide[0].label} stands for several columns. Give each its own numeric term and coefficient."
         )
     design = Design.assemble(variables, names, codings)
     outcome = Outcome("the outcome", "the event" if kind.outcome_kind == "binary" else None)
     given = "".join(f", {name}={name}" for name, value in (("vcov", vcov), ("data", data)) if value is not None)
     recipe = f"sw.from_coefficients({dict(coefficients)!r}, {family!r}{given})"
-    notes = (
-        *(sample.notes if sample else ()),
-        *(() if () in terms else ("No intercept was given, so it is taken as 0.",)),
-    )
+    notes = list(sample.notes) if sample else []
+    if () not in terms:
+        notes.append(Note(Topic.FIT, "No intercept was given, so it is taken as 0."))
     predictor = Regression(Specification.of(kind(), design), np.array(list(terms.values())))
     model = Model(
         f"outcome ~ {' + '.join(design.names)}", predictor, outcome, sample,
-        notes=notes, why_no_fit="it was made from coefficients", recipe=recipe,
+        notes=tuple(notes), why_no_fit="it was made from coefficients", recipe=recipe,
     )  # fmt: skip
     return dataclasses.replace(model, covariance=covariance(model, parse_vcov(vcov)))

@@ -10,11 +10,12 @@ from slopewise.design.hidden import hidden_product_notes
 from slopewise.errors import listing
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.model import Outcome
+from slopewise.notes import Note, Topic
 from slopewise.predictors.quoting import Quoted
 from slopewise.predictors.separation import Separation
 
 
-def _separation(separation: Separation, outcome: Outcome) -> Iterator[str]:
+def _separation(separation: Separation, outcome: Outcome) -> Iterator[Note]:
     speeds = sorted({float(speed) for cells in separation.crosses for speed in cells.speeds.ravel() if speed})
     for speed, (index, boundary) in itertools.product(reversed(speeds), enumerate(separation.boundaries)):
         if not (found := [cell for cells in separation.crosses for cell in cells.described(index, speed)]):
@@ -23,14 +24,16 @@ def _separation(separation: Separation, outcome: Outcome) -> Iterator[str]:
         if any(found):
             rows += f" with {found[0]}" if len(found) == 1 else f" with any of ({listing(found)})"
         event = outcome.event or f"{outcome.name} {'above 0' if boundary.direction[0] < 0 else '= 1'}"
-        yield f"Separation: {boundary.finding.format(rows=rows, outcome=outcome.name, event=event)}."
+        finding = boundary.finding.format(rows=rows, outcome=outcome.name, event=event)
+        yield Note(Topic.SEPARATION, f"Separation: {finding}.")
     if any(cells.variables for cells in separation.crosses):
         family = separation.specification.family
         is_binary = family.outcome_kind == "binary" and not family.is_in_parts
         remedy = "firth=True gives finite estimates" if is_binary else "Merge the level; firth=True helps only a logit"
-        yield (
+        yield Note(
+            Topic.SEPARATION,
             "A separated level's coefficient is infinite, and effects that set it have no standard error where they "
-            f"are at the bound. {remedy}."
+            f"are at the bound. {remedy}.",
         )
 
 
@@ -38,7 +41,9 @@ def fit_notes(fit: MaximumLikelihood, outcome: Outcome, sample: Sample) -> tuple
     specification, separation = fit.problem.specification, fit.problem.likelihood.separation
     notes = [*sample.notes, *_separation(separation, outcome)]
     notes += [
-        boundary.simpler.format(family=specification.family.name) for boundary in fit.simplified if boundary.simpler
+        Note(Topic.FIT, boundary.simpler.format(family=specification.family.name))
+        for boundary in fit.simplified
+        if boundary.simpler
     ]
     if (estimability := fit.problem.estimability) is not None:
         quoted = Quoted(fit.predictor)
@@ -46,15 +51,20 @@ def fit_notes(fit: MaximumLikelihood, outcome: Outcome, sample: Sample) -> tuple
             c.term for c, gone in zip(quoted.coefficients, quoted.is_dropped, strict=True) if gone
         ):
             notes.append(
-                f"Dropped {listing(dropped)}: collinear with earlier terms, or an empty cell. "
-                "Whatever depends on it is null."
+                Note(
+                    Topic.COLLINEARITY,
+                    f"Dropped {listing(dropped)}: collinear with earlier terms, or an empty cell. "
+                    "Whatever depends on it is null.",
+                )
             )
         if not separation and estimability.unseen.shape[1] > estimability.aliased.shape[1]:
             is_open = np.isnan(quoted.estimates()) & ~quoted.is_dropped
             terms = dict.fromkeys(each.term for each, own in zip(quoted.coefficients, is_open, strict=True) if own)
-            notes.append(
-                f"The rows that bear on {listing(terms)} cannot tell them apart. Whatever depends on that is null."
-            )
+            text = f"The rows that bear on {listing(terms)} cannot tell them apart. Whatever depends on that is null."
+            notes.append(Note(Topic.COLLINEARITY, text))
     if fit.is_firth:
-        notes.append("Firth's penalty keeps the coefficients finite, and pulls probabilities toward one half.")
-    return (*notes, *hidden_product_notes(specification.designs[0], sample.glimpse))
+        notes.append(
+            Note(Topic.FIT, "Firth's penalty keeps the coefficients finite, and pulls probabilities toward one half.")
+        )
+    notes += [note for design in specification.designs for note in hidden_product_notes(design, sample.glimpse)]
+    return tuple(dict.fromkeys(notes))

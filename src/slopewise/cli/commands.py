@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ import slopewise as sw
 from slopewise.cli import overview, values
 from slopewise.errors import SlopewiseError
 from slopewise.estimates import hypotheses
+from slopewise.families import FAMILIES
 from slopewise.present import model_table, sentences
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
@@ -34,8 +34,13 @@ def _fit(given: argparse.Namespace, source: Source, family: str | None = None) -
     options = values.given_only(
         given, "event", "freq_weights", "sample_weights", "trials", *(() if family else ("firth",))
     )
+    equations = values.equations(given)
+    if family in FAMILIES:  # one to compare with takes those that it can have
+        equations = {name: terms for name, terms in equations.items() if FAMILIES[family]().with_option(name)}
     order = values.split(given.order) if given.order else None
-    return sw.fit(given.formula, source, family or given.family, vcov=values.fit_vcov(given), order=order, **options)
+    return sw.fit(
+        given.formula, source, family or given.family, vcov=values.fit_vcov(given), order=order, **options, **equations
+    )
 
 
 def _tested(result: Estimates, given: argparse.Namespace) -> Estimates:
@@ -104,7 +109,9 @@ def explain(given: argparse.Namespace, source: Source) -> Answer:
     parts = [overview.explanation(model, found, given.digits)]
     if compared:
         differences = sw.hypotheses(compared, "reference", by=[key for key in compared.keys if key != "model"])
-        titled = dataclasses.replace(differences.meaning, population=f"differences from the {given.family} model")
+        titled = dataclasses.replace(
+            differences.meaning, averaged_over="", profile=f"differences from the {given.family} model"
+        )
         parts += [
             overview.table(result, given.digits)
             for result in (compared, dataclasses.replace(differences, meaning=titled))
@@ -132,10 +139,9 @@ def plot(given: argparse.Namespace, source: Source) -> Answer:
         arguments = [chosen] if kind == "interactions" else [chosen, condition]
     if given.points and kind not in ("predictions", "curve"):
         raise SlopewiseError("--points shows the data beside predictions. Add --condition, and leave --variables out.")
-    draw = functools.partial(getattr(sw, f"plot_{kind}"), model, *arguments, **values.options(model, given), **extras)
-    drawn = draw(draw=False, vcov=False)
-    save(draw(), given.output, drawn.meaning.inputs)
-    return Answer(notes=drawn.notes)
+    figure = getattr(sw, f"plot_{kind}")(model, *arguments, **values.options(model, given), **extras)
+    save(figure, given.output, figure.estimates.meaning.inputs)
+    return Answer(notes=figure.estimates.notes)
 
 
 def report(given: argparse.Namespace, source: Source) -> Answer:
@@ -185,12 +191,15 @@ def coefficients(given: argparse.Namespace) -> Answer:
     predictions = sw.avg_predictions(model, at=at)
     if given.format != "table":
         return Answer(predictions, notes=model.notes)
-    lines = [line for result in _published_effects(model, at) for line in sentences.findings(result, 4)]
+    lines = []
+    for result in _published_effects(model, at):
+        lines += [*sentences.findings(result, 4), *sentences.remainder(result, 4)]
     if at and model.family.ratio is not None:
         ratios = sw.odds_ratios if model.is_probability() else sw.percent_changes
         first = {name: own[0] for name, own in at.items()}
         is_plain = all(moderators(model, name) == set() for name in at)
-        lines += sentences.findings(ratios(model, newdata=first) if is_plain else ratios(model, at=first))
+        result = ratios(model, newdata=first) if is_plain else ratios(model, at=first)
+        lines += [*sentences.findings(result), *sentences.remainder(result)]
     return Answer(
         predictions, f"{overview.table(predictions, given.digits)}\n\n{overview.bullets(lines)}".strip(), model.notes
     )

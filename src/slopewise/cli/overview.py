@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 
 from slopewise.present import exports, layout, model_table, sentences
-from slopewise.present.layout import Grid
+from slopewise.present.layout import TextTable
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.views.overview import Overview
@@ -20,7 +20,7 @@ def bullets(lines: Iterable[str]) -> str:
     return "\n".join(exports.wrapped(f"- {line}", "  ") for line in lines)
 
 
-def _effects_with_ratios(overview: Overview, digits: int) -> tuple[Grid, bool]:
+def _effects_with_ratios(overview: Overview, digits: int) -> tuple[TextTable, bool]:
     """The ratios become a last column, if their rows are those of the effects."""
     grid, ratios = layout.grid(overview.effects, digits), overview.ratios
     if ratios is None or len(ratios) != len(overview.effects) or ratios.keys != overview.effects.keys:
@@ -28,7 +28,8 @@ def _effects_with_ratios(overview: Overview, digits: int) -> tuple[Grid, bool]:
     if not ratios["term"].equals(overview.effects["term"]):
         return grid, False
     shown = [layout.cells(row, digits) for row in ratios.to_polars().iter_rows(named=True)]
-    steps = [f" per {cell['contrast'].removeprefix('+')}" if "%" in cell["contrast"][-1:] else "" for cell in shown]
+    changes = [ratios.meaning.changes[key][0] for key in zip(ratios["term"], ratios["contrast"], strict=True)]
+    steps = [f" per {change.size:g}%" if change.kind == "percent" else "" for change in changes]
     is_percent = ratios.meaning.verb == "percent_changes"
     unit = "%" if is_percent else ""
     rows = [[*row, cell["estimate"] + unit + step] for row, cell, step in zip(grid.rows, shown, steps, strict=True)]
@@ -40,14 +41,17 @@ def _effects_with_ratios(overview: Overview, digits: int) -> tuple[Grid, bool]:
 
 def explanation(model: Model, overview: Overview, digits: int) -> str:
     grid, has_ratios = _effects_with_ratios(overview, digits)
-    grid.title = grid.title.replace("Marginal effects", "Average marginal effects", 1)
+    if overview.effects.meaning.verb == "slopes":
+        grid.title = f"Average {grid.title[0].lower()}{grid.title[1:]}"
     if overview.effects.meaning.errors == (model.covariance and model.covariance.label):
         grid.footer = ""
     parts = [model_table.text(model, notes=False, digits=digits), exports.text(grid, notes=False)]
     if overview.ratios is not None and not has_ratios:
         parts.append(table(overview.ratios, digits))
+    for result in overview.by_type.values():
+        parts.append(exports.text(dataclasses.replace(layout.grid(result, digits), footer=grid.footer), notes=False))
     lines = sentences.findings(overview.effects, _MOST_FINDINGS, strongest=True)
-    for result in filter(None, (overview.steepest, *overview.interactions.values())):
-        lines += sentences.findings(result, 2, strongest=True)[:2]
-    lines.sort(key=lambda line: line.startswith("The table has"))
+    for result in filter(None, (*overview.by_type.values(), overview.steepest, *overview.interactions.values())):
+        lines += sentences.findings(result, 2, strongest=True)
+    lines += sentences.remainder(overview.effects, _MOST_FINDINGS)
     return "\n\n".join([*parts, f"{bullets(lines)}\n{exports.wrapped(sentences.scope(overview.effects))}"])

@@ -2,14 +2,14 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from slopewise import __version__
 from slopewise.families import FAMILIES
 
 FORMATS = ("table", "csv", "json", "markdown", "latex", "html")
+TYPES = ("response", "link", "zero", "count", "positive")
 PLOTS = ("predictions", "slopes", "comparisons", "interactions", "curve")
-_MANY: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
 _EXAMPLE = 'example:penguins "sex ~ flipper_length_mm + species"'
 COMMANDS = {
     "explain": (
@@ -47,6 +47,12 @@ def _data(parser: argparse.ArgumentParser) -> None:
     files("--separator", help="between cells, such as ';' or tab (default: found from the file)")
     files("--decimal", metavar="MARK", help="'.' or ',' (default: found from the file)")
     files("--sheet", help="of a workbook: its name, or its number from 1")
+    files(
+        "--na",
+        metavar="CODES",
+        action="append",
+        help="what stands for missing, in place of the usual codes: NA,-99; '' for empty cells only",
+    )
     files("--scheduler", metavar="ADDRESS", help="of a Dask cluster, whose workers then read the files")
     model = parser.add_argument_group("the model").add_argument
     model("--family", default="logit", help=f"{', '.join(FAMILIES)} (default: logit)")
@@ -56,6 +62,17 @@ def _data(parser: argparse.ArgumentParser) -> None:
     model("--sample-weights", metavar="COLUMN", help="survey weights; implies robust errors")
     model("--trials", metavar="COLUMN", help="trials, of which the outcome counts the successes")
     model("--firth", action="store_true", help="Firth's penalised logit, for separation")
+    model(
+        "--zero", metavar="TERMS", help="of a zero-inflated or hurdle model's logit: 'x + z' (default: the formula's)"
+    )
+    model("--scale", metavar="TERMS", help="of a beta model's precision, or a binary or ordered model's error")
+    model(
+        "--nonparallel",
+        metavar="NAMES",
+        nargs="?",
+        const=True,
+        help="with a coefficient for each cut of an ordered model; all, if none is named",
+    )
     errors = parser.add_argument_group("uncertainty").add_argument
     errors(
         "--vcov", help="model, robust, HC0 to HC3, '~firm', '~firm+year', unconditional, simulation, bootstrap or none"
@@ -66,24 +83,29 @@ def _data(parser: argparse.ArgumentParser) -> None:
     errors("--conf-level", type=float, default=0.95, metavar="LEVEL", help="default: 0.95")
 
 
-def _question(parser: argparse.ArgumentParser, command: str) -> None:
+def _question(parser: argparse.ArgumentParser, command: str, many: dict[str, Any]) -> None:
     add = parser.add_argument_group("the question").add_argument
     add(
         "--variables",
         metavar="NAMES",
-        **_MANY,
+        **many,
         help="x,g or, with a change, x=5 x=sd x=20,30 g=pairwise; may be repeated",
     )
     add(
         "--at",
         metavar="NAME=VALUES",
-        **_MANY,
+        **many,
         help="set for every row: x=1,2,3 or x=1:20 or x=0:1:0.25; may be repeated",
     )
-    add("--by", metavar="NAMES", **_MANY, help="average within the observed groups of these columns")
+    add("--by", metavar="NAMES", **many, help="average within the observed groups of these columns")
     add("--newdata", help="a file of rows, or mean, median, atmeans or balanced (default: the estimation rows)")
     add("--wts", metavar="COLUMN", help="averaging weights, or none")
-    add("--type", choices=("response", "link"), help="the scale (default: response)")
+    add(
+        "--type",
+        choices=TYPES,
+        help="what is predicted; the last three are parts of a model of counts or costs (default: response)",
+    )
+    add("--counts", metavar="COUNTS", help="ask about the probabilities of these counts: 0,1,2+ or 0:4,5+")
     if command in ("predictions", "comparisons", "slopes", "interactions"):
         add("--rows", action="store_true", help="a result for each row, not the average")
         add("--transform", choices=("exp", "log"), help="applied last to the estimate and its limits")
@@ -103,7 +125,7 @@ def _question(parser: argparse.ArgumentParser, command: str) -> None:
         add("--compare", metavar="FAMILIES", help="fit these too, and set their effects side by side: linear,probit")
     if command == "plot":
         add("--kind", choices=PLOTS, help="default: predictions with --condition alone, else slopes")
-        add("--condition", metavar="NAMES", **_MANY, help="the x axis, then a variable for colour, then one for panels")
+        add("--condition", metavar="NAMES", **many, help="the x axis, then a variable for colour, then one for panels")
         add("--points", action="store_true", help="show the observed data beside predictions")
 
 
@@ -132,18 +154,20 @@ def _output(parser: argparse.ArgumentParser, command: str) -> None:
     add("-o", "--output", metavar="FILE", help="write here instead; a name that ends in .parquet gives Parquet")
 
 
-def _published(parser: argparse.ArgumentParser) -> None:
+def _published(parser: argparse.ArgumentParser, many: dict[str, Any]) -> None:
     parser.add_argument(
         "terms", nargs="+", metavar="TERM=COEFFICIENT", help="such as Intercept=-2 x=0.5 'I(x**2)=-0.01' x:z=0.1"
     )
     parser.add_argument(
         "--family", default="logit", help="logit (default), probit, cloglog, linear, poisson, negbin or gamma"
     )
-    parser.add_argument("--at", metavar="NAME=VALUES", **_MANY, help="values for every variable: x=1,2,3 or x=1:20")
+    parser.add_argument("--at", metavar="NAME=VALUES", **many, help="values for every variable: x=1,2,3 or x=1:20")
     parser.add_argument("--effects", action="store_true", help="give the slopes at those values, not the predictions")
 
 
-def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+def _parser(words: Literal[1, "+"]) -> argparse.ArgumentParser:
+    """`words` is how many each of the repeatable options takes."""
+    many: dict[str, Any] = {"action": "extend", "nargs": words, "default": []}
     parser = argparse.ArgumentParser(
         prog="slopewise",
         description="Says what a logistic regression, or another nonlinear model, means: in probabilities.",
@@ -160,14 +184,20 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
             epilog=f"example:\n  slopewise {command} {example}", formatter_class=argparse.RawDescriptionHelpFormatter,
         )  # fmt: skip
         if command == "coefficients":
-            _published(own)
+            _published(own, many)
         else:
             _data(own)
         if command == "fit":
             own.add_argument("--exponentiate", action="store_true", help="give odds ratios or rate ratios")
         if command not in ("fit", "report", "coefficients"):
-            _question(own, command)
+            _question(own, command, many)
         if command not in ("plot", "report", "coefficients"):
             _tests(own)
         _output(own, command)
-    return parser.parse_args(arguments)
+    return parser
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """An option takes one word, so that it can stand before DATA; if words are then left over, it takes several."""
+    given, left_over = _parser(1).parse_known_args(arguments)
+    return _parser("+").parse_args(arguments) if left_over else given

@@ -96,8 +96,21 @@ def variables(model: Model, words: Sequence[str]) -> dict[str, Any] | None:
 
 def source(path: str, given: argparse.Namespace) -> Source:
     separator = "\t" if given.separator in ("tab", "\\t") else given.separator
-    options = FileOptions(given.encoding, separator, given.decimal, given.sheet)
+    na = None if given.na is None else tuple(code for word in given.na for code in split(word) or [""])
+    options = FileOptions(given.encoding, separator, given.decimal, given.sheet, na)
     return open_source(path, options, on_dask=bool(given.scheduler) and path == given.data)
+
+
+def equations(given: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `fit` that give a model its further equations."""
+    found = given_only(given, "zero", "scale", "nonparallel")
+    if isinstance(given.nonparallel, str):
+        found["nonparallel"] = split(given.nonparallel)
+    return found
+
+
+def _counts(text: str) -> list[Any]:
+    return [count for word in split(text) for count in (_range(word, "--counts") if ":" in word else [word])]
 
 
 def fit_vcov(given: argparse.Namespace) -> Any:
@@ -124,6 +137,7 @@ def options(model: Model, given: argparse.Namespace) -> Options:
         "by": names(given.by, columns) or None,
         "wts": False if given.wts == "none" else given.wts,
         "type": given.type,
+        "counts": None if given.counts is None else _counts(given.counts),
         "vcov": question_vcov(given),
         "conf_level": given.conf_level,
     }

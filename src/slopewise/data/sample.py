@@ -16,6 +16,7 @@ from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, changed_dat
 from slopewise.data.summaries import distribution
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, counted, listing
+from slopewise.notes import Note, Topic
 from slopewise.sources.frames import PolarsTable
 from slopewise.sources.streams import Stream
 from slopewise.sources.table import Level, Source, Table
@@ -94,13 +95,16 @@ def _encode_again(roles: Roles, variables: Mapping[str, Variable], table: Table)
         raise changed_data() from error
 
 
-def _notes(inventory: Inventory) -> tuple[str, ...]:
+def _notes(inventory: Inventory) -> tuple[Note, ...]:
     notes = []
     if dropped := inventory.incomplete:
         columns = listing(f"{name}: {count:,}" for name, count in inventory.missing.most_common())
-        notes.append(f"Dropped {dropped:,} of {counted(inventory.height, 'row')} for missing values ({columns}).")
+        text = f"Dropped {dropped:,} of {counted(inventory.height, 'row')} for missing values ({columns})."
+        notes.append(Note(Topic.DROPPED_ROWS, text))
     if inventory.weightless:
-        notes.append(f"Dropped {counted(inventory.weightless, 'row')} with zero weight or no trials.")
+        notes.append(
+            Note(Topic.DROPPED_ROWS, f"Dropped {counted(inventory.weightless, 'row')} with zero weight or no trials.")
+        )
     return tuple(notes)
 
 

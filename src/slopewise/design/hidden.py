@@ -6,9 +6,10 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.design.design import Design
+from slopewise.notes import Note, Topic
 
 
-def hidden_product_notes(design: Design, columns: Mapping[str, Array]) -> list[str]:
+def hidden_product_notes(design: Design, columns: Mapping[str, Array]) -> list[Note]:
     names = [name for name in design.predictors if design.variables[name].kind != "factor"]
     if len(names) < 2:
         return []
@@ -25,10 +26,11 @@ def hidden_product_notes(design: Design, columns: Mapping[str, Array]) -> list[s
                 if _proportional(values[target], values[a] * values[b]):
                     term = f"I({names[a]}**2)" if a == b else f"{names[a]}:{names[b]}"
                     what = f"the square of {names[a]}" if a == b else f"the product of {names[a]} and {names[b]}"
-                    notes.append(
+                    text = (
                         f"{names[target]} is {what}, but the model cannot know it: the effect of {names[a]} holds "
                         f"{names[target]} fixed. Write {term} in its place."
                     )
+                    notes.append(Note(Topic.LINKED_COLUMNS, text))
     return notes
 
 

@@ -14,25 +14,25 @@ from slopewise.errors import SlopewiseError, require_choice
 from slopewise.estimates import multiplicity
 from slopewise.estimates.combinations import DIFFERENCE, Weighted
 from slopewise.estimates.contrasts import SCHEMES, pairs
-from slopewise.estimates.equations import compile_equation, find_row, is_ratio, spelt_out
+from slopewise.estimates.equations import RowNames, compile_equation, find_row, is_ratio, spelt_out
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import STATISTICS, Numbers, joined
 from slopewise.estimates.result import Result
 from slopewise.estimates.scales import Transform
 from slopewise.estimates.spread import Draws, Separate
+from slopewise.notes import Note, Topic
 from slopewise.sources.frames import is_pandas
 from slopewise.sources.table import level_text
 
 AnyResult = TypeVar("AnyResult", bound=Result)
 Restated = tuple[list[pl.Series], Numbers]
 _BARE = ("model", "equation", "outcome", "term", "contrast")
-_NULL = "The tests are of whether each estimate equals"
-_ADJUSTED = "P-values are adjusted for multiplicity"
 _ADDED = (*STATISTICS, "df", "p_value_equiv")
 
 
-def _terms(result: Result) -> list[str]:
-    return result["term"].to_list() if "term" in result.keys else []
+def _row_names(result: Result) -> RowNames:
+    terms, equations = (result[key].to_list() if key in result.keys else [] for key in ("term", "equation"))
+    return RowNames(len(result), terms, equations)
 
 
 def _row_labels(result: Result, rows: Sequence[int], within: Sequence[str] = ()) -> dict[int, str]:
@@ -67,13 +67,13 @@ def _by_scheme(result: Result, numbers: Numbers, scheme: str, by: Sequence[str])
 
 
 def _by_equations(result: Result, numbers: Numbers, equations: Sequence[str]) -> Restated:
-    terms = _terms(result)
+    known = _row_names(result)
     names, parts, nulls = [], [], []
     for text in equations:
-        combination, rows = compile_equation(text, terms, len(result))
+        combination, rows = compile_equation(text, known)
         nulls.append(float(is_ratio(combination.expression)))
         parts.append(numbers.combined(np.array([rows]), combination))
-        names.append(spelt_out(text, terms, _row_labels(result, rows)))
+        names.append(spelt_out(text, known.rows, _row_labels(result, rows)))
     return [pl.Series("term", names)], dataclasses.replace(joined(parts), null=np.array(nulls) if any(nulls) else None)
 
 
@@ -88,10 +88,10 @@ def _by_term(result: Result, weights: Any) -> Any:
     )
     if not any(isinstance(name, str) for name in names):
         return weights
-    terms = _terms(result)
+    known = _row_names(result)
     matrix = np.zeros((len(result), np.size(weights[next(iter(names))])))
     for name in names:
-        matrix[find_row(str(name), terms, len(result))] = weights[name]
+        matrix[find_row(str(name), known)] = weights[name]
     return matrix.T
 
 
@@ -112,8 +112,8 @@ def _by_weights(result: Result, numbers: Numbers, hypothesis: Any) -> Restated:
         parts.append(numbers.combined(np.array([rows]), Weighted(tuple(weights[rows]))))
         labels = _row_labels(result, rows)
         sizes = {row: "" if abs(weights[row]) == 1 else f"{abs(weights[row]):.4g}*" for row in rows}
-        name = " ".join(f"{'-' if weights[row] < 0 else '+'} {sizes[row]}{labels[row]}" for row in rows)
-        names.append(name.removeprefix("+ "))
+        signs = {row: "- " if weights[row] < 0 else "" if row == rows[0] else "+ " for row in rows}
+        names.append(" ".join(f"{signs[row]}{sizes[row]}{labels[row]}" for row in rows))
     return [pl.Series("term", names)], joined(parts)
 
 
@@ -127,7 +127,7 @@ def _restated(result: Result, numbers: Numbers, hypothesis: Any, by: Sequence[st
         return _by_scheme(result, numbers, hypothesis, by)
     if isinstance(hypothesis, str):
         if hypothesis.isalpha():
-            require_choice("hypothesis or term", hypothesis, [*SCHEMES, *_terms(result)])
+            require_choice("hypothesis or term", hypothesis, [*SCHEMES, *_row_names(result).rows])
         return _by_equations(result, numbers, [hypothesis])
     if isinstance(hypothesis, list | tuple) and hypothesis and all(isinstance(item, str) for item in hypothesis):
         return _by_equations(result, numbers, hypothesis)
@@ -145,9 +145,8 @@ def _joint(numbers: Numbers, meaning: Meaning, notes: Sequence[str]) -> Result:
     limits.JOINT_ESTIMATES.check(len(numbers.estimate), "The joint test", "Test fewer rows.")
     statistic, rank, dof, p_value = multiplicity.wald(numbers, numbers.tested_value)
     table = pl.DataFrame({"statistic": [statistic], "df": [rank], "p_value": [p_value]})
-    kind = "chi-squared" if dof is None else f"F, with {round(dof, 1):,.10g} denominator degrees of freedom"
     meaning = dataclasses.replace(
-        meaning, verb="joint", comparison=kind, at=(), by=(), per_row=False, first_differences=()
+        meaning, verb="joint", denominator_dof=dof, at=(), by=(), per_row=False, first_differences=()
     )
     return Result(table, (), None, meaning, tuple(notes))
 
@@ -186,8 +185,12 @@ def _restated_meaning(meaning: Meaning, hypothesis: Any, by: Sequence[pl.Series]
     )
 
 
-def _without(notes: Sequence[str], *starts: str) -> list[str]:
-    return [note for note in notes if not note.startswith(starts)]
+def _null_note(value: str) -> Note:
+    return Note(Topic.NULL_HYPOTHESIS, f"The tests are of whether each estimate equals {value}.")
+
+
+def _without(notes: Sequence[str], topic: Topic) -> list[str]:
+    return [note for note in notes if not (isinstance(note, Note) and note.topic is topic)]
 
 
 def test(
@@ -206,18 +209,18 @@ def test(
     if joint and (equivalence is not None or multcomp is not None):
         raise SlopewiseError("joint=True gives a single test, so equivalence= and multcomp= do not apply. Drop one.")
     if hypothesis is not None or multcomp is not None or joint:  # an earlier adjustment was of other tests
-        numbers, notes = dataclasses.replace(numbers, adjusted={}), _without(notes, _ADJUSTED)
-    notes = notes if hypothesis is None else _without(notes, _NULL)
+        numbers, notes = dataclasses.replace(numbers, adjusted={}), _without(notes, Topic.MULTIPLICITY)
+    notes = notes if hypothesis is None else _without(notes, Topic.NULL_HYPOTHESIS)
     keys = [result[key] for key in result.keys]
     after = [result[name] for name in result.columns[len(keys) :] if name not in _ADDED]
     if isinstance(hypothesis, abstract.Real):
         numbers = dataclasses.replace(numbers, null=float(hypothesis))
-        notes.append(f"{_NULL} {hypothesis:g}.")
+        notes.append(_null_note(f"{hypothesis:g}"))
     elif hypothesis is not None:
         (keys, numbers), after = _restated(result, numbers, hypothesis, within), []
         meaning = _restated_meaning(meaning, hypothesis, keys[1:])
         if numbers.null is not None:
-            notes.append(f"{_NULL} no effect, which for a ratio is 1.")
+            notes.append(_null_note("no effect, which for a ratio is 1"))
     if (
         isinstance(numbers.spread, Separate)
         and numbers.is_drawn
@@ -231,7 +234,8 @@ def test(
         if equivalence is not None:
             adjusted["p_value_equiv"] = _equivalence(numbers, equivalence)
     if multcomp is not None:
-        notes.append(f"{_ADJUSTED} ({multcomp}){', and the limits hold for all rows at once' * (multcomp == 'sup-t')}.")
+        also = ", and the limits hold for all rows at once" if multcomp == "sup-t" else ""
+        notes.append(Note(Topic.MULTIPLICITY, f"P-values are adjusted for multiplicity ({multcomp}){also}."))
     if transform is not None:
         meaning = dataclasses.replace(meaning, is_transformed=True)
     numbers = dataclasses.replace(numbers, adjusted=adjusted, transform=transform or numbers.transform)

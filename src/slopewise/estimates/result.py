@@ -101,6 +101,12 @@ class Result:
         with np.errstate(all="ignore"):
             return np.where(unknown | unknown[:, None], np.nan, self.numbers.spread.covariance())
 
+    @property
+    def no_effect(self) -> float | Array:
+        """0, or 1 for a ratio. Hypotheses may mix the two, and then it is (estimates,)."""
+        assert self.numbers is not None
+        return self.numbers.null if isinstance(self.numbers.null, np.ndarray) else self.numbers.scale.null
+
     def to_polars(self) -> pl.DataFrame:
         """The table as a polars DataFrame."""
         return self._table.clone()
@@ -119,8 +125,13 @@ class Result:
             raise SlopewiseError(
                 "A joint test or a transformed result has no signs to count. Drop transform= or joint=."
             )
-        null, estimate = self.numbers.scale.null, pl.col("estimate")
-        positive, negative = (pl.col("conf_low") > null).sum(), (pl.col("conf_high") < null).sum()
+        # The limits become distances from no effect, which may differ by row.
+        table = self._table.with_columns(self[end] - self.no_effect for end in ("conf_low", "conf_high"))
+        estimate, positive, negative = (
+            pl.col("estimate"),
+            (pl.col("conf_low") > 0).sum(),
+            (pl.col("conf_high") < 0).sum(),
+        )
         counts = {
             "rows": pl.len(),
             "positive": positive,
@@ -130,6 +141,6 @@ class Result:
         counts |= {"mean": estimate.mean(), "min": estimate.min(), "max": estimate.max()}
         keys = [key for key in self.keys if key != "rowid" and key not in self.meaning.by]
         if not keys:
-            return self._table.select(**counts)
+            return table.select(**counts)
         labels = [pl.nth(self.columns.index(key)).alias(column_name(key, keys, frozenset(counts))) for key in keys]
-        return self._table.group_by(labels, maintain_order=True).agg(**counts)
+        return table.group_by(labels, maintain_order=True).agg(**counts)

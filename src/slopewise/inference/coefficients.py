@@ -35,12 +35,14 @@ def coefficient_table(model: FittedModel, exponentiate: bool = False, conf_level
         ratios = numbers.mapped(Symbolic(Function("exp", LO)), RATIO)
         numbers = _mixed(roles != Intercept.ORDINARY, numbers, ratios)
         meaning = dataclasses.replace(meaning, comparison="ratio")
+    ancillary_rows = frozenset(np.flatnonzero(roles != Intercept.ORDINARY).tolist())
+    meaning = dataclasses.replace(meaning, ancillary_rows=ancillary_rows)
     keys = [pl.Series("term", [each.term for each in listed], dtype=pl.String)]
     if any(each.outcome is not None for each in listed):
         keys.insert(0, level_series("outcome", tuple(each.outcome for each in listed)))
     if model.family.is_in_parts:
         keys.insert(0, pl.Series("equation", [model.specification.equations[each.equation].name for each in listed]))
-        meaning = dataclasses.replace(meaning, quantity=f"model of {model.outcome.event or model.outcome.name}")
+        meaning = dataclasses.replace(meaning, quantity=f"model of {model.outcome.subject}")
     return Result.of(keys, numbers, meaning, (*model.notes, *(covariance.notes if covariance else ())))
 
 

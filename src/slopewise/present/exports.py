@@ -11,7 +11,7 @@ from rich.cells import cell_len
 from slopewise.estimates.result import Result
 from slopewise.present import layout
 from slopewise.present.latex import UNICODE_COMMAND, UNICODE_DEFINITION, latex_text
-from slopewise.present.layout import Grid
+from slopewise.present.layout import TextTable
 from slopewise.present.numerals import printable
 from slopewise.sources.dates import days_of
 
@@ -47,7 +47,7 @@ def _on_the_point(cells: tuple[str, ...]) -> tuple[str, ...]:
     )
 
 
-def text(grid: Grid, *, notes: bool = True) -> str:
+def text(grid: TextTable, *, notes: bool = True) -> str:
     body = [["  " + row[0], *row[1:]] if i in grid.indented else row for i, row in enumerate(grid.rows)]
     columns = [
         _on_the_point(c) if is_numeric else c
@@ -63,7 +63,7 @@ def text(grid: Grid, *, notes: bool = True) -> str:
     return "\n".join(filter(None, parts))
 
 
-def _legend(grid: Grid) -> list[str]:
+def _legend(grid: TextTable) -> list[str]:
     """The paragraphs under a table that goes into a document, whose author puts a caption above it."""
     about = f"{grid.title}. {grid.footer}".strip() if grid.title else grid.footer
     return [part for part in (about, *(f"Note: {note}" for note in grid.notes)) if part]
@@ -73,14 +73,14 @@ def _markdown_text(cell: str) -> str:
     return markup.escape(_MARKDOWN.sub(lambda match: "\\" + match[0], printable(cell)), quote=False)
 
 
-def markdown(grid: Grid) -> str:
+def markdown(grid: TextTable) -> str:
     rule = ["---:" if is_numeric else ":---" for is_numeric in grid.is_numeric]
     rows = [list(map(_markdown_text, row)) for row in (grid.headers, *grid.rows)]
     table = "".join(f"| {' | '.join(row)} |\n" for row in (rows[0], rule, *rows[1:]))
     return table + "".join(f"\n{_markdown_text(part)}\n" for part in _legend(grid))
 
 
-def latex(grid: Grid) -> str:
+def latex(grid: TextTable) -> str:
     head, *rows = (" & ".join(map(latex_text, row, grid.is_numeric)) + r" \\" for row in (grid.headers, *grid.rows))
     columns = "".join("r" if is_numeric else "l" for is_numeric in grid.is_numeric)
     lines = [
@@ -105,7 +105,7 @@ def escaped(text: str) -> str:
     return markup.escape(printable(text)).replace("$", "<span>&#36;</span>")
 
 
-def html(grid: Grid, *, notes: bool = True) -> str:
+def html(grid: TextTable, *, notes: bool = True) -> str:
     def line(row: list[str], tag: str, indented: bool = False) -> str:
         styles = [f"text-align:{'right' if is_numeric else 'left'}" for is_numeric in grid.is_numeric]
         if indented:

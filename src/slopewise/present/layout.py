@@ -5,9 +5,10 @@ from typing import Any
 
 import polars as pl
 
+from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.result import DATED, Result
 from slopewise.present import numerals
-from slopewise.present.numerals import NULL, label, number
+from slopewise.present.numerals import NULL, capital, label, number
 
 _MOST_ROWS, _END_ROWS = 80, 8
 _ON_ESTIMATE_SCALE = ("estimate", "std_error", "conf_low", "conf_high", "approximate", "naive")
@@ -46,7 +47,7 @@ _COMPARED = {
 
 
 @dataclass
-class Grid:
+class TextTable:
     headers: list[str]
     rows: list[list[str]]
     is_numeric: list[bool]
@@ -56,24 +57,49 @@ class Grid:
     indented: set[int] = field(default_factory=set)  # rows that stand under a heading
 
 
+def _odds_ratios(meaning: Meaning) -> str:
+    if meaning.outcome_kind == "categories":
+        return f"Relative-risk ratios, against {meaning.base_level}, of {meaning.event}"
+    if meaning.outcome_kind == "ordered" and not meaning.is_cumulative:
+        return f"Odds ratios for a higher level of {meaning.event}"
+    return f"Odds ratios for {meaning.event}"
+
+
+def joint_distribution(meaning: Meaning) -> str:
+    dof = meaning.denominator_dof
+    return "chi-squared" if dof is None else f"F, with {round(dof, 1):,.10g} denominator degrees of freedom"
+
+
+def _subject(meaning: Meaning) -> str:
+    match meaning.verb:
+        case "predictions":
+            return capital(meaning.noun) if meaning.is_expectation else f"Predicted {meaning.noun}"
+        case "coefficients":
+            aside = ", exponentiated," if meaning.comparison == "ratio" else ""
+            return f"Coefficients{aside} for the {meaning.noun}"
+        case "interactions":
+            return f"Interaction effects on the {meaning.noun}"
+        case "odds_ratios":
+            return _odds_ratios(meaning)
+        case "max_slopes":
+            return f"Steepest slope of the {meaning.noun}"
+        case "midpoint":
+            return f"Where the {meaning.quantity} is {meaning.probability:.10g}"
+        case "hypotheses":
+            return f"Hypotheses about the {meaning.noun}"
+        case "joint":
+            return f"Joint Wald test ({joint_distribution(meaning)})"
+        case "curve":
+            return "Logistic curve"
+    return f"{_COMPARED[meaning.comparison]} the {meaning.noun}"
+
+
 def title(result: Result) -> str:
-    meaning = result.meaning
-    quantity = meaning.quantity
-    text = {
-        "predictions": f"Predicted {quantity}".replace("Predicted expected", "Expected"),
-        "coefficients": f"Coefficients{', exponentiated,' * (meaning.comparison == 'ratio')} for the {quantity}",
-        "interactions": f"Interaction effects on the {quantity}",
-        "odds_ratios": quantity.replace("odds of", "Odds ratios for", 1).replace("odds,", "Relative-risk ratios,", 1),
-        "max_slopes": f"Steepest slope of the {quantity}",
-        "midpoint": f"Where the {quantity} is {meaning.comparison}",
-        "hypotheses": f"Hypotheses about the {quantity}",
-        "joint": f"Joint Wald test ({meaning.comparison})",
-        "curve": "Logistic curve",
-    }.get(meaning.verb) or f"{_COMPARED[meaning.comparison]} the {quantity}"
-    population = meaning.population
-    if meaning.per_row and population.startswith("averaged"):
-        population = "row by row"
-    return f"{text}{' (transformed)' * meaning.is_transformed}{', ' * bool(population)}{population}"
+    meaning, text = result.meaning, _subject(result.meaning)
+    if meaning.is_transformed:
+        text += " (transformed)"
+    population = "row by row" if meaning.per_row and meaning.averaged_over else meaning.population
+    return f"{text}, {population}" if population else text
 
 
 def _footer(result: Result) -> str:
@@ -93,7 +119,7 @@ def limit_headers(result: Result) -> dict[str, str]:
 def cells(row: dict[str, Any], digits: int = 3) -> dict[str, str]:
     """One row as text. The estimate, its error and its limits share their decimals."""
     error = row.get("std_error")
-    if error is None and row.get("conf_low") is not None:
+    if error is None and row.get("conf_low") is not None and row.get("conf_high") is not None:
         error = (row["conf_high"] - row["conf_low"]) / 4
     places, shown = numerals.decimals(row.get("estimate"), error, digits), {}
     for name, value in row.items():
@@ -115,7 +141,7 @@ def cells(row: dict[str, Any], digits: int = 3) -> dict[str, str]:
     return shown
 
 
-def _side_by_side(result: Result, digits: int) -> Grid:
+def _side_by_side(result: Result, digits: int) -> TextTable:
     keys, models = [key for key in result.keys if key != "model"], result["model"].unique(maintain_order=True).to_list()
     lines: dict[tuple[str, ...], dict[str, str]] = {}
     for row in result.to_polars().iter_rows(named=True):
@@ -125,10 +151,10 @@ def _side_by_side(result: Result, digits: int) -> Grid:
     rows = [[*labels, *(found.get(model, "") for model in models)] for labels, found in lines.items()]
     footer = f"Standard errors in parentheses: {result.meaning.errors}." if result.meaning.errors else ""
     headers = [*(_HEADERS.get(key, key) for key in keys), *models]
-    return Grid(headers, rows, [False] * len(keys) + [True] * len(models), title(result), footer, result.notes)
+    return TextTable(headers, rows, [False] * len(keys) + [True] * len(models), title(result), footer, result.notes)
 
 
-def grid(result: Result, digits: int = 3, *, abridged: bool = False) -> Grid:
+def grid(result: Result, digits: int = 3, *, abridged: bool = False) -> TextTable:
     if "model" in result.keys and not {"p_value_equiv"} & set(result.columns) and result.meaning.verb == "slopes":
         return _side_by_side(result, digits)
     table, footer = result.to_polars(), _footer(result)
@@ -146,6 +172,6 @@ def grid(result: Result, digits: int = 3, *, abridged: bool = False) -> Grid:
         footer = f"{table.height:,} rows, of which the first and last {_END_ROWS} are shown. {footer}".strip()
     headers = _HEADERS | limit_headers(result) | {"statistic": statistic_name(result)}
     is_numeric = [column.dtype.is_numeric() for column in table]
-    return Grid(
+    return TextTable(
         [headers.get(name, name) for name in table.columns], rows, is_numeric, title(result), footer, result.notes
     )

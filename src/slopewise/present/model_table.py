@@ -8,15 +8,30 @@ from slopewise.estimates.result import Result
 from slopewise.families.equations import Intercept
 from slopewise.inference.coefficients import coefficient_table
 from slopewise.model import FittedModel
+from slopewise.predictors.base import Target
 from slopewise.predictors.quoting import Quoted
 from slopewise.present import exports, layout, numerals
-from slopewise.present.layout import Grid
+from slopewise.present.layout import TextTable
 
 _SHOWN = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 _STATISTICS = {
     "log_likelihood": ("Log likelihood", 2), "aic": ("AIC", 1), "bic": ("BIC", 1), "mcfadden": ("Pseudo R²", 3),
     "r_squared": ("R²", 3), "adj_r_squared": ("Adjusted R²", 3), "rmse": ("RMSE", None),
 }  # fmt: skip
+
+
+def _further_equations(model: FittedModel) -> Iterator[str]:
+    """Those that an argument of `fit` gives, each with what it models."""
+    for equation, design in zip(model.specification.equations, model.specification.designs, strict=True):
+        terms = [group.label for group in design.groups if 0 not in group.columns]
+        right = " + ".join([*terms, *(f"offset({offset.label})" for offset in design.offsets)]) or "1"
+        if equation.argument == "zero":
+            yield f"Zero equation, a logit for the {model.quantity(Target('zero'))}: ~ {right}"
+        elif equation.argument == "scale":
+            modelled = "standard deviation of the latent error" if equation.intercept is Intercept.UNIT else "precision"
+            yield f"Scale equation, for the log {modelled}: ~ {right}"
+        elif equation.argument == "nonparallel":
+            yield f"With a coefficient for each cut: {right}"
 
 
 def heading(model: FittedModel) -> list[str]:
@@ -37,7 +52,7 @@ def heading(model: FittedModel) -> list[str]:
             if found.get(key) is not None
         ]
     kind = f"{family.title} (Firth)" if model.fit and model.fit.is_firth else family.title
-    return [f"{kind}: {model.formula}", subject, *(["   ".join(facts)] if facts else [])]
+    return [f"{kind}: {model.formula}", subject, *_further_equations(model), *(["   ".join(facts)] if facts else [])]
 
 
 def _line(name: str, row: dict[str, Any], digits: int) -> list[str]:
@@ -49,15 +64,15 @@ def _line(name: str, row: dict[str, Any], digits: int) -> list[str]:
     ]
 
 
-Line = tuple[bool, list[str]]
+TableRow = tuple[bool, list[str]]
 """Whether it is indented, and its cells."""
 
 
-def _heading_line(text: str) -> Line:
+def _heading_line(text: str) -> TableRow:
     return False, [text, *[""] * len(_SHOWN)]
 
 
-def _terms(design: Design, rows: Mapping[int, dict[str, Any]], digits: int) -> Iterator[Line]:
+def _terms(design: Design, rows: Mapping[int, dict[str, Any]], digits: int) -> Iterator[TableRow]:
     """Of one linear predictor. `rows` are by column, and lack an intercept that is not listed here."""
     for group in design.groups:
         if not (own := [rows[column] for column in group.columns if column in rows]):
@@ -71,7 +86,7 @@ def _terms(design: Design, rows: Mapping[int, dict[str, Any]], digits: int) -> I
         yield from ((True, _line(level, row, digits)) for level, row in zip(group.levels, own, strict=True))
 
 
-def _lines(model: FittedModel, result: Result, digits: int) -> Iterator[Line]:
+def _lines(model: FittedModel, result: Result, digits: int) -> Iterator[TableRow]:
     quoted, specification = Quoted(model.predictor), model.specification
     predictors: dict[tuple[int, Any], dict[int, dict[str, Any]]] = {}
     cuts, ancillaries = [], []
@@ -95,11 +110,14 @@ def _lines(model: FittedModel, result: Result, digits: int) -> Iterator[Line]:
         yield from _terms(specification.designs[index], rows, digits)
     if len(predictors) > 1 and (cuts or ancillaries):
         yield _heading_line("")
-    yield from [_heading_line("Cut points"), *cuts] if cuts else ()
+    if cuts:
+        yield from [_heading_line("Cut points"), *cuts]
+    if len(predictors) > 1 and ancillaries:
+        yield _heading_line("[ancillary]")
     yield from ancillaries
 
 
-def grid(model: FittedModel, digits: int = 3) -> Grid:
+def grid(model: FittedModel, digits: int = 3) -> TextTable:
     result = coefficient_table(model)
     lines = list(_lines(model, result, digits + 1))  # people copy coefficients into further sums
     headers = [
@@ -111,7 +129,7 @@ def grid(model: FittedModel, digits: int = 3) -> Grid:
         *layout.limit_headers(result).values(),
     ]
     width = len(headers) if model.covariance else 2
-    return Grid(
+    return TextTable(
         headers[:width],
         [line[:width] for _, line in lines],
         [False, *[True] * (width - 1)],

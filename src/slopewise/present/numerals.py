@@ -58,3 +58,7 @@ def label(value: Any) -> str:
 
 def percent(share: float) -> str:
     return f"{100 * share:.10g}%"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -11,16 +11,14 @@ import polars as pl
 
 from slopewise.estimates.meaning import Change, Meaning
 from slopewise.estimates.result import DATED, Result
-from slopewise.present import numerals
-from slopewise.present.numerals import label, printable
+from slopewise.present import layout, numerals
+from slopewise.present.numerals import capital, label, printable
 
 MOST_SENTENCES = 24
 _ASSOCIATIONS = "These are associations in the fitted model."
-_OTHER_MEASURES = {"lnratio": "log ratio", "lnor": "log odds ratio", "function": "comparison"}
-
-
-def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
+POINTS = " percentage points"
+_EXPONENTIATED = {"lnratio": "ratio", "eydx": "ratio", "lnor": "odds ratio"}
+_OTHER_MEASURES = {"eydx": "log ratio", "lnratio": "log ratio", "lnor": "log odds ratio", "function": "comparison"}
 
 
 @dataclass(frozen=True)
@@ -49,8 +47,13 @@ class _Row:
     @property
     def quantity(self) -> str:
         outcome = self.values.get("outcome")
-        joiner = " " if self.meaning.verb == "midpoint" else " = "
-        return self.meaning.quantity + ("" if outcome is None else f"{joiner}{label(outcome)}")
+        if outcome is None:
+            return self.meaning.quantity
+        return f"{self.meaning.quantity}{' ' if self.meaning.is_cumulative else ' = '}{label(outcome)}"
+
+    @property
+    def be(self) -> str:
+        return "are" if self.meaning.is_plural else "is"
 
     def settings(self, names: tuple[str, ...]) -> str:
         return " and ".join(f"{self.title(name)} = {label(self.values[name])}" for name in names if name in self.values)
@@ -61,7 +64,10 @@ class _Row:
         parts = [f"in the {self.values['model']} model"] if "model" in self.values else []
         if "rowid" in self.values and self.result["rowid"].n_unique() > 1:
             parts.append(f"for row {self.values['rowid']}")
-        parts += [f"among rows with {by}"] * bool(by) + [f"at {at}"] * bool(at)
+        if by:
+            parts.append(f"among rows with {by}")
+        if at:
+            parts.append(f"at {at}")
         return "".join(f"{part}, " for part in parts)
 
     def change(self, change: Change) -> str:
@@ -70,10 +76,10 @@ class _Row:
             unit = "day" if is_days else "unit"
             return f"per 1% more {name}" if self.meaning.comparison in ("eyex", "dyex") else f"per {unit} of {name}"
         if change.kind in ("step", "percent"):
-            size = change.high.removeprefix("-") + "%" * (change.kind == "percent")
+            size = f"{change.high}%" if change.kind == "percent" else change.high
             if is_days and change.kind == "step":
-                size += " day" if size == "1" else " days"
-            return f"with {name} {'lower' if change.high.startswith('-') else 'higher'} by {size}"
+                size += " day" if abs(change.size) == 1 else " days"
+            return f"with {name} {'lower' if change.size < 0 else 'higher'} by {size}"
         return f"with {name} = {change.high} rather than {change.low}"
 
     def number(self, value: float, factor: float = 1) -> str:
@@ -81,26 +87,35 @@ class _Row:
         return numerals.number(value * factor, numerals.decimals(self.estimate * factor, error and error * factor))
 
     @property
-    def limits(self) -> tuple[float, float] | None:
-        return None if self.values.get("conf_low") is None else (self.values["conf_low"], self.values["conf_high"])
+    def limits(self) -> tuple[float | None, float | None]:
+        return self.values.get("conf_low"), self.values.get("conf_high")
 
     def bracket(self, inside: str) -> str:
         assert self.result.numbers is not None
         return f" ({numerals.percent(self.result.numbers.conf_level)} CI {inside})"
 
+    def interval(self, low: str | None, high: str | None) -> str:
+        if low is None and high is None:
+            return ""
+        if low is None:
+            return self.bracket(f"up to {high}, with its lower limit unknown")
+        return self.bracket(f"from {low}, with its upper limit unknown" if high is None else f"{low} to {high}")
+
     def value(self, factor: float = 1, unit: str = "", after: str = "") -> str:
-        interval = (
-            self.bracket(" to ".join(self.number(end, factor) + unit for end in self.limits)) if self.limits else ""
-        )
-        return f"{self.number(self.estimate, factor)}{unit}{after}{interval}"
+        low, high = (None if end is None else self.number(end, factor) + unit for end in self.limits)
+        return f"{self.number(self.estimate, factor)}{unit}{after}{self.interval(low, high)}"
 
     def difference(self, factor: float, unit: str, words: tuple[str, str] = ("lower", "higher")) -> str:
         """Such as "1.4 percentage points lower (95% CI 3.1 lower to 0.4 higher)"."""
-        short = "%" * (unit == "%")
+        short = "%" if unit == "%" else ""
         text = f"{self.number(abs(self.estimate), factor)}{unit} {words[self.estimate >= 0]}"
-        if not self.limits:
-            return text
         low, high = self.limits
+        if low is None or high is None:
+            ends = (
+                None if end is None else f"{self.number(abs(end), factor)}{short} {words[end >= 0]}"
+                for end in self.limits
+            )
+            return text + self.interval(*ends)
         if low < 0 < high:
             return text + self.bracket(
                 f"{self.number(-low, factor)}{short} {words[0]} to {self.number(high, factor)}{short} {words[1]}"
@@ -119,14 +134,18 @@ def units(meaning: Meaning) -> tuple[float, str]:
     if meaning.comparison in relative:
         return relative[meaning.comparison], "%"
     is_points = meaning.is_probability and meaning.comparison in ("difference", "dydx", "dyex")
-    return (100 if is_points else 1) / (100 if meaning.comparison == "dyex" else 1), " percentage points" * is_points
+    factor = 0.01 if meaning.comparison == "dyex" else 1.0
+    return (100 * factor, POINTS) if is_points else (factor, "")
+
+
+def _transformed(meaning: Meaning, noun: str) -> str:
+    return f"transformed {noun}" if meaning.is_transformed else noun
 
 
 def _prediction(row: _Row) -> str:
     is_percent = row.meaning.is_probability and not row.meaning.is_transformed
-    adjective = "" if row.quantity.startswith("expected") else "predicted "
-    value = row.value(100, "%") if is_percent else row.value()
-    return f"the {'transformed ' * row.meaning.is_transformed}{adjective}{row.quantity} is {value}"
+    subject = row.quantity if row.meaning.is_expectation else f"predicted {row.quantity}"
+    return f"the {_transformed(row.meaning, subject)} {row.be} {row.value(100, '%') if is_percent else row.value()}"
 
 
 def _reverse(row: _Row) -> str:
@@ -139,23 +158,21 @@ def _reverse(row: _Row) -> str:
 
 def _effect(row: _Row) -> str:
     meaning, how = row.meaning, " and ".join(map(row.change, row.changes))
-    verb = "are" if row.quantity.startswith(("odds", "log-odds")) else "is"
-    if (
-        meaning.is_transformed
-        or meaning.comparison in _OTHER_MEASURES
-        or (meaning.comparison == "eydx" and row.changes[0].kind != "slope")
-    ):
-        measure = _OTHER_MEASURES.get(meaning.comparison, "log ratio" if meaning.comparison == "eydx" else "effect")
-        if measure.startswith("log ") and row.result.numbers and row.result.numbers.transform is np.exp:
-            return f"{how}, the {measure.removeprefix('log ')} for the {row.quantity} is {row.value()}"
-        return f"{how}, the {'transformed ' * meaning.is_transformed}{measure} for the {row.quantity} is {row.value()}"
+    is_relative_slope = meaning.comparison == "eydx" and row.changes[0].kind == "slope"
+    if meaning.is_transformed or (meaning.comparison in _OTHER_MEASURES and not is_relative_slope):
+        measure = _transformed(meaning, _OTHER_MEASURES.get(meaning.comparison, "effect"))
+        if row.result.numbers and row.result.numbers.transform is np.exp:
+            measure = _EXPONENTIATED.get(meaning.comparison, measure)
+        return f"{how}, the {measure} for the {row.quantity} is {row.value()}"
     if meaning.comparison == "lift" and (row.values.get("predicted_lo") or 0) < 0:
-        return f"{how}, the relative change in the {row.quantity}, which is negative, is {row.value(100, '%')}"
-    if row.estimate == 0 and not row.values.get("std_error"):
-        return f"{how}, the {row.quantity} {verb} the same"
+        return (
+            f"{how}, the relative change in the {row.quantity.rstrip(',')}, which is negative, is {row.value(100, '%')}"
+        )
+    if row.estimate == (1 if meaning.comparison == "ratio" else 0) and not row.values.get("std_error"):
+        return f"{how}, the {row.quantity} {row.be} the same"
     if meaning.comparison == "ratio":
-        return f"{how}, the {row.quantity} {verb} {row.value(after=' times as high')}"
-    return f"{how}, the {row.quantity} {verb} {row.difference(*units(meaning))}{_reverse(row)}"
+        return f"{how}, the {row.quantity} {row.be} {row.value(after=' times as high')}"
+    return f"{how}, the {row.quantity} {row.be} {row.difference(*units(meaning))}{_reverse(row)}"
 
 
 def _first_differences(row: _Row) -> str:
@@ -183,22 +200,24 @@ def _steepest(row: _Row) -> str:
 
 
 def _midpoint(row: _Row) -> str:
-    share = numerals.percent(float(row.meaning.comparison))
+    share = numerals.percent(row.meaning.probability)
     value = row.value()
     if row.values.get(DATED["estimate"]) is not None:
         estimate, low, high = (
             "no limit" if row.values[key] is None else label(row.values[key]) for key in DATED.values()
         )
-        value = estimate + (row.bracket(f"{low} to {high}") if row.limits else "")
+        value = estimate + (row.bracket(f"{low} to {high}") if row.limits != (None, None) else "")
     return f"the {row.quantity} reaches {share} at {row.title(row.values['term'])} = {value}"
 
 
 def _named(row: _Row) -> str:
     meaning, term, (factor, unit) = row.meaning, row.values["term"], units(row.meaning)
     subject = f"the estimate of {term}"
-    if meaning.verb == "coefficients":
+    if meaning.verb == "coefficients" and row.position not in meaning.ancillary_rows:
         outcome = "" if row.values.get("outcome") is None else f" for the outcome {label(row.values['outcome'])}"
-        subject = f"the {'exponentiated ' * (meaning.comparison == 'ratio')}coefficient of {term}{outcome}"
+        equation = f" in the {row.values['equation']} equation" if "equation" in row.values else ""
+        noun = "exponentiated coefficient" if meaning.comparison == "ratio" else "coefficient"
+        subject = f"the {noun} of {term}{outcome}{equation}"
     elif meaning.comparison == "equation" and "=" in re.sub(r"\([^()]*\)", "", term):
         subject = f"in {term}, the left side minus the right"
     p_value = row.values.get("p_value")
@@ -217,14 +236,16 @@ _CLAUSES |= dict.fromkeys(("coefficients", "hypotheses", "curve"), _named)
 def _sentence(row: _Row) -> str:
     if row.estimate is None:
         name = " ".join(label(row.values[key]) for key in ("term", "contrast") if key in row.values)
-        return capital(f"{row.context}there is no estimate{' for ' * bool(name)}{name}; see the notes.")
+        return capital(f"{row.context}there is no estimate{f' for {name}' if name else ''}; see the notes.")
     return capital(f"{row.context}{_CLAUSES.get(row.meaning.verb, _effect)(row)}.")
 
 
 def _summary(row: _Row) -> str:
     """Of many rows. `row` holds their counts, with their mean as its estimate."""
     values, (factor, unit), is_prediction = row.values, units(row.meaning), row.meaning.verb == "predictions"
-    sign, unit = ("%" * bool(unit), "") if is_prediction else ("", unit)
+    sign = ""
+    if is_prediction and unit:
+        sign, unit = "%", ""
     low, high, mean = (numerals.number(values[key] * factor) + sign for key in ("min", "max", "mean"))
     how = "".join(f"{row.change(change)}, " for change in row.changes)
     noun = {"predictions": "prediction of", "interactions": "interaction effect on"}.get(
@@ -248,41 +269,52 @@ def _summaries(result: Result) -> Iterator[str]:
         yield _sentence(row) if row.estimate is None else _summary(row)
 
 
+def _is_summarised(result: Result, most: int) -> bool:
+    return result.meaning.per_row and len(result) > most and not result.meaning.is_transformed
+
+
 def findings(result: Result, most: int = MOST_SENTENCES, *, strongest: bool = False) -> list[str]:
     """A sentence for each row. With `strongest`, the rows kept are those with the largest test statistics."""
     meaning, table = result.meaning, result.to_polars()
     if meaning.verb == "joint":
         statistic, dof, p_value = table.row(0)
         return [
-            f"The joint test gives {statistic:.2f} on {dof} degrees of freedom ({meaning.comparison}), p "
-            f"{_relation(p_value)}."
+            f"The joint test gives {statistic:.2f} on {dof} degrees of freedom "
+            f"({layout.joint_distribution(meaning)}), p {_relation(p_value)}."
         ]
-    if meaning.per_row and len(result) > most and not meaning.is_transformed:
+    if _is_summarised(result, most):
         return list(_summaries(result))
     positions = pl.int_range(len(result), eager=True)
     if strongest:
         positions = positions.filter(table["statistic"].abs().fill_null(0).rank("ordinal", descending=True) <= most)
-    lines = [_sentence(_Row(result, table.row(position, named=True), position)) for position in positions.head(most)]
-    return lines + [f"The table has {len(result) - most:,} more."] * (len(result) > most)
+    return [_sentence(_Row(result, table.row(position, named=True), position)) for position in positions.head(most)]
+
+
+def remainder(result: Result, most: int = MOST_SENTENCES) -> list[str]:
+    """The sentence, if one is needed, that counts the rows which `findings` left out."""
+    if len(result) <= most or _is_summarised(result, most):
+        return []
+    return [f"The table has {len(result) - most:,} more."]
 
 
 def scope(result: Result) -> str:
     """The population, what is held fixed, and what kind of statement all this is."""
-    meaning = result.meaning
-    population = "" if meaning.per_row and meaning.population.startswith("averaged") else meaning.population
-    if meaning.by:
-        population = population.replace("averaged over", "averaged within its group, out of")
-    held = f"with the other predictors held {meaning.held}" if meaning.held else ""
-    parts = ", ".join(filter(None, (population, held)))
-    sentence = (
-        f"{'Each figure is' if len(result) > 1 else 'This is'} {'computed ' * (not population)}{parts}."
-        if parts
-        else ""
-    )
-    is_effect = meaning.verb not in ("predictions", "midpoint", "joint", "curve")
-    return " ".join(filter(None, (sentence, _ASSOCIATIONS * is_effect)))
+    meaning, population, lines = result.meaning, result.meaning.population, []
+    if meaning.averaged_over and meaning.per_row:
+        population = ""
+    elif meaning.averaged_over and meaning.by:
+        population = f"averaged within its group, out of {meaning.averaged_over}"
+    subject = "Each figure is" if len(result) > 1 else "This is"
+    if meaning.held:
+        start = f"{population}," if population else "computed"
+        lines.append(f"{subject} {start} with the other predictors held {meaning.held}.")
+    elif population:
+        lines.append(f"{subject} {population}.")
+    if meaning.verb not in ("predictions", "midpoint", "joint", "curve"):
+        lines.append(_ASSOCIATIONS)
+    return " ".join(lines)
 
 
 def explain(result: Result) -> str:
-    lines = [*findings(result), scope(result), *(f"Note: {note}" for note in result.notes)]
+    lines = [*findings(result), *remainder(result), scope(result), *(f"Note: {note}" for note in result.notes)]
     return "\n".join(printable(line) for line in lines if line)

@@ -9,10 +9,11 @@ from slopewise.data.rows import MemoryRows
 from slopewise.design.bases import is_spline
 from slopewise.design.expressions import is_step
 from slopewise.engine.estimand import Effect, Population
-from slopewise.public.model import Model
+from slopewise.model import FittedModel
+from slopewise.notes import Note, Topic
 
 
-def _own_range(model: Model, population: Population, name: str) -> np.ndarray:
+def _own_range(model: FittedModel, population: Population, name: str) -> np.ndarray:
     moments, rows = model.variables[name].moments, population.rows
     assert moments is not None
     if population.is_sample or not isinstance(rows, MemoryRows) or isinstance(rows.block.columns[name], Shares):
@@ -20,22 +21,26 @@ def _own_range(model: Model, population: Population, name: str) -> np.ndarray:
     return np.array([rows.block.columns[name].min(), rows.block.columns[name].max()])
 
 
-def extrapolation_note(model: Model, name: str, values: np.ndarray) -> Iterator[str]:
+def extrapolation_note(model: FittedModel, name: str, values: np.ndarray) -> Iterator[Note]:
     variable = model.variables[name]
     moments, text = variable.moments, variable.text
     if moments is not None and (outside := values[(values < moments.low) | (values > moments.high)]).size:
         furthest = outside[np.abs(outside - moments.mean).argmax()]
-        yield (
+        yield Note(
+            Topic.EXTRAPOLATION,
             f"{name} = {text(furthest)} lies outside the data, which run from {text(moments.low)} to "
-            f"{text(moments.high)}, so the result there is an extrapolation."
+            f"{text(moments.high)}, so the result there is an extrapolation.",
         )
 
 
-def scenario_notes(model: Model, population: Population, effects: Sequence[Effect]) -> Iterator[str]:
+def scenario_notes(model: FittedModel, population: Population, effects: Sequence[Effect]) -> Iterator[Note]:
     design = model.specification
     splined, stepped = design.within(is_spline), design.within(is_step)
     for name in stepped & {name for effect in effects for name in effect.wrt}:
-        yield f"The slope of {name} leaves out the jump where its I(...) switches. Use comparisons to see it."
+        yield Note(
+            Topic.QUESTION,
+            f"The slope of {name} leaves out the jump where its I(...) switches. Use comparisons to see it.",
+        )
     changed = {name for effect in effects for name in effect.scenarios.names}
     for name, variable in design.variables.items():
         if variable.is_discrete or variable.moments is None or (population.is_sample and name not in changed):
@@ -49,4 +54,7 @@ def scenario_notes(model: Model, population: Population, effects: Sequence[Effec
         starts, ends = (np.concatenate(side) for side in zip(*reached, strict=True))
         yield from extrapolation_note(model, name, starts)
         if name in splined and (ends.min() < variable.moments.low or ends.max() > variable.moments.high):
-            yield f"Some values of {name} lie past the boundary of its spline, which is extended linearly there."
+            yield Note(
+                Topic.EXTRAPOLATION,
+                f"Some values of {name} lie past the boundary of its spline, which is extended linearly there.",
+            )

@@ -4,18 +4,21 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Unpack
 
+from slopewise.builders.any_model import as_model
 from slopewise.errors import checks_keywords, require_choice
+from slopewise.model import FittedModel
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions import contrasts
-from slopewise.questions.effects import sides
+from slopewise.questions.ask import ask
+from slopewise.questions.effects import compared_predictions
 from slopewise.questions.options import Options
-from slopewise.questions.request import Request
+from slopewise.questions.question import Question, Setting
 
 AMOUNTS = ("+1", "+sd", "marginal", "range", "iqr")
 
 
-def _of_amount(model: Model, name: str, amount: str, centered: bool) -> contrasts.Contrasts:
+def _of_amount(model: FittedModel, name: str, amount: str, centered: bool) -> contrasts.Contrasts:
     if amount == "marginal":
         return contrasts.derivative(name, amount)
     if amount == "+sd":
@@ -37,14 +40,14 @@ def changes(
 
     `amounts` are `"+1"`, `"+sd"` (from each row's own value), `"marginal"`, `"range"` and `"iqr"`.
     """
-    request = Request(model, options, averaged=True)
+    model = as_model(model)
+    setting = Setting.of(model, options, averaged=True)
     listed = [amounts] if isinstance(amounts, str) else amounts or [""]
     wanted, each = [require_choice("amount", amount, AMOUNTS) for amount in listed], []
-    for name, how in contrasts.chosen(request.model, variables).items():
-        if how is not None or request.model.variables[name].is_discrete:
-            each.append(contrasts.discrete(request.model, name, "pairwise" if how is None else how, centered))
+    for name, how in contrasts.chosen(model, variables).items():
+        if how is not None or model.variables[name].is_discrete:
+            each.append(contrasts.discrete(model, name, "pairwise" if how is None else how, centered))
         else:
-            each += [_of_amount(request.model, name, amount, centered) for amount in wanted]
-    parts = [request.part(one) for one in each]
-    measured = request.measure(parts)
-    return request.result("comparisons", parts, measured, sides(measured))
+            each += [_of_amount(model, name, amount, centered) for amount in wanted]
+    meaning, effects = model.meaning("comparisons", setting.target), [setting.effect(one) for one in each]
+    return ask(Question(setting, meaning, effects, each, beside=[compared_predictions]), model)

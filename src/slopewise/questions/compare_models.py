@@ -1,14 +1,10 @@
 """Average effects of several models in one table."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-import polars as pl
-
 from slopewise.builders.any_model import as_model
-from slopewise.errors import SlopewiseError, checks_keywords, listing, unknown
-from slopewise.estimates.numbers import joined
+from slopewise.errors import SlopewiseError, checks_keywords, unknown
 from slopewise.inference.covariance import own_sampling
 from slopewise.inference.joint import check_same_rows, have_same_clusters, with_joint_covariance
 from slopewise.inference.vcov import (
@@ -24,9 +20,10 @@ from slopewise.inference.vcov import (
 )
 from slopewise.model import FittedModel
 from slopewise.public.estimates import Estimates
-from slopewise.questions.effects import slope_parts
-from slopewise.questions.options import Options, finished
-from slopewise.questions.request import Request
+from slopewise.questions.ask import ask_each
+from slopewise.questions.effects import slopes_question
+from slopewise.questions.options import Options
+from slopewise.questions.question import Setting
 from slopewise.sampling.schemes import Clustered, Independent, Sampling
 
 
@@ -69,23 +66,6 @@ def _own_variables(model: FittedModel, variables: Any) -> Any:
     return {name: how for name, how in wanted.items() if name in model.variables}
 
 
-def _side_by_side(results: Mapping[str, Estimates]) -> Estimates:
-    tables = [
-        pl.DataFrame([pl.Series("model", [name] * len(r)), *(r[key] for key in r.keys)]) for name, r in results.items()
-    ]
-    notes = [note for result in results.values() for note in result.notes]
-    meanings = [result.meaning for result in results.values()]
-    meaning = dataclasses.replace(
-        max(meanings, key=lambda each: each.held),
-        changes={key: c for each in meanings for key, c in each.changes.items()},
-    )
-    if len(quantities := dict.fromkeys(each.quantity for each in meanings)) > 1:
-        notes.append(f"The models predict different things: {listing(quantities)}.")
-        meaning = dataclasses.replace(meaning, quantity="prediction for the outcome", is_probability=False)
-    numbers = joined([result.numbers for result in results.values() if result.numbers])
-    return Estimates.of(pl.concat(tables, how="diagonal_relaxed").get_columns(), numbers, meaning, notes)
-
-
 @checks_keywords
 def compare_models(
     models: Mapping[str, Any], variables: Any = None, *, slope: str = "dydx", **options: Unpack[Options]
@@ -107,14 +87,12 @@ def compare_models(
             raise unknown("predictor", name, dict.fromkeys(known))
     vcov = parse_vcov(options.get("vcov"))
     fitted, vcov = with_joint_covariance(fitted, _sampling(fitted, vcov)), _shared(vcov)
-    results = []
+    questions = {}
     for name, model in fitted.items():
         if (own := _own_variables(model, variables)) == {}:
             raise SlopewiseError(
                 f"The model {name!r} has none of the variables asked for. Leave it out, or add one of its own."
             )
-        request = Request(model, {**options, "vcov": vcov, "hypothesis": None, "transform": None}, averaged=True)
-        parts = slope_parts(request, own, slope)
-        results.append(request.result("slopes", parts, request.measure(parts), comparison=slope))
-    combined = _side_by_side(dict(zip(fitted, results, strict=True)))
-    return finished(combined, options)
+        setting = Setting.of(model, {**options, "vcov": vcov}, averaged=True)
+        questions[name] = slopes_question(model, setting, own, slope)
+    return ask_each(questions, fitted)

@@ -16,8 +16,8 @@ from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, require_choice
 from slopewise.estimates.contrasts import SCHEMES, pairs
 from slopewise.estimates.meaning import Change
+from slopewise.model import FittedModel
 from slopewise.predictors.scenarios import UNCHANGED, Scenarios
-from slopewise.public.model import Model
 from slopewise.questions.grids import sample_of, variable_of
 from slopewise.sources.date_text import resembles_time
 from slopewise.sources.dates import TIME_TYPES, Clock
@@ -41,7 +41,7 @@ class Contrasts:
     wrt: tuple[str, ...] = ()
 
 
-def chosen(model: Model, variables: Any) -> dict[str, Any]:
+def chosen(model: FittedModel, variables: Any) -> dict[str, Any]:
     """Names, each with its `how` or None."""
     if variables is None:
         found = dict.fromkeys(model.predictor.explanatory)
@@ -91,13 +91,13 @@ def _levels(variable: Variable, scheme: str) -> Contrasts:
     )
 
 
-def standard_deviation(model: Model, variable: Variable) -> float:
+def standard_deviation(model: FittedModel, variable: Variable) -> float:
     sample = sample_of(model, f"The spread of {variable.name}")
     assert variable.moments is not None
     return variable.moments.sd(sample.nobs)
 
 
-def _spread(model: Model, variable: Variable, how: str) -> Contrasts:
+def _spread(model: FittedModel, variable: Variable, how: str) -> Contrasts:
     sd, moments = standard_deviation(model, variable), variable.moments
     assert moments is not None and model.sample is not None
     if require_choice(f"change of {variable.name}", how, SPREADS) == "iqr":
@@ -116,10 +116,14 @@ def step(name: str, size: float, centered: bool, label: str | None = None) -> Co
     if not np.isfinite(size) or size == 0:
         raise SlopewiseError(f"The step for {name} is {size!r}. Give a finite number other than 0.")
     steps = np.array([-size / 2, size / 2] if centered else [0.0, size])
-    text = level_text(size) if label is None else _rounded(size, abs(size))
-    label = label or f"{'+' if size > 0 else ''}{text}"
+    text = level_text(abs(size)) if label is None else _rounded(abs(size), abs(size))
+    label = label or f"{'+' if size > 0 else '-'}{text}"
     return Contrasts(
-        name, [label], [(Change(name, "step", high=text),)], Scenarios(2, moves={name: (np.ones(2), steps)}), _TWO
+        name,
+        [label],
+        [(Change(name, "step", high=text, size=size),)],
+        Scenarios(2, moves={name: (np.ones(2), steps)}),
+        _TWO,
     )
 
 
@@ -127,7 +131,7 @@ def _percent(name: str, percent: float, centered: bool) -> Contrasts:
     if percent <= -100 or percent == 0:
         raise SlopewiseError(f"The change for {name} is {percent:g}%. Give one above -100%, other than 0.")
     factors = (1 + percent / 100) ** np.array([-0.5, 0.5] if centered else [0, 1])
-    change = Change(name, "percent", high=level_text(percent))
+    change = Change(name, "percent", high=level_text(abs(percent)), size=percent)
     return Contrasts(name, [f"{percent:+g}%"], [(change,)], Scenarios(2, moves={name: (factors, np.zeros(2))}), _TWO)
 
 
@@ -138,7 +142,7 @@ def _step_in_days(name: str, how: Any, centered: bool) -> Contrasts:
     return dataclasses.replace(contrasts, labels=[f"+{text}" if days > 0 else text])
 
 
-def discrete(model: Model, name: str, how: Any = None, centered: bool = False) -> Contrasts:
+def discrete(model: FittedModel, name: str, how: Any = None, centered: bool = False) -> Contrasts:
     variable = variable_of(model, name)
     if variable.is_discrete:
         is_unit_step = variable.kind == "binary" and isinstance(how, numbers.Real) and how == 1

@@ -15,6 +15,7 @@ from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import Numbers, check_conf_level
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.estimates.variance import SumOfSquares
+from slopewise.notes import Note, Topic
 from slopewise.public.estimates import Estimates
 
 if TYPE_CHECKING:
@@ -100,6 +101,8 @@ class LogisticCurve:
             DeltaMethod(Gradients(root), SumOfSquares(np.ones(3), dof)),
             check_conf_level(conf_level),
         )
-        meaning = Meaning("curve", "y", population=f"fitted to {counted(len(x), 'point')}", errors="least squares")
-        notes = [f"Dropped {counted(dropped, 'point')} with missing values."] if dropped else []
+        meaning = Meaning("curve", "y", profile=f"fitted to {counted(len(x), 'point')}", errors="least squares")
+        notes = (
+            [Note(Topic.DROPPED_ROWS, f"Dropped {counted(dropped, 'point')} with missing values.")] if dropped else []
+        )
         return Estimates.of([pl.Series("term", ["slope", "mid", "upper"])], estimates, meaning, notes)

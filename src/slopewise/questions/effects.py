@@ -2,14 +2,17 @@
 
 import contextlib
 import dataclasses
+import functools
 import numbers
-from collections.abc import Callable
-from typing import Any, Unpack
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from slopewise.arrays import Array
+from slopewise.builders.any_model import as_model
 from slopewise.design.expressions import Constant, Quotient, times
+from slopewise.engine.estimand import Effect
 from slopewise.errors import SlopewiseError, checks_keywords, listing, require_choice
 from slopewise.estimates import scales
 from slopewise.estimates.combinations import (
@@ -23,56 +26,112 @@ from slopewise.estimates.combinations import (
     Symbolic,
     minus,
 )
+from slopewise.estimates.numbers import Numbers
 from slopewise.families import curves
 from slopewise.inference.measure import Measured
-from slopewise.inference.vcov import NO_ERRORS
+from slopewise.model import FittedModel
+from slopewise.notes import Note, Topic
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions import contrasts
+from slopewise.questions.ask import ask
 from slopewise.questions.options import Options
-from slopewise.questions.request import Part, Request
+from slopewise.questions.question import Beside, Evaluate, Question, Setting
 
-SLOPES = {"dydx": "dY/dX", "eyex": "eY/eX", "eydx": "eY/dX", "dyex": "dY/eX"}
+
+class Slope(NamedTuple):
+    label: str
+    of_log_y: bool = False
+    by_log_x: bool = False
+
+
+SLOPES = {
+    "dydx": Slope("dY/dX"),
+    "eyex": Slope("eY/eX", of_log_y=True, by_log_x=True),
+    "eydx": Slope("eY/dX", of_log_y=True),
+    "dyex": Slope("dY/eX", by_log_x=True),
+}
 _SCALES = {"ratio": scales.RATIO, "lift": scales.LIFT}
 
 
-def sides(measured: Measured) -> dict[str, Array]:
+def compared_predictions(measured: Measured, evaluate: Evaluate) -> dict[str, Array]:
     assert measured.compared is not None
     return {"predicted_lo": measured.compared[0], "predicted_hi": measured.compared[1]}
 
 
-def slope_parts(request: Request, variables: Any, slope: str = "dydx", eps: float | None = None) -> list[Part]:
-    model, label = request.model, SLOPES[require_choice("slope", slope, SLOPES)]
-    if eps is not None and (not isinstance(eps, numbers.Real) or not 0 < eps < np.inf):
-        raise SlopewiseError(f"eps is {eps!r}. Give a number above 0, or leave it out for the exact derivative.")
-    of_log_y, by_log_x = slope.startswith("ey"), slope.endswith("ex")
-    target, parts = dataclasses.replace(request.target, form="logarithm") if of_log_y else request.target, []
-    wanted = contrasts.chosen(model, variables)
-    if by_log_x and (discrete := [name for name in wanted if model.variables[name].is_discrete]):
+def _no_compared_predictions(measured: Measured, evaluate: Evaluate) -> dict[str, Array]:
+    return dict.fromkeys(("predicted_lo", "predicted_hi"), np.full(len(measured.numbers.estimate), np.nan))
+
+
+def _predictions_of(plain: Sequence[Effect], measured: Measured, evaluate: Evaluate) -> dict[str, Array]:
+    """Where rows are combined before they are averaged, the two average predictions take a pass of their own."""
+    return compared_predictions(evaluate(plain), evaluate)
+
+
+def own_prediction(setting: Setting, measured: Measured, evaluate: Evaluate) -> dict[str, Array]:
+    """Each row's, repeated for every contrast."""
+    own = evaluate([setting.prediction()]).numbers.estimate
+    return {"predicted": np.tile(own, len(measured.numbers.estimate) // len(own))}
+
+
+def _changing_by_percent(model: FittedModel, variables: Any, label: str) -> tuple[dict[str, Any], list[Note]]:
+    wanted, notes = contrasts.chosen(model, variables), []
+    if discrete := [name for name in wanted if model.variables[name].is_discrete]:
         if variables is not None or len(discrete) == len(wanted):
             raise SlopewiseError(
                 f"{listing(discrete)} cannot change by a percent, so {label} does not apply. Use slope='eydx'."
             )
-        request.notes.append(f"Left out {listing(discrete)}: {label} does not apply to a factor or a binary.")
-        wanted = {name: how for name, how in wanted.items() if name not in discrete}
-    for name, how in wanted.items():
-        if by_log_x and (clock := model.variables[name].clock) and clock.kind != "duration":
+        notes = [Note(Topic.QUESTION, f"Left out {listing(discrete)}: {label} does not apply to a factor or a binary.")]
+    for name in wanted:
+        if (clock := model.variables[name].clock) and clock.kind != "duration":
             raise SlopewiseError(f"{name} is a {clock.kind}, so it cannot change by a percent. Use slope='eydx'.")
-        scaled: dict[str, Any] = {"times": name if by_log_x else None}
+    return {name: how for name, how in wanted.items() if name not in discrete}, notes
+
+
+def slopes_question(
+    model: FittedModel, setting: Setting, variables: Any, slope: str, eps: float | None = None
+) -> Question:
+    label, of_log_y, by_log_x = SLOPES[require_choice("slope", slope, SLOPES)]
+    if eps is not None and (not isinstance(eps, numbers.Real) or not 0 < eps < np.inf):
+        raise SlopewiseError(f"eps is {eps!r}. Give a number above 0, or leave it out for the exact derivative.")
+    target = dataclasses.replace(setting.target, form="logarithm") if of_log_y else setting.target
+    wanted, notes = (
+        _changing_by_percent(model, variables, label) if by_log_x else (contrasts.chosen(model, variables), [])
+    )
+    each, effects = [], []
+    for name, how in wanted.items():
+        multiplier = name if by_log_x else None
         if model.variables[name].is_discrete:
-            parts.append(request.part(contrasts.discrete(model, name, how), target=target))
+            own = contrasts.discrete(model, name, how)
+            effect = setting.effect(own, target=target)
         elif how is not None:
             raise SlopewiseError(
                 f"A slope of {name} takes no change, but got {how!r}. Use comparisons, or set {name} with at=."
             )
         elif eps is None:
-            parts.append(request.part(contrasts.derivative(name, label), target=target, **scaled))
+            own = contrasts.derivative(name, label)
+            effect = setting.effect(own, target=target, times=multiplier)
         else:
+            own = contrasts.finite_slope(name, eps, label)
             relative = Symbolic(Quotient(minus(HI, LO), times(Constant(eps), THIRD))) if of_log_y else None
-            parts.append(
-                request.part(contrasts.finite_slope(name, eps, label), relative, per_row=slope != "dydx", **scaled)
-            )
-    return parts
+            effect = setting.effect(own, relative, per_row=of_log_y or by_log_x, times=multiplier)
+        each.append(own)
+        effects.append(effect)
+    beside = [] if setting.averaged else [functools.partial(own_prediction, setting)]
+    meaning = model.meaning("slopes", setting.target, comparison=slope)
+    return Question(setting, meaning, effects, each, beside=beside, notes=notes)
+
+
+def _slopes_as_comparisons(question: Question) -> Question:
+    """With the columns that every comparison has. They are null where what was compared are not two predictions."""
+
+    def predictions(measured: Measured, evaluate: Evaluate) -> dict[str, Array]:
+        if measured.compared is None or SLOPES[question.meaning.comparison].of_log_y:
+            return _no_compared_predictions(measured, evaluate)
+        return compared_predictions(measured, evaluate)
+
+    meaning = dataclasses.replace(question.meaning, verb="comparisons")
+    return dataclasses.replace(question, meaning=meaning, beside=[predictions, *question.beside])
 
 
 def _user_function(function: Callable[[Array, Array], Any], averaged: bool) -> tuple[Combination, bool]:
@@ -93,73 +152,51 @@ def _user_function(function: Callable[[Array, Array], Any], averaged: bool) -> t
     )
 
 
-def _slopes(request: Request, verb: str, variables: Any, slope: str, eps: float | None) -> Estimates:
-    parts = slope_parts(request, variables, slope, eps)
-    measured, after = request.measure(parts), {}
-    if not request.averaged:
-        after["predicted"] = predicted_beside(request, len(measured.numbers.estimate))
-    if verb == "comparisons":
-        is_known = measured.compared is not None and not slope.startswith("ey")
-        unknown = np.full(len(measured.numbers.estimate), np.nan)
-        after = (sides(measured) if is_known else {"predicted_lo": unknown, "predicted_hi": unknown}) | after
-    return request.result(verb, parts, measured, after, comparison=slope)
-
-
-def predicted_beside(request: Request, size: int) -> Array:
-    """Each row's own prediction, repeated for every contrast."""
-    own = request.measure([request.prediction()], vcov=NO_ERRORS).numbers.estimate
-    return np.tile(own, size // len(own))
-
-
-def _exponentiated(logs: Measured) -> Measured:
+def _exponentiated(logs: Numbers) -> Numbers:
     """Ratios, which are still tested with the digits that their logarithms have."""
-    ratios = logs.numbers.through(curves.exponential)
-    return dataclasses.replace(
-        logs, numbers=dataclasses.replace(ratios, scale=scales.RATIO, on_scale=logs.numbers.estimate)
-    )
+    return dataclasses.replace(logs.through(curves.exponential), scale=scales.RATIO, on_scale=logs.estimate)
 
 
-def _compare(
-    request: Request, variables: Any, comparison: Any, centered: bool, cross: bool, eps: float | None
-) -> Estimates:
+def comparisons_question(
+    model: FittedModel,
+    setting: Setting,
+    variables: Any,
+    comparison: Any,
+    centered: bool,
+    cross: bool,
+    eps: float | None,
+) -> Question:
     name = "function" if callable(comparison) else require_choice("comparison", comparison, [*COMPARISONS, *SLOPES])
     if name in SLOPES:
         if cross:
             raise SlopewiseError(
                 "cross=True changes variables together, which a slope cannot. Use interactions, or a difference."
             )
-        return _slopes(request, "comparisons", variables, name, eps)
+        return _slopes_as_comparisons(slopes_question(model, setting, variables, name, eps))
     if eps is not None:
         raise SlopewiseError(
             "eps belongs to slopes. Pass comparison='dydx', or give the step as variables={'x': step}."
         )
-    model = request.model
-    if name == "lnor" and not model.is_probability(request.target):
-        raise SlopewiseError(
-            f"comparison='lnor' needs probabilities, not the {model.quantity(request.target)}. Use 'lnratio'."
-        )
+    meaning = model.meaning("comparisons", setting.target, comparison=name)
+    if name == "lnor" and not meaning.is_probability:
+        raise SlopewiseError(f"comparison='lnor' needs probabilities, not the {meaning.noun}. Use 'lnratio'.")
     combination, per_row = (
-        _user_function(comparison, request.averaged) if name == "function" else (COMPARISONS[name], False)
+        _user_function(comparison, setting.averaged) if name == "function" else (COMPARISONS[name], False)
     )
-    each = [
-        contrasts.discrete(model, variable, how, centered)
-        for variable, how in contrasts.chosen(model, variables).items()
-    ]
-    each = [contrasts.all_at_once(each)] if cross else each
-    is_relative = name in ("ratio", "lnratio", "lift", "lnor") and request.quantity.support == "probability"
+    each = [contrasts.discrete(model, *pair, centered) for pair in contrasts.chosen(model, variables).items()]
+    if cross:
+        each = [contrasts.all_at_once(each)]
+    support = model.predictor.quantity(setting.target).support
+    is_relative = name in ("ratio", "lnratio", "lift", "lnor") and support == "probability"
     if is_relative:
         combination = OfProbabilities("lnratio" if name == "ratio" else name)
-    parts = [request.part(one, combination, per_row=per_row, with_complements=is_relative) for one in each]
+    effects = [setting.effect(one, combination, per_row=per_row, with_complements=is_relative) for one in each]
+    beside: Beside = compared_predictions
+    if per_row and setting.averaged:
+        beside = functools.partial(_predictions_of, [setting.effect(one) for one in each])
     if is_relative and name == "ratio":
-        measured = _exponentiated(request.measure(parts))
-    else:
-        measured = request.measure(parts, _SCALES.get(name, scales.PLAIN))
-    plain = (
-        request.measure([request.part(one) for one in each], vcov=NO_ERRORS)
-        if per_row and request.averaged
-        else measured
-    )
-    return request.result("comparisons", parts, measured, sides(plain), comparison=name)
+        return Question(setting, meaning, effects, each, reported_as=_exponentiated, beside=[beside])
+    return Question(setting, meaning, effects, each, _SCALES.get(name, scales.PLAIN), beside=[beside])
 
 
 @checks_keywords
@@ -186,7 +223,9 @@ def comparisons(
         eps: As in `slopes`, when `comparison` names a slope.
         **options: See `Options`.
     """
-    return _compare(Request(model, options, averaged=False), variables, comparison, centered, cross, eps)
+    model = as_model(model)
+    setting = Setting.of(model, options, averaged=False)
+    return ask(comparisons_question(model, setting, variables, comparison, centered, cross, eps), model)
 
 
 @checks_keywords
@@ -201,7 +240,9 @@ def avg_comparisons(
     **options: Unpack[Options],
 ) -> Estimates:
     """The average of `comparisons`. A ratio, lift or odds ratio compares the two average predictions."""
-    return _compare(Request(model, options, averaged=True), variables, comparison, centered, cross, eps)
+    model = as_model(model)
+    setting = Setting.of(model, options, averaged=True)
+    return ask(comparisons_question(model, setting, variables, comparison, centered, cross, eps), model)
 
 
 @checks_keywords
@@ -222,7 +263,9 @@ def slopes(
         eps: Use the change over `x - eps/2` to `x + eps/2`, divided by `eps`, instead of the derivative.
         **options: See `Options`.
     """
-    return _slopes(Request(model, options, averaged=False), "slopes", variables, slope, eps)
+    model = as_model(model)
+    setting = Setting.of(model, options, averaged=False)
+    return ask(slopes_question(model, setting, variables, slope, eps), model)
 
 
 @checks_keywords
@@ -235,4 +278,6 @@ def avg_slopes(
     **options: Unpack[Options],
 ) -> Estimates:
     """Average marginal effects: the average of `slopes`."""
-    return _slopes(Request(model, options, averaged=True), "slopes", variables, slope, eps)
+    model = as_model(model)
+    setting = Setting.of(model, options, averaged=True)
+    return ask(slopes_question(model, setting, variables, slope, eps), model)

@@ -13,19 +13,20 @@ from slopewise.builders.any_model import as_model
 from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, unknown
+from slopewise.model import FittedModel
 from slopewise.predictors.scenarios import Scenarios
 from slopewise.public.model import Model
 
 PROFILES = ("mean", "median", "atmeans", "balanced")
 
 
-def variable_of(model: Model, name: object) -> Variable:
+def variable_of(model: FittedModel, name: object) -> Variable:
     if not isinstance(name, str) or name not in model.variables:
         raise unknown("predictor", name, model.variables)
     return model.variables[name]
 
 
-def sample_of(model: Model, job: str) -> Sample:
+def sample_of(model: FittedModel, job: str) -> Sample:
     if model.sample is None:
         raise SlopewiseError(
             f"{job} needs data, and this model has none. Give values with newdata=, or data= to the model."
@@ -49,7 +50,7 @@ def _listed(variable: Variable, values: Any) -> Any:
     return values
 
 
-def grid(model: Model, values: Mapping[str, Any]) -> Scenarios:
+def grid(model: FittedModel, values: Mapping[str, Any]) -> Scenarios:
     """Every combination of the values, the first name varying slowest. None means all the levels."""
     listed = {name: _listed(variable_of(model, name), given) for name, given in values.items()}
     count = math.prod(map(len, listed.values()))
@@ -59,14 +60,16 @@ def grid(model: Model, values: Mapping[str, Any]) -> Scenarios:
     return Scenarios(count, {name: cell.ravel() for name, cell in zip(listed, cells, strict=True)})
 
 
-def _typical(model: Model, variable: Variable, profile: str) -> float:
+def _typical(model: FittedModel, variable: Variable, profile: str) -> float:
     sample = sample_of(model, f"A typical value of {variable.name}")
     if profile == "median" and not variable.is_discrete:
         return sample.quantiles(variable.name, [0.5])[0]
     return variable.typical()
 
 
-def profile_table(model: Model, profile: str, values: Mapping[str, Any], skip: Iterable[str] = ()) -> pl.DataFrame:
+def profile_table(
+    model: FittedModel, profile: str, values: Mapping[str, Any], skip: Iterable[str] = ()
+) -> pl.DataFrame:
     """The grid of `values`, with the other variables typical. Those in `skip` will be set later, and are left out."""
     variables = {name: variable for name, variable in model.variables.items() if name not in skip}
     if profile == "balanced":

@@ -9,14 +9,16 @@ from slopewise.builders.any_model import as_model
 from slopewise.design.formula import FACTOR_FUNCTIONS, single_term
 from slopewise.design.syntax import Call
 from slopewise.errors import SlopewiseError, checks_keywords
+from slopewise.estimates.equations import qualified
 from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.hypotheses import test
 from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.families.equations import Intercept
+from slopewise.model import FittedModel
+from slopewise.notes import Note, Topic
 from slopewise.predictors.quoting import Quoted
 from slopewise.public.estimates import Estimates
-from slopewise.public.model import Model
 
 Factors = frozenset[str]
 
@@ -34,8 +36,8 @@ def _spelling(text: str) -> Factors | None:
     return frozenset(map(repr, plain))
 
 
-def _term_rows(model: Model, hypothesis: Any) -> list[int] | None:
-    """If the hypothesis names whole terms, the rows of their coefficients, in every equation."""
+def _term_rows(model: FittedModel, hypothesis: Any) -> list[int] | None:
+    """If the hypothesis names whole terms, the rows of their coefficients, in every equation or in the one named."""
     names = [hypothesis] if isinstance(hypothesis, str) else hypothesis
     if not isinstance(names, list | tuple) or not names or not all(isinstance(name, str) for name in names):
         return None
@@ -43,8 +45,11 @@ def _term_rows(model: Model, hypothesis: Any) -> list[int] | None:
     for name in names:
         spelling, columns = _spelling(name), set[tuple[int, int]]()
         for index, design in enumerate(model.specification.designs):
+            equation = model.specification.equations[index].name
             for group in design.groups:
-                if group.label == name or (spelling is not None and spelling == _group_spelling(group.label)):
+                if name in (group.label, qualified(equation, group.label)) or (
+                    spelling is not None and spelling == _group_spelling(group.label)
+                ):
                     columns.update((index, column) for column in group.columns)
         own = [
             row
@@ -62,7 +67,7 @@ def _group_spelling(label: str) -> Factors | None:
     return _spelling(label) or _spelling(":".join(f"`{part}`" for part in label.split(":")))
 
 
-def _estimable_part(model: Model, coefficients: Estimates, rows: list[int]) -> Estimates:
+def _estimable_part(model: FittedModel, coefficients: Estimates, rows: list[int]) -> Estimates:
     """The combinations of those coefficients that the data settle, which are all that a joint test can use."""
     estimability, quoted, covariance = model.predictor.estimability, Quoted(model.predictor), model.covariance
     assert estimability is not None and covariance is not None
@@ -77,7 +82,7 @@ def _estimable_part(model: Model, coefficients: Estimates, rows: list[int]) -> E
     gradients = Gradients(weights @ quoted.changes(covariance.root)[rows])
     numbers = Numbers(weights @ quoted.values[rows], DeltaMethod(gradients, covariance.variance))
     note = f"The data settle only {len(weights):,} of the {len(rows):,} coefficients, so the test is of those."
-    return Estimates.of([], numbers, coefficients.meaning, [*coefficients.notes, note])
+    return Estimates.of([], numbers, coefficients.meaning, [*coefficients.notes, Note(Topic.COLLINEARITY, note)])
 
 
 @checks_keywords

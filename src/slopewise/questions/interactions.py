@@ -1,27 +1,29 @@
 """Interaction effects as Ai and Norton (2003) define them: how one variable changes the effect of another."""
 
 import dataclasses
+import functools
 from typing import Any, Unpack
 
 import numpy as np
 
 from slopewise.arrays import Array
+from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.families.curves import LinearPredictor
-from slopewise.inference.vcov import NO_ERRORS
+from slopewise.inference.measure import Measured
+from slopewise.model import FittedModel
 from slopewise.predictors.base import Target
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions import contrasts
+from slopewise.questions.ask import ask
 from slopewise.questions.contrasts import Contrasts
-from slopewise.questions.effects import predicted_beside
+from slopewise.questions.effects import own_prediction
 from slopewise.questions.options import Options
-from slopewise.questions.request import Request
-
-_MOST_EXPLAINED = 24
+from slopewise.questions.question import Beside, Evaluate, Question, Setting
 
 
-def _two(model: Model, variables: Any) -> tuple[Contrasts, Contrasts]:
+def _two(model: FittedModel, variables: Any) -> tuple[Contrasts, Contrasts]:
     wanted = contrasts.chosen(model, variables) if variables is not None else {}
     if len(wanted) != 2 or len(variables) != 2:
         raise SlopewiseError(f"An interaction needs two different variables, but got {variables!r}. Pass ['x', 'z'].")
@@ -34,42 +36,39 @@ def _two(model: Model, variables: Any) -> tuple[Contrasts, Contrasts]:
     return first, second
 
 
-def _naive(request: Request, crossed: Contrasts) -> Array:
+def _naive(
+    model: FittedModel, setting: Setting, crossed: Contrasts, measured: Measured, evaluate: Evaluate
+) -> dict[str, Array]:
     """The product's coefficient read as a plain variable's: its link-scale effect times the curve's slope."""
     eta, changes = [], []
-    for index, equation in enumerate(request.model.specification.equations):
-        target, shape = Target(equation=index), (-1, request.at.count, len(equation.labels), request.rows.size)
-        level, change = (
-            np.moveaxis(request.measure([part], vcov=NO_ERRORS).numbers.estimate.reshape(shape), 2, 0)
-            for part in (request.prediction(target), request.part(crossed, target=target))
-        )
-        # An ancillary is one number for every row, as the families expect.
-        level = level[..., :1] if request.model.specification.designs[index].is_constant and index else level
-        eta.append(LinearPredictor(np.clip(level, -1e4, 1e4)))
-        changes.append(change)
+    for index, equation in enumerate(model.specification.equations):
+        target, cells, predictors = Target(equation=index), setting.at.count, len(equation.labels)
+        # Both become (predictors, contrasts|1, cells, rows).
+        level = evaluate([setting.prediction(target)]).numbers.estimate.reshape(1, cells, predictors, -1)
+        change = evaluate([setting.effect(crossed, target=target)]).numbers.estimate.reshape(-1, *level.shape[1:])
+        if index and model.specification.designs[index].is_constant:
+            level = level[..., :1]  # an ancillary is one number for every row, as the families expect
+        eta.append(LinearPredictor(np.clip(np.moveaxis(level, 2, 0), -1e4, 1e4)))
+        changes.append(np.moveaxis(change, 2, 0))
+    response = model.predictor.quantity(setting.target).response
     with np.errstate(all="ignore"):
-        return np.moveaxis(request.quantity.response.at(eta, 1).along(changes), 0, 2).ravel()
+        return {"naive": np.moveaxis(response.at(eta, 1).along(changes), 0, 2).ravel()}
 
 
-def _first_differences(request: Request, first: Contrasts, crossed: Contrasts) -> tuple[tuple[float, float], ...]:
-    """For each row of the result, the first variable's effect at the second's low value and at its high one."""
-    sides = [dataclasses.replace(crossed, inputs=crossed.inputs[:, side::2], weights=first.weights) for side in (0, 1)]
-    low, high = request.measure([request.part(side) for side in sides], vcov=NO_ERRORS).numbers.estimate.reshape(2, -1)
-    return tuple(zip(low.tolist(), high.tolist(), strict=True))
-
-
-def _interact(request: Request, variables: Any) -> Estimates:
-    first, second = _two(request.model, variables)
-    parts = [request.part(crossed := contrasts.interaction(first, second))]
-    measured, after = request.measure(parts), {}
-    size = len(measured.numbers.estimate)
-    if not request.averaged:
-        after = {"predicted": predicted_beside(request, size), "naive": _naive(request, crossed)}
-    is_explained = size <= _MOST_EXPLAINED and second.term in second.scenarios.fixed
-    behind = _first_differences(request, first, crossed) if is_explained else ()
-    return request.result(
-        "interactions", parts, dataclasses.replace(measured, compared=None), after, first_differences=behind
-    )
+def _question(model: FittedModel, setting: Setting, variables: Any) -> Question:
+    first, second = _two(model, variables)
+    crossed = contrasts.interaction(first, second)
+    beside: list[Beside] = []
+    if not setting.averaged:
+        beside = [functools.partial(own_prediction, setting), functools.partial(_naive, model, setting, crossed)]
+    first_differences = []
+    if second.term in second.scenarios.fixed:  # its low and its high value alternate among the inputs
+        first_differences = [
+            setting.effect(dataclasses.replace(crossed, inputs=crossed.inputs[:, side::2], weights=first.weights))
+            for side in (0, 1)
+        ]
+    meaning, effects = model.meaning("interactions", setting.target), [setting.effect(crossed)]
+    return Question(setting, meaning, effects, [crossed], beside=beside, first_differences=first_differences)
 
 
 @checks_keywords
@@ -80,10 +79,12 @@ def interactions(model: Model | Any, variables: Any, **options: Unpack[Options])
     `comparisons` means that change. Column `predicted` is the row's prediction, and `naive` is what the product's
     coefficient would suggest. `summary()` of the result counts the significant rows.
     """
-    return _interact(Request(model, options, averaged=False), variables)
+    model = as_model(model)
+    return ask(_question(model, Setting.of(model, options, averaged=False), variables), model)
 
 
 @checks_keywords
 def avg_interactions(model: Model | Any, variables: Any, **options: Unpack[Options]) -> Estimates:
     """The average of `interactions`: a cross-derivative, a difference of slopes, or a second difference."""
-    return _interact(Request(model, options, averaged=True), variables)
+    model = as_model(model)
+    return ask(_question(model, Setting.of(model, options, averaged=True), variables), model)

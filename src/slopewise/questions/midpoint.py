@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers as abstract
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -19,42 +20,47 @@ from slopewise.estimates.result import DATED
 from slopewise.inference.covariance import covariance
 from slopewise.inference.measure import Measured
 from slopewise.inference.vcov import DEFAULT, Drawn, parse_vcov
+from slopewise.model import FittedModel
+from slopewise.notes import Note, Topic
+from slopewise.predictors.scenarios import Scenarios
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
+from slopewise.questions.ask import tested
 from slopewise.questions.cautions import extrapolation_note
 from slopewise.questions.crossings import LinkCurves, find_crossings, on_curves, on_lines
+from slopewise.questions.domain import find_domain
 from slopewise.questions.grids import variable_of
-from slopewise.questions.options import Options, finished, refuse_options, refuse_unconditional, settings_of
-from slopewise.questions.request import Request
+from slopewise.questions.labels import Labels
+from slopewise.questions.options import Options, refuse_options, refuse_unconditional, settings_of
+from slopewise.questions.question import Setting
 from slopewise.questions.steepest import curve_link, moderators
 from slopewise.sources.table import level_text
 
 _SEARCHED_PROFILES = limits.Limit(1_000, "profiles to search")
 
 
-def _profiles(request: Request) -> MemoryRows:
+def _profiles(rows: MemoryRows, at: Scenarios) -> MemoryRows:
     """Each combination of `at` with each row."""
-    rows, at = request.rows, request.at
     limits.GRID_CELLS.check(at.count * rows.size, "The midpoint's profiles", "Give fewer rows or values.")
     block: Block = rows.block.take(np.tile(np.arange(rows.size), at.count))
     return MemoryRows(block.with_columns({name: np.repeat(v, rows.size) for name, v in at.fixed.items()}), rows.source)
 
 
-def _search(request: Request, curves: LinkCurves, places: Array, probability: float) -> tuple[Array, Array]:
+def _search(curves: LinkCurves, places: Array, probability: float) -> tuple[Array, Array, list[Note]]:
+    """`places` is (places, 2): a profile and a cut. They come back repeated for each crossing, beside those."""
     _SEARCHED_PROFILES.check(len(places), f"The search along {curves.name}", "Give fewer rows or values.")
     found = [find_crossings(curves, profile, cut) for profile, cut in places]
-    where = "" if len(found) == 1 else " for some profiles"
+    where, notes = "" if len(found) == 1 else " for some profiles", []
     if not all(found):
-        request.notes.append(
-            f"There is no crossing{where}: the probability never reaches {probability:g} along {curves.name}."
-        )
+        text = f"There is no crossing{where}: the probability never reaches {probability:g} along {curves.name}."
+        notes.append(Note(Topic.NULLS, text))
     if (most := max(map(len, found))) > 1:
-        request.notes.append(
+        text = (
             f"There are several crossings{where}: {most} values of {curves.name} give {probability:g}, each in a row."
         )
-    return np.repeat(places, [len(roots) or 1 for roots in found], axis=0), np.concatenate(
-        [r or [np.nan] for r in found]
-    )
+        notes.append(Note(Topic.QUESTION, text))
+    roots = [own or [np.nan] for own in found]
+    return np.repeat(places, list(map(len, roots)), axis=0), np.concatenate(roots), notes
 
 
 def _as_dates(variable: Variable, numbers: Numbers) -> list[pl.Series]:
@@ -66,30 +72,40 @@ def _as_dates(variable: Variable, numbers: Numbers) -> list[pl.Series]:
     return [clock.decode(clock.rounded(columns[key], spread)).alias(dated) for key, dated in DATED.items()]
 
 
-def _result(request: Request, curves: LinkCurves, places: Array, measured: Measured, probability: float) -> Estimates:
-    model, name, numbers = request.model, curves.name, measured.numbers
-    cell, row = np.divmod(places[:, 0], request.rows.size)
-    keys = [pl.Series("rowid", row)] if request.rows.size > 1 else []
-    if model.family.levels:
-        keys.append(
-            pl.Series("outcome", [f"above {level_text(level)}" for level in model.family.levels]).gather(places[:, 1])
-        )
-    keys += [pl.Series("term", [name] * len(row)), *(series.gather(cell) for series in request.at_columns())]
-    notes = [*request.notes, *measured.notes, *extrapolation_note(model, name, numbers.estimate)]
+def _notes(model: FittedModel, name: str, numbers: Numbers) -> list[Note]:
+    notes = list(extrapolation_note(model, name, numbers.estimate))
     if np.isnan(numbers.estimate).any() and moderators(model, name) is not None:
-        notes.append(f"There is no crossing where the data do not identify the curve along {name}, or it is flat.")
+        text = f"There is no crossing where the data do not identify the curve along {name}, or it is flat."
+        notes.append(Note(Topic.NULLS, text))
     if np.isinf(np.concatenate([numbers.settled.get(end, [0]) for end in ("conf_low", "conf_high")])).any():
-        notes.append(f"A limit is infinite where the slope of {name} is not told from zero.")
-    meaning = request.meaning(
-        "midpoint", [], measured.errors, comparison=f"{probability:.10g}", per_row=False, is_probability=False
+        notes.append(Note(Topic.ERRORS, f"A limit is infinite where the slope of {name} is not told from zero."))
+    return notes
+
+
+def _result(
+    labels: Labels, name: str, probability: float, places: Array, measured: Measured, searched: Sequence[Note]
+) -> Estimates:
+    model, setting, numbers, rows = labels.model, labels.setting, measured.numbers, labels.domain.held_rows
+    cell, row = np.divmod(places[:, 0], rows.size)
+    keys = [pl.Series("rowid", row)] if rows.size > 1 else []
+    if model.family.levels:
+        cuts = pl.Series("outcome", [f"above {level_text(level)}" for level in model.family.levels])
+        keys.append(cuts.gather(places[:, 1]))
+    keys += [pl.Series("term", [name] * len(row)), *(series.gather(cell) for series in labels.at_columns())]
+    notes = [*model.notes, *labels.domain.notes, *searched, *measured.notes, *_notes(model, name, numbers)]
+    asked = model.meaning(
+        "midpoint",
+        probability=probability,
+        is_probability=False,
+        is_cumulative=True,
+        is_same_for_all_rows=len(model.variables) - len(setting.at.fixed) == 1,
     )
-    if len(model.variables) - len(request.at.fixed) == 1:
-        meaning = dataclasses.replace(meaning, population="", held="")
-    others = [series.gather(row) for series in request.row_variables(without=[name])]
-    dates = _as_dates(model.variables[name], numbers) if request.options.get("transform") is None else []
+    meaning = dataclasses.replace(labels.meaning(asked, (), measured.errors), per_row=False)
+    others = [series.gather(row) for series in labels.row_variables(without=[name])]
+    dates = _as_dates(model.variables[name], numbers) if setting.transform is None else []
     if dates:  # a test against day 0, which is in 1970, would say nothing
         numbers = dataclasses.replace(numbers, null=np.nan)
-    return finished(Estimates.of(keys, numbers, meaning, notes, [*dates, *others]), request.options)
+    return tested(Estimates.of(keys, numbers, meaning, notes, [*dates, *others]), setting)
 
 
 @checks_keywords
@@ -114,15 +130,15 @@ def midpoint(model: Model | Any, variable: str, *, probability: float = 0.5, **o
     if not isinstance(vcov, Drawn):
         model, vcov = dataclasses.replace(model, covariance=covariance(model, vcov)), DEFAULT
     newdata = "mean" if options.get("newdata") is None else options["newdata"]
-    request = Request(model, {**options, "newdata": newdata}, averaged=False, sets={variable: start})
-    curves = LinkCurves(
-        model, variable, _profiles(request), float(link.quantile(np.array(probability))), request.conf_level
-    )
+    setting = Setting.of(model, {**options, "newdata": newdata}, averaged=False, sets={variable: start})
+    domain, level = find_domain(model, setting.rows), float(link.quantile(np.array(probability)))
+    curves = LinkCurves(model, variable, _profiles(domain.held_rows, setting.at), level, setting.conf_level)
+    searched: list[Note] = []
     places = np.argwhere(np.ones((curves.profiles.size, curves.cuts)))
     with np.errstate(all="ignore"):
         if moderators(model, variable) is not None:
             measured = on_lines(curves, places, start, vcov)
         else:
-            places, roots = _search(request, curves, places, probability)
+            places, roots, searched = _search(curves, places, probability)
             measured = on_curves(curves, places, roots, vcov)
-        return _result(request, curves, places, measured, probability)
+        return _result(Labels(model, setting, domain), variable, probability, places, measured, searched)

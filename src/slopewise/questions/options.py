@@ -9,11 +9,9 @@ import numpy as np
 
 from slopewise import limits
 from slopewise.errors import SlopewiseError, require_choice
-from slopewise.estimates import hypotheses
 from slopewise.estimates.scales import Transform
 from slopewise.inference.vcov import Unconditional, parse_vcov
 from slopewise.predictors.base import Target
-from slopewise.public.estimates import Estimates
 
 TRANSFORMS = {"exp": np.exp, "log": np.log, "ln": np.log}
 
@@ -84,14 +82,6 @@ def transform_of(options: Options) -> Transform | None:
     return TRANSFORMS[require_choice("transform", transform, TRANSFORMS)]
 
 
-def finished(result: Estimates, options: Options) -> Estimates:
-    """Applies `hypothesis` and then `transform`."""
-    hypothesis, transform = options.get("hypothesis"), transform_of(options)
-    return (
-        result if hypothesis is None and transform is None else hypotheses.test(result, hypothesis, transform=transform)
-    )
-
-
 def group_names(by: Any) -> list[str]:
     names = [] if by is None or isinstance(by, bool) else [by] if isinstance(by, str) else by
     if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
@@ -100,8 +90,8 @@ def group_names(by: Any) -> list[str]:
 
 
 def refuse_options(options: Options, job: str, *names: str) -> None:
-    for name in (name for name in names if options.get(name) is not None):
-        raise SlopewiseError(f"{name}= does not apply to {job}. Drop it, and set other variables with at=.")
+    if given := [name for name in names if options.get(name) is not None]:
+        raise SlopewiseError(f"{given[0]}= does not apply to {job}. Drop it, and set other variables with at=.")
 
 
 def refuse_unconditional(options: Options, job: str) -> None:

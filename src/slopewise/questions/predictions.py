@@ -1,22 +1,25 @@
 """Predictions, row by row or averaged."""
 
-import dataclasses
+import functools
 from typing import Any, Unpack
 
 from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords
+from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.scales import OF_SUPPORT
 from slopewise.families.responses import InverseLink
 from slopewise.inference.vcov import Drawn
+from slopewise.model import FittedModel
 from slopewise.predictors.base import LINK
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
+from slopewise.questions.ask import ask
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.options import Options, settings_of
-from slopewise.questions.request import Request
+from slopewise.questions.question import Question, Setting
 
 
-def _predict(model: Model, variables: Any, options: Options, averaged: bool) -> Estimates:
+def _question(model: FittedModel, variables: Any, options: Options, averaged: bool) -> Question:
     if variables is not None:
         given, at = chosen(model, variables), settings_of(options)
         if twice := given.keys() & at.keys():
@@ -24,24 +27,24 @@ def _predict(model: Model, variables: Any, options: Options, averaged: bool) -> 
                 f"{twice.pop()} is set in both variables= and at=, which mean the same here. Keep one."
             )
         options = {**options, "at": {**given, **at}}
-    request = Request(model, options, averaged=averaged)
-    response, parts = request.quantity.response, [request.prediction()]
-    if not request.averaged and isinstance(response, InverseLink) and not isinstance(request.vcov, Drawn):
+    setting = Setting.of(model, options, averaged=averaged)
+    quantity, meaning = model.predictor.quantity(setting.target), model.meaning("predictions", setting.target)
+    if not setting.averaged and isinstance(quantity.response, InverseLink) and not isinstance(setting.vcov, Drawn):
         # By way of the link, the limits stay right even where the probability rounds to 0 or 1.
-        link = request.measure([request.prediction(LINK)])
-        measured = dataclasses.replace(link, numbers=link.numbers.through(response.curve))
-    else:
-        measured = request.measure(parts, OF_SUPPORT[request.quantity.support])
-    return request.result("predictions", parts, measured)
+        inverse_link = functools.partial(Numbers.through, curve=quantity.response.curve)
+        return Question(setting, meaning, [setting.prediction(LINK)], reported_as=inverse_link)
+    return Question(setting, meaning, [setting.prediction()], scale=OF_SUPPORT[quantity.support])
 
 
 @checks_keywords
 def predictions(model: Model | Any, variables: Any = None, **options: Unpack[Options]) -> Estimates:
     """A prediction for each row. `variables` means the same as `at`; a bare factor name means all its levels."""
-    return _predict(as_model(model), variables, options, averaged=False)
+    model = as_model(model)
+    return ask(_question(model, variables, options, averaged=False), model)
 
 
 @checks_keywords
 def avg_predictions(model: Model | Any, variables: Any = None, **options: Unpack[Options]) -> Estimates:
     """The average of `predictions`: Stata's predictive margins."""
-    return _predict(as_model(model), variables, options, averaged=True)
+    model = as_model(model)
+    return ask(_question(model, variables, options, averaged=True), model)

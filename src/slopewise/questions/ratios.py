@@ -1,90 +1,159 @@
 """Odds ratios and percent changes: average differences on the link scale, exponentiated."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Collection, Sequence
 from typing import Any, Unpack
 
 import numpy as np
 
+from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
 from slopewise.design.expressions import Constant, Function, is_logarithm, times
 from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.estimates.combinations import LO, Symbolic
+from slopewise.estimates.meaning import Meaning
+from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.scales import PERCENT, RATIO
-from slopewise.families.equations import Ratio
+from slopewise.families.counts import Counts
+from slopewise.families.equations import Intercept, Ratio
+from slopewise.inference.measure import Measured
+from slopewise.model import FittedModel
+from slopewise.notes import Note, Topic
+from slopewise.predictors.base import LINK, Target
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions import contrasts
+from slopewise.questions.ask import ask
 from slopewise.questions.options import Options
-from slopewise.questions.request import Request
-from slopewise.questions.steepest import moderators
+from slopewise.questions.question import Evaluate, Question, Setting
+from slopewise.questions.steepest import link_equations, moderators
 
 
-def _on_log_scale(model: Model, ratio: Ratio, options: Options) -> Request:
-    if options.get("type", "link") != "link" or options.get("counts") is not None:
+def _equation(model: FittedModel, name: str) -> int | None:
+    return next((index for index, each in enumerate(model.specification.equations) if each.name == name), None)
+
+
+def _on_log_scale(model: FittedModel, verb: str, ratio: Ratio, options: Options) -> tuple[Setting, Meaning]:
+    """The setting's target is the logarithm of what the ratio is of."""
+    asked = options.get("type")
+    if asked == "zero":
+        raise SlopewiseError("type='zero' is a probability, not a mean. Use odds_ratios or avg_comparisons for it.")
+    allowed = ("link", "response", "count", "positive") if "positive" in model.family.quantities else ("link",)
+    if asked not in (None, *allowed) or options.get("counts") is not None:
         raise SlopewiseError(
             "This shortcut works on the link scale, so type= and counts= do not apply. Drop it, or use avg_comparisons."
         )
-    request = Request(model, {**options, "type": ratio.log_of}, averaged=True)
-    if ratio.log_of != "link":
-        request.target = dataclasses.replace(request.target, form="logarithm")
-    return request
+    if asked == "link" and ratio.log_of != "link":  # in a model of two parts, the link is that of the count
+        asked = "count"
+    if asked in ("count", "positive"):
+        name, meaning = str(asked), model.meaning(verb, Target(str(asked)))
+    else:
+        quantity = ratio.phrase.format(model.outcome.subject)
+        name, meaning = ratio.log_of, model.meaning(verb, LINK, quantity=quantity, is_plural=ratio.kind == "odds")
+    is_link = name in ("link", "count") or (name == "positive" and not isinstance(model.family, Counts))
+    setting = Setting.of(model, {**options, "type": name}, averaged=True)
+    return dataclasses.replace(setting, target=LINK if is_link else Target(name, form="logarithm")), meaning
 
 
-def _quantity(model: Model, ratio: Ratio) -> str:
-    """With several outcomes, the level is still to be added."""
-    return ratio.phrase.format(model.outcome.event or model.outcome.name)
+def _linear_equations(model: FittedModel, target: Target, name: str) -> list[int] | None:
+    """The equations whose coefficients give the variable's effect on the target; None if it passes through a curve."""
+    zero = _equation(model, "zero")
+    if target.equation is not None:
+        return [target.equation]
+    if target == LINK:
+        return link_equations(model) if zero is None else [0]
+    # Unless the counts are truncated, a mean of two parts is exp(xb) times one less the zero equation's probability.
+    is_truncated = target.name == "positive" or (model.has_hurdle and isinstance(model.family, Counts))
+    return None if is_truncated or (zero is not None and name in model.specification.designs[zero].variables) else [0]
 
 
-def _note_averaging(request: Request, each: Sequence[contrasts.Contrasts], is_exact: Collection[str] = ()) -> None:
+def _varies(model: FittedModel, setting: Setting, one: contrasts.Contrasts, is_exact: bool) -> bool:
     """A ratio is one number for every row only if the variable's terms hold nothing else that varies."""
-    model, fixed = request.model, request.at.fixed.keys()
-    varying = []
-    for one in each if request.audience.population.rows.size > 1 else ():
-        others = {name for term in model.specification.terms if one.term in term.variables for name in term.variables}
-        if model.family.is_in_parts and not request.quantity.response.is_linear:
-            others = set(model.variables)
-        is_curved = one.term in one.scenarios.moves and one.term not in is_exact and moderators(model, one.term) is None
-        if others - {one.term} - fixed - request.audience.levels.keys() or (is_curved and one.term not in fixed):
-            varying.append(one.term)
-    if varying:
-        request.notes.append(
-            f"The ratio for {listing(varying)} differs from row to row, through a product or a curve. This is its "
-            "geometric mean; at= gives it for chosen values."
-        )
+    specification, equations = model.specification, _linear_equations(model, setting.target, one.term)
+    others = set(model.variables) if equations is None else set()
+    for index in equations or ():
+        design = specification.designs[index]
+        others.update(name for term in design.terms if one.term in term.variables for name in term.variables)
+        if specification.equations[index].intercept is Intercept.UNIT:  # the scale divides every coefficient
+            others.update(design.variables)
+    if others - {one.term, *setting.at.fixed, *setting.rows.by}:
+        return True
+    starts_anywhere = one.term in one.scenarios.moves and one.term not in setting.at.fixed
+    if equations is None:
+        return starts_anywhere
+    return starts_anywhere and not is_exact and moderators(model, one.term, equations) is None
 
 
-def has_odds(model: Model) -> bool:
+def _averaging_notes(
+    model: FittedModel, setting: Setting, each: Sequence[contrasts.Contrasts], exact: Collection[str] = ()
+) -> list[Note]:
+    varying = [one.term for one in each if _varies(model, setting, one, one.term in exact)]
+    if not varying:
+        return []
+    text = (
+        f"The ratio for {listing(varying)} differs from row to row, through a product or a curve. This is its "
+        "geometric mean; at= gives it for chosen values."
+    )
+    return [Note(Topic.QUESTION, text)]
+
+
+def has_odds(model: FittedModel) -> bool:
     return model.family.ratio is not None and model.family.ratio.kind == "odds"
+
+
+def _odds(model: FittedModel, options: Options) -> tuple[Setting, Meaning]:
+    zero, ratio = _equation(model, "zero"), model.family.ratio
+    if zero is not None and options.get("type") == "zero":
+        event = f"{model.outcome.name} {'= 0' if model.has_hurdle else 'always being 0'}"
+        meaning = model.meaning("odds_ratios", LINK, quantity=f"odds of {event}", event=event, is_plural=True)
+        return dataclasses.replace(Setting.of(model, options, averaged=True), target=Target(equation=zero)), meaning
+    if ratio is not None and has_odds(model):
+        return _on_log_scale(model, "odds_ratios", ratio, options)
+    if zero is not None:
+        remedy = "type='zero' for the odds of a zero, or percent_changes"
+    elif model.is_probability():
+        remedy = "avg_comparisons(comparison='lnor', transform='exp') for the odds ratio of the average probabilities"
+    else:
+        remedy = "percent_changes" if ratio else "avg_comparisons"
+    raise SlopewiseError(
+        f"Odds ratios belong to the logit link, and this is a {model.family.name} model. Use {remedy}."
+    )
 
 
 @checks_keywords
 def odds_ratios(model: Model | Any, variables: Any = None, **options: Unpack[Options]) -> Estimates:
-    """`exp` of the average change in log-odds: `exp(b)` in a plain logit, relative-risk ratios in a multinomial one."""
+    """`exp` of the average change in log-odds: `exp(b)` in a plain logit, relative-risk ratios in a multinomial one.
+
+    In a zero-inflated or hurdle model, `type="zero"` gives those of the zero equation.
+    """
     model = as_model(model)
-    if model.family.ratio is None or not has_odds(model):
-        marginal = "avg_comparisons(comparison='lnor', transform='exp') for the odds ratio of the average probabilities"
-        remedy = marginal if model.is_probability() else "percent_changes" if model.family.ratio else "avg_comparisons"
-        raise SlopewiseError(
-            f"Odds ratios belong to the logit link, and this is a {model.family.name} model. Use {remedy}."
-        )
-    request = _on_log_scale(model, model.family.ratio, options)
+    setting, meaning = _odds(model, options)
     each = [contrasts.discrete(model, *pair) for pair in contrasts.chosen(model, variables).items()]
-    _note_averaging(request, each)
-    parts = [request.part(one) for one in each]
-    measured = request.measure(parts)
-    ratios = dataclasses.replace(measured, numbers=measured.numbers.mapped(Symbolic(Function("exp", LO)), RATIO))
-    return request.result(
-        "odds_ratios", parts, ratios, comparison="ratio", quantity=_quantity(model, model.family.ratio)
+    question = Question(
+        setting,
+        dataclasses.replace(meaning, comparison="ratio"),
+        [setting.effect(one) for one in each],
+        each,
+        reported_as=functools.partial(Numbers.mapped, function=Symbolic(Function("exp", LO)), scale=RATIO),
+        averaging_notes=_averaging_notes(model, setting, each),
     )
+    return ask(question, model)
+
+
+def _approximate(factors: Array, logs: Measured, evaluate: Evaluate) -> dict[str, Array]:
+    """`factors` is (contrasts,): what turns a difference of logarithms into the usual shortcut."""
+    estimate = logs.numbers.estimate
+    return {"approximate": estimate * np.repeat(factors, len(estimate) // len(factors))}
 
 
 @checks_keywords
 def percent_changes(model: Model | Any, variables: Any = None, **options: Unpack[Options]) -> Estimates:
     """The exact percent change in the mean (or, in a logit, the odds), beside the shortcut `100 b` in `approximate`.
 
-    A variable that enters only through a logarithm moves by 1%, and its `approximate` is the elasticity.
+    A variable that enters only through a logarithm moves by 1%, and its `approximate` is the elasticity. In a
+    zero-inflated or hurdle model the mean is the overall one, unless `type` is `"count"` or `"positive"`.
     """
     model = as_model(model)
     if (ratio := model.family.ratio) is None:
@@ -92,26 +161,23 @@ def percent_changes(model: Model | Any, variables: Any = None, **options: Unpack
             f"Percent changes need a log outcome, a log link or a logit, and this is a {model.family.name} model of "
             f"{model.outcome.name}. Use avg_comparisons(comparison='lift') instead."
         )
-    request, logged = _on_log_scale(model, ratio, options), model.specification.only_within(is_logarithm)
-    each = [
-        contrasts.discrete(
-            model,
-            name,
-            "1%" if how is None and name in logged and not model.variables[name].is_discrete else how,
-        )
-        for name, how in contrasts.chosen(model, variables).items()
-    ]
-    _note_averaging(request, each, {one.term for one in each if one.changes[0][0].kind == "percent"} & logged)
-    parts = [request.part(one) for one in each]
-    measured = request.measure(parts)
+    setting, meaning = _on_log_scale(model, "percent_changes", ratio, options)
+    logged = model.specification.only_within(is_logarithm)
+    each = []
+    for name, how in contrasts.chosen(model, variables).items():
+        is_elasticity = how is None and name in logged and not model.variables[name].is_discrete
+        each.append(contrasts.discrete(model, name, "1%" if is_elasticity else how))
     changes = [change for one in each for (change,) in one.changes]
-    rates = [float(c.high) / math.log1p(float(c.high) / 100) if c.kind == "percent" else 100.0 for c in changes]
-    approximate = (
-        ratio.factor * measured.numbers.estimate * np.repeat(rates, len(measured.numbers.estimate) // len(rates))
-    )
+    rates = [c.size / math.log1p(c.size / 100) if c.kind == "percent" else 100.0 for c in changes]
     percent = Symbolic(times(Constant(100), Function("expm1", times(Constant(ratio.factor), LO))))
-    exact = dataclasses.replace(measured, numbers=measured.numbers.mapped(percent, PERCENT))
-    after = {"approximate": approximate}
-    return request.result(
-        "percent_changes", parts, exact, after, comparison="percent", quantity=_quantity(model, ratio)
+    by_percent = {change.variable for change in changes if change.kind == "percent"}
+    question = Question(
+        setting,
+        dataclasses.replace(meaning, comparison="percent"),
+        [setting.effect(one) for one in each],
+        each,
+        reported_as=functools.partial(Numbers.mapped, function=percent, scale=PERCENT),
+        beside=[functools.partial(_approximate, ratio.factor * np.array(rates))],
+        averaging_notes=_averaging_notes(model, setting, each, by_percent & logged),
     )
+    return ask(question, model)

@@ -10,6 +10,7 @@ from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError
 from slopewise.inference.covariance import covariance
 from slopewise.inference.vcov import Drawn, parse_vcov
+from slopewise.model import FittedModel
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.grids import sample_of
@@ -18,7 +19,7 @@ from slopewise.sources.output import PathLike, replacing
 _BATCH_ROWS = 1 << 15
 
 
-def _settled(model: Model, vcov: Any) -> tuple[Model, Any]:
+def _settled(model: FittedModel, vcov: Any) -> tuple[FittedModel, Any]:
     """Every batch must use one covariance, or the same draws."""
     request = parse_vcov(vcov)
     if isinstance(request, Drawn):

@@ -1,7 +1,7 @@
 """The divide-by-four rule and its kin."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, Unpack
 
 from slopewise.builders.any_model import as_model
@@ -10,14 +10,17 @@ from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.estimates.combinations import Weighted
 from slopewise.families.equations import Intercept
 from slopewise.families.links import Link
+from slopewise.model import FittedModel
+from slopewise.notes import Note, Topic
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions import contrasts
+from slopewise.questions.ask import ask
 from slopewise.questions.options import Options, refuse_options, refuse_unconditional, settings_of
-from slopewise.questions.request import Request
+from slopewise.questions.question import Question, Setting
 
 
-def curve_link(model: Model, job: str) -> Link:
+def curve_link(model: FittedModel, job: str) -> Link:
     if model.family.link is None:
         raise SlopewiseError(
             f"{job} belongs to the S-shaped curve of a binary or ordered model, which a {model.family.name} model "
@@ -26,17 +29,29 @@ def curve_link(model: Model, job: str) -> Link:
     return model.family.link
 
 
-def moderators(model: Model, name: str) -> set[str] | None:
+def link_equations(model: FittedModel) -> list[int]:
+    """The equations that move the mean. A beta model's precision does not."""
+    return [
+        index
+        for index, equation in enumerate(model.specification.equations)
+        if equation.argument != "scale" or equation.intercept is Intercept.UNIT
+    ]
+
+
+def moderators(model: FittedModel, name: str, equations: Sequence[int] | None = None) -> set[str] | None:
     """The variables on which the link-scale slope of a number depends; None if it does not enter linearly."""
-    specification = model.specification
-    others = {other for terms in specification.derivative([name]) for term in terms for other in term.variables}
-    for equation, design in zip(specification.equations, specification.designs, strict=True):
-        if equation.intercept is Intercept.UNIT:  # the scale divides every slope
-            others |= design.variables.keys()
-    return None if name in others or name in specification.within(is_step) else others
+    specification, others = model.specification, set[str]()
+    for index in link_equations(model) if equations is None else equations:
+        design = specification.designs[index]
+        others.update(other for term in specification.derivative([name])[index] for other in term.variables)
+        if specification.equations[index].intercept is Intercept.UNIT:  # the scale divides every slope
+            others.update(design.variables)
+        if name in others or name in specification.within(is_step):
+            return None
+    return others
 
 
-def _obstacle(model: Model, name: str, fixed: Collection[str]) -> str | None:
+def _obstacle(model: FittedModel, name: str, fixed: Collection[str]) -> str | None:
     if model.variables[name].is_discrete:
         return f"{name} is not a continuous number, so it has no slope. Use avg_comparisons."
     others = moderators(model, name)
@@ -65,14 +80,13 @@ def max_slopes(model: Model | Any, variables: Any = None, **options: Unpack[Opti
             " ".join(obstacles.values()) or "The model has no continuous predictor. Use avg_comparisons."
         )
     anywhere = {n: v.typical() if model.sample else 1.0 for n, v in model.variables.items() if n not in at}
-    request = Request(model, {**options, "type": "link", "newdata": "mean"}, averaged=True, sets=anywhere)
-    request.notes += [f"Left out: {obstacle}" for obstacle in obstacles.values()]
+    setting = Setting.of(model, {**options, "type": "link", "newdata": "mean"}, averaged=True, sets=anywhere)
     slopes = [contrasts.derivative(name) for name in names if name not in obstacles]
-    parts = [request.part(slope, Weighted((link.steepest,))) for slope in slopes]
-    subject = (
-        f"probability of passing any one level of {model.outcome.name}"
-        if model.family.levels and len(request.outcomes) == 1
-        else model.quantity()
-    )
-    measured = dataclasses.replace(request.measure(parts), compared=None)
-    return request.result("max_slopes", parts, measured, quantity=subject, is_probability=True, population="", held="")
+    meaning = model.meaning("max_slopes", is_same_for_all_rows=True)
+    if len(model.predictor.quantity(setting.target).outcomes) > 1:
+        meaning = dataclasses.replace(meaning, is_cumulative=True)
+    elif model.family.levels:
+        meaning = dataclasses.replace(meaning, quantity=f"probability of passing any one level of {model.outcome.name}")
+    effects = [setting.effect(slope, Weighted((link.steepest,))) for slope in slopes]
+    notes = [Note(Topic.QUESTION, f"Left out: {obstacle}") for obstacle in obstacles.values()]
+    return ask(Question(setting, meaning, effects, slopes, notes=notes), model)

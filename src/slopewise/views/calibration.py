@@ -18,7 +18,8 @@ def plot_calibration(model: Model) -> Figure:
         (handles[label(level)],) = ax.plot(*seen.binned(x, y), markersize=5, linewidth=0.8, **look)
     ends = np.array([ax.get_xlim(), ax.get_ylim()])
     ax.plot(*[[ends.min(), ends.max()]] * 2, color=style.GREY, linewidth=0.8, zorder=1)
-    ax.set_xlabel(style.text(f"Predicted {model.quantity().removeprefix('expected ')}", 44), fontsize=10)
+    meaning = model.meaning("predictions")
+    ax.set_xlabel(style.text(f"Predicted {meaning.event if meaning.is_expectation else meaning.noun}", 44), fontsize=10)
     ax.set_ylabel("Observed share" if model.is_probability() else "Observed mean", fontsize=10)
     for axis in (ax.xaxis, ax.yaxis) if model.is_probability() else ():
         style.as_percent(axis)

@@ -96,7 +96,7 @@ def plot_curve(
         raise SlopewiseError(
             "plot_curve needs a binary model and one continuous variable. For the rest, use plot_predictions."
         )
-    refuse_options(options, "plot_curve", "by", "type", "hypothesis", "transform")
+    refuse_options(options, "plot_curve", "by", "type", "counts", "hypothesis", "transform")
 
     own = model.variables[name]
 
@@ -137,4 +137,4 @@ def plot_curve(
             axes[0].set_title(style.text(f"The curve {curve.meaning.population}", 50), fontsize=10)
         for beside in axes[1:]:
             beside.plot([middle], [slope], marker="o", color=ACCENT, markersize=5)
-    return style.figure_of(axes[0])
+    return style.showing(axes[0], curve)

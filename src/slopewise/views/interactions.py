@@ -82,4 +82,4 @@ def plot_interactions(
     axes = rowwise.interactions(result, ax, int(has_tangents))
     if number and has_tangents and len(axes) == 3:
         _tangents(model, wanted, number, point, axes[2], options)
-    return style.figure_of(axes[0])
+    return style.showing(axes[0], result)

@@ -13,9 +13,12 @@ from slopewise.data.rows import MemoryRows
 from slopewise.data.sample import thinned
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError
+from slopewise.families.counts import Counts
+from slopewise.predictors.base import RESPONSE, Target
 from slopewise.present.plots import style
-from slopewise.present.plots.drawing import Drawn, nudge
+from slopewise.present.plots.drawing import Panels, nudge
 from slopewise.public.model import Model
+from slopewise.sources.table import Level
 
 _MOST_ROWS = 50_000
 _BINS = 10
@@ -25,18 +28,30 @@ _BINS = 10
 class Observed:
     rows: MemoryRows
     outcomes: Array  # (outcomes, rows), on the scale of predictions
-    weights: Array
+    weights: Array  # (rows,)
+    levels: tuple[Level, ...]  # of the outcomes
 
     @classmethod
-    def of(cls, model: Model) -> "Observed":
+    def of(cls, model: Model, target: Target = RESPONSE) -> "Observed":
+        """What the target is the expectation of, in the rows where that is seen."""
         rows = None if model.sample is None else thinned(model.sample.rows, _MOST_ROWS)
         if rows is None or OUTCOME not in rows.block.columns:
             raise SlopewiseError("This model has no observed outcomes to show. Leave points out, or use sw.fit.")
-        return cls(
-            rows,
-            model.family.observed(rows.block.columns[OUTCOME]),
-            rows.block.fit_weights_or_ones(),
-        )
+        y, is_of_counts = rows.block.columns[OUTCOME], isinstance(model.family, Counts)
+        if target.counts:
+            outcomes = np.array([y == n if isinstance(n, int) else y >= int(n[:-1]) for n in target.counts], float)
+        elif target.name == "response" or (target.name == "count" and not model.family.is_in_parts):
+            outcomes = model.family.observed(y)
+        elif target.name == "zero" and model.has_hurdle:
+            outcomes = (y[None] == 0).astype(float)
+        elif target.name == "positive" or (target.name == "count" and not is_of_counts):
+            rows, outcomes = MemoryRows(rows.block.take(np.flatnonzero(y > 0)), rows.source), y[None, y > 0]
+        else:
+            raise SlopewiseError(
+                f"Observed points belong on the scale of the outcome, and the {model.quantity(target)} is never "
+                f"observed. Drop points, or type={target.name!r}."
+            )
+        return cls(rows, outcomes, rows.block.fit_weights_or_ones(), model.predictor.quantity(target).outcomes)
 
     def binned(self, x: Array, y: Array, chosen: Any = slice(None), bins: int = _BINS) -> tuple[Array, Array]:
         """The weighted means of both within quantile groups of x, or at each x if there are few."""
@@ -57,10 +72,9 @@ def scatter(ax: Axes, x: Array, y: Array, color: Any, lane: int = 0) -> None:
     ax.plot(x, y, linestyle="", color=color, alpha=0.35, zorder=0.8, rasterized=len(x) > 5000, **look)
 
 
-def add_points(model: Model, drawn: Drawn, x: str, name_of: Callable[[str], str]) -> None:
+def add_points(model: Model, seen: Observed, drawn: Panels, x: str, name_of: Callable[[str], str]) -> None:
     """Raw points for a single outcome along a number, and otherwise observed means. `name_of` undoes result names."""
-    seen, variables = Observed.of(model), model.variables
-    columns = seen.rows.block.columns
+    variables, columns = model.variables, seen.rows.block.columns
     along = np.take(variables[x].values, columns[x]) if variables[x].values else columns[x]  # a factor holds codes
     for panel, ax in drawn.axes.items():
         for lane, (series, color) in enumerate(drawn.colors.items()):
@@ -68,7 +82,7 @@ def add_points(model: Model, drawn: Drawn, x: str, name_of: Callable[[str], str]
             chosen, y = np.ones(seen.rows.size, dtype=bool), seen.outcomes[0]
             for key, value in keys.items():
                 if key == "outcome":
-                    y = seen.outcomes[Variable(key, "factor", model.family.levels).code(value)]
+                    y = seen.outcomes[Variable(key, "factor", seen.levels).code(value)]
                 elif (variable := variables.get(name_of(key))) and variable.is_discrete:
                     chosen &= columns[variable.name] == variable.encode(value)
                 elif key in drawn.color_keys:
@@ -97,7 +111,7 @@ def add_points(model: Model, drawn: Drawn, x: str, name_of: Callable[[str], str]
                     color=color,
                     markersize=4,
                 )
-            elif len(seen.outcomes) == 1:
+            elif seen.levels == (None,):
                 scatter(ax, along[chosen], y[chosen], color if len(drawn.colors) > 1 else style.GREY, lane)
             elif chosen.any():
                 ax.plot(*seen.binned(along, y, chosen), **hollow)

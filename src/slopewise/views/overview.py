@@ -1,17 +1,18 @@
 """The questions that are worth asking of any model, as `slopewise explain` and the report ask them."""
 
 import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from typing import Any
 
 from slopewise.errors import SlopewiseError
+from slopewise.predictors.base import RESPONSE
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_slopes
 from slopewise.questions.interactions import avg_interactions
-from slopewise.questions.options import Options
+from slopewise.questions.options import Options, target_of
 from slopewise.questions.predictions import avg_predictions
 from slopewise.questions.ratios import has_odds, odds_ratios, percent_changes
 from slopewise.questions.steepest import max_slopes
@@ -24,6 +25,17 @@ def product_pairs(model: Model) -> list[tuple[str, str]]:
     order = {name: position for position, name in enumerate(model.predictor.explanatory)}
     shared = (sorted(term.variables & order.keys(), key=order.__getitem__) for term in model.specification.terms)
     return list(dict.fromkeys(pair for names in shared for pair in itertools.combinations(names, 2)))
+
+
+def _parts(model: Model) -> dict[str, Collection[str]]:
+    """The two values of `type` that make up a two-part model's mean, each with the variables that move it."""
+    specification = model.specification
+    moving = {
+        each.name: design.variables for each, design in zip(specification.equations, specification.designs, strict=True)
+    }
+    if "zero" not in moving:
+        return {}
+    return {"zero": moving["zero"], "positive" if model.has_hurdle else "count": moving["count"]}
 
 
 def _if_it_applies(ask: Callable[..., Estimates], *arguments: Any, **options: Any) -> Estimates | None:
@@ -39,6 +51,7 @@ class Overview:
     ratios: Estimates | None  # odds ratios or percent changes
     steepest: Estimates | None
     interactions: dict[tuple[str, str], Estimates]
+    by_type: dict[str, Estimates] = field(default_factory=dict)  # in a model of two parts, the effects on each
 
     @classmethod
     def of(cls, model: Model, variables: Any = None, options: Options | None = None) -> "Overview":
@@ -52,14 +65,24 @@ class Overview:
         names = chosen(model, variables)
         pairs = [pair for pair in product_pairs(model) if names.keys() & set(pair)][:_MOST_INTERACTIONS]
         numbers = variables and [name for name in names if not model.variables[name].is_discrete]
+        target = target_of(options)
+        if target.name == "zero":
+            ratios = odds_ratios
+        of_ratios = others if target.name in ("zero", "count", "positive") else {**others, "type": None}
+        by_type = {
+            name: avg_slopes(model, own, **{**others, "type": name})
+            for name, reached in (_parts(model) if target == RESPONSE else {}).items()
+            if (own := {variable: how for variable, how in names.items() if variable in reached})
+        }
         return cls(
             effects,
-            _if_it_applies(ratios, model, variables, **{key: value for key, value in others.items() if key != "type"}),
+            _if_it_applies(ratios, model, variables, **of_ratios),
             _if_it_applies(max_slopes, model, numbers, **of_curve),
             {pair: found for pair in pairs if (found := _if_it_applies(avg_interactions, model, pair, **others))},
+            by_type,
         )
 
     @property
     def notes(self) -> tuple[str, ...]:
-        results = filter(None, (self.effects, self.ratios, *self.interactions.values()))
+        results = filter(None, (self.effects, self.ratios, *self.by_type.values(), *self.interactions.values()))
         return tuple(dict.fromkeys(note for result in results for note in result.notes))

@@ -14,7 +14,7 @@ from slopewise.public.model import Model
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_comparisons, avg_slopes
 from slopewise.questions.grids import sample_of
-from slopewise.questions.options import Options, settings_of
+from slopewise.questions.options import Options, settings_of, target_of
 from slopewise.questions.predictions import avg_predictions
 from slopewise.views import observed
 
@@ -53,15 +53,15 @@ def _with_condition(model: Model, condition: Any, options: Options) -> Options:
     return {**options, "at": {**values, **{name: own for name, own in at.items() if name not in values}}}
 
 
-def _along_condition(result: Estimates, ax: Any) -> drawing.Drawn:
+def _along_condition(result: Estimates, ax: Any) -> drawing.Panels:
     if result.meaning.verb == "hypotheses":
         return drawing.effects_forest(result, ax)
     x, *others = result.meaning.at
     return drawing.along(result, x, [*others, *result.meaning.by], ax)
 
 
-def _figure(drawn: drawing.Drawn) -> Figure:
-    return style.figure_of(next(iter(drawn.axes.values())))
+def _figure(drawn: drawing.Panels, result: Estimates) -> Figure:
+    return style.showing(next(iter(drawn.axes.values())), result)
 
 
 @checks_keywords
@@ -82,7 +82,7 @@ def plot_predictions(
         points: Show the observed outcomes too, of up to 50,000 rows chosen at random. Along a factor, crosses mark
             the observed means.
         ax: Axes to draw on, one for each panel.
-        draw: With `False`, return the `Estimates` instead of the figure.
+        draw: With `False`, return the `Estimates` instead of the figure, which keeps them as `estimates`.
         **options: See `Options`.
     """
     model = as_model(model)
@@ -92,15 +92,16 @@ def plot_predictions(
     result = avg_predictions(model, **options)
     if not draw:
         return result
+    if points and (options.get("transform") is not None or options.get("hypothesis") is not None):
+        raise SlopewiseError(
+            "Observed points belong on the scale of the outcome. Drop points, or hypothesis and transform."
+        )
+    seen = observed.Observed.of(model, target_of(options)) if points else None
     drawn = _along_condition(result, ax)
-    if points:
-        if options.get("type") == "link" or options.get("transform") or options.get("hypothesis"):
-            raise SlopewiseError(
-                "Observed points belong on the scale of the outcome. Drop points, or type and transform."
-            )
+    if seen is not None:
         names = dict(zip(result.meaning.at, options["at"] or (), strict=True))
-        observed.add_points(model, drawn, names[result.meaning.at[0]], lambda key: names.get(key, key))
-    return _figure(drawn)
+        observed.add_points(model, seen, drawn, names[result.meaning.at[0]], lambda key: names.get(key, key))
+    return _figure(drawn, result)
 
 
 def _plot_effects(
@@ -109,7 +110,7 @@ def _plot_effects(
     result = ask(model, variables, **(options if condition is None else _with_condition(model, condition, options)))
     if not draw:
         return result
-    return _figure(drawing.effects_forest(result, ax) if condition is None else _along_condition(result, ax))
+    return _figure(drawing.effects_forest(result, ax) if condition is None else _along_condition(result, ax), result)
 
 
 @checks_keywords

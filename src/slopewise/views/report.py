@@ -14,8 +14,9 @@ from markupsafe import Markup
 from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.inference.vcov import Drawn
+from slopewise.notes import Note, Topic
 from slopewise.present import exports, layout, model_table, numerals, sentences
-from slopewise.present.layout import Grid
+from slopewise.present.layout import TextTable
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.grids import sample_of
@@ -65,7 +66,7 @@ def _pictures(drawings: dict[str, Callable[[], Any]], notes: list[str]) -> list[
         try:
             figure = draw()
         except SlopewiseError as error:
-            notes.append(f"There is no figure for “{caption}”. {error}")
+            notes.append(Note(Topic.QUESTION, f"There is no figure for “{caption}”. {error}"))
             continue
         image = io.BytesIO()
         figure.savefig(image, format="svg", metadata={"Date": None})
@@ -74,11 +75,11 @@ def _pictures(drawings: dict[str, Callable[[], Any]], notes: list[str]) -> list[
     return pictures
 
 
-def _table(shown: Grid | Estimates) -> Markup:
-    return Markup(exports.html(shown if isinstance(shown, Grid) else layout.grid(shown), notes=False))
+def _table(shown: TextTable | Estimates) -> Markup:
+    return Markup(exports.html(shown if isinstance(shown, TextTable) else layout.grid(shown), notes=False))
 
 
-def _fit_statistics(model: Model) -> Grid:
+def _fit_statistics(model: Model) -> TextTable:
     def shown(key: str, value: float) -> str:
         return (
             numerals.p_value(value)
@@ -87,7 +88,7 @@ def _fit_statistics(model: Model) -> Grid:
         )
 
     rows = [[_STATISTICS[key], shown(key, value)] for key, value in model.statistics().items() if value is not None]
-    return Grid(["Measure", "Value"], [["Observations", f"{model.nobs:,}"], *rows], [False, True])
+    return TextTable(["Measure", "Value"], [["Observations", f"{model.nobs:,}"], *rows], [False, True])
 
 
 def _code(model: Model, overview: Overview, options: Options) -> str:
@@ -105,19 +106,23 @@ def _code(model: Model, overview: Overview, options: Options) -> str:
     ]
     lines = ["import slopewise as sw", "", f"model = {model.recipe}", "print(model)"]
     lines += [f"print(sw.{verb}(model{settings}))" for verb in verbs]
+    lines += [
+        f"print(sw.avg_slopes(model, {list(dict.fromkeys(part['term']))!r}, type={name!r}{settings}))"
+        for name, part in overview.by_type.items()
+    ]
     lines += [f"print(sw.avg_interactions(model, {list(pair)!r}{settings}))" for pair in overview.interactions]
     return "\n".join([*lines, f"sw.report(model, 'report.html'{settings})"])
 
 
 def _profiles(model: Model, conditions: list[tuple[str, ...]], options: Options) -> dict[str, Callable[[], Any]]:
-    def drawer(names: tuple[str, ...]) -> Callable[[], Any]:
+    def drawing(names: tuple[str, ...]) -> Callable[[], Any]:
         first, *others = sorted(names, key=lambda name: model.variables[name].is_discrete)
         return lambda: plot_predictions(
             model, {first: default_values(model, first, True, _PROFILE_POINTS), **dict.fromkeys(others)}, **options
         )
 
     titles = {name: variable.title for name, variable in model.variables.items()}
-    return {f"By {' and '.join(titles[name] for name in names)}": drawer(names) for names in conditions}
+    return {f"By {' and '.join(titles[name] for name in names)}": drawing(names) for names in conditions}
 
 
 @checks_keywords
@@ -139,23 +144,28 @@ def write_report(model: Model, path: PathLike, title: str | None, options: Optio
     overview, predictors = Overview.of(model, None, options), model.predictor.explanatory
     notes = list(overview.notes)
     if len(predictors) > _MOST_PROFILES:
-        notes.append(
-            f"Profiles are drawn for the first {_MOST_PROFILES} predictors, and not for "
-            f"{listing(predictors[_MOST_PROFILES:])}."
-        )
+        left_out = listing(predictors[_MOST_PROFILES:])
+        text = f"Profiles are drawn for the first {_MOST_PROFILES} predictors, and not for {left_out}."
+        notes.append(Note(Topic.QUESTION, text))
     findings = sentences.findings(overview.effects, _MOST_FINDINGS, strongest=True)
+    findings += sentences.remainder(overview.effects, _MOST_FINDINGS)
+    findings += [line for part in overview.by_type.values() for line in sentences.findings(part, 2, strongest=True)]
     content = {
-        "title": title or f"What predicts {model.outcome.event or model.outcome.name}",
+        "title": title or f"What predicts {model.outcome.subject}",
         "heading": model_table.heading(model),
         "findings": findings,
         "scope": sentences.scope(overview.effects),
         "forest": _pictures({"Average effects": overview.effects.plot}, notes),
-        "effects": [_table(result) for result in (overview.effects, overview.ratios) if result is not None],
+        "effects": [
+            _table(result)
+            for result in (overview.effects, overview.ratios, *overview.by_type.values())
+            if result is not None
+        ],
         "level": numerals.percent(options["conf_level"]),
         "profiles": _pictures(_profiles(model, [(name,) for name in predictors[:_MOST_PROFILES]], options), notes),
         "interactions": [
             (
-                sentences.findings(result, 3, strongest=True),
+                [*sentences.findings(result, 3, strongest=True), *sentences.remainder(result, 3)],
                 _pictures(_profiles(model, [pair], options), notes),
                 _table(result),
             )

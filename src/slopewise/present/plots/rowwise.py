@@ -35,7 +35,7 @@ def _edges(values: Array) -> Array:
     return np.linspace(low - pad, high + pad, _BINS + 1)
 
 
-def _histogram(ax: Axes, values: dict[str, Array], meaning: Meaning) -> dict[str, Any]:
+def _histogram(ax: Axes, values: dict[str, Array], meaning: Meaning, no_effect: float | Array = 0.0) -> dict[str, Any]:
     edges, handles = _edges(np.concatenate(list(values.values()))), {}
     for index, (name, own) in enumerate(values.items()):
         look = style.series_style(index, len(values))
@@ -46,9 +46,9 @@ def _histogram(ax: Axes, values: dict[str, Array], meaning: Meaning) -> dict[str
             fill=len(values) == 1,
             color=look["color"],
             linestyle=look["linestyle"],
-            linewidth=1.4 * (len(values) > 1),
+            linewidth=1.4 if len(values) > 1 else 0,
         )
-    style.value_axis(ax.xaxis, meaning)
+    style.value_axis(ax.xaxis, meaning, no_effect)
     ax.set_xlabel(style.text(style.value_label(meaning), 40), fontsize=10)
     ax.set_ylabel("Rows", fontsize=10)
     return handles
@@ -67,7 +67,7 @@ def histograms(result: Result, ax: Any) -> list[Axes]:
         return {drawing.describe(result, series, key): piece[column].to_numpy() for key, piece in pieces.items()}
 
     for own, (name, table) in zip(axes, effects.items(), strict=False):
-        handles = _histogram(own, split(table, "estimate"), meaning)
+        handles = _histogram(own, split(table, "estimate"), meaning, result.no_effect)
         own.set_title(style.text(name, 40, 3), fontsize=10)
     if beside:
         _histogram(axes[-1], split(table, beside), _of_predictions(meaning))
@@ -112,7 +112,7 @@ def interaction_panels(table: pl.DataFrame, meaning: Meaning, dots: Axes, bars: 
             above = below + np.histogram(y[chosen], _BINS, (edges[0], edges[-1]))[0]
             bars.stairs(above, edges, baseline=below, orientation="horizontal", fill=True, color=color)
             below = above
-    style.value_axis(dots.yaxis, meaning)
+    style.value_axis(dots.yaxis, meaning, 0.0)
     if meaning.is_probability:
         style.as_percent(dots.xaxis)
     dots.set_xlabel(style.text(style.value_label(_of_predictions(meaning)), 40), fontsize=10)

@@ -16,9 +16,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from slopewise import limits
+from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.meaning import Meaning
-from slopewise.present import sentences
+from slopewise.estimates.result import Result
+from slopewise.present import numerals, sentences
 from slopewise.present.numerals import printable
 from slopewise.sources.output import PathLike, replacing
 
@@ -35,7 +37,11 @@ _NOUNS = {
 }  # fmt: skip
 
 
-class _Figure(Figure):
+class ResultFigure(Figure):
+    """A figure of our own. From the `plot_` functions, it keeps the `estimates` that it shows."""
+
+    estimates: Result | None = None
+
     def _repr_png_(self) -> bytes:
         """So that a notebook shows it, although pyplot does not know it."""
         image = io.BytesIO()
@@ -43,12 +49,15 @@ class _Figure(Figure):
         return image.getvalue()
 
 
-def text(words: object, width: int = 48, lines: int = 4) -> str:
-    """Wrapped, and never read as mathematics or, for a leading underscore, left out of a legend."""
-    pieces = printable(words).replace(" (percentage points)", "\n(percentage points)").split("\n")
+def text(words: str | tuple[str, ...], width: int = 48, lines: int = 4) -> str:
+    """Wrapped, and never read as mathematics or, for a leading underscore, left out of a legend.
+
+    Each string of a tuple starts a line.
+    """
+    pieces = map(printable, words if isinstance(words, tuple) else [words])
     options: dict[str, Any] = {"max_lines": lines, "placeholder": "…", "break_on_hyphens": False}
     wrapped = "\n".join(line for piece in pieces for line in textwrap.wrap(piece, width, **options))
-    return (" " * wrapped.startswith("_") + wrapped).replace("$", r"\$")
+    return (f" {wrapped}" if wrapped.startswith("_") else wrapped).replace("$", r"\$")
 
 
 def series_style(index: int, count: int) -> dict[str, Any]:
@@ -69,7 +78,7 @@ def panels(
     else:
         columns = columns or (count if count <= 3 else 2 if count == 4 else 3)
         rows = math.ceil(count / columns)
-        figure = _Figure(
+        figure = ResultFigure(
             figsize=(size[0] * (0.25 + 0.75 * columns), size[1] * (0.15 + 0.85 * rows)), layout="constrained"
         )
         axes = list(figure.subplots(rows, columns, squeeze=False, **options).ravel())
@@ -86,6 +95,14 @@ def panels(
 
 def figure_of(ax: Axes) -> Figure:
     return ax.figure.figure
+
+
+def showing(ax: Axes, result: Result) -> Figure:
+    """The figure that holds these axes. A user's own figure is not written on."""
+    figure = figure_of(ax)
+    if isinstance(figure, ResultFigure):
+        figure.estimates = result
+    return figure
 
 
 def legend(axes: list[Axes], handles: dict[str, Any], title: str | None, is_own: bool) -> None:
@@ -108,23 +125,25 @@ def legend(axes: list[Axes], handles: dict[str, Any], title: str | None, is_own:
     figure.set_figwidth(figure.get_figwidth() + columns * (0.55 + 0.07 * widest))
 
 
-def value_label(meaning: Meaning) -> str:
+def value_label(meaning: Meaning) -> tuple[str, ...]:
+    """What an axis shows and, for a line of its own, any unit."""
     if meaning.verb == "predictions":
-        label = sentences.capital(meaning.quantity)
+        label = numerals.capital(meaning.noun)
     elif meaning.verb == "coefficients":
-        label = f"{'exp(coefficient)' if meaning.comparison == 'ratio' else 'Coefficient'}, {meaning.quantity}"
+        label = f"{'exp(coefficient)' if meaning.comparison == 'ratio' else 'Coefficient'}, {meaning.noun}"
     elif meaning.verb in ("hypotheses", "curve", "midpoint"):
-        label = f"Estimate{' (percentage points)' * _is_points(meaning)}"
+        label = "Estimate"
+    elif meaning.verb == "interactions":
+        label = f"Interaction effect on {meaning.noun}"
     else:
-        noun = (
-            "Interaction effect on" if meaning.verb == "interactions" else _NOUNS.get(meaning.comparison, "Change in")
-        )
-        label = f"{noun} {meaning.quantity}{' (percentage points)' * _is_points(meaning)}"
-    return label + " (transformed)" * meaning.is_transformed
+        label = f"{_NOUNS.get(meaning.comparison, 'Change in')} {meaning.noun}"
+    if meaning.is_transformed:
+        return (f"{label} (transformed)",)
+    return (label, "(percentage points)") if _is_points(meaning) else (label,)
 
 
 def _is_points(meaning: Meaning) -> bool:
-    return meaning.verb != "predictions" and sentences.units(meaning) == (100, " percentage points")
+    return meaning.verb != "predictions" and sentences.units(meaning) == (100, sentences.POINTS)
 
 
 def time_axis(axis: Axis, times: pl.Series) -> None:
@@ -145,8 +164,8 @@ def as_percent(axis: Axis) -> None:
     axis.set_major_formatter(PercentFormatter(1, is_latex=True, symbol="%"))
 
 
-def value_axis(axis: Axis, meaning: Meaning) -> None:
-    """Ticks that show the raw numbers as percents, points or ratios, and the line of no effect."""
+def value_axis(axis: Axis, meaning: Meaning, no_effect: float | Array) -> None:
+    """Ticks that show the raw numbers as percents, points or ratios, and the line of no effect if rows share one."""
     axes, is_x = axis.axes, axis.axis_name == "x"  # type: ignore[attr-defined]
     axis.grid(True, color="#e6e6e6", linewidth=0.7)
     if meaning.is_transformed:
@@ -155,10 +174,9 @@ def value_axis(axis: Axis, meaning: Meaning) -> None:
         as_percent(axis)
     elif _is_points(meaning):
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:z.10g}".replace("-", "\u2212")))
-    if meaning.verb not in ("predictions", "midpoint", "curve"):
-        (axes.axvline if is_x else axes.axhline)(
-            float(meaning.comparison == "ratio"), color=GREY, linewidth=0.8, zorder=1
-        )
+    if meaning.verb in ("predictions", "midpoint", "curve") or np.ptp(no_effect) > 0:
+        return
+    (axes.axvline if is_x else axes.axhline)(float(np.max(no_effect)), color=GREY, linewidth=0.8, zorder=1)
 
 
 def log_axis_if_wide(axis: Axis, values: Any) -> None:

@@ -1,5 +1,6 @@
 """The rows that a question is asked of: `newdata`, `by` and `wts`."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -18,7 +19,8 @@ from slopewise.data.sample import encode
 from slopewise.data.variables import Variable, level_series
 from slopewise.engine.estimand import Population
 from slopewise.errors import SlopewiseError, counted, listing, unknown
-from slopewise.public.model import Model
+from slopewise.model import FittedModel
+from slopewise.notes import Note, Topic
 from slopewise.questions.grids import PROFILES, profile_table, sample_of
 from slopewise.sources.files import as_source
 from slopewise.sources.frames import PolarsTable
@@ -34,15 +36,31 @@ _DESCRIPTIONS = {
 }
 
 
-@dataclass
-class Audience:
-    """A population, with what is needed to label and describe its results."""
+@dataclass(frozen=True, eq=False)
+class RowChoice:
+    """Which rows were asked for. Each model finds its own."""
+
+    newdata: Any
+    by: tuple[str, ...]
+    wts: Any
+    provided: Mapping[str, float]  # the variables that the question sets for every row, each with one of its values
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """The rows that were found, with what is needed to label and describe their results."""
 
     population: Population
-    description: str
+    averaged_over: str = ""
+    profile: str = ""
     held: str = "as observed"
-    levels: dict[str, tuple[Level, ...]] = field(default_factory=dict)  # of the `by` columns
-    notes: list[str] = field(default_factory=list)
+    levels: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)  # of the `by` columns
+    notes: tuple[Note, ...] = ()
+
+    @property
+    def held_rows(self) -> MemoryRows:
+        remedy = "Use the avg_ verb, or write the rows to Parquet with sw.sink_rows"
+        return in_memory(self.population.rows, "A result for each row", remedy)
 
     def group_columns(self, ids: Array) -> list[pl.Series]:
         codes = np.unravel_index(ids, [len(levels) for levels in self.levels.values()]) if self.levels else ()
@@ -56,7 +74,7 @@ def _sizes(roles: Roles, variables: Mapping[str, Variable], table: Table) -> tup
     return encode(roles, variables, table).size, table.height
 
 
-def _new_rows(model: Model, source: Source, provided: Collection[str]) -> tuple[Rows, int]:
+def _new_rows(model: FittedModel, source: Source, provided: Collection[str]) -> tuple[Rows, int]:
     """The complete rows, and how many rows there were."""
     variables = {name: v for name, v in model.variables.items() if name not in provided}
     if absent := [name for name in variables if name not in source.names]:
@@ -78,7 +96,7 @@ def _new_rows(model: Model, source: Source, provided: Collection[str]) -> tuple[
     return rows, height
 
 
-def _at_shares(model: Model, block: Block) -> Block:
+def _at_shares(model: FittedModel, block: Block) -> Block:
     discrete = [variable for variable in model.variables.values() if variable.is_discrete]
     return block.with_columns(
         {v.name: Shares(np.array(v.shares)) if v.kind == "factor" else np.array(v.shares[1:]) for v in discrete}
@@ -90,15 +108,15 @@ def _with_placeholders(provided: Mapping[str, float], block: Block) -> Block:
     return block.with_columns({name: np.broadcast_to(value, block.size) for name, value in provided.items()})
 
 
-def _base(model: Model, newdata: Any, provided: Mapping[str, float]) -> Audience:
+def _base(model: FittedModel, newdata: Any, provided: Mapping[str, float]) -> Domain:
     if isinstance(newdata, MemoryRows):  # a batch of the estimation rows
-        return Audience(Population(newdata, newdata, is_sample=True), "")
+        return Domain(Population(newdata, newdata, is_sample=True))
     if newdata is None and (model.sample is not None or model.variables.keys() - provided.keys()):
         sample = sample_of(model, "This question")
         unit = "row" if sample.nobs == sample.rows.size else "observation"
         weighted = ", with their weights" if WEIGHT in sample.roles.weights else ""
         population = Population(sample.rows, sample.compact, is_sample=True)
-        return Audience(population, f"averaged over {counted(sample.nobs, unit)}{weighted}")
+        return Domain(population, f"{counted(sample.nobs, unit)}{weighted}")
     profile = "mean" if newdata is None else newdata if isinstance(newdata, str) and newdata in PROFILES else None
     if profile is None and isinstance(newdata, str) and newdata.isalpha() and not Path(newdata).exists():
         raise unknown("newdata", newdata, PROFILES)
@@ -111,10 +129,15 @@ def _base(model: Model, newdata: Any, provided: Mapping[str, float]) -> Audience
         rows = rows.mapped(functools.partial(_at_shares, model))
     rows = rows.mapped(functools.partial(_with_placeholders, provided))
     if profile and model.sample:
-        return Audience(Population(rows, rows), _DESCRIPTIONS[profile], "fixed")
-    description = "at the values given" if rows.size == 1 else f"averaged over the {rows.size:,} rows of newdata"
-    notes = [f"{counted(height - rows.size, 'row')} of newdata with missing values cannot be predicted."]
-    return Audience(Population(rows, rows), description, "as given", notes=notes if rows.size < height else [])
+        return Domain(Population(rows, rows), profile=_DESCRIPTIONS[profile], held="fixed")
+    notes = []
+    if rows.size < height:
+        lost = counted(height - rows.size, "row")
+        notes.append(Note(Topic.DROPPED_ROWS, f"{lost} of newdata with missing values cannot be predicted."))
+    domain = Domain(Population(rows, rows), held="as given", notes=tuple(notes))
+    if rows.size == 1:
+        return dataclasses.replace(domain, profile="at the values given")
+    return dataclasses.replace(domain, averaged_over=f"the {rows.size:,} rows of newdata")
 
 
 def _grouped(keys: Sequence[tuple[str, int]], block: Block) -> Block:
@@ -124,13 +147,13 @@ def _grouped(keys: Sequence[tuple[str, int]], block: Block) -> Block:
     return block.with_columns({GROUP: group})
 
 
-def _add_groups(audience: Audience, model: Model, by: Sequence[str]) -> None:
-    population, keys = audience.population, []
+def _with_groups(domain: Domain, model: FittedModel, by: Sequence[str]) -> Domain:
+    population, keys, found = domain.population, [], {}
     rows, merged = population.rows, population.merged
     for name in by:
         variable = model.variables.get(name)
         if variable and variable.is_discrete and population.is_sample:
-            key, audience.levels[name] = name, variable.levels
+            key, found[name] = name, variable.levels
         else:
             key = f"{GROUP}{name}"
             rows, levels = rows.with_factor(key, name)
@@ -138,16 +161,15 @@ def _add_groups(audience: Audience, model: Model, by: Sequence[str]) -> None:
                 order = sorted(range(len(levels)), key=lambda index: variable.code(levels[index]))
                 rows = rows.mapped(functools.partial(_renumbered, key, np.argsort(order)))
                 levels = tuple(variable.levels[variable.code(levels[index])] for index in order)
-            merged, audience.levels[name] = rows, levels
-        keys.append((key, len(audience.levels[name])))
+            merged, found[name] = rows, levels
+        keys.append((key, len(found[name])))
     groups = math.prod(size for _, size in keys)
     if groups >= 2**62:
         raise SlopewiseError(f"by={list(by)} crosses too many values to number. Group by fewer columns.")
     is_shared, add_group = merged is rows, functools.partial(_grouped, keys)
     rows = rows.mapped(add_group)
-    audience.population = Population(
-        rows, rows if is_shared else merged.mapped(add_group), groups, population.is_sample
-    )
+    grouped = Population(rows, rows if is_shared else merged.mapped(add_group), groups, population.is_sample)
+    return dataclasses.replace(domain, population=grouped, levels=found)
 
 
 def _renumbered(key: str, new_codes: Array, block: Block) -> Block:
@@ -164,8 +186,8 @@ def _with_shares(label: str, block: Block) -> Block:
     return block.with_columns({SHARE: weights / block.counts()})
 
 
-def _add_weights(audience: Audience, wts: Any) -> None:
-    population = audience.population
+def _with_weights(domain: Domain, wts: Any) -> Domain:
+    population = domain.population
     rows = population.rows
     if isinstance(wts, str):
         rows = rows.with_numbers(_WTS, wts)
@@ -181,20 +203,20 @@ def _add_weights(audience: Audience, wts: Any) -> None:
     rows = rows.mapped(functools.partial(_with_shares, f"wts={wts!r}" if isinstance(wts, str) else "wts"))
     if isinstance(rows, MemoryRows) and not rows.block.columns[SHARE].any():
         raise SlopewiseError("wts is 0 in every row, so there is nothing to average. Give some rows a weight.")
-    audience.population = Population(rows, rows, population.groups, population.is_sample)
+    weighted = Population(rows, rows, population.groups, population.is_sample)
     how = "unweighted" if wts is False else f"weighted by {wts if isinstance(wts, str) else 'the weights given'}"
-    audience.description = f"averaged over {counted(rows.size, 'row')}, {how}"
+    return dataclasses.replace(domain, population=weighted, averaged_over=f"{counted(rows.size, 'row')}, {how}")
 
 
-def find_audience(model: Model, newdata: Any, provided: Mapping[str, float], by: Sequence[str], wts: Any) -> Audience:
-    """`provided` are the variables that the question sets for every row, each with one of its values."""
-    audience = _base(model, newdata, provided)
+def find_domain(model: FittedModel, choice: RowChoice) -> Domain:
+    newdata, by = choice.newdata, choice.by
+    domain = _base(model, newdata, choice.provided)
     if by and isinstance(newdata, str) and newdata in PROFILES[:3]:
         raise SlopewiseError(
             f"newdata={newdata!r} is a single row, so it has no groups of {by[0]}. Set {by[0]} with at=."
         )
     if by:
-        _add_groups(audience, model, by)
-    if wts is not None and wts is not True:
-        _add_weights(audience, wts)
-    return audience
+        domain = _with_groups(domain, model, by)
+    if choice.wts is not None and choice.wts is not True:
+        domain = _with_weights(domain, choice.wts)
+    return domain

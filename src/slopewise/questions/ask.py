@@ -1,0 +1,101 @@
+"""From a question and a model to a result: find the rows, measure the effects, and label the numbers."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from slopewise import limits
+from slopewise.engine.estimand import Effect, Estimand
+from slopewise.errors import counted, listing
+from slopewise.estimates import hypotheses
+from slopewise.estimates.numbers import joined
+from slopewise.estimates.result import number_series
+from slopewise.estimates.scales import PLAIN, Scale
+from slopewise.inference.measure import Measured, measure_averages, measure_rows
+from slopewise.inference.vcov import NO_ERRORS
+from slopewise.model import FittedModel
+from slopewise.notes import Note, Topic
+from slopewise.public.estimates import Estimates
+from slopewise.questions.cautions import scenario_notes
+from slopewise.questions.domain import Domain, find_domain
+from slopewise.questions.labels import Labels, repeated
+from slopewise.questions.question import Question, Setting
+
+_MOST_EXPLAINED = 24  # estimates, past which no sentence quotes first differences
+
+
+def measure(
+    model: FittedModel, setting: Setting, domain: Domain, effects: Sequence[Effect], scale: Scale = PLAIN
+) -> Measured:
+    outcomes = len(model.predictor.quantity(effects[0].target).outcomes)
+    estimand = Estimand(tuple(effects), domain.population, outcomes)
+    if setting.averaged:
+        return measure_averages(model, estimand, setting.vcov, setting.conf_level, scale)
+    size = estimand.outputs * outcomes * domain.held_rows.size
+    limits.RESULT_ROWS.check(size, "The question", "Use the avg_ verb, ask for fewer variables, or use sw.sink_rows.")
+    return measure_rows(model, estimand, setting.vcov, setting.conf_level, scale)
+
+
+def _untested(question: Question, model: FittedModel) -> Estimates:
+    setting = question.setting
+    domain = find_domain(model, setting.rows)
+    measured = measure(model, setting, domain, question.effects, question.scale)
+    numbers = question.reported_as(measured.numbers) if question.reported_as else measured.numbers
+    size, labels = len(numbers.estimate), Labels(model, setting, domain)
+
+    evaluate = functools.partial(measure, model, dataclasses.replace(setting, vcov=NO_ERRORS), domain)
+    beside = [number_series(*column) for more in question.beside for column in more(measured, evaluate).items()]
+    if not setting.averaged:
+        beside += [repeated(series, 1, size // len(series)) for series in labels.row_variables()]
+
+    meaning = labels.meaning(question.meaning, question.contrasts, measured.errors)
+    if question.first_differences and size <= _MOST_EXPLAINED:
+        low, high = evaluate(question.first_differences).numbers.estimate.reshape(2, -1).tolist()
+        meaning = dataclasses.replace(meaning, first_differences=tuple(zip(low, high, strict=True)))
+
+    notes = [*model.notes, *domain.notes, *question.notes]
+    if domain.population.rows.size > 1:
+        notes += question.averaging_notes
+    notes += [*measured.notes, *scenario_notes(model, domain.population, question.effects)]
+    if nulls := int(np.isnan(numbers.estimate).sum()):
+        notes.append(
+            Note(Topic.NULLS, f"Null in {counted(nulls, 'row')}: the data cannot identify them, or they are undefined.")
+        )
+    return Estimates.of(labels.keys(question.contrasts, measured.groups), numbers, meaning, notes, beside)
+
+
+def tested(result: Estimates, setting: Setting) -> Estimates:
+    """Applies `hypothesis` and then `transform`."""
+    if setting.hypothesis is None and setting.transform is None:
+        return result
+    return hypotheses.test(result, setting.hypothesis, transform=setting.transform)
+
+
+def ask(question: Question, model: FittedModel) -> Estimates:
+    return tested(_untested(question, model), question.setting)
+
+
+def ask_each(questions: Mapping[str, Question], models: Mapping[str, FittedModel]) -> Estimates:
+    """One table with a column `model`. Its rows covary only as far as the models share a covariance or draws."""
+    results = {name: _untested(questions[name], model) for name, model in models.items()}
+    keys = [
+        pl.DataFrame([pl.Series("model", [name] * len(result)), *(result[key] for key in result.keys)])
+        for name, result in results.items()
+    ]
+    notes = [note for result in results.values() for note in result.notes]
+    meanings = [result.meaning for result in results.values()]
+    meaning = dataclasses.replace(
+        max(meanings, key=lambda each: bool(each.held)),
+        changes={key: change for each in meanings for key, change in each.changes.items()},
+    )
+    if len(quantities := dict.fromkeys(each.noun for each in meanings)) > 1:
+        notes.append(Note(Topic.QUESTION, f"The models predict different things: {listing(quantities)}."))
+        meaning = dataclasses.replace(
+            meaning, quantity="prediction for the outcome", is_probability=False, is_plural=False
+        )
+    numbers = joined([result.numbers for result in results.values() if result.numbers])
+    table = Estimates.of(pl.concat(keys, how="diagonal_relaxed").get_columns(), numbers, meaning, notes)
+    return tested(table, next(iter(questions.values())).setting)
