@@ -23,6 +23,7 @@ nav:
       - guides/resumes.md
       - guides/log-models.md
       - guides/several-outcomes.md
+      - guides/several-parts.md
       - guides/your-own-model.md
       - guides/standard-errors.md
       - guides/hypotheses.md
