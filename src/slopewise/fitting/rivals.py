@@ -18,9 +18,11 @@ def is_clear(problem: Problem, climbs: Sequence[Climb]) -> bool:
     first = climbs[0]
     if not all(each.is_peak and problem.predictor_sizes(each.theta - first.theta).sum() < 0.01 for each in climbs):
         return False
-    if len(climbs) == 1:
-        return True
-    covariance = problem.inverse(first.at.information)
+    return len(climbs) == 1 or is_sharp(problem, first)
+
+
+def is_sharp(problem: Problem, peak: Climb) -> bool:
+    covariance = problem.inverse(peak.at.information)
     for space, own in zip(problem.spaces, problem.specification.by_equation(np.arange(len(covariance))), strict=True):
         if any(np.vdot(space.gram, covariance[np.ix_(column, column)]) > _SHARP**2 for column in own.T):
             return False
