@@ -5,12 +5,26 @@ import functools
 
 import formulaic
 import numpy as np
-from scipy import special
-from support import OUTCOMES, RIGHT
+from scipy import optimize, special
+from support import IN_PARTS, MODELS, RIGHT
 
 import slopewise as sw
 
 CDFS = {"logit": lambda t: 1 / (1 + np.exp(-t)), "probit": special.ndtr, "cloglog": lambda t: 1 - np.exp(-np.exp(t))}
+
+
+COUNTS = [0, 1, "2+"]
+_FAR = 30  # stands for an infinite coefficient
+
+
+def negbin_log_density(y, mu, log_alpha):
+    r = np.exp(-log_alpha)
+    ways = special.loggamma(y + r) - special.loggamma(r) - special.gammaln(y + 1)
+    return ways + r * np.log(r) + y * np.log(mu) - (y + r) * np.log(r + mu)
+
+
+def poisson_log_density(y, mu):
+    return y * np.log(mu) - mu - special.gammaln(y + 1)
 
 
 def jacobian(function, theta):
@@ -18,30 +32,62 @@ def jacobian(function, theta):
 
 
 class Oracle:
-    def __init__(self, family, data, freq=None, weights=None):
-        self.family, self.data = family, data
-        self.spec = formulaic.model_matrix(RIGHT, data).model_spec
-        self.is_ordered, self.is_linear = family.startswith("ordered"), family.endswith("linear")
-        self.x, self.y = self.design(data), data[OUTCOMES[family].removeprefix("log(").removesuffix(")")].to_numpy()
+    """Rows that are `separated` have the lowest outcome for certain, by a coefficient that is not in `right`."""
+
+    def __init__(self, family, data, freq=None, weights=None, right=RIGHT, separated=None):
+        outcome, self.family, self.options = MODELS[family]
+        self.family = "loglinear" if family == "loglinear" else self.family
+        self.data, self.spec = data, formulaic.model_matrix(right, data).model_spec
+        self.is_ordered, self.is_linear = self.family.startswith("ordered"), self.family.endswith("linear")
+        self.x, self.y = self.design(data), data[outcome.removeprefix("log(").removesuffix(")")].to_numpy()
         self.freq = np.ones(len(data)) if freq is None else data[freq].to_numpy()
         self.sampling = np.ones(len(data)) if weights is None else data[weights].to_numpy()
         self.is_sampled, self.w, self.n = weights is not None, self.freq * self.sampling, self.freq.sum()
-        self.k = self.x.shape[1] * (2 if family == "multinomial" else 1)
-        theta = np.array([0.0] * self.k + {"negbin": [-1], "loglinear": [1]}.get(family, [-0.5, 0.5] * self.is_ordered))
-        theta[0] += family in ("poisson", "negbin", "gamma")
-        for attempt in range(40):
-            ridge = 100 * (attempt < 4) * np.eye(len(theta))
-            step = np.linalg.solve(self.information(theta) + ridge, self.w @ self.scores(theta))
-            theta += step / max(1, np.abs(step).max())
+        self.offset = 0 if separated is None else -_FAR * separated[:, None]
+        self.predictors = 2 if family == "multinomial" else 1
+        start, self.k = self.start()
+        self.k += 0 if separated is None else self.predictors
+        self.theta = self.maximum(np.array(start, dtype=float))
+        self.bread = np.linalg.inv(self.information(self.theta))
+
+    def start(self):
+        """The first parameters, and how many of them use up a degree of freedom."""
+        coefficients = np.zeros(self.x.shape[1] * self.predictors)
+        coefficients[0] = self.family in ("poisson", "negbin", "gamma")
+        cuts = [-0.5, 0.5] if self.is_ordered else []
+        others = {"negbin": [-1], "loglinear": [1]}.get(self.family, cuts)
+        return [*coefficients, *others], len(coefficients) + len(cuts)
+
+    def maximum(self, theta):
+        def loss(theta):
+            return -self.w @ self.log_likelihoods(theta) / self.w.sum()
+
+        with np.errstate(all="ignore"):
+            theta = optimize.minimize(loss, theta, jac=functools.partial(jacobian, loss), tol=1e-7).x
+        information = self.information(theta)
+        for _ in range(20):
+            step = np.linalg.solve(information, self.w @ self.scores(theta))
+            theta = theta + step
             if np.abs(step).max() < 1e-11:
-                break
-        self.theta, self.bread = theta, np.linalg.inv(self.information(theta))
+                return theta
+        raise AssertionError("The oracle did not converge.")
 
     def design(self, data):
         return np.asarray(self.spec.get_model_matrix(data), dtype=float)[:, self.is_ordered :]
 
     def eta(self, theta, x):
-        return x @ theta[: x.shape[1] * (2 if self.family == "multinomial" else 1)].reshape(x.shape[1], -1)
+        return x @ theta[: x.shape[1] * self.predictors].reshape(x.shape[1], -1) + self.offset
+
+    def count_log_density(self, theta, x, y):
+        mu = np.exp(self.eta(theta, x)[:, 0])
+        return negbin_log_density(y, mu, theta[-1]) if "negbin" in self.family else poisson_log_density(y, mu)
+
+    def predict(self, theta, x, kind):
+        """(rows, outcomes), for a `type=`, or for "counts", which are `COUNTS`."""
+        if kind == "counts":
+            zero, one = (np.exp(self.count_log_density(theta, x, count)) for count in (0, 1))
+            return np.column_stack([zero, one, 1 - zero - one])
+        return {"response": self.mean, "link": self.eta}[kind](theta, x)
 
     def mean(self, theta, x):
         eta = self.eta(theta, x)
@@ -61,18 +107,11 @@ class Oracle:
             return np.log(means[np.arange(len(y)), y])
         if self.is_linear:
             return -0.5 * ((np.log(y) if self.family == "loglinear" else y) - self.eta(theta, self.x)[:, 0]) ** 2
-        if self.family == "negbin":
-            r = np.exp(-theta[-1])
-            return (
-                special.loggamma(y + r)
-                - special.loggamma(r)
-                + r * np.log(r)
-                + y * np.log(mu)
-                - (y + r) * np.log(r + mu)
-            )
+        if self.family in ("poisson", "negbin"):
+            return self.count_log_density(theta, self.x, y)
         if self.family in CDFS:
             return np.log(np.where(y == 1, mu, 1 - mu))
-        return y * np.log(mu) - mu if self.family == "poisson" else -y / mu - np.log(mu)
+        return -y / mu - np.log(mu)
 
     def scores(self, theta):
         scores = jacobian(self.log_likelihoods, theta)
@@ -86,7 +125,7 @@ class Oracle:
 
     def sandwich(self, influence, vcov):
         """`influence` is that of one observation in each row."""
-        n, k = self.n, self.k + 2 * self.is_ordered
+        n, k, vcov = self.n, self.k, vcov.removeprefix("CR1")
         if not vcov.startswith("~"):
             factor = {"HC0": 1, "HC1": n / (n - k), "HC2": 1, "HC3": 1}.get(
                 vcov, n / (n - (k if self.is_linear else 1))
@@ -112,6 +151,7 @@ class Oracle:
     def influence(self):
         return (self.scores(self.theta) * self.sampling[:, None]) @ self.bread.T
 
+    @functools.cache  # noqa: B019
     def covariance(self, vcov):
         if vcov != "model" or self.is_sampled:
             power = {"HC2": 0.5, "HC3": 1}.get(vcov)
@@ -127,19 +167,20 @@ class Oracle:
         meat = np.block([[dispersion * (self.x.T * self.w) @ self.x, cross[:, None]], [cross, own]])
         return self.bread @ meat @ self.bread.T
 
-    def under(self, changes, at, link=False):
+    def under(self, changes, at, kind="response"):
         """The function of the parameters that gives each row's prediction, with `at` set and then `changes` applied."""
         data = self.data.assign(**at)
         for name, change in changes:
             data[name] = change(data[name]) if callable(change) else change
         x = self.design(data)
-        return lambda theta: (self.eta if link else self.mean)(theta, x)
+        return lambda theta: self.predict(theta, x, kind)
 
     def errors(self, function, vcov):
         gradient = jacobian(function, self.theta).reshape(-1, len(self.theta))
-        return function(self.theta).ravel(), np.sqrt(
-            np.abs(np.einsum("qi,ij,qj->q", gradient, self.covariance(vcov), gradient))
-        )
+        variances = np.einsum("qi,ij,qj->q", gradient, self.covariance(vcov), gradient)
+        variances[np.abs(variances) < 1e-26] = 0
+        # Two-way clustering can give a negative variance, which is no error at all.
+        return function(self.theta).ravel(), np.sqrt(np.where(variances < 0, np.nan, variances))
 
     def average(self, sides, combine, vcov, rows):
         """`combine` of the averages of the `sides` over the rows chosen, with its standard error."""
@@ -156,9 +197,84 @@ class Oracle:
         return function(self.theta), np.sqrt(np.diag(self.sandwich(influence, "robust")))
 
 
-def weighted_sum(oracle, steps, at, link=False):
+class InParts(Oracle):
+    """The design is the main one, and then that of the second equation. An ancillary or the cuts come last."""
+
+    def design(self, data):
+        main = super().design(data)
+        self.width = main.shape[1]
+        if "nonparallel" in self.options:  # b again, for the second cut alone
+            return np.column_stack([main, data.b])
+        columns = {"zero": ["one", "x", "z"], "scale": ["one", "x", "b"] if self.family == "beta" else ["x", "b"]}
+        names = [name for option in self.options for name in columns[option]]
+        return np.column_stack([main, data.assign(one=1.0)[names].to_numpy(float)])
+
+    def start(self):
+        coefficients, cuts = np.zeros(self.x.shape[1]), [-0.5, 0.5] if self.is_ordered else []
+        coefficients[0] = 2 if "zero" in self.options else 0
+        has_ancillary = self.family.endswith(("negbin", "gamma")) or not self.options
+        return [*coefficients, *cuts, *([0] if has_ancillary else [])], len(coefficients) + len(cuts)
+
+    def eta(self, theta, x):
+        return super().eta(theta, x[:, : self.width])
+
+    def second(self, theta, x):
+        return x[:, self.width :] @ theta[self.width : x.shape[1], None]
+
+    def link(self, theta, x):
+        eta, second = self.eta(theta, x), self.second(theta, x)
+        if "zero" in self.options or self.family == "beta":
+            return eta
+        eta = eta - theta[-2:] if self.is_ordered else eta
+        return eta + second * [0, 1] if "nonparallel" in self.options else eta / np.exp(second)
+
+    def count_log_density(self, theta, x, y):
+        zero, own = CDFS["logit"](self.second(theta, x)[:, 0]), np.exp(super().count_log_density(theta, x, y))
+        if self.family.startswith("hurdle"):
+            own = own * (y > 0) / (1 - np.exp(super().count_log_density(theta, x, 0)))
+        return np.log(zero * (y == 0) + (1 - zero) * own)
+
+    def mean(self, theta, x):
+        if "zero" in self.options:
+            kind = "positive" if self.family.startswith("hurdle") else "count"
+            return (1 - self.predict(theta, x, "zero")) * self.predict(theta, x, kind)
+        cdf = CDFS["probit" if self.family == "probit" else "logit"]
+        link = self.link(theta, x)
+        return np.diff(cdf(-link), prepend=0, append=1) if self.is_ordered else cdf(link)
+
+    def predict(self, theta, x, kind):
+        if kind == "zero":
+            return CDFS["logit"](self.second(theta, x))
+        if kind == "count" or (kind == "positive" and self.family == "hurdle_gamma"):
+            return np.exp(self.eta(theta, x))
+        if kind == "positive":
+            return np.exp(self.eta(theta, x)) / (1 - np.exp(super().count_log_density(theta, x, 0)))[:, None]
+        return self.link(theta, x) if kind == "link" else super().predict(theta, x, kind)
+
+    def log_likelihoods(self, theta):
+        x, y = self.x, self.y
+        if self.family == "beta":
+            precision = np.exp(self.second(theta, x)[:, 0] if self.options else theta[-1])
+            a = precision * self.mean(theta, x)[:, 0]
+            b = precision - a
+            log_beta = special.loggamma(a) + special.loggamma(b) - special.loggamma(precision)
+            return (a - 1) * np.log(y) + (b - 1) * np.log(1 - y) - log_beta
+        if self.family == "hurdle_gamma":
+            zero, shape, amount = self.predict(theta, x, "zero")[:, 0], np.exp(theta[-1]), np.where(y > 0, y, 1)
+            scaled = amount * shape / np.exp(self.eta(theta, x)[:, 0])
+            return np.where(
+                y > 0, np.log(1 - zero) + shape * np.log(scaled) - scaled - special.loggamma(shape), np.log(zero)
+            )
+        return self.count_log_density(theta, x, y) if "zero" in self.options else super().log_likelihoods(theta)
+
+
+def oracle_of(name, *arguments, **options):
+    return (InParts if name in IN_PARTS else Oracle)(name, *arguments, **options)
+
+
+def weighted_sum(oracle, steps, at, kind="response"):
     """The row-level function for a list of (weight, changes)."""
-    parts = [(weight, oracle.under(changes, at, link)) for weight, changes in steps]
+    parts = [(weight, oracle.under(changes, at, kind)) for weight, changes in steps]
     return lambda theta: sum(weight * part(theta) for weight, part in parts)
 
 

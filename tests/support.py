@@ -20,6 +20,21 @@ OUTCOMES = {
     "ordered_logit": "level",
     "ordered_probit": "level",
 }
+# Models in several parts: an outcome of `table_in_parts`, the family, and further arguments of `sw.fit`.
+ZERO, SCALE = {"zero": "~ x + z"}, {"scale": "~ x + b"}
+IN_PARTS = {
+    "zero_inflated_poisson": ("visits", "zero_inflated_poisson", ZERO),
+    "zero_inflated_negbin": ("visits", "zero_inflated_negbin", ZERO),
+    "hurdle_poisson": ("visits", "hurdle_poisson", ZERO),
+    "hurdle_negbin": ("visits", "hurdle_negbin", ZERO),
+    "hurdle_gamma": ("cost", "hurdle_gamma", ZERO),
+    "beta": ("share", "beta", {}),
+    "scaled_beta": ("share", "beta", SCALE),
+    "scaled_probit": ("vote", "probit", SCALE),
+    "scaled_ordered_logit": ("grade", "ordered_logit", SCALE),
+    "nonparallel_ordered_logit": ("grade", "ordered_logit", {"nonparallel": ["b"]}),
+}
+MODELS = {name: (y, name.replace("loglinear", "linear"), {}) for name, y in OUTCOMES.items()} | IN_PARTS
 RIGHT = "x * g + I(x**2) + log(z) + x:z + b"
 
 
@@ -45,8 +60,23 @@ def table(n=300, seed=0):
     return pd.DataFrame(columns)
 
 
-def fit(family, data, right=RIGHT, **options):
-    return sw.fit(f"{OUTCOMES[family]} ~ {right}", data, family.replace("loglinear", "linear"), **options)
+def table_in_parts(n=300, seed=0):
+    """`table`, with outcomes that tell enough of each part for its likelihood to have one clear peak."""
+    data, rng = table(n, seed), np.random.default_rng([seed, 1])
+    eta = 0.6 * data.x + 0.4 * np.log(data.z) - 0.5 * data.b + 0.3 * (data.g == "c") - 0.2
+    is_zero, noise = rng.logistic(size=n) < -0.7 - 0.5 * data.x, rng.logistic(size=n) * np.exp(0.2 * data.b) / 2
+    return data.assign(
+        visits=np.where(is_zero, 0, rng.poisson(np.exp(2 + eta / 2) * rng.gamma(4, 0.25, n))),
+        cost=np.where(is_zero, 0, data.amount),
+        share=rng.beta(4 * np.exp(eta / 2), 4 * np.exp(-eta / 2)),
+        vote=(eta + noise > 0) * 1,
+        grade=np.digitize(eta + noise, [-0.5, 0.5]),
+    )
+
+
+def fit(name, data, right=RIGHT, **options):
+    outcome, family, own = MODELS[name]
+    return sw.fit(f"{outcome} ~ {right}", data, family, **own, **options)
 
 
 def column(result, name="estimate"):
@@ -65,3 +95,10 @@ def refuses(pattern):
 
 def noted(result, words):
     return any(words in note for note in result.notes)
+
+
+def assert_limits_hold(result):
+    """Gives the number of rows that have limits."""
+    estimate, low, high = (column(result, name) for name in ("estimate", "conf_low", "conf_high"))
+    assert not ((low > estimate) | (high < estimate)).any()
+    return np.count_nonzero(low <= high)

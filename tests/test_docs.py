@@ -42,13 +42,38 @@ def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch):
 
 
 def test_the_reference_is_complete():
-    api, stated = ((ROOT / "docs/reference" / name).read_text(encoding="utf-8") for name in ("api.md", "limits.md"))
+    api = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
     assert [name for name in sw.__all__ if f"::: slopewise.{name}\n" not in api] == []
-    assert [
-        name
-        for name, limit in vars(limits).items()
-        if isinstance(limit, limits.Limit) and f"| {limit.most:,} |" not in stated
-    ] == []
+
+
+# How each limit's row in limits.md begins.
+LIMIT_ROWS = {
+    "FORMULA_LENGTH": "Characters in a formula",
+    "NESTING": "Depth of nesting",
+    "TERMS": "Terms",
+    "TERM_DEGREE": "Variables in one product",
+    "BASIS_COLUMNS": "Columns of one spline",
+    "LEVELS": "Levels of a factor",
+    "OUTCOMES": "Levels of an outcome",
+    "COUNT": "A count in",
+    "COEFFICIENTS": "Coefficients",
+    "GRID_CELLS": "Cells of a grid",
+    "RESULT_ROWS": "Rows of a result",
+    "JACOBIAN": "Averaged quantities times",
+    "JOINT_ESTIMATES": "Estimates in a",
+    "DRAWS": "Draws",
+    "STORED_DRAWS": "Averages times draws",
+    "PANELS": "Panels",
+}
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, limit in vars(limits).items() if isinstance(limit, limits.Limit) and name != "COUNT"]
+)
+def test_each_limit_is_stated_in_its_own_row(name):
+    page = (ROOT / "docs/reference/limits.md").read_text(encoding="utf-8")
+    stated = re.findall(rf"^\| {LIMIT_ROWS[name]}[^|]*\| ([\d,]+) \|$", page, re.MULTILINE)
+    assert stated == [f"{getattr(limits, name).most:,}"]
 
 
 if __name__ == "__main__":

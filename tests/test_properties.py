@@ -5,11 +5,12 @@ import subprocess
 import sys
 import tracemalloc
 
+import formulaic
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from support import OUTCOMES, assert_same, column, fit, table
+from support import IN_PARTS, MODELS, assert_limits_hold, assert_same, column, fit, table, table_in_parts
 
 import slopewise as sw
 from slopewise.engine import averages
@@ -30,52 +31,115 @@ TERMS = [
     "poly(z, 2)",
     "scale(x) * b",
 ]
-PROBLEMS = st.tuples(
-    st.sampled_from(list(OUTCOMES)), st.lists(st.sampled_from(TERMS), max_size=3, unique=True), st.integers(0, 10**6)
-)
-FEW = settings(max_examples=25)
+PROBLEMS = st.tuples(st.lists(st.sampled_from(TERMS), max_size=3, unique=True), st.integers(0, 10**6))
+FEW, EVERY_MODEL = settings(max_examples=3, phases=[Phase.generate]), pytest.mark.parametrize("name", MODELS)
 
 
-def effects(problem, change=lambda data: data):
-    family, terms, seed = problem
-    model = fit(family, change(table(400, seed)), " + ".join(["x + z + g", *terms]))
+def table_of(name, problem):
+    return table_in_parts(800 if name in IN_PARTS else 400, problem[1])
+
+
+def fitted(name, problem, data):
+    # A nonparallel b that also enters products can give negative probabilities, which are refused.
+    terms = [term for term in problem[0] if "b" not in term.split() or not name.startswith("nonparallel")]
+    return fit(name, data, " + ".join(["x + z + g + b", *terms]))
+
+
+def effects(name, problem, change=lambda data: data):
+    model = fitted(name, problem, change(table_of(name, problem)))
     return sw.avg_slopes(model, {"x": None, "z": None, "g": ["a", "c"]}, by="h", vcov="robust"), sw.slopes(model, "x")
 
 
+@EVERY_MODEL
 @FEW
 @given(PROBLEMS, st.floats(1e-4, 1e6))
-def test_rescaling_changes_no_test(problem, factor):
-    scaled = effects(problem, lambda data: data.assign(x=data.x * factor, z=data.z / factor))
+def test_rescaling_changes_no_test(name, problem, factor):
+    scaled = effects(name, problem, lambda data: data.assign(x=data.x * factor, z=data.z / factor))
     np.testing.assert_allclose(
-        column(scaled[0], "statistic"), column(effects(problem)[0], "statistic"), rtol=1e-5, atol=1e-7
+        column(scaled[0], "statistic"), column(effects(name, problem)[0], "statistic"), rtol=1e-5, atol=1e-7
     )
 
 
+@EVERY_MODEL
 @FEW
 @given(PROBLEMS)
-def test_shuffling_and_recoding_change_nothing(problem):
+def test_shuffling_and_recoding_change_nothing(name, problem):
     def recode(data):
         return data.sample(frac=1, random_state=1).assign(
             g=lambda d: d.g.astype("category").cat.reorder_categories(["c", "a", "b"])
         )
 
-    assert_same(effects(problem, recode)[0], effects(problem)[0], rtol=1e-6)
+    assert_same(effects(name, problem, recode)[0], effects(name, problem)[0], rtol=1e-6)
 
 
+@EVERY_MODEL
 @FEW
 @given(PROBLEMS, st.integers(40, 390))
-def test_block_size_changes_nothing_and_threads_not_a_digit(problem, size):
-    usual, found = effects(problem), []
+def test_block_size_changes_nothing_and_threads_not_a_digit(name, problem, size):
+    usual, found = effects(name, problem), []
     with pytest.MonkeyPatch.context() as patch:
         for module in (regression, likelihood, search):
             patch.setattr(module, "block_rows", lambda *_: size)
         patch.setattr(averages, "_BATCH_NUMBERS", size)
         for threads in "13":
             patch.setenv("SLOPEWISE_THREADS", threads)
-            found.append(effects(problem))
+            found.append(effects(name, problem))
     for one, three, expected in zip(*found, usual, strict=True):
         assert one.to_polars().equals(three.to_polars())
         assert_same(one, expected, rtol=1e-7)
+
+
+def results(model, **options):
+    """One of each kind."""
+    options |= {"by": "h"}
+    yield sw.predictions(model, vcov=options.get("vcov"))
+    yield sw.avg_predictions(model, at={"x": [-30, 0, 2]}, **options)
+    yield sw.avg_slopes(model, hypothesis="sequential", **options)
+    yield sw.avg_interactions(model, ["x", "g"], **options)
+    yield sw.avg_comparisons(model, transform=lambda change: 1 / change, **options)
+    yield sw.hypotheses(sw.avg_predictions(model, "g", **options), multcomp="sup-t")
+    for comparison in ("ratio", "lift"):
+        yield sw.avg_comparisons(model, "g", comparison=comparison, **options)
+    yield model.coefficients()
+
+
+@EVERY_MODEL
+@FEW
+@given(PROBLEMS, st.sampled_from([None, "CR1~firm+year", sw.Simulation(40, 1)]), st.sampled_from([0.5, 0.95, 0.999]))
+def test_limits_hold_their_estimate(name, problem, vcov, level):
+    found = list(results(fitted(name, problem, table_of(name, problem)), vcov=vcov, conf_level=level))
+    assert sum(map(assert_limits_hold, found)) > 0.8 * sum(map(len, found))
+    assert sum(assert_limits_hold(result) > 0 for result in found) >= len(found) - 1
+
+
+@EVERY_MODEL
+@FEW
+@given(PROBLEMS, st.sampled_from(["csv", "tsv", "parquet"]), st.booleans())
+def test_a_file_gives_the_results_of_its_table(tmp_path_factory, name, problem, ending, stream):
+    data, path = table_of(name, problem), tmp_path_factory.mktemp("files") / f"table.{ending}"
+    data.loc[::17, "z"], data.loc[::23, "g"] = np.nan, None
+    if ending == "parquet":
+        data.to_parquet(path, row_group_size=150)
+    else:
+        data.to_csv(path, sep="," if ending == "csv" else "\t", index=False)
+    read, held = (fitted(name, problem, source) for source in (sw.read(path, stream=stream), data))
+    assert read.nobs == held.nobs < len(data)
+    for verb in (sw.avg_predictions, sw.avg_slopes, sw.avg_comparisons):
+        assert_same(verb(read, by="h", vcov="CR1~firm"), verb(held, by="h", vcov="CR1~firm"), rtol=1e-6)
+
+
+UNUSED = [[None, 1.5], [np.inf, np.nan], ["Total", "total", "15%"], [[1], [2, 3]], [1, "one"], [np.datetime64("NaT")]]
+
+
+@EVERY_MODEL
+@FEW
+@given(PROBLEMS, st.sampled_from(UNUSED), st.sampled_from(["X", "x ", "estimate", "Intercept", "log(z)", "g[b]"]))
+def test_an_unused_column_changes_nothing(name, problem, cells, label):
+    data = table_of(name, problem)
+    wider = data.copy()
+    wider.insert(0, label, [cells[row % len(cells)] for row in data.index])
+    for one, other in zip(*(results(fitted(name, problem, each)) for each in (wider, data)), strict=True):
+        assert one.to_polars().equals(other.to_polars()) and one.notes == other.notes
 
 
 PIECES = [
@@ -118,10 +182,42 @@ SMALL = table(80)
 
 @settings(max_examples=600)
 @given(st.one_of(TEXT, EXPRESSIONS), st.sampled_from(["y ~ {}", "y ~ x + I({})", "{} ~ z", "{}"]))
-def test_any_formula_fits_or_is_refused(text, template):
+def test_any_text_fits_or_is_refused(text, template):
     with contextlib.suppress(sw.SlopewiseError):
         model = sw.fit(template.format(text), SMALL, "linear")
         assert repr(model) and sw.avg_slopes(model).explain()
+
+
+ATOMS = ["x", "z", "b", "g", "h", "C(fw)", "log(z)", "I(x**2)", "I(x * z - 1 / 2)", "I(z > 2)", "scale(pw)"]
+FORMULAS = st.recursive(
+    st.sampled_from(ATOMS),
+    lambda inner: st.builds("({} {} {})".format, inner, st.sampled_from("+*:"), inner),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=150)
+@given(FORMULAS, st.sampled_from(["", " - 1"]))
+def test_any_sound_formula_fits_as_formulaic_reads_it(terms, intercept):
+    data = table()
+    x = np.asarray(formulaic.model_matrix(terms + intercept, data), dtype=float)
+    model = sw.fit(f"amount ~ {terms}{intercept}", data, "linear")
+    fitted_values = x @ np.linalg.lstsq(x, data.amount, rcond=None)[0]
+    np.testing.assert_allclose(column(sw.predictions(model)), fitted_values, rtol=1e-7, atol=1e-9)
+    assert sw.avg_slopes(model).explain()
+
+
+SUMS = st.recursive(
+    st.sampled_from(["b0", "b1", "b2", "b3"]),
+    lambda inner: st.builds("({} {} {})".format, inner, st.sampled_from("+-*"), st.one_of(inner, st.just("1.5"))),
+    max_leaves=6,
+)
+
+
+@given(SUMS)
+def test_any_sound_hypothesis_has_the_value_that_python_gives_it(model, text):
+    values = {f"b{row}": value for row, value in enumerate(column(model.coefficients()))}
+    assert sw.hypotheses(model, f"{text} + b4")["estimate"][0] == pytest.approx(eval(f"{text} + b4", values))
 
 
 @settings(max_examples=600)

@@ -65,13 +65,10 @@ def test_any_other_separation_is_refused_by_name(family, rows):
         sw.fit("y ~ x + year", data.assign(y=data.y.mask(data.year > 10, 1), year=data.year.clip(10)), family)
 
 
-def test_separation_with_several_outcomes_is_refused(data):
-    with refuses("Separation: g"):
-        sw.fit(
-            "level ~ x + g", data.assign(level=data.level.mask((data.g == "c") & (data.level == 2), 1)), "multinomial"
-        )
-    with refuses("Separation: g"):
-        sw.fit("level ~ x + g", data.assign(level=data.level.mask(data.g == "c", 2)), "ordered_logit")
+@pytest.mark.parametrize("family", ["multinomial", "ordered_logit"])
+def test_separation_of_several_outcomes_by_a_number_is_refused(data, family):
+    with refuses("Separation: x"):
+        sw.fit("level ~ x + g", data.assign(level=np.digitize(data.x, [-0.5, 0.5])), family)
 
 
 def test_an_outlier_is_no_separation(data):

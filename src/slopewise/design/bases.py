@@ -14,7 +14,7 @@ from slopewise.errors import SlopewiseError
 
 class Curves(Protocol):
     def __call__(self, x: Array, order: int) -> Array:
-        """The derivatives of this order, with one curve on each index of a new first axis."""
+        """The derivatives of this order: (...) to (curves, ...)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Basis(Expression):
 class Polynomials:
     center: float
     scale: float
-    coefficients: Array  # powers by curves
+    coefficients: Array  # (powers, curves)
 
     def __call__(self, x: Array, order: int) -> Array:
         derived = np.polynomial.polynomial.polyder(self.coefficients, order, 1 / self.scale)
@@ -84,7 +84,7 @@ def orthogonal_polynomials(found: Distribution, degree: int, label: str) -> Poly
 
 
 def b_splines(inner: Array, low: float, high: float, degree: int, mix: Array | None = None) -> Splines:
-    """All the B-splines on these knots, or their combinations by the columns of `mix`."""
+    """All the B-splines on the `inner` (knots,), or their combinations by `mix`, which is (splines, curves)."""
     from scipy.interpolate import BSpline
 
     # An inner knot on the boundary adds a curve that is zero everywhere, and would leave no piece to extend.
@@ -95,12 +95,13 @@ def b_splines(inner: Array, low: float, high: float, degree: int, mix: Array | N
 
 
 def quantile_knots(found: Distribution, count: int, label: str) -> Array:
+    """(count,): inner knots with equal shares of the rows between them."""
     _require_values(found, 2, label)
     return np.array([found.quantile((k + 1) / (count + 1), found.weights.sum()) for k in range(count)])
 
 
 def natural_splines(knots: Array, mix: Array | None = None) -> Splines:
-    """The natural cubic splines that are 1 at one knot and 0 at the others, or their combinations."""
+    """The natural cubic splines that are 1 at one of the (knots,) and 0 at the others, times `mix`: (knots, curves)."""
     from scipy.interpolate import CubicSpline
 
     mix = np.eye(len(knots)) if mix is None else mix
@@ -108,5 +109,6 @@ def natural_splines(knots: Array, mix: Array | None = None) -> Splines:
 
 
 def distinct_knots(found: Distribution, count: int, label: str) -> Array:
+    """(count,): knots, ends included, with equal shares of the distinct values between them."""
     _require_values(found, count, label)
     return np.quantile(found.values, np.linspace(0, 1, count))

@@ -93,6 +93,14 @@ def arithmetic(node: Node, leaf: Callable[[Node], ex.Expression | None]) -> ex.E
     """Compiles numbers, operators and plain functions. `leaf` has the first say, and must settle every name."""
     if (settled := leaf(node)) is not None:
         return settled
+    found = _operation(node, leaf)
+    if found.variables:
+        return found
+    with np.errstate(all="ignore"):  # so that 1/2 is as plain a number as 0.5
+        return ex.Constant(float(found.value({})))
+
+
+def _operation(node: Node, leaf: Callable[[Node], ex.Expression | None]) -> ex.Expression:
     match node:
         case Literal(float(number)):
             return ex.Constant(number)

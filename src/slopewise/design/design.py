@@ -194,6 +194,7 @@ class Design:
         return terms
 
     def columns_of(self, indices: Iterable[int]) -> Array:
+        """The positions of those terms' columns."""
         ranges = [self.groups[index].columns for index in indices if index < len(self.groups)]
         return np.fromiter(itertools.chain(*ranges), dtype=np.intp)
 
@@ -209,7 +210,7 @@ class Design:
 
     @functools.cached_property
     def dense_layout(self) -> list[tuple[Term, Array, Array]]:
-        """For each dense term, the cell and the numeric column behind each of its columns."""
+        """For each dense term, the cell (its columns, 1) and the numeric column (its columns,) behind each column."""
         layout = []
         for term in (self.terms[index] for index in self.dense_terms):
             slots = term.slots.reshape(-1, term.slots.shape[-1])

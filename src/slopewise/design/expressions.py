@@ -77,7 +77,7 @@ class ByLevel(Expression):
     """A number, or a column of numbers, for each level of a factor."""
 
     name: str
-    table: Array
+    table: Array  # (levels,)
 
     def value(self, scope: Scope) -> Any:
         codes = scope[self.name]

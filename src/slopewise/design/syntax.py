@@ -42,7 +42,7 @@ class Call:
     function: str
     arguments: tuple["Node", ...]
     keywords: tuple[tuple[str, "Node"], ...]
-    source: str = field(compare=False)
+    source: str = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Chain:
 class Raised:
     base: "Node"
     exponent: "Node"
-    source: str = field(compare=False)
+    source: str = field(compare=False, repr=False)
 
 
 Node = Name | Literal | Items | Call | Chain | Raised

@@ -59,17 +59,19 @@ class Numeric:
         return [f"{self.label}[{suffix}]" for suffix in self.suffixes or range(1, self.width + 1)]
 
     def unchecked(self, scope: Scope) -> Array:
-        """Shaped (columns, scenarios|1, rows|1)."""
+        """(columns, scenarios|1, rows|1)."""
         values = np.asarray(self.expression.value(scope))
         return values.reshape((1,) * (3 - values.ndim) + values.shape)
 
     def values(self, scope: Scope) -> Array:
+        """The same, but refuses any that is not finite."""
         values = self.unchecked(scope)
         if not isinstance(self.expression, Column) and not np.isfinite(values).all():
             raise Undefined(self, None)
         return values
 
     def column(self, block: Block) -> Array:
+        """(rows,), of a numeric that is one column."""
         return np.broadcast_to(self.values(block.columns)[0, 0], block.size)
 
     def derivative(self, name: str) -> "Numeric":

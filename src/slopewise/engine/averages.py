@@ -174,9 +174,9 @@ def average(plan: Plan, estimand: Estimand, *, with_jacobian: bool) -> Averages:
 class Outputs:
     """Flat over (outputs, groups, outcomes), which makes the estimates."""
 
-    values: Array
-    gradients: Gradients | None  # in the parameters
-    has_no_error: Array
+    values: Array  # (estimates,)
+    gradients: Gradients | None  # (estimates, parameters)
+    has_no_error: Array  # (estimates,)
 
 
 def outputs(plan: Plan, averages: Averages) -> Outputs:
@@ -199,6 +199,6 @@ def outputs(plan: Plan, averages: Averages) -> Outputs:
 
 
 def replay(plan: Plan, estimand: Estimand, rows: Rows, draws: Array, groups: Array) -> Array:
-    """The outputs at each of the (parameters, draws): (outputs, groups, outcomes, draws)."""
+    """The outputs at each of the (parameters, draws), for the ids (groups,): (outputs, groups, outcomes, draws)."""
     found, sums = _sums(plan, estimand, rows, functools.partial(plan.sum_values, draws))
     return plan.combined(sums[:-1] / sums[-1])[:, np.searchsorted(found, groups)]

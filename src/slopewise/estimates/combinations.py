@@ -98,7 +98,8 @@ class OfProbabilities(Combination):
             return -1 / lo, 1 / hi, 1 / not_lo, -1 / not_hi
         by_lo, by_hi = (-hi / lo / lo, 1 / lo) if self.name == "lift" else (-1 / lo, 1 / hi)
         is_high = np.minimum(lo, hi) > 0.5
-        return by_lo * ~is_high, by_hi * ~is_high, -by_lo * is_high, -by_hi * is_high
+        slopes = np.array(np.broadcast_arrays(by_lo, by_hi))
+        return *np.where(is_high, 0, slopes), *np.where(is_high, -slopes, 0)
 
 
 def _log_odds(p: Expression) -> Expression:

@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from slopewise.arrays import Array
 from slopewise.data.block import OUTCOME, Block
@@ -16,6 +17,9 @@ from slopewise.fitting.problem import Problem
 
 _MOST_OUTLIERS = 8
 _LIKELIHOOD_STEPS = (3, 12)
+_HOLDS_THE_FIT = 0.5  # a leverage
+_RELEASED = 20  # a linear predictor at which a row no longer bears on the fit
+_MOST_SEARCHED_PEAKS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +43,7 @@ class Penalised(Likelihood):
 
 
 def evaluate(problem: Problem, rows: Rows, theta: Array) -> Evaluation:
+    """The penalised likelihood at (parameters,)."""
     plain = problem.likelihood.evaluate(rows, theta)
     sign, log_determinant = np.linalg.slogdet(plain.information[np.ix_(problem.estimated, problem.estimated)])
     if sign <= 0 or not np.isfinite(log_determinant):
@@ -51,30 +56,48 @@ def evaluate(problem: Problem, rows: Rows, theta: Array) -> Evaluation:
 
 
 def _outlier_moves(penalised: Penalised, theta: Array, block: Block) -> list[tuple[float, Array]]:
-    """For the most promising rows: the gain to expect, and the least costly change that makes their eta 0."""
+    """For the most promising rows: the gain to expect, and the least costly change, (parameters,), that moves them.
+
+    A row that is far out is brought to one half. A row that holds the fit is let go, towards its own outcome.
+    """
     eta, variance = penalised.eta(block, theta)[0][0], penalised.squared_lengths(block, penalised.root)
     counts = block.counts()
     gains = np.log1p(counts * variance / 4) / 2 - eta**2 / variance / 2 - counts * np.log(2)
     gains = np.where((np.abs(eta) > 2) & (counts * variance > 1), gains, -np.inf)
+    leverage = counts * variance * expit(eta) * expit(-eta)
+    is_holding = leverage > _HOLDS_THE_FIT
+    gains = np.where(is_holding, leverage, gains)
+    targets = np.where(is_holding, _RELEASED * np.sign(block.columns[OUTCOME] - 0.5), 0)
     best = np.argsort(-gains)[:_MOST_OUTLIERS]
     best = best[gains[best] > -6]
     if not len(best):
         return []
     towards = penalised.root @ penalised.times(block.take(best), penalised.root, offset=0)[0][0]
-    return list(zip(gains[best].tolist(), (towards * -eta[best] / variance[best]).T, strict=True))
+    return list(zip(gains[best].tolist(), (towards * (targets - eta)[best] / variance[best]).T, strict=True))
+
+
+def _starts_near(problem: Problem, rows: Rows, peak: Array) -> list[Array]:
+    """The peak, which is (parameters,), with one outlier moved in each."""
+    visit = functools.partial(_outlier_moves, Penalised.at(problem, problem.likelihood.evaluate(rows, peak)), peak)
+    moves = sorted(rows.reduce(visit, block_rows=problem.likelihood.block_rows), key=lambda move: -move[0])
+    return [peak + change for _, change in moves[:_MOST_OUTLIERS]]
 
 
 def climbs(problem: Problem, rows: Rows, rough: Array) -> list[Climb]:
     """The penalty rewards a fit in which a far-out row is near one half, so each such row can make a peak of its own.
 
-    The climbs start from `rough`, from on the way to the plain maximum, and from each such row's peak.
+    The climbs start from `rough`, which is (parameters,), from on the way to the plain maximum, and then from beside
+    the highest peaks so far.
     """
     penalised, plain = functools.partial(evaluate, problem, rows), functools.partial(problem.likelihood.evaluate, rows)
     starts = [rough, *(maximise(problem, plain, rough, 1e-2, steps).theta for steps in _LIKELIHOOD_STEPS)]
     found = [maximise(problem, penalised, start) for start in {start.tobytes(): start for start in starts}.values()]
-    best = max(found, key=lambda climb: climb.height)
-    if not best.is_peak:
-        return found
-    visit = functools.partial(_outlier_moves, Penalised.at(problem, plain(best.theta)), best.theta)
-    moves = sorted(rows.reduce(visit, block_rows=problem.likelihood.block_rows), key=lambda move: -move[0])
-    return found + [maximise(problem, penalised, best.theta + change) for _, change in moves[:_MOST_OUTLIERS]]
+    searched: list[float] = []
+    while len(searched) < _MOST_SEARCHED_PEAKS:
+        fresh = [each for each in found if each.is_peak and not np.isclose(searched, each.height, 1e-10, 1e-6).any()]
+        if not fresh:
+            break
+        best = max(fresh, key=lambda climb: climb.height)
+        searched.append(best.height)
+        found += [maximise(problem, penalised, start) for start in _starts_near(problem, rows, best.theta)]
+    return found

@@ -32,7 +32,7 @@ class ColumnSpace:
     """The fit works in the columns `kept` of X times `conditioner`, which mixes dense columns only."""
 
     design: Design
-    kept: Array
+    kept: Array  # (rank,)
     conditioner: Array | None  # (dense columns, dense columns)
     gram: Array  # (columns, columns): X'X of the conditioned columns, for each unit of weight
     lengths: Array  # (columns,): root mean squares of the original columns
@@ -55,6 +55,7 @@ class ColumnSpace:
 
 
 def column_lengths(gram: Array) -> Array:
+    """(columns, columns) to (columns,), with 1 for a column of zeros."""
     return np.where(np.diag(gram) > 0, np.sqrt(np.abs(np.diag(gram))), 1.0)
 
 
@@ -78,13 +79,13 @@ def _square_root(gram: Array) -> Array:
 
 
 class Dependence(NamedTuple):
-    kept: Array
+    kept: Array  # (rank,)
     null_space: Array  # (columns, dropped columns), between columns of length 1
     frailties: Array  # (dropped columns,): the least pivot among the columns that each is made of
 
 
 def _dependence(root: Array, has_intercept: bool) -> Dependence:
-    """Of the columns of `root`, which have length 1 or 0. It is the later of two twins that goes."""
+    """Of `root`, which is (any, columns) with columns of length 1 or 0. It is the later of two twins that goes."""
     from scipy.linalg import solve_triangular
 
     width = root.shape[1]
@@ -164,7 +165,7 @@ def find_column_space(design: Design, rows: Rows, weights: Weights, *, centred: 
     _refuse_frail(design, found)
     # Among frail columns a real dependence is that much fainter, so those directions are magnified.
     null_space = np.where(np.abs(found.null_space) < 1e-9 * found.frailties, 0, found.null_space)
-    null_space /= np.linalg.norm(null_space, axis=0) * np.maximum(found.frailties, 1e-5)
+    null_space /= np.linalg.norm(null_space, axis=0) * found.frailties
     conditioner, is_kept = np.zeros((len(dense), len(dense))), np.isin(dense, found.kept)
     triangle = np.linalg.qr(root[:, dense[is_kept]], mode="r")
     conditioner[np.ix_(is_kept, is_kept)] = np.linalg.inv(triangle) / lengths[dense[is_kept], None]

@@ -42,7 +42,7 @@ def _drawn_rows(block: Block) -> Block:
 
 
 def _averages_of_refit(refit: Predictor, batch: Batch, estimand: Estimand, groups: Array) -> Array:
-    """(outputs, groups, outcomes). It is asked with gradients, which show what it no longer settles."""
+    """(outputs, groups, outcomes), for the ids (groups,). Gradients show what the refit no longer settles."""
     rows = estimand.population.merged if batch.rows is None else batch.rows.mapped(_drawn_rows)
     asked = dataclasses.replace(estimand, population=dataclasses.replace(estimand.population, merged=rows))
     plan = Plan(refit, asked)

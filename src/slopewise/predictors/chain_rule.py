@@ -22,7 +22,7 @@ from slopewise.data.groups import Segments
 from slopewise.design.expressions import Scope
 from slopewise.design.terms import Undefined
 from slopewise.families.curves import LinearPredictor
-from slopewise.families.equations import Quantity
+from slopewise.families.equations import Intercept, Quantity
 from slopewise.families.responses import ByEquation, Expansion, added
 from slopewise.predictors.base import BlockPredictor, Jacobian, Target
 from slopewise.predictors.estimability import Estimability
@@ -91,13 +91,20 @@ class RegressionOnBlock(BlockPredictor):
         sides = separation.sides(scope)
         if quantity.support == "any":  # it has no bound to reach
             sides = np.where(sides == 0, 0, np.nan)
-        for equation, probes in enumerate(specification.padded(estimability.unseen_probes, offset=0)):
-            if not probes.any() and equation not in separation.equations:
-                continue
-            total, side = eta[equation].total, sides[specification.predictor_spans[equation]]
-            is_open = (np.abs(matrices[equation].times(probes).total) > _DRIFT).any(axis=1) & (side == 0)
-            side = np.where(is_open, np.nan, side)
-            settled[equation] = LinearPredictor(saturated(total, side if total.ndim == 3 else side[:, None]))
+        sides_by_equation = [sides[span] for span in specification.predictor_spans]
+        # (predictors, probes, scenarios|1, rows|1): how far each moves along changes that the data cannot see.
+        drifts = [
+            matrix.times(probes).total if probes.any() else np.zeros((1, 1, 1, 1))
+            for matrix, probes in zip(matrices, specification.padded(estimability.unseen_probes, offset=0), strict=True)
+        ]
+        if specification.equations[0].intercept is Intercept.ABSORBED:
+            # An index counts only in its sums with the cuts, and where it is infinite they do not count at all.
+            drifts[:2] = np.zeros((1, 1, 1, 1)), np.where(sides_by_equation[0] == 0, drifts[0] + drifts[1], 0)
+        for equation, (drift, side) in enumerate(zip(drifts, sides_by_equation, strict=True)):
+            is_open = (np.abs(drift) > _DRIFT).any(axis=1) & (side == 0)
+            if is_open.any() or equation in separation.equations:
+                total, side = eta[equation].total, np.where(is_open, np.nan, side)
+                settled[equation] = LinearPredictor(saturated(total, side if total.ndim == 3 else side[:, None]))
         return settled
 
     def _point(self, scenarios: Scenarios, target: Target, order: int, *, keep: bool) -> _Point:

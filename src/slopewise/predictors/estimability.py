@@ -12,7 +12,7 @@ _TOLERANCE = 1e-6
 
 
 def _probes(null_space: Array) -> Array:
-    """Two random directions in it. What is orthogonal to both is, almost surely, orthogonal to all of it."""
+    """(parameters, directions) to two random ones in it. What is orthogonal to both is, almost surely, so to all."""
     if not null_space.shape[1]:
         return null_space
     rng, shape = np.random.default_rng(0), (null_space.shape[1], 2)
@@ -45,10 +45,14 @@ class Estimability:
         return np.where(np.abs(change) > _TOLERANCE * size, np.sign(change), 0)
 
     def depends_on_aliased(self, gradients: Array) -> Array:
+        """(..., parameters) to (...)."""
         return np.count_nonzero(self._signs(gradients, self.aliased_probes), axis=-1) > 0
 
     def estimable(self, values: Array, gradients: Array, is_linear: bool) -> tuple[Array, Array]:
-        """NaN for values that the data leave open, and infinity for those that run off; and which have no error."""
+        """NaN for values that the data leave open, and infinity for those that run off; and which have no error.
+
+        `values` and both results are (...), and `gradients` is (..., parameters).
+        """
         settled = np.where(self._signs(gradients, self.unseen_probes).any(axis=-1), np.nan, values)
         if self.separation and is_linear:
             push = self._signs(gradients, self.escape[:, None])[..., 0]

@@ -22,7 +22,7 @@ from slopewise.predictors.specification import Specification
 @dataclass(frozen=True, eq=False)
 class Regression(Predictor):
     specification: Specification
-    parameters: Array
+    parameters: Array  # (parameters,)
     estimability: Estimability | None = None  # None where the data settle every parameter
 
     def __post_init__(self) -> None:

@@ -31,6 +31,7 @@ class UntouchedTerms:
         return self._products[id(coefficients)][1]
 
     def segment_sums(self, weights: Array, segments: Segments) -> Array:
+        """(m, scenarios, rows) to (segments, m, scenarios, slots), with 0 for the touched terms."""
         sums = self.matrix.segment_sums(weights, segments, self.touched)
         sums[..., self.replaced] = 0
         return sums

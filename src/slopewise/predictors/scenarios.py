@@ -34,6 +34,7 @@ class Scenarios:
         return listing(self.names)
 
     def take(self, index: Array) -> "Scenarios":
+        """Those at the positions `index`, which is (new scenarios,)."""
         if self.count == len(index) == 1:
             return self
         moves = {name: (factor[index], step[index]) for name, (factor, step) in self.moves.items()}

@@ -18,7 +18,7 @@ _SATURATED = 1e4  # a linear predictor at which every curve is exactly at its bo
 
 
 def saturated(eta: Array, sides: Array) -> Array:
-    """Pushed to infinity where `sides`, which broadcast with it, are not 0. Those on one side keep their gaps."""
+    """(predictors, ...), pushed to infinity where `sides`, of that shape, are not 0. On one side, gaps are kept."""
     return np.where(sides == 0, eta, np.clip(eta, -_SATURATED / 10, _SATURATED / 10) + sides * _SATURATED)
 
 
@@ -83,14 +83,17 @@ class Separation:
         return functools.reduce(np.maximum, (cells.speeds_at(scope) for cells in self.crosses), none)
 
     def _is_contested(self, fastest: Array) -> Array:
-        """Where a row's cells pull it to boundaries that cannot all hold, such as both 0 and 1."""
+        """Where a row's cells pull it to boundaries that cannot all hold, such as both 0 and 1.
+
+        (boundaries, scenarios|1, rows|1) to (scenarios|1, rows|1).
+        """
         contested = np.zeros(fastest.shape[1:], dtype=bool)
         for label in {boundary.rivals for boundary in self.boundaries} - {None}:
             contested |= (fastest[[boundary.rivals == label for boundary in self.boundaries]] > 0).all(axis=0)
         return contested
 
     def _signatures(self, scope: Scope) -> Array:
-        """A hash of the set of separated cells that each row lies in."""
+        """(scenarios|1, rows|1): a hash of the set of separated cells that each row lies in."""
         rng, signature = np.random.default_rng(0), np.zeros((1, 1), dtype=np.int64)
         for cells in self.crosses:
             marks = rng.integers(1, 2**50, cells.speeds.shape[1]) * cells.speeds.any(axis=0)
@@ -98,6 +101,7 @@ class Separation:
         return signature
 
     def contests_in(self, block: Block) -> Array:
+        """The distinct signatures of the block's contested rows."""
         is_seen = self._is_contested(self._fastest(block.columns)) & (block.counts() > 0)
         return np.unique(np.broadcast_to(self._signatures(block.columns), is_seen.shape)[is_seen])
 
