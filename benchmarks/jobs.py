@@ -25,8 +25,8 @@ PSCL = """
 given <- commandArgs(TRUE)
 data <- read.csv(given[1], stringsAsFactors = TRUE)
 fit <- function(rows) pscl::zeroinfl(as.formula(given[2]), rows, dist = "negbin")
-invisible(fit(head(data, 3000)))
-cat(median(replicate(3, system.time(fit(data))[["elapsed"]])))
+invisible(loadNamespace("pscl"))
+cat(system.time(fit(data))[["elapsed"]])
 """
 
 

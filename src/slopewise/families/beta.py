@@ -14,8 +14,8 @@ from slopewise.families.binary import probability_and_link, rough_link
 from slopewise.families.equations import GREATEST_LOG_SHAPE, ODDS, Equation, Quantity, Ratio, positive_parameter
 
 _NO_SPREAD = (
-    "The formula gives the outcome exactly in some or all rows, so the precision is infinite there and there are no "
-    "estimates. Look for a level with one row or one value, and merge it or take it out of scale=."
+    "The formula gives the outcome exactly, or within 0.05%, in some or all rows, so the precision is infinite or "
+    "lost in rounding. Look for a level with one row or one value, and merge it or take it out of scale=."
 )
 
 

@@ -33,8 +33,9 @@ _ENDLESS_DISPERSION = (
     "Its intercept is that of alpha times the mean, and type='count' does not apply."
 )
 _NO_SPREAD = (
-    "The formula gives the amounts above zero exactly, so the gamma's shape is infinite and there are no estimates. "
-    "If they are all the same, model whether the outcome is zero with a logit; if they are few, drop terms."
+    "The formula gives the amounts above zero exactly, or within 0.05%, so the gamma's shape is infinite or "
+    "lost in rounding. If they are all the same, model whether the outcome is zero with a logit; if they are few, "
+    "drop terms."
 )
 
 

@@ -61,6 +61,7 @@ def _climbs(problem: Problem, rows: Rows) -> list[Climb]:
     found = [climb(problem, rows, start, steps=_SEARCH_STEPS) for start in starts]
     if is_clear(problem, found):
         return found
+    refuse_improper(problem, rows, max(found, key=lambda each: each.height).theta)
     return found + [climb(problem, rows, start, steps=_SEARCH_STEPS) for start in scattered(problem, starts, rows.size)]
 
 
