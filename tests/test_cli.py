@@ -132,5 +132,5 @@ def test_a_long_run_shows_progress_and_stops_cleanly():
 
 
 def test_a_report_prints_every_note_that_it_holds(run, tmp_path):
-    code, _, err = run("report", *PENGUINS, "--vcov", "~year", "-o", tmp_path / "report.html")
+    code, _, err = run("report", *PENGUINS, "--vcov", "CR1~year", "-o", tmp_path / "report.html")
     assert code == 0 and "Dropped 11" in err and "only 3 clusters" in err

@@ -67,9 +67,7 @@ LIMIT_ROWS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, limit in vars(limits).items() if isinstance(limit, limits.Limit) and name != "COUNT"]
-)
+@pytest.mark.parametrize("name", [name for name, limit in vars(limits).items() if isinstance(limit, limits.Limit)])
 def test_each_limit_is_stated_in_its_own_row(name):
     page = (ROOT / "docs/reference/limits.md").read_text(encoding="utf-8")
     stated = re.findall(rf"^\| {LIMIT_ROWS[name]}[^|]*\| ([\d,]+) \|$", page, re.MULTILINE)

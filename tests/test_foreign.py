@@ -66,7 +66,7 @@ def test_statsmodels_equals_our_own_fit(engine, data, outcome, family, theirs):
     data.loc[[3, 50], "x"] = np.nan
     foreign, own = (
         sw.from_statsmodels(theirs(f"{outcome} ~ {RIGHT}", data)),
-        sw.fit(f"{outcome} ~ {RIGHT}", data, family),
+        sw.fit(f"{outcome} ~ {RIGHT}", data, family, vcov="model"),
     )
     assert foreign.coefficients()["term"].str.replace_all(" ", "").equals(own.coefficients()["term"])
     assert_same(foreign.coefficients(), own.coefficients(), rtol=2e-4)
@@ -117,11 +117,11 @@ def test_offsets_weights_and_two_column_outcomes_are_kept(engine, data):
     for theirs, ours in [
         (
             smf.poisson("count ~ x", data, exposure=data.z).fit(disp=0),
-            sw.fit("count ~ x + offset(log(z))", data, "poisson"),
+            sw.fit("count ~ x + offset(log(z))", data, "poisson", vcov="model"),
         ),
         (
             smf.glm("count ~ x", data, family=poisson, offset=data.z / 3).fit(),
-            sw.fit("count ~ x + offset(z / 3)", data, "poisson"),
+            sw.fit("count ~ x + offset(z / 3)", data, "poisson", vcov="model"),
         ),
         (smf.glm("y ~ x", data, family=binomial, freq_weights=data.fw).fit(), sw.fit("y ~ x", data, freq_weights="fw")),
         (smf.glm("y + losses ~ x", data, family=binomial).fit(), sw.fit("y ~ x", data, trials="n")),
@@ -157,7 +157,7 @@ def test_other_glms(data, family):
 
 def test_the_result_keeps_its_covariance(data):
     result = smf.ols("amount ~ x + g", data).fit(cov_type="cluster", cov_kwds={"groups": data.firm}, use_t=True)
-    assert_same(sw.avg_slopes(result), sw.avg_slopes(sw.fit("amount ~ x + g", data, "linear", vcov="~firm")))
+    assert_same(sw.avg_slopes(result), sw.avg_slopes(sw.fit("amount ~ x + g", data, "linear", vcov="CR1~firm")))
     for matrix in (result.cov_params().iloc[::-1, ::-1], result.cov_params().to_numpy()):
         assert_same(sw.avg_slopes(result, vcov=matrix), sw.avg_slopes(result), columns=["std_error"])
 
@@ -222,7 +222,9 @@ def test_an_offset_follows_its_own_column(data):
     for options, term in (({"exposure": data.t}, "offset(log(t))"), ({"offset": data.logged}, "offset(logged)")):
         model = sw.from_statsmodels(smf.poisson("count ~ z", data, **options).fit(disp=0))
         assert model.formula == f"count ~ z + {term}"
-        assert_same(sw.avg_slopes(model), sw.avg_slopes(sw.fit(model.formula, data, "poisson")), rtol=1e-6)
+        assert_same(
+            sw.avg_slopes(model), sw.avg_slopes(sw.fit(model.formula, data, "poisson", vcov="model")), rtol=1e-6
+        )
 
 
 def test_reordered_data_are_refused(data):

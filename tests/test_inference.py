@@ -140,7 +140,7 @@ def test_bad_hypotheses(model, hypothesis, pattern):
         sw.avg_slopes(model, hypothesis=hypothesis)
 
 
-@pytest.mark.parametrize("vcov", ["robust", "~firm"])
+@pytest.mark.parametrize("vcov", ["robust", "CR1~firm"])
 def test_models_are_compared_by_stacked_scores(data, vcov):
     families, parts = ["logit", "probit", "poisson"], []
     for oracle in (Oracle(family, data, "fw") for family in families):

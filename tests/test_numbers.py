@@ -209,6 +209,13 @@ def test_a_square_in_statsmodels_equals_the_centred_one(family, theirs):
     assert_same_answers(sw.from_statsmodels(result), fit(family, data, "h * poly(year, 2)"))
 
 
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+@pytest.mark.parametrize("theirs", [smf.ols, smf.glm], ids=["ols", "glm"])
+def test_a_cubic_that_statsmodels_took_for_collinear_is_refused(theirs):
+    with refuses("statsmodels took.*collinear"):
+        sw.avg_slopes(theirs(f"amount ~ h * {CUBIC}", with_years()).fit())
+
+
 # Limits and tests
 
 
@@ -232,6 +239,14 @@ def test_limits_go_through_a_transform_unless_it_turns_between_them(transform, v
     assert ends[0, 0] > 0 and ends[1, 0] < 0 < ends[1, 1]
     assert_allclose([found["conf_low"][0], found["conf_high"][0]], np.sort(transform(ends[0])))
     assert (found["conf_low"][1], found["conf_high"][1]) == (None, None)
+
+
+@pytest.mark.parametrize("low", [-1e-4, -0.01, -0.3])
+@pytest.mark.parametrize("transform", [lambda v: 1 / v, np.square, np.abs, lambda v: v**-2.0])
+def test_a_turn_just_inside_a_limit_is_seen(transform, low):
+    model = sw.from_coefficients({"x": 1.959964 + low}, vcov=[[1]])
+    found = sw.comparisons(model, "x", newdata={"x": [0.0]}, type="link", transform=transform)
+    assert (found["conf_low"][0], found["conf_high"][0]) == (None, None)
 
 
 @pytest.mark.parametrize(
@@ -386,7 +401,7 @@ def test_comparisons_keep_their_digits_near_one(verb, eta, family, curve):
     ]:
         found = verb(model, "x", newdata={"x": [0.0]}, comparison=comparison)
         assert_allclose([found["estimate"][0], found["std_error"][0]], [estimate, 0.1 * derivative], rtol=1e-9)
-        if comparison in ("ratio", "lnratio"):
+        if comparison != "lnor":
             assert found["statistic"][0] == pytest.approx(log_ratio / (0.1 * slope), rel=1e-7), comparison
 
 

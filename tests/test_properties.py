@@ -205,6 +205,7 @@ def test_any_sound_formula_fits_as_formulaic_reads_it(terms, intercept):
     fitted_values = x @ np.linalg.lstsq(x, data.amount, rcond=None)[0]
     np.testing.assert_allclose(column(sw.predictions(model)), fitted_values, rtol=1e-7, atol=1e-9)
     assert sw.avg_slopes(model).explain()
+    assert repr(model)
 
 
 SUMS = st.recursive(

@@ -82,7 +82,7 @@ def test_clusters_and_panels_reach_every_result(panel, kind):
     if kind == "time":
         kind, options = "hac-panel", {"time": panel.time, "maxlags": 9}
     result = smf.ols("score ~ dose", panel).fit().get_robustcov_results(kind, **options)
-    own = sw.fit("score ~ dose", panel, "linear", vcov="~unit")
+    own = sw.fit("score ~ dose", panel, "linear", vcov="CR1~unit")
     assert error(sw.avg_slopes(result)) == pytest.approx(result.bse[1])
     for vcov in RESAMPLED:
         assert_same(sw.avg_slopes(result, vcov=vcov), sw.avg_slopes(own, vcov=vcov))
@@ -97,7 +97,7 @@ def test_models_are_compared_only_under_the_same_clusters(panel):
     )
     with refuses("clustered differently"):
         sw.compare_models({"one": one, "other": other})
-    own = sw.fit("score ~ dose", panel, "linear", vcov="~unit")
+    own = sw.fit("score ~ dose", panel, "linear", vcov="CR1~unit")
     assert_same(sw.compare_models({"theirs": named, "ours": own}), twice(own))
 
 
@@ -134,7 +134,7 @@ def test_a_singular_fit_with_no_covariance_keeps_its_clusters(panel):
     options = {"cov_type": "hac-panel", "cov_kwds": {"groups": panel.unit, "maxlags": 2}}
     result = smf.glm("y ~ dose + g", panel, family=BINOMIAL).fit(**options)
     assert sw.avg_slopes(result, "dose")["std_error"][0] is None
-    own = sw.fit("y ~ dose + g", panel, vcov="~unit")
+    own = sw.fit("y ~ dose + g", panel, vcov="CR1~unit")
     assert_same(*(sw.avg_slopes(model, "dose", vcov="unconditional") for model in (result, own)), 1e-6)
 
 
@@ -163,8 +163,8 @@ def test_the_scale_outlives_an_unused_level(data, outcome, family, scale):
 def test_overdispersed_trials_are_resampled_by_row(data, options):
     data["k"] = np.random.default_rng(0).binomial(200, special.expit(data.x))
     result = smf.glm("k + I(200 - k) ~ z", data, family=BINOMIAL).fit(**options)
-    by_row = sw.fit("k ~ z", data.assign(n=200, row=data.index), trials="n", vcov="~row")
+    by_row = sw.fit("k ~ z", data.assign(n=200, row=data.index), trials="n", vcov="CR1~row")
     for vcov in RESAMPLED:
         assert_same(sw.avg_slopes(result, vcov=vcov), sw.avg_slopes(by_row, vcov=vcov), 1e-5)
     own = sw.avg_slopes(result)
-    assert noted(own, "ignores the trials") == (error(own)[0] < 0.9 * error(sw.avg_slopes(by_row))[0])
+    assert error(own) == pytest.approx(error(sw.avg_slopes(by_row)), rel=0.15)

@@ -194,14 +194,7 @@ def test_opposed_cells_are_settled_only_where_the_data_settle_them():
     assert noted(model, "every remaining row with h = v")
 
 
-def test_leverage_one_is_refused(data):
-    with refuses("leverage 1"):
-        sw.fit("amount ~ x + g", data.assign(g=data.g.mask(data.index == 0, "d")), "linear", vcov="HC3")
-
-
-def test_overdispersion_and_averaged_ratios_are_noted(data, model):
-    counts = sw.fit("count ~ x", data, "poisson")
-    assert noted(sw.avg_slopes(counts), "times as much") and sw.avg_slopes(counts, vcov="robust").notes == ()
+def test_averaged_ratios_are_noted(model):
     assert noted(sw.odds_ratios(model), "ratio for x, g differs") and sw.odds_ratios(model, "x", by="g").notes == ()
 
 

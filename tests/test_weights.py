@@ -40,7 +40,7 @@ def test_trials_equal_one_row_for_each(data, family):
     long = data.loc[data.index.repeat(data.fw)]
     long = long.assign(wins=(long.groupby(level=0).cumcount() < long.wins) * 1)
     grouped, expanded = (
-        sw.fit("wins ~ poly(x, 2) + g", data, family, trials="fw"),
+        sw.fit("wins ~ poly(x, 2) + g", data, family, trials="fw", vcov="model"),
         sw.fit("wins ~ poly(x, 2) + g", long, family),
     )
     assert_equivalent(grouped, expanded)
@@ -98,7 +98,7 @@ def test_a_missing_cluster_is_dropped_at_the_fit_and_refused_later(data):
 
 def test_a_proportion_implies_robust_errors(data):
     data = data.assign(share=data.fw / 4 + data.y / 5)
-    assert_same(sw.fit("share ~ x", data).coefficients(), sw.fit("share ~ x", data, vcov="robust").coefficients())
+    assert_same(*(sw.fit("share ~ x", data, vcov=vcov).coefficients() for vcov in ("model", "robust")))
 
 
 def test_bad_weights_are_refused(data, model):

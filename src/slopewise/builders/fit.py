@@ -23,8 +23,8 @@ from slopewise.families import FAMILIES
 from slopewise.families.base import Family
 from slopewise.families.binary import Logit
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
-from slopewise.inference.covariance import covariance
-from slopewise.inference.vcov import Default, ModelBased, Sandwich, parse_vcov
+from slopewise.inference.covariance import covariance, suitable_covariance
+from slopewise.inference.vcov import Default, Sandwich, parse_vcov
 from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
 from slopewise.sources import totals
@@ -158,11 +158,7 @@ def _recipe(formula: str, source: Source, options: Mapping[str, Any]) -> str:
         for name, value in options.items()
         if value is not None
     }
-    settings = [
-        f"{name}={text}"
-        for name, text in shown.items()
-        if text not in ("False", "'logit'", "'model'") or name == "event"
-    ]
+    settings = [f"{name}={text}" for name, text in shown.items() if text not in ("False", "'logit'") or name == "event"]
     return f"sw.fit({', '.join([repr(formula), source.recipe or 'data', *settings])})"
 
 
@@ -172,7 +168,7 @@ def fit(
     data: Any,
     family: str = "logit",
     *,
-    vcov: Any = "model",
+    vcov: Any = None,
     event: Level = None,
     order: Sequence[Level] | None = None,
     freq_weights: str | None = None,
@@ -192,7 +188,9 @@ def fit(
         family: `logit`, `probit`, `cloglog`, `linear`, `poisson`, `negbin`, `gamma`, `beta`, `multinomial`,
             `ordered_logit`, `ordered_probit`, `zero_inflated_poisson`, `zero_inflated_negbin`, `hurdle_poisson`,
             `hurdle_negbin` or `hurdle_gamma`.
-        vcov: `"model"`, `"robust"`, `"HC0"` to `"HC3"`, `"~firm"`, `"~firm+year"` or a matrix.
+        vcov: `"~firm"`, `"~firm+year"` or `"~stratum:psu"` for clusters, with `"CR1~firm"` for Stata's formula;
+            `"model"`, `"robust"`, `"HC0"` to `"HC3"`, or a matrix. By default the model's own errors, unless the
+            data show that they would not cover.
         event: The outcome value whose probability is modelled. By default the second level, or "yes" or "true".
         order: The outcome's levels in order. The first is the base of a multinomial model.
         freq_weights: A column that says how many identical observations each row stands for.
@@ -244,4 +242,5 @@ def fit(
     options |= {"zero": zero, "scale": scale, "nonparallel": nonparallel}
     notes, recipe = fit_notes(found, coding.outcome, sample), _recipe(formula, source, options)
     model = Model(formula, found.predictor, coding.outcome, sample, found, notes=notes, recipe=recipe)
-    return dataclasses.replace(model, covariance=covariance(model, ModelBased() if errors == Default() else errors))
+    own = suitable_covariance(model) if isinstance(errors, Default) else covariance(model, errors)
+    return dataclasses.replace(model, covariance=own)

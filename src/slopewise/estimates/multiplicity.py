@@ -43,14 +43,20 @@ def _largest_statistics(numbers: Numbers, rows: Array) -> Array:
     if isinstance(numbers.spread, Draws):
         estimate, scale = numbers.estimate[rows, None], numbers.scale
         gaps = (scale.forward(numbers.spread.matrix[rows]) - scale.forward(estimate)) / scale.slope(estimate)
-        return np.nan_to_num(np.abs(gaps) / numbers.std_error[rows, None], posinf=1e300).max(axis=0)
+        largest = np.nan_to_num(np.abs(gaps) / numbers.std_error[rows, None], posinf=1e300).max(axis=0)
+        return _studentised(largest, numbers, rows, np.random.default_rng(0))
     root, signs = signed_root(_correlation(numbers, rows))
     root, rng, batch = root[:, signs > 0], np.random.default_rng(0), _BATCH_NUMBERS // len(rows)
     sizes = [min(batch, _SUP_T_DRAWS - start) for start in range(0, _SUP_T_DRAWS, batch)]
     largest = np.concatenate([np.abs(root @ rng.standard_normal((root.shape[1], n))).max(axis=0) for n in sizes])
+    return _studentised(largest, numbers, rows, rng)
+
+
+def _studentised(largest: Array, numbers: Numbers, rows: Array, rng: np.random.Generator) -> Array:
+    """The (draws,) of a normal statistic, as those of a t with the fewest degrees of freedom among the rows."""
     if numbers.dof is None:
         return largest
-    dof = numbers.dof[rows].min()
+    dof = min(numbers.dof[rows].min(), 1e9)
     return largest / np.sqrt(rng.chisquare(dof, len(largest)) / dof)
 
 
@@ -79,7 +85,7 @@ def wald(numbers: Numbers, null: float | Array) -> Wald:
     if unknown := int(np.isnan(errors).sum()):
         raise SlopewiseError(
             f"A joint test needs standard errors, but {unknown} of the {len(errors)} estimates have none. "
-            "Leave those out, or ask again with a vcov."
+            "They are null, rest on a single cluster or row, or were asked for with no vcov. Leave those out."
         )
     rows = np.flatnonzero(errors > 0)
     if not len(rows):
@@ -93,9 +99,9 @@ def wald(numbers: Numbers, null: float | Array) -> Wald:
     spread, factor, dof = numbers.spread, 1.0, None
     if isinstance(spread, Draws):
         dof = spread.residual_dof
-    elif isinstance(spread, DeltaMethod) and spread.variance.uses_t:
-        restrictions = (vectors[:, kept] / errors[rows, None]).T @ spread.gradients.take(rows)
-        factor, dof = spread.variance.joint_test(restrictions)
+        spread = spread.first_order
+    if isinstance(spread, DeltaMethod):
+        factor, dof = spread.variance.joint_test(spread.gradients.take(), rank)
     if dof is None:
         return Wald(statistic, rank, None, float(special.chdtrc(rank, statistic)))
     statistic *= factor / rank

@@ -19,7 +19,9 @@ from slopewise.families.curves import Curve, Derivatives
 STATISTICS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 
 
-_BETWEEN = np.linspace(0, 1, 5)[1:-1, None]  # where, on each side of an estimate, a function is checked to be monotone
+_INTERPOLATED = 5_000
+# Where, on each side of an estimate, a function is checked to be monotone. The last shows its slope at the limit.
+_BETWEEN = np.array([0.25, 0.5, 0.75, 1 - 1e-6])[:, None]
 
 
 def lower_tail(statistic: Array, dof: Array | None) -> Array:
@@ -30,8 +32,11 @@ def critical_value(conf_level: float, dof: Array | None) -> Any:
     tail = (1 - conf_level) / 2
     if dof is None:
         return -special.ndtri(tail)
-    distinct, index = np.unique(dof, return_inverse=True) if dof.size and dof.min() != dof.max() else (dof[:1], 0)
-    return -special.stdtrit(distinct, tail)[index]
+    if len(dof) <= _INTERPOLATED:
+        return -special.stdtrit(dof, tail)
+    # The quantile is slow to invert, and so smooth in 1 / dof that interpolation keeps eight digits.
+    grid = np.linspace(1 / np.nanmax(dof, initial=1), 1 / np.nanmin(dof, initial=np.inf), _INTERPOLATED)
+    return np.exp(np.interp(1 / dof, grid, np.log(-special.stdtrit(1 / grid, tail))))
 
 
 def check_conf_level(conf_level: object) -> float:
@@ -114,9 +119,24 @@ class Numbers:
     def tails(self, null: float | Array) -> tuple[Array, Array]:
         """The p-values against the alternatives "above `null`" and "below `null`"."""
         if isinstance(self.spread, Draws):
-            return self.spread.tails(null)
+            above, below = self.spread.tails(null)
+            return self._by_t(above), self._by_t(below)
         statistic = self.statistic(null, self.std_error)
         return lower_tail(-statistic, self.dof), lower_tail(statistic, self.dof)
+
+    def _by_t(self, tail: Array) -> Array:
+        """A share of draws, which came from a normal distribution, as the tail of t."""
+        return tail if self.dof is None else lower_tail(special.ndtri(tail), self.dof)
+
+    def _widened(self, limit: Array) -> Array:
+        """A percentile of draws from a normal distribution, moved out from the estimate as far as t's is."""
+        if self.dof is None:
+            return limit
+        center, stretch = self.scale.forward(self.estimate), critical_value(self.conf_level, self.dof)
+        moved = self.scale.inverse(
+            center + (self.scale.forward(limit) - center) * stretch / critical_value(self.conf_level, None)
+        )
+        return np.where(np.isnan(moved), limit, moved)
 
     def limits(self, multiple: float | Array, errors: Array) -> tuple[Array, Array]:
         estimate, half = self.estimate, multiple * errors
@@ -150,6 +170,8 @@ class Numbers:
                 p_value = 2 * lower_tail(-np.abs(statistic), self.dof)
             found = dict(zip(STATISTICS, (self.estimate, errors, statistic, p_value, low, high), strict=True))
             if self.is_drawn:
+                widened = self._widened(low), self._widened(high), 2 * self._by_t(p_value / 2)
+                found |= dict(zip(("conf_low", "conf_high", "p_value"), widened, strict=True))
                 found |= {name: np.where(np.isnan(errors), np.nan, found[name]) for name in STATISTICS[3:]}
             if self.dof is not None:
                 found["df"] = np.where(np.isnan(errors), np.nan, self.dof)

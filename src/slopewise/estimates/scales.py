@@ -54,10 +54,21 @@ class _Log(Scale):
         return np.exp(values) + self.floor
 
 
+@dataclass(frozen=True)
+class _Change(_Log):
+    """The same for a change from 0, whose digits would be lost if the floor were subtracted."""
+
+    def forward(self, values: Array) -> Array:
+        return np.log1p(values / -self.floor)
+
+    def inverse(self, values: Array) -> Array:
+        return np.expm1(values) * -self.floor
+
+
 PLAIN = Scale()
 RATIO = _Log(null=1, is_tested=True)
-LIFT = _Log(is_tested=True, floor=-1)
-PERCENT = _Log(is_tested=True, floor=-100)
+LIFT = _Change(is_tested=True, floor=-1)
+PERCENT = _Change(is_tested=True, floor=-100)
 OF_SUPPORT = {"probability": _Logit(), "positive": _Log(), "any": PLAIN}
 
 Transform = Callable[[Array], Array]

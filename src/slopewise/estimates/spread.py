@@ -15,6 +15,7 @@ from slopewise.estimates.combinations import Combination
 from slopewise.estimates.gradients import Gradients, stacked
 from slopewise.estimates.variance import IndependentParts, Variance
 
+_MANY = 2_000  # estimates, beyond which their degrees of freedom may be approximated
 _HUGE = 1e300  # stands for infinity while draws are interpolated
 
 
@@ -53,7 +54,8 @@ class DeltaMethod(Spread):
         if not self.variance.uses_t:
             return None
         with np.errstate(all="ignore"):
-            return np.concatenate([self.variance.dof(chunk) for _, chunk in self.gradients.chunks()])
+            find = self.variance.dof if len(self.gradients) <= _MANY else self.variance.dof_of_many
+            return np.concatenate([find(chunk) for _, chunk in self.gradients.chunks()])
 
     def covariance(self) -> Array:
         return self.variance.matrix(self.gradients.take())
@@ -69,6 +71,11 @@ class Draws(Spread):
     matrix: Array  # (estimates, draws)
     source: object = None  # results with the same one were drawn together
     residual_dof: float | None = None  # for a joint test
+    first_order: DeltaMethod | None = None  # of a simulation from a sandwich, which has the degrees of freedom
+
+    @property
+    def dof(self) -> Array | None:
+        return None if self.first_order is None else self.first_order.dof
 
     @functools.cached_property
     def _deviations(self) -> Array:
@@ -86,7 +93,8 @@ class Draws(Spread):
         return self._deviations @ self._deviations.T
 
     def combined(self, values: Array, inputs: Array, combination: Combination) -> "Draws":
-        return dataclasses.replace(self, matrix=combination.value(self.matrix[inputs.T]))
+        first_order = None if self.first_order is None else self.first_order.combined(values, inputs, combination)
+        return dataclasses.replace(self, matrix=combination.value(self.matrix[inputs.T]), first_order=first_order)
 
     @functools.cached_property
     def _defined(self) -> Array:
@@ -152,7 +160,10 @@ def _drawn_together(spreads: Sequence[Draws]) -> Draws:
     """Separate fits may well have been drawn with one seed, so their draws are put in different orders."""
     sources, rng, count = [spread.source for spread in spreads], np.random.default_rng(0), spreads[0].matrix.shape[1]
     orders = {source: rng.permutation(count) for source in sources} | {sources[0]: np.arange(count)}
-    return dataclasses.replace(spreads[0], matrix=np.concatenate([s.matrix[:, orders[s.source]] for s in spreads]))
+    matrix = np.concatenate([spread.matrix[:, orders[spread.source]] for spread in spreads])
+    first_orders = [spread.first_order for spread in spreads if spread.first_order is not None]
+    first_order = _side_by_side(first_orders) if len(first_orders) == len(spreads) else None
+    return dataclasses.replace(spreads[0], matrix=matrix, first_order=first_order)
 
 
 def joined_spreads(spreads: Sequence[Any]) -> Spread:

@@ -62,9 +62,9 @@ class Variance(ABC):
         """(coordinates, any number): times independent normal noise, draws with this covariance."""
         raise NotImplementedError
 
-    def joint_test(self, gradients: Array) -> tuple[float, float]:
-        """For independent restrictions: the factor on Wald's statistic over their number, and F's denominator."""
-        return 1.0, float(self.dof(gradients).min())
+    def joint_test(self, gradients: Array, rank: int) -> tuple[float, float | None]:
+        """The factor on Wald's statistic over its `rank`, and F's denominator degrees of freedom, or None for χ²."""
+        return 1.0, float(np.nanmin(self.dof(gradients))) if self.uses_t else None
 
 
 @dataclass(frozen=True, eq=False)

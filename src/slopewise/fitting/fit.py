@@ -6,27 +6,19 @@ from slopewise.arrays import Array
 from slopewise.data.rows import Rows
 from slopewise.data.sample import Sample
 from slopewise.predictors.regression import Regression
-from slopewise.sampling.influence import Influence
+from slopewise.sampling.influence import Scores
 
 
 class Fit(ABC):
-    """The estimator solves sum(score) = 0, so a row moves the parameters by `solve` of its score."""
+    """The estimator solves sum(score) = 0, so a row moves the parameters by its score over the information."""
 
     @property
     @abstractmethod
     def predictor(self) -> Regression: ...
 
     @abstractmethod
-    def scores(self, sample: Sample, leverage_power: float = 0) -> Influence:
-        """Each observation's, times its sampling weight and over (1 - leverage) to that power."""
-
-    @abstractmethod
-    def solve(self, scores: Array) -> Array:
-        """The inverse information times (scores, ...), which is a change of the (parameters, ...)."""
-
-    @abstractmethod
-    def influence(self, gradients: Array) -> Influence:
-        """Of each observation on the estimates whose gradients are (estimates, parameters)."""
+    def scores(self, sample: Sample, leverage_power: float = 0) -> Scores:
+        """Each observation's, over (1 - leverage) to that power."""
 
     @abstractmethod
     def model_root(self, sample: Sample, dispersion: float | None = None) -> Array:

@@ -1,5 +1,6 @@
 """A fit by maximum likelihood, with dense information."""
 
+import dataclasses
 import functools
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from slopewise.fitting.fit import Fit
 from slopewise.fitting.likelihood import Evaluation, Likelihood
 from slopewise.fitting.newton import maximise
 from slopewise.fitting.problem import Problem
-from slopewise.fitting.scores import Scores, ScoresAlong, fisher_weights
+from slopewise.fitting.scores import LikelihoodScores, fisher_weights
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
 from slopewise.runtime.parallel import numerics
@@ -80,20 +81,23 @@ class MaximumLikelihood(Fit):
         pairs = zip(self.problem.specification.equations, self.problem.counts, strict=True)
         return nobs - sum(n for each, n in pairs if each.intercept not in (Intercept.LOGARITHM, Intercept.MOMENT))
 
-    def solve(self, scores: Array) -> Array:
-        return self.problem.to_original(self.bread @ scores)
-
-    def influence(self, gradients: Array) -> ScoresAlong:
-        return ScoresAlong(Scores(self.likelihood, self.theta), (gradients @ self.problem.to_original(self.bread)).T)
-
     @property
     def has_leverages(self) -> bool:
         eta = [np.zeros((len(each.labels), 1)) for each in self.problem.specification.equations]
         return self.likelihood.family.fisher_weights(eta) is not None
 
-    def scores(self, sample: Sample, leverage_power: float = 0) -> Scores:
+    def scores(self, sample: Sample, leverage_power: float = 0) -> LikelihoodScores:
+        information = self.at.information
+        if self.problem.specification.is_likelihood:
+            whitening = signed_root(self.bread)[0]
+            root = self.problem.to_original(whitening)
+        else:  # the mean that is taken afterwards depends on the coefficients, but they do not depend on it
+            symmetric = np.triu(information) + np.triu(information, 1).T
+            whitening = signed_root(self.problem.inverse(symmetric))[0]
+            root = self.problem.to_original(self.bread @ symmetric @ whitening)
+        plain = LikelihoodScores(self.problem.likelihood, self.likelihood, self.theta, whitening, root)
         if not leverage_power:
-            return Scores(self.likelihood, self.theta)
+            return plain
         if not self.has_leverages:
             raise SlopewiseError(
                 f"HC2 and HC3 need leverages, which this {self.likelihood.family.name} model lacks, having several "
@@ -102,7 +106,8 @@ class MaximumLikelihood(Fit):
         visit = functools.partial(_expected_information, self.problem.likelihood, self.theta)
         first, padded = self.problem.specification.parameter_spans[0], np.eye(len(self.theta))
         padded[first, first] = sample.compact.reduce(visit, block_rows=self.likelihood.block_rows)
-        return Scores(self.likelihood, self.theta, signed_root(self.problem.inverse(padded))[0], leverage_power)
+        leverage_root = signed_root(self.problem.inverse(padded))[0]
+        return dataclasses.replace(plain, leverage_root=leverage_root, leverage_power=leverage_power)
 
     def dispersion(self, sample: Sample) -> float:
         """Pearson's statistic over the residual degrees of freedom."""

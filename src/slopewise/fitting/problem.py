@@ -76,7 +76,7 @@ class Problem:
         products, total = rows.reduce(visit, block_rows=self.likelihood.block_rows)
         by_equation = self.specification.by_equation(products.T / total)
         parts = [
-            space.least_squares(own.reshape(len(own), -1)).reshape(-1, len(products))
+            space.least_squares(own.reshape(len(own), own.shape[1] * len(products))).reshape(-1, len(products))
             for space, own in zip(self.spaces, by_equation, strict=True)
         ]
         return list(np.concatenate(parts).T.copy())

@@ -1,15 +1,14 @@
-"""The scores of a likelihood, as influences."""
+"""The scores of a likelihood, as sandwiches need them."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.data.block import WEIGHT, Block
+from slopewise.data.block import OUTCOME, WEIGHT, Block
 from slopewise.data.groups import Segments
-from slopewise.errors import SlopewiseError
 from slopewise.fitting.likelihood import Likelihood
-from slopewise.sampling.influence import Influence
+from slopewise.sampling.influence import Scores
 
 
 def fisher_weights(likelihood: Likelihood, theta: Array, block: Block) -> Array:
@@ -20,11 +19,12 @@ def fisher_weights(likelihood: Likelihood, theta: Array, block: Block) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Scores(Influence):
-    """Of the parameters. The design sums them without spelling them out."""
-
+class LikelihoodScores(Scores):
     likelihood: Likelihood
+    penalised: Likelihood  # whose scores sum to zero; the same, unless there is a penalty
     theta: Array
+    whitening: Array
+    root: Array
     leverage_root: Array | None = None  # (parameters, directions): of the inverse expected information
     leverage_power: float = 0.0
 
@@ -32,41 +32,44 @@ class Scores(Influence):
     def block_rows(self) -> int:
         return self.likelihood.block_rows
 
+    def _contributions(self, block: Block) -> tuple[Array, Array]:
+        if self not in block.memo:
+            plain = self.likelihood.contributions(block, self.theta)
+            own = plain if self.penalised is self.likelihood else self.penalised.contributions(block, self.theta)
+            block.memo[self] = own.score, plain.curvature
+        return block.memo[self]
+
     def of_predictors(self, block: Block) -> Array:
-        """(all predictors, rows), and for HC2 and HC3 with MacKinnon and White's (1985) correction."""
+        """For HC2 and HC3, with MacKinnon and White's (1985) correction. A row of leverage 1 has no residual."""
         likelihood, weights = self.likelihood, block.columns.get(WEIGHT, 1.0)
-        scores = likelihood.contributions(block, self.theta).score * weights
+        scores = self._contributions(block)[0] * weights
         if self.leverage_root is None:
             return scores
         lengths = likelihood.squared_lengths(block, self.leverage_root)
         room = 1 - weights * fisher_weights(likelihood, self.theta, block) * lengths
-        if room.min() < 1e-9:
-            raise SlopewiseError(
-                "HC2 and HC3 are undefined here: a row has leverage 1, as the only row of a level does. "
-                "Merge that level with another, or use vcov='HC1'."
-            )
-        return scores * room**-self.leverage_power
+        return np.where(room > 1e-9, scores * room**-self.leverage_power, 0)
 
-    def each(self, block: Block) -> Array:
-        return ScoresAlong(self, np.eye(len(self.theta))).each(block)
+    def curvatures(self, block: Block) -> Array:
+        curvature = self._contributions(block)[1]
+        if not self.likelihood.specification.is_likelihood:  # a mean that is taken afterwards has no part in the fit
+            curvature = curvature * np.eye(len(curvature))[..., None]
+        if (weights := block.columns.get(WEIGHT)) is None:
+            return curvature[None]
+        return np.array([curvature * weights, curvature * weights**2])
 
-    def square(self, block: Block) -> Array:
-        scores = self.of_predictors(block)
-        return self.likelihood.sum_curvatures(block, scores[:, None] * scores * block.counts())
+    def design(self, block: Block, *, whitened: bool) -> Array:
+        changes = self.likelihood.times(block, self.whitening if whitened else np.eye(len(self.theta)), offset=0)
+        parts = [np.broadcast_to(change, (*change.shape[:2], block.size)) for change in changes]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def sums(self, block: Block, segments: Segments) -> Array:
-        return self.likelihood.sum_scores(block, self.of_predictors(block) * block.counts(), segments)
+    def sum_scores(self, block: Block, scores: Array, segments: Segments) -> Array:
+        return self.likelihood.sum_scores(block, scores, segments)
 
+    def sum_curvatures(self, block: Block, curvature: Array) -> Array:
+        return self.likelihood.sum_curvatures(block, curvature)
 
-@dataclass(frozen=True, eq=False)
-class ScoresAlong(Influence):
-    scores: Scores
-    directions: Array  # (parameters, estimates)
-
-    @property
-    def block_rows(self) -> int:
-        depth = self.directions.shape[1] * self.scores.likelihood.specification.predictor_count
-        return min(self.scores.block_rows, max(256, (1 << 20) // depth))
-
-    def each(self, block: Block) -> Array:
-        return self.scores.likelihood.along(block, self.scores.of_predictors(block), self.directions)
+    def informs(self, block: Block) -> Array:
+        if not (separation := self.likelihood.separation):
+            return np.ones(block.size, dtype=bool)
+        bearing = self.likelihood.family.bearing(block.columns[OUTCOME], separation.row_sides(block))
+        return np.trace(bearing) > 0

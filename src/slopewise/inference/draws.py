@@ -12,7 +12,7 @@ from slopewise.data.held import HeldRows
 from slopewise.data.merging import merge_identical
 from slopewise.data.rows import Rows, in_memory
 from slopewise.errors import SlopewiseError
-from slopewise.inference.covariance import own_sampling
+from slopewise.inference.sandwich import own_sandwich
 from slopewise.inference.vcov import Bootstrap, SharedBootstrap, Simulation
 from slopewise.model import FittedModel
 from slopewise.predictors.base import Predictor
@@ -76,7 +76,11 @@ class Bootstrapped(ParameterDraws):
         self.seed, self.total, self.is_averaged, self.notes = request.seed, request.draws, rows is not None, []
         self.source = request if isinstance(request, SharedBootstrap) else self.fit
         remedy = "Use vcov='simulation', or name independent clusters with sw.Bootstrap(cluster=...)"
-        sampling = Clustered.parse(request.cluster) if request.cluster else own_sampling(model, "the bootstrap", remedy)
+        sampling = (
+            Clustered.parse(request.cluster)
+            if request.cluster
+            else own_sandwich(model, "the bootstrap", remedy).sampling
+        )
         job = "The bootstrap", "Use vcov='unconditional' or 'simulation'"
         observed = in_memory(sample.observations(sampling.with_units(in_memory(rows or sample.rows, *job))), *job)
         if not isinstance(request, SharedBootstrap):

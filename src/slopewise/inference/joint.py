@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -13,14 +13,13 @@ from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block
 from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import MemoryRows, in_memory
 from slopewise.errors import SlopewiseError
-from slopewise.estimates.variance import SumOfSquares, signed_root
-from slopewise.inference.covariance import cluster_notes, stata_correction
+from slopewise.inference.sandwich import Observations, member_of, own_sandwich, sandwiches
+from slopewise.inference.vcov import CR2, Bootstrap, Default, Drawn, NoErrors, Sandwich, Vcov
 from slopewise.model import FittedModel
 from slopewise.runtime.parallel import numerics
-from slopewise.sampling.covariance import Covariance
-from slopewise.sampling.influence import Influence
-from slopewise.sampling.schemes import Clustered, Observations, Sampling
+from slopewise.sampling.schemes import Clustered, Sampling
 
+M = TypeVar("M", bound=FittedModel)
 _SHARED = (COUNT, WEIGHT, TRIALS)
 
 
@@ -30,19 +29,9 @@ def _own_block(number: int, block: Block) -> Block:
     own = {key.removeprefix(prefix): values for key, values in columns.items() if key.startswith(prefix)}
     # Rows of trials have been split into successes and failures, which is the same in every model.
     shared = (*_SHARED, OUTCOME) if TRIALS in columns else _SHARED
-    return Block(own | {key: columns[key] for key in shared if key in columns}, block.size)
-
-
-@dataclass(frozen=True, eq=False)
-class Stacked(Influence):
-    members: Sequence[Influence]
-
-    @property
-    def block_rows(self) -> int:
-        return min(member.block_rows for member in self.members)
-
-    def each(self, block: Block) -> Array:
-        return np.concatenate([member.each(_own_block(number, block)) for number, member in enumerate(self.members)])
+    if number not in block.memo:
+        block.memo[number] = Block(own | {key: columns[key] for key in shared if key in columns}, block.size)
+    return block.memo[number]
 
 
 def _rows(model: FittedModel) -> MemoryRows:
@@ -99,7 +88,7 @@ def _same_partition(one: Array, other: Array) -> bool:
     return pairs.n_unique() == pairs["one"].n_unique() == pairs["other"].n_unique()
 
 
-def have_same_clusters(models: Sequence[FittedModel], sampling: Sampling) -> bool:
+def _have_same_clusters(models: Sequence[FittedModel], sampling: Sampling) -> bool:
     """One name may hold other clusters in another model's table, as when each fit was given an array of them."""
     if not isinstance(sampling, Clustered):
         return True
@@ -111,23 +100,38 @@ def have_same_clusters(models: Sequence[FittedModel], sampling: Sampling) -> boo
     return all(_same_partition(*pair) for other in codes[1:] for pair in zip(codes[0], other, strict=True))
 
 
-def with_joint_covariance(models: Mapping[str, FittedModel], sampling: Sampling) -> dict[str, FittedModel]:
-    """Each model gets its rows of one root, so that results from different models share their coordinates."""
-    members = []
+def _shared_sandwich(models: Sequence[FittedModel], vcov: Vcov) -> Sandwich:
+    if isinstance(vcov, Sandwich):
+        return vcov
+    if isinstance(vcov, NoErrors):
+        return Sandwich()
+    if isinstance(vcov, Bootstrap) and vcov.cluster:
+        return Sandwich(Clustered.parse(vcov.cluster))
+    if not isinstance(vcov, Default | Drawn):
+        raise SlopewiseError(
+            "Several models share a sandwich or their draws. "
+            "Pass vcov='robust', '~cluster', 'simulation' or 'bootstrap'."
+        )
+    remedy = "Say which rows are independent, with vcov='~cluster' or 'robust'"
+    own = [own_sandwich(model, "compare_models", remedy) for model in models]
+    if len({each.sampling for each in own}) > 1 or not _have_same_clusters(models, own[0].sampling):
+        raise SlopewiseError(
+            "The models are clustered differently. Say which to use, with vcov='~cluster' or 'robust'."
+        )
+    return next((each for each in own if each.correction == CR2), own[0])
+
+
+def with_joint_covariance(models: Mapping[str, M], asked: Vcov) -> dict[str, M]:
+    """The models share one variance, so that their results are correlated."""
+    vcov, members = _shared_sandwich(list(models.values()), asked), []
     columns: dict[str, Array] = {}
     for number, model in enumerate(models.values()):
-        fit, sample = model.fitted("A joint covariance")
-        members.append(fit.influence(np.eye(model.specification.size)))
+        members.append(dataclasses.replace(member_of(model, vcov), own_block=functools.partial(_own_block, number)))
         columns |= {f"\0{number}:{key}": values for key, values in _rows(model).block.columns.items()}
     rows = _rows(model).mapped(functools.partial(Block.with_columns, columns=columns))
     with numerics():
-        meat = sampling.meat(Stacked(members), Observations(sample, rows))
-    root, signs = signed_root(meat.matrix)
-    asked_for_t = [model for model in models.values() if model.foreign and model.foreign.dof is not None]
-    dof = min(filter(None, (stata_correction(model, meat)[1] for model in asked_for_t)), default=None)
-    joint = Covariance(root, SumOfSquares(signs, dof), f"joint, {meat.label}", sampling, cluster_notes(meat, signs))
-    roots = np.split(root, np.cumsum([model.specification.size for model in models.values()])[:-1])
+        found = sandwiches(list(models.values()), members, vcov, Observations(model.fitted("compare_models")[1], rows))
     return {
-        name: dataclasses.replace(model, covariance=dataclasses.replace(joint, root=own))
-        for (name, model), own in zip(models.items(), roots, strict=True)
+        name: dataclasses.replace(model, covariance=dataclasses.replace(own, label=f"joint, {own.label}"))
+        for (name, model), own in zip(models.items(), found, strict=True)
     }

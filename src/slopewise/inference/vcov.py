@@ -9,9 +9,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from slopewise import limits
-from slopewise.errors import SlopewiseError, unknown
+from slopewise.errors import SlopewiseError, require_choice, unknown
 from slopewise.sampling.schemes import Clustered, Independent, Sampling
 
+CR1, CR2 = "CR1", "CR2"  # Stata's correction for small samples, and Bell and McCaffrey's
 HETEROSKEDASTIC = ("HC0", "HC1", "HC2", "HC3")
 KINDS = ("model", "robust", *HETEROSKEDASTIC)
 FOR_QUESTIONS = ("unconditional", "simulation", "bootstrap")
@@ -25,7 +26,7 @@ class Vcov:
 
 @dataclass(frozen=True)
 class Default(Vcov):
-    """In a question, the model's own."""
+    """In a fit, the kind that suits the data. In a question, the model's own."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class ModelBased(Vcov):
 @dataclass(frozen=True)
 class Sandwich(Vcov):
     sampling: Sampling = field(default_factory=Independent)
-    correction: str = "CR1"  # for small samples: Stata's, or one of HETEROSKEDASTIC
+    correction: str = CR1  # CR2, or one of HETEROSKEDASTIC
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,10 +116,12 @@ def parse_vcov(given: Any, columns: Collection[str] = ()) -> Vcov:
         return Supplied(given)
     if given in _BY_NAME:
         return _BY_NAME[given]
-    if given.lstrip().startswith("~"):
-        return Sandwich(Clustered.parse(given))
-    if given.lstrip().startswith("CR1~"):
-        return Sandwich(Clustered.parse(given.partition("~")[2]))
+    if "~" in given:
+        correction, _, clusters = given.partition("~")
+        correction = require_choice("correction for clusters", correction.strip().upper() or CR2, (CR1, CR2))
+        return Sandwich(Clustered.parse(clusters), correction)
+    if given.upper() in (CR1, CR2, "CLUSTER"):
+        raise SlopewiseError(f"vcov={given!r} needs the clusters. Write '~firm' for CR2, or 'CR1~firm' for Stata's.")
     if given in columns:
         raise SlopewiseError(f"There is no vcov {given!r}. To cluster on that column, write '~{given}'.")
     raise unknown("vcov", given, [*_BY_NAME, "~cluster"])

@@ -5,15 +5,12 @@ from typing import Any, Unpack
 
 from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords, unknown
-from slopewise.inference.covariance import own_sampling
-from slopewise.inference.joint import check_same_rows, have_same_clusters, with_joint_covariance
+from slopewise.inference.joint import check_same_rows, with_joint_covariance
 from slopewise.inference.vcov import (
     DEFAULT,
     Bootstrap,
-    Default,
     Drawn,
     NoErrors,
-    Sandwich,
     SharedBootstrap,
     Vcov,
     parse_vcov,
@@ -24,28 +21,6 @@ from slopewise.questions.ask import ask_each
 from slopewise.questions.effects import slopes_question
 from slopewise.questions.options import Options
 from slopewise.questions.question import Setting
-from slopewise.sampling.schemes import Clustered, Independent, Sampling
-
-
-def _sampling(models: Mapping[str, FittedModel], vcov: Vcov) -> Sampling:
-    if isinstance(vcov, Sandwich) and vcov.correction == "CR1":
-        return vcov.sampling
-    if not isinstance(vcov, Default | NoErrors | Drawn):
-        raise SlopewiseError(
-            "Several models share a sandwich or their draws. "
-            "Pass vcov='robust', '~cluster', 'simulation' or 'bootstrap'."
-        )
-    if isinstance(vcov, NoErrors):
-        return Independent()
-    if isinstance(vcov, Bootstrap) and vcov.cluster:
-        return Clustered.parse(vcov.cluster)
-    remedy = "Say which rows are independent, with vcov='~cluster' or 'robust'"
-    own = {own_sampling(model, "compare_models", remedy) for model in models.values()}
-    if len(own) > 1 or not have_same_clusters(list(models.values()), next(iter(own))):
-        raise SlopewiseError(
-            "The models are clustered differently. Say which to use, with vcov='~cluster' or 'robust'."
-        )
-    return own.pop()
 
 
 def _shared(vcov: Vcov) -> Vcov:
@@ -86,7 +61,7 @@ def compare_models(
         if name not in known:
             raise unknown("predictor", name, dict.fromkeys(known))
     vcov = parse_vcov(options.get("vcov"))
-    fitted, vcov = with_joint_covariance(fitted, _sampling(fitted, vcov)), _shared(vcov)
+    fitted, vcov = with_joint_covariance(fitted, vcov), _shared(vcov)
     questions = {}
     for name, model in fitted.items():
         if (own := _own_variables(model, variables)) == {}:

@@ -1,42 +1,21 @@
-"""Independent rows, or clusters: the meat of a sandwich, and the resamples of a bootstrap."""
+"""Independent rows, or clusters: the units that a sandwich sums over, and that a bootstrap redraws."""
 
 import functools
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import CLUSTER, COUNT, Block
-from slopewise.data.groups import sum_by
 from slopewise.data.rows import Rows
-from slopewise.data.sample import Sample
 from slopewise.errors import SlopewiseError
-from slopewise.sampling.influence import Influence
+from slopewise.sources.table import Level, level_text
 
 Resample = Callable[[np.random.Generator], Array]
 """Gives (rows,): how many observations each row stands for in one draw."""
-
-
-@dataclass(frozen=True)
-class Meat:
-    matrix: Array  # (estimates, estimates), with the factor G / (G - 1) or n / (n - 1)
-    clusters: int | None  # the smaller count
-    label: str
-
-
-@dataclass(frozen=True)
-class Observations:
-    """The rows over which an influence is summed."""
-
-    sample: Sample
-    rows: Rows  # one for each data row, with any columns that the influence needs
-    merged: Rows | None = None  # the same observations, with identical ones merged
-
-    @classmethod
-    def of(cls, sample: Sample) -> "Observations":
-        return cls(sample, sample.rows, sample.compact)
 
 
 class Sampling(ABC):
@@ -49,9 +28,6 @@ class Sampling(ABC):
         """Itself, if a job can repeat what it assumes."""
         return self
 
-    @abstractmethod
-    def meat(self, influence: Influence, observations: Observations) -> Meat: ...
-
     def with_units(self, rows: Rows) -> Rows:
         """With the columns that `resampler` needs."""
         return rows
@@ -63,13 +39,6 @@ class Sampling(ABC):
 
 @dataclass(frozen=True)
 class Independent(Sampling):
-    def meat(self, influence: Influence, observations: Observations) -> Meat:
-        """White's (1980)."""
-        sample = observations.sample
-        merged = observations.merged or sample.observations(observations.rows)
-        square = merged.reduce(influence.square, block_rows=influence.block_rows)
-        return Meat(square * sample.nobs / max(sample.nobs - 1, 1), None, "robust")
-
     def resampler(self, block: Block) -> tuple[Resample, str]:
         counts, size = block.counts(), block.size
         if COUNT in block.columns:
@@ -92,9 +61,6 @@ class Unrepeatable(Sampling):
     def require(self, job: str, remedy: str) -> Sampling:
         raise SlopewiseError(f"The fit's errors rest on {self.description}, which {job} would ignore. {remedy}.")
 
-    def meat(self, influence: Influence, observations: Observations) -> Meat:
-        raise NotImplementedError
-
     def resampler(self, block: Block) -> tuple[Resample, str]:
         raise NotImplementedError
 
@@ -103,10 +69,26 @@ class Unrepeatable(Sampling):
 class Way:
     """One division of the rows into clusters."""
 
-    name: str
-    key: str  # the blocks' column of codes
-    size: int  # how many values the codes can take
+    key: str  # the blocks' column of codes, which number the combinations of the levels
+    levels: Mapping[str, Sequence[Level]]  # of each column
     sign: int = 1  # -1 for the intersections of two ways, which both of those have counted
+
+    @property
+    def name(self) -> str:
+        return ":".join(self.levels)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(levels) for levels in self.levels.values()]
+
+    @property
+    def size(self) -> int:
+        """How many values the codes can take."""
+        return math.prod(self.sizes)
+
+    def described(self, cluster: int) -> str:
+        pairs = zip(self.levels.items(), np.unravel_index(cluster, self.sizes), strict=True)
+        return " and ".join(f"{name} = {level_text(levels[int(code)])}" for (name, levels), code in pairs)
 
 
 def _crossed(keys: Sequence[str], sizes: Sequence[int], into: str, block: Block) -> Block:
@@ -137,7 +119,7 @@ class Clustered(Sampling):
 
     def coded(self, rows: Rows) -> tuple[Rows, list[Way]]:
         """With a column of codes for each way and, where there are two, for their intersections."""
-        sizes = {}
+        found = {}
         for name in self.columns:
             rows, levels = rows.with_factor(f"{CLUSTER}:{name}", name)
             if levels[-1] is None:
@@ -145,31 +127,19 @@ class Clustered(Sampling):
                     f"The cluster column {name!r} is missing in some of the model's rows. "
                     f"Fill it in, or fit with vcov='~{name}', which drops those rows."
                 )
-            sizes[name] = len(levels)
+            found[name] = levels
         ways = []
         for number, names in enumerate([*self.ways, *([self.columns] if len(self.ways) == 2 else [])]):
-            own = [sizes[name] for name in names]
-            way = Way(":".join(names), f"{CLUSTER}{number}", int(np.prod(own, dtype=float)), -1 if number == 2 else 1)
+            way = Way(f"{CLUSTER}{number}", {name: found[name] for name in names}, -1 if number == 2 else 1)
             if way.size < 2:
                 raise SlopewiseError(
                     f"All rows are in one cluster of {way.name!r}. Cluster on a column with several values."
                 )
             if way.size >= 2**62:
                 raise SlopewiseError(f"{way.name} has too many combinations to number. Make one column of them.")
-            rows = rows.mapped(functools.partial(_crossed, [f"{CLUSTER}:{name}" for name in names], own, way.key))
+            rows = rows.mapped(functools.partial(_crossed, [f"{CLUSTER}:{name}" for name in names], way.sizes, way.key))
             ways.append(way)
         return rows, ways
-
-    def meat(self, influence: Influence, observations: Observations) -> Meat:
-        """Liang and Zeger's (1986) and, for two ways, Cameron, Gelbach and Miller's (2011)."""
-        rows, ways = self.coded(observations.rows)
-        rows, total, counts = observations.sample.observations(rows), np.zeros(()), {}
-        for way in ways:
-            sums = sum_by(rows, way.key, way.size, influence.sums, influence.block_rows).sums
-            total = total + way.sign * len(sums) / (len(sums) - 1) * (sums.T @ sums)
-            if way.sign > 0:
-                counts[way.name] = len(sums)
-        return Meat(total, min(counts.values()), clustered_label(counts))
 
     def with_units(self, rows: Rows) -> Rows:
         if len(self.ways) > 1:
@@ -182,10 +152,6 @@ class Clustered(Sampling):
         counts, (distinct, codes) = block.counts(), np.unique(block.columns[f"{CLUSTER}0"], return_inverse=True)
         size, unit = len(distinct), f"clusters of {':'.join(self.ways[0])}"
         return lambda rng: counts * np.bincount(rng.integers(0, size, size), minlength=size).take(codes), unit
-
-
-def clustered_label(counts: dict[str, int]) -> str:
-    return "clustered by " + " and ".join(f"{name} ({count:,} clusters)" for name, count in counts.items())
 
 
 def _split(text: str, mark: str) -> list[str]:

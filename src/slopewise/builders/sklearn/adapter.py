@@ -21,8 +21,7 @@ from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.families import FAMILIES
 from slopewise.families.base import Family
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
-from slopewise.inference.covariance import covariance
-from slopewise.inference.vcov import ModelBased
+from slopewise.inference.covariance import suitable_covariance
 from slopewise.model import Outcome
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
@@ -120,7 +119,7 @@ def _with_errors(model: Model, final: Any, problem: Problem) -> Model:
         remedy = "Pass the rows that were fitted, and their freq_weights= or sample_weights=, or lower tol"
         return _without_errors(model, why, remedy)
     model = foreign.with_fit(model, fit)
-    return dataclasses.replace(model, covariance=covariance(model, ModelBased()))
+    return dataclasses.replace(model, covariance=suitable_covariance(model))
 
 
 @checks_keywords

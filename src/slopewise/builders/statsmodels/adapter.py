@@ -82,6 +82,13 @@ def _settled(model: Model, result: Any, columns: Array) -> Model:
             "The statsmodels fit did not converge, so its numbers mean nothing. "
             "Refit with a larger maxiter, or use sw.fit."
         )
+    if is_free and apart > foreign.AT_MAXIMUM and not fit.predictor.is_separated:
+        columns_needed = fit.problem.counts[0] // len(model.specification.equations[0].labels)
+        if np.linalg.matrix_rank(result.model.exog) < columns_needed:
+            raise SlopewiseError(
+                "statsmodels took some terms for collinear that are only nearly so, and missed the best fit. "
+                "Centre variables such as years before taking their powers, or use sw.fit."
+            )
     if is_free and (apart < foreign.AT_MAXIMUM or fit.predictor.is_separated):
         return foreign.with_fit(model, fit)
     why = "its coefficients do not maximise the likelihood of its terms"

@@ -12,10 +12,12 @@ from slopewise.builders.statsmodels.weights import used_weights
 from slopewise.data.block import COUNT, WEIGHT
 from slopewise.data.inventory import TRIALS
 from slopewise.estimates.variance import SumOfSquares
-from slopewise.inference.covariance import covariance, model_based, residual_dof
+from slopewise.inference.covariance import covariance, model_based
+from slopewise.inference.sandwich import residual_dof
 from slopewise.inference.vcov import KINDS, Sandwich, Supplied
 from slopewise.public.model import Model
 from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.sandwich_variance import SandwichVariance
 from slopewise.sampling.schemes import Clustered, Independent, Sampling, Unrepeatable
 
 _CLUSTERED = ("cluster", "cluster-crv3", "cluster-jk")
@@ -173,17 +175,12 @@ def _ours(model: Model, result: Any, clusters: tuple[str, ...], scale: float | N
     return dataclasses.replace(found, root=found.root * np.sqrt((rows - 1) / max(rows - rank, 1)))
 
 
-def _scale_notes(result: Any) -> tuple[str, ...]:
-    """statsmodels leaves the trials out of Pearson's scale."""
+def _missed_trials(result: Any) -> float:
+    """statsmodels leaves the trials out of Pearson's scale. This factor puts them back."""
     if _kind(result) != "nonrobust" or str(getattr(result.model, "scaletype", None)).upper() != "X2":
-        return ()
-    pearson = result.pearson_chi2 / result.df_resid
-    if not result.scale < 0.999 * pearson:
-        return ()
-    return (
-        f"statsmodels' scale, {float(result.scale):.3g}, ignores the trials, so the fit's own errors are too small. "
-        f"Use vcov='unconditional', or refit with cov_type='HC0' or scale={pearson:.2f}.",
-    )
+        return 1.0
+    factor = float(result.pearson_chi2 / result.df_resid / result.scale)
+    return factor if factor > 1.001 else 1.0
 
 
 def with_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Model:
@@ -195,9 +192,11 @@ def with_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Mod
             scale = float(result.scale)
         elif _has_estimated_scale(model, result):
             scale = float(result.scale) * counted.residual_dof / used.residual_dof
-        notes += _scale_notes(result)
     if factor != 1:
         notes += ("statsmodels counts rows of zero weight in its errors. These errors leave them out.",)
+    if scale is not None and (missed := _missed_trials(result)) != 1:
+        notes += (f"statsmodels' scale, {scale:.3g}, ignores the trials. These errors use {scale * missed:.3g}.",)
+        scale, factor = scale * missed, factor * missed
     if used.residual_dof <= 0 and (result.use_t or _has_estimated_scale(model, result)):
         found = None
     elif (matrix := _theirs(model, result)) is not None:
@@ -212,11 +211,11 @@ def with_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Mod
             np.full((model.specification.size, 1), np.nan), SumOfSquares(np.ones(1)), f"{kind}, from statsmodels"
         )
         notes += ("The fit has no usable covariance, so uncertainty is null. Pass vcov=.",)
-    assert isinstance(found.variance, SumOfSquares) and model.foreign is not None
+    assert isinstance(found.variance, SumOfSquares | SandwichVariance) and model.foreign is not None
     dof, unmatched = _dof(result, used), _unmatched(result)
     sampling = Unrepeatable(unmatched, clusters) if unmatched else _sampling(clusters)
     found = dataclasses.replace(
-        found, variance=SumOfSquares(found.variance.signs, dof), sampling=sampling, dispersion=scale
+        found, variance=dataclasses.replace(found.variance, residual_dof=dof), sampling=sampling, dispersion=scale
     )
     return dataclasses.replace(
         model, covariance=found, notes=notes, foreign=dataclasses.replace(model.foreign, dof=dof)

@@ -1,0 +1,101 @@
+"""The kind of error that suits the data, when none is named: the model's own, unless they show that it fails."""
+
+import functools
+import math
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.data.block import OUTCOME, Block
+from slopewise.data.inventory import TRIALS
+from slopewise.families.poisson import Poisson
+from slopewise.model import FittedModel
+from slopewise.predictors.base import RESPONSE, Predictor, Target
+from slopewise.predictors.scenarios import UNCHANGED
+
+_LEAST, _MOST = -2.576, 1.96  # of a z statistic. Too much variance is the greater danger, and the more common
+
+
+def _predicted(predictor: Predictor, target: Target, block: Block) -> Array:
+    found = predictor.on(block).predict(UNCHANGED, target, (), with_jacobian=False)[0]
+    return np.broadcast_to(found[0, 0], block.size)
+
+
+def _score_sums(excess: Array, variance: Array, pearson: Array, copies: Array) -> Array:
+    """Each argument is (rows,). `excess` is a score for extra variance: 0 on average, with this `variance`."""
+    is_used = (variance > 0) & np.isfinite(excess + variance + pearson)
+    excess, variance, pearson, copies = (column[is_used] for column in (excess, variance, pearson, copies))
+    spread = np.sqrt(variance)
+    return np.array([np.ones(len(excess)), excess / spread, excess, variance, spread, pearson]) @ copies
+
+
+def _poisson_sums(predictor: Predictor, block: Block) -> Array:
+    """Dean and Lawless's (1989) score."""
+    y, mean = block.columns[OUTCOME], _predicted(predictor, RESPONSE, block)
+    squares = (y - mean) ** 2
+    return _score_sums(squares - y, 2 * mean**2, squares / mean, block.counts())
+
+
+def _binomial_sums(predictor: Predictor, block: Block) -> Array:
+    """Tarone's (1979) score."""
+    trials, p = block.columns[TRIALS], _predicted(predictor, RESPONSE, block)
+    residual, variance = trials * (block.columns[OUTCOME] - p), p * (1 - p)
+    excess = (residual**2 - (1 - 2 * p) * residual) / variance - trials
+    return _score_sums(excess, 2 * trials * (trials - 1), residual**2 / (trials * variance), block.counts() / trials)
+
+
+def _truncated_sums(predictor: Predictor, block: Block) -> Array:
+    """The same for the counts above zero of a model in two parts: y (y - 1), less its regression on y."""
+    y, rate = block.columns[OUTCOME], _predicted(predictor, Target("count"), block)
+    mean = _predicted(predictor, Target("positive"), block)
+    variance = mean * (1 + rate - mean)
+    # The factorial moments of the truncated counts are mean * rate^(k - 1).
+    covariance = mean * rate * (rate + 2 - mean)
+    excess = y * (y - 1) - mean * rate - covariance / variance * (y - mean)
+    own = mean * rate * (rate**2 + 4 * rate + 2 - mean * rate) - covariance**2 / variance
+    return _score_sums(excess, np.where(y > 0, own, 0), (y - mean) ** 2 / variance, block.counts())
+
+
+def _rejected_dispersion(sums: Array, parameters: int) -> float | None:
+    """Pearson's dispersion, if either the scores' sum or that of their standardised values rejects 1."""
+    count, standardised, excess, variance, spread, pearson = sums
+    if count <= parameters:
+        return None
+    # Fitting each parameter takes about one row's variance out of the squared residuals.
+    shortfall = parameters / math.sqrt(2)
+    statistics = (
+        (standardised + shortfall) / math.sqrt(count),
+        (excess + shortfall * spread / count) / math.sqrt(variance),
+    )
+    return pearson / (count - parameters) if min(statistics) < _LEAST or max(statistics) > _MOST else None
+
+
+def _outcome_kinds(block: Block) -> Array:
+    """How many outcomes are fractions, and how many are other than 0 and 1."""
+    y = block.columns[OUTCOME]
+    return np.array([np.count_nonzero(y % 1), np.count_nonzero((y != 0) & (y != 1))])
+
+
+def reason_for_sandwich(model: FittedModel) -> str | None:
+    """Why the model-based errors would be wrong, if they would."""
+    (fit, sample), family, predictor = model.fitted("A default vcov"), model.family, model.predictor
+    if sample.has_sampling_weights:
+        return "the rows have sampling weights"
+    if model.outcome.is_proportion and not family.has_density:
+        return "the outcome is a proportion"
+    parameters = fit.problem.counts[0]
+    if TRIALS in sample.roles.weights:
+        found = _rejected_dispersion(sample.rows.reduce(functools.partial(_binomial_sums, predictor)), parameters)
+        return None if found is None else f"the successes vary {found:,.1f} times as much as independent trials would"
+    if family.is_least_squares and model.outcome.event is not None:
+        return "a linear model of a 0/1 outcome has no constant variance"
+    if not isinstance(getattr(family, "counts", family), Poisson):
+        return None
+    fractions, others = sample.compact.reduce(_outcome_kinds)
+    if not others:
+        return "a 0/1 outcome does not vary as Poisson counts do"
+    if fractions:
+        return "the outcome is not a count"
+    visit = functools.partial(_truncated_sums if family.is_in_parts else _poisson_sums, predictor)
+    found = _rejected_dispersion(sample.compact.reduce(visit), parameters)
+    return None if found is None else f"the counts vary {found:,.1f} times as much as a Poisson model assumes"

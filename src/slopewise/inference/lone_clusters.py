@@ -1,0 +1,102 @@
+"""Averages in a model where some parameters are known from one cluster alone, such as its own intercept.
+
+No sandwich can tell the variance of such a parameter, so in general an estimate that depends on one has no error. But
+an average over the sample may depend on each only through that cluster's own rows. Its noise then shows as variation
+among the clusters' averages, which the unconditional variance counts.
+"""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.data.block import SHARE, Block
+from slopewise.engine.averages import Plan, average, outputs
+from slopewise.engine.estimand import Estimand
+from slopewise.estimates.spread import DeltaMethod
+from slopewise.inference.vcov import Bootstrap, Vcov
+from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.leverage import Leverage
+from slopewise.sampling.sandwich_variance import NEGLIGIBLE, ModelPart, SandwichVariance
+from slopewise.sampling.schemes import Clustered
+
+_RESTS_ON = 0.25  # of an average's model-based variance. Beyond this, what a sandwich leaves out is too much
+
+
+def _lone(variance: SandwichVariance, root: Array) -> tuple[ModelPart, list[Leverage]]:
+    """The model's own part, among those that share the variance."""
+    part = next((part for part in variance.models if root[:, part.span].any()), variance.models[0])
+    return part, list(part.leverages)
+
+
+def lone_variance(covariance: Covariance | None) -> SandwichVariance | None:
+    variance = covariance.variance if covariance else None
+    return variance if isinstance(variance, SandwichVariance) and variance.has_lone_directions else None
+
+
+def have_own_effects(covariance: Covariance) -> bool:
+    """Whether at least half of the clusters do, in either way of clustering."""
+    variance = lone_variance(covariance)
+    if variance is None or variance.clusters is None:
+        return False
+    return any(2 * len(np.unique(own.alone[1])) >= variance.clusters for own in _lone(variance, covariance.root)[1])
+
+
+def _in_half(key: str, half: int, block: Block) -> Block:
+    shares = block.shares()
+    return block.with_columns({SHARE: (block.columns[key] % 2 == half) * (1.0 if shares is None else shares)})
+
+
+def _lends_effects(covariance: Covariance, plan: Plan, estimand: Estimand) -> Array:
+    """(estimates,): whether a scenario gives rows the effect of a cluster other than their own.
+
+    The clusters are dealt into two halves, and the average over each is checked against the other's directions.
+    """
+    variance, lends = lone_variance(covariance), np.zeros((), dtype=bool)
+    assert variance is not None and isinstance(covariance.sampling, Clustered)
+    part, leverages = _lone(variance, covariance.root)
+    rows, ways = covariance.sampling.coded(estimand.population.rows)
+    for way, leverage in zip(ways, leverages, strict=False):
+        directions, owners = leverage.alone
+        for half in set((1 - owners % 2).tolist()):
+            own_rows = rows.mapped(functools.partial(_in_half, way.key, half))
+            asked = dataclasses.replace(estimand, population=dataclasses.replace(estimand.population, merged=own_rows))
+            gradients = outputs(plan, average(plan, asked, with_jacobian=True)).gradients
+            assert gradients is not None
+            others = directions[owners % 2 != half]
+            shares = [
+                np.square(chunk @ others.T).sum(axis=1) / np.square(chunk).sum(axis=1)
+                for _, chunk in gradients.times(covariance.root[:, part.span]).chunks()
+            ]
+            lends = lends | (np.concatenate(shares) > NEGLIGIBLE)
+    return lends
+
+
+def lone_shares(spread: DeltaMethod) -> Array:
+    variance = spread.variance
+    assert isinstance(variance, SandwichVariance)
+    return np.concatenate([variance.lone_shares(chunk) for _, chunk in spread.gradients.chunks()])
+
+
+def has_no_error(spread: DeltaMethod, covariance: Covariance, plan: Plan, estimand: Estimand, vcov: Vcov) -> Array:
+    """(estimates,), for averages over the sample."""
+    variance, shares = spread.variance, lone_shares(spread)
+    assert isinstance(variance, SandwichVariance)
+    if not (depends := shares > NEGLIGIBLE).any():
+        return depends
+    if variance.averaged is not None and have_own_effects(covariance):
+        found = depends & variance.averaged.is_of_one_unit
+    elif isinstance(vcov, Bootstrap) and have_own_effects(covariance):  # which redraws the rows that are averaged
+        found = np.zeros_like(depends)
+    else:
+        found = shares > _RESTS_ON
+    if isinstance(covariance.sampling, Clustered) and (depends & ~found).any():
+        found |= depends & _lends_effects(covariance, plan, estimand)
+    return found
+
+
+def settled(spread: DeltaMethod, is_null: Array) -> DeltaMethod:
+    """With no error for the (estimates,) that are null, and one for each of the others."""
+    assert isinstance(spread.variance, SandwichVariance)
+    return DeltaMethod(spread.gradients.scaled(np.where(is_null, np.nan, 1)), spread.variance.for_averages)

@@ -1,0 +1,189 @@
+"""A sandwich of one fit or several, over rows or clusters, with either correction for small samples."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.data.block import WEIGHT
+from slopewise.data.inventory import TRIALS
+from slopewise.data.rows import Rows
+from slopewise.data.sample import Sample
+from slopewise.errors import SlopewiseError, listing
+from slopewise.inference.vcov import CR2, HETEROSKEDASTIC, Sandwich
+from slopewise.model import FittedModel
+from slopewise.notes import Note, Topic
+from slopewise.predictors.quoting import Quoted
+from slopewise.sampling.cluster_meat import cluster_meat
+from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.influence import Averaging
+from slopewise.sampling.members import Ingredients, Meat, Member
+from slopewise.sampling.row_meat import row_meat
+from slopewise.sampling.sandwich_variance import NEGLIGIBLE, AveragedPart, ModelPart, SandwichVariance
+from slopewise.sampling.schemes import Clustered, Way
+
+_LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
+_FEW_CLUSTERS = 20
+
+
+def residual_dof(model: FittedModel) -> int:
+    fit, sample = model.fitted("This vcov")
+    return fit.residual_dof(sample.nobs)
+
+
+def uses_t(model: FittedModel) -> bool:
+    """Least squares does, and so does another library's fit that asked to."""
+    return model.family.is_least_squares or (model.foreign is not None and model.foreign.dof is not None)
+
+
+@dataclass(frozen=True)
+class Observations:
+    """The rows over which influences are summed."""
+
+    sample: Sample
+    rows: Rows  # one for each data row, with any columns that the influences need
+    merged: Rows | None = None  # the same observations, with identical ones merged
+
+
+def _meats(ingredients: Ingredients, vcov: Sandwich, observations: Observations) -> tuple[list[Meat], list[Way]]:
+    sample, rows = observations.sample, observations.rows
+    is_weighted = WEIGHT in sample.roles.weights and not sample.weights_are_precisions
+    if isinstance(vcov.sampling, Clustered):
+        rows, ways = vcov.sampling.coded(rows)
+        meats = [cluster_meat(ingredients, rows, way, is_weighted=is_weighted) for way in ways]
+        return meats, ways
+    if not (ingredients.is_corrected and TRIALS in sample.roles.weights):
+        rows = observations.merged or sample.observations(rows)
+    return [row_meat(ingredients, rows, sample.nobs, is_weighted=is_weighted)], []
+
+
+def _stata_factor(models: Sequence[FittedModel], vcov: Sandwich, units: int) -> float:
+    """On a meat with this many units. Several models share only the part that they all have."""
+    model, nobs = models[0], models[0].nobs
+    assert nobs is not None
+    if vcov.correction == "HC1":
+        if residual_dof(model) < 1:
+            raise SlopewiseError("HC1 needs more observations than coefficients. Use vcov='HC0'.")
+        return nobs / residual_dof(model)
+    if vcov.correction in (CR2, *HETEROSKEDASTIC):
+        return 1.0
+    is_least_squares = len(models) == 1 and model.family.is_least_squares
+    return units / max(units - 1, 1) * ((nobs - 1) / max(residual_dof(model), 1) if is_least_squares else 1)
+
+
+def _stata_dof(models: Sequence[FittedModel], clusters: int | None) -> float | None:
+    asking = [model for model in models if uses_t(model) and (len(models) == 1 or model.foreign is not None)]
+    if not asking:
+        return None
+    return min(map(residual_dof, asking)) if clusters is None else max(clusters - 1, 1)
+
+
+def _averaged_part(ingredients: Ingredients, meats: Sequence[Meat]) -> AveragedPart | None:
+    """An average over G equal units has G - 1 degrees of freedom, and one over unequal units has fewer."""
+    if (averaging := ingredients.averaging) is None:
+        return None
+    moments = np.array([meat.share_moments for meat in meats[:2]])[..., averaging.group_of_estimates]
+    start = ingredients.spans[-1].stop
+    return AveragedPart(
+        slice(start, None), np.maximum(moments[:, 0] ** 2 / moments[:, 1] - 1, 1), moments[:, 0].max(axis=0) > 1 - 1e-9
+    )
+
+
+def _label(vcov: Sandwich, counts: dict[str, int]) -> str:
+    if not counts:
+        names = {CR2: "robust (HC2)", **{name: name for name in HETEROSKEDASTIC}}
+        return names.get(vcov.correction, "robust")
+    ways = " and ".join(f"{name} ({count:,} clusters)" for name, count in counts.items())
+    return f"clustered by {ways}, {vcov.correction}"
+
+
+def _notes(variance: SandwichVariance) -> list[Note]:
+    if variance.clusters is None or variance.is_corrected:
+        return []
+    notes = []
+    if variance.clusters < _FEW_CLUSTERS:
+        notes.append(
+            f"With only {variance.clusters} clusters, CR1 errors tend to be too small. CR2, the default, is not."
+        )
+    if len(variance.meats) > 1 and (values := np.linalg.eigvalsh(variance.meat)).min() < -1e-12 * values.max():
+        notes.append("The two-way clustered covariance is not positive definite; a negative variance shows as null.")
+    return [Note(Topic.ERRORS, note) for note in notes]
+
+
+def _lone_notes(
+    model: FittedModel, variance: SandwichVariance, root: Array, part: ModelPart, ways: Sequence[Way]
+) -> list[Note]:
+    if not any(len(leverage.alone[1]) for leverage in part.leverages):
+        return []
+    quoted, designs = Quoted(model.predictor), model.specification.designs
+    lone = itertools.compress(quoted.coefficients, variance.lone_shares(quoted.changes(root)) > NEGLIGIBLE)
+    groups = (next(g for g in designs[each.equation].groups if each.column in g.columns) for each in lone)
+    labels = dict.fromkeys(group.label for group in groups)
+    terms = listing([label for label in labels if label != "Intercept"] or labels)
+    clusters = [
+        way.described(cluster)
+        for way, leverage in zip(ways, part.leverages, strict=False)
+        for cluster in np.unique(leverage.alone[1])
+    ]
+    unit = f"a single cluster ({listing(clusters, 3)})" if ways else "a single row"
+    text = (
+        f"Some of what is known about {terms} comes from {unit}. An estimate that rests on that has no standard error."
+    )
+    return [Note(Topic.NULLS, text)]
+
+
+def member_of(model: FittedModel, vcov: Sandwich) -> Member:
+    fit, sample = model.fitted("A robust or clustered vcov")
+    return Member(fit.scores(sample, _LEVERAGE_POWERS.get(vcov.correction, 0)))
+
+
+def sandwiches(
+    models: Sequence[FittedModel],
+    members: Sequence[Member],
+    vcov: Sandwich,
+    observations: Observations,
+    averaging: Averaging | None = None,
+) -> list[Covariance]:
+    """For each model. They share one variance, whose coordinates are each model's in turn and then any averages'."""
+    ingredients = Ingredients(members, vcov.correction == CR2, averaging)
+    meats, ways = _meats(ingredients, vcov, observations)
+    counts = {way.name: meat.units for way, meat in zip(ways, meats, strict=False) if way.sign > 0}
+    clusters = min(counts.values(), default=None)
+    parts = [
+        ModelPart(span, [meat.leverages[index] for meat in meats[:2]]) for index, span in enumerate(ingredients.spans)
+    ]
+    variance = SandwichVariance(
+        [meat.matrix * _stata_factor(models, vcov, meat.units) for meat in meats],
+        parts,
+        clusters,
+        ingredients.is_corrected,
+        None if ingredients.is_corrected else _stata_dof(models, clusters),
+        _averaged_part(ingredients, meats),
+    )
+    shared = Covariance(np.empty(0), variance, _label(vcov, counts), vcov.sampling, tuple(_notes(variance)))
+    found = []
+    for model, member, part in zip(models, members, parts, strict=True):
+        root = np.pad(member.scores.root, [(0, 0), (part.span.start, len(variance.meats[0]) - part.span.stop)])
+        notes = (*shared.notes, *_lone_notes(model, variance, root, part, ways))
+        found.append(dataclasses.replace(shared, root=root, notes=notes))
+    return found
+
+
+def sandwich(model: FittedModel, vcov: Sandwich) -> Covariance:
+    member, sample = member_of(model, vcov), model.fitted("This vcov")[1]
+    return sandwiches([model], [member], vcov, Observations(sample, sample.rows, sample.compact))[0]
+
+
+def own_sandwich(model: FittedModel, job: str, remedy: str) -> Sandwich:
+    """That with which a job repeats what the model's own errors assume."""
+    if model.covariance is None:
+        return Sandwich()
+    sampling, variance = model.covariance.sampling.require(job, remedy), model.covariance.variance
+    return (
+        Sandwich(sampling, CR2)
+        if isinstance(variance, SandwichVariance) and variance.is_corrected
+        else Sandwich(sampling)
+    )

@@ -1,0 +1,98 @@
+"""What goes into a sandwich, and what comes out for each division of the rows."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.data.block import Block
+from slopewise.data.rows import Rows
+from slopewise.sampling.influence import Averaging, Scores
+from slopewise.sampling.leverage import Leverage
+
+EXACT_UNITS = 1_000  # up to this many clusters or rows, the leverage of each is worked out in full
+LITTLE_LEVERAGE = 0.004  # past that, those below this are pooled; each moves a limit by under 0.25% of the width
+
+
+def whole_block(block: Block) -> Block:
+    return block
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One of the fits that share a sandwich."""
+
+    scores: Scores
+    own_block: Callable[[Block], Block] = whole_block  # its columns, where a block has those of several fits
+
+    def spelt_out_rows(self) -> int:
+        """Rows in a block whose design is spelt out."""
+        return min(self.scores.block_rows, max(256, (1 << 19) // len(self.scores.whitening)))
+
+
+@dataclass(frozen=True, eq=False)
+class Ingredients:
+    members: Sequence[Member]
+    is_corrected: bool  # by Bell and McCaffrey's method
+    averaging: Averaging | None = None
+
+    @property
+    def spans(self) -> list[slice]:
+        """Each member's coordinates."""
+        ends = itertools.accumulate((member.scores.whitening.shape[1] for member in self.members), initial=0)
+        return list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+    @property
+    def block_rows(self) -> int:
+        sizes = [member.scores.block_rows for member in self.members]
+        return min(sizes if self.averaging is None else [*sizes, self.averaging.block_rows])
+
+
+class Meat(NamedTuple):
+    """The sum of the outer products of the units' influences: each member's whitened scores, then any averages'."""
+
+    matrix: Array  # (coordinates, coordinates)
+    leverages: Sequence[Leverage]  # by member. Without the correction, only of the units that settle something alone
+    units: int  # that inform the fit
+    share_moments: Array | None = None  # (2, groups): the sums over units of their shares squared, and to the fourth
+
+
+def traces(curvatures: Array, whitened: Array) -> Array:
+    """(k, rows): tr(P), from (k, all predictors, all predictors, rows) and (all predictors, coordinates, rows)."""
+    if len(whitened) == 1:
+        return curvatures[:, 0, 0] * np.einsum("cn,cn->n", whitened[0], whitened[0])
+    return np.einsum("kabn,abn->kn", curvatures, np.einsum("acn,bcn->abn", whitened, whitened))
+
+
+def residual_sums(scores: Scores, block: Block) -> Array:
+    """(2, rows): sums whose ratio is about what each eigenvalue of a meat should be."""
+    squares = scores.of_predictors(block)[0] ** 2
+    return np.array([squares, np.abs(scores.curvatures(block)[0, 0, 0])]) * block.counts()
+
+
+def is_singular(meat: Array, residuals: Array) -> bool:
+    """If it is not, no direction can rest on one unit, since the scores along such a direction are all zero."""
+    return bool(np.linalg.eigvalsh(meat).min(initial=np.inf) <= 1e-9 * residuals[0] / residuals[1])
+
+
+def _working_block(member: Member, block: Block) -> Array:
+    own = member.own_block(block)
+    return member.scores.sum_curvatures(own, member.scores.curvatures(own)[-1] * block.counts())
+
+
+def working_variance(member: Member, rows: Rows, *, is_weighted: bool) -> Array:
+    """O: (coordinates, coordinates), the variance of the whitened scores' sum under the model."""
+    whitening = member.scores.whitening
+    if not is_weighted:
+        return np.eye(whitening.shape[1])
+    total = rows.reduce(functools.partial(_working_block, member), block_rows=member.scores.block_rows)
+    return whitening.T @ total @ whitening
+
+
+def undo_centring(shares: Array) -> Array:
+    """An average shrinks a unit's deviation from it, just as a fit does. `shares` is any shape."""
+    return np.where(shares < 1 - 1e-9, 1 / np.sqrt(np.maximum(1 - shares, 1e-9)), 0)

@@ -1,0 +1,137 @@
+"""The meat of a sandwich in which every row is its own cluster (White 1980)."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.data.block import Block
+from slopewise.data.inventory import TRIALS
+from slopewise.data.rows import Rows
+from slopewise.sampling.leverage import Leverage, Pooled, Spectra
+from slopewise.sampling.members import (
+    EXACT_UNITS,
+    LITTLE_LEVERAGE,
+    Ingredients,
+    Meat,
+    Member,
+    is_singular,
+    residual_sums,
+    traces,
+    undo_centring,
+    working_variance,
+)
+
+_MOST_KEPT_NUMBERS = 2e7
+
+
+class _RowLeverages(NamedTuple):
+    scores: Array  # (coordinates, rows): corrected
+    spectra: list[Spectra]  # of the rows with much leverage
+    pooled: Pooled  # the others
+
+
+def _trials(block: Block, ingredients: Ingredients) -> Array | float:
+    """The observations in one unit. With the correction, a row's trials go together; in Stata's formula they do not."""
+    return block.columns.get(TRIALS, 1.0) if ingredients.is_corrected else 1.0
+
+
+def _row_leverages(member: Member, least: float, trials: Array | float, block: Block) -> _RowLeverages:
+    own, copies = member.own_block(block), block.counts() / trials
+    design, scores = member.scores.design(own, whitened=True), member.scores.of_predictors(own) * trials
+    curvatures = member.scores.curvatures(own) * trials
+    leverages = traces(curvatures, design)
+    is_pooled = np.abs(leverages[0]) < least
+    if len(design) == 1:
+        inflated = scores / np.sqrt(1 - leverages[0])
+    else:  # (I - P)^(-1/2) is close to I + P / 2
+        inflated = scores + np.einsum("abn,bcn,cn->an", curvatures[0], design, _whitened(scores, design)) / 2
+    corrected = _whitened(np.where(is_pooled, inflated, scores), design)
+    pooled = Pooled.of(leverages[-1], copies * is_pooled)
+    if not len(rows := np.flatnonzero(~is_pooled)):
+        return _RowLeverages(corrected, [], pooled)
+    spectra = Spectra.of(rows, copies[rows], design[..., rows].T, np.moveaxis(curvatures[..., rows], -1, 0))
+    corrected[:, rows] = spectra.corrected(corrected[:, rows].T).T
+    return _RowLeverages(corrected, [spectra], pooled)
+
+
+def _whitened(scores: Array, design: Array) -> Array:
+    """(all predictors, rows) and (all predictors, coordinates, rows) to (coordinates, rows)."""
+    return scores[0] * design[0] if len(design) == 1 else np.einsum("an,acn->cn", scores, design)
+
+
+def _least_leverage(member: Member, rows: Rows) -> float:
+    """Leverages sum to the number of coordinates, which bounds how many rows can have more than this."""
+    width = member.scores.whitening.shape[1]
+    if rows.size <= EXACT_UNITS:
+        return 0.0
+    return min(max(LITTLE_LEVERAGE, width**2 / _MOST_KEPT_NUMBERS), 0.5)
+
+
+def _stacked_square(
+    ingredients: Ingredients, leasts: list[float], block: Block
+) -> tuple[Array, Array, tuple[Any, ...]]:
+    trials, averaging = _trials(block, ingredients), ingredients.averaging
+    copies, influences, extras = block.counts() / trials, [], []
+    for member, least in zip(ingredients.members, leasts, strict=True):
+        if ingredients.is_corrected:
+            found = _row_leverages(member, least, trials, block)
+            influences.append(found.scores)
+            extras.append((found.spectra, found.pooled))
+        else:
+            own = member.own_block(block)
+            influences.append(_whitened(member.scores.of_predictors(own), member.scores.design(own, whitened=True)))
+    moments = np.zeros(0)
+    if averaging is not None:
+        shares = averaging.shares(block) * trials
+        inflation = undo_centring(shares.sum(axis=0)) if ingredients.is_corrected else 1
+        influences.append(averaging.influence(block) * (trials * inflation))
+        moments = np.array([shares**2 @ copies, shares**4 @ copies])
+    rooted = np.concatenate(influences) * np.sqrt(copies)
+    return np.dot(rooted, rooted.T), moments, tuple(extras)
+
+
+def _plain_square(member: Member, block: Block) -> Array:
+    scores = member.scores.of_predictors(block)
+    return member.scores.sum_curvatures(block, scores[:, None] * scores * block.counts())
+
+
+def _residuals(member: Member, block: Block) -> Array:
+    return residual_sums(member.scores, member.own_block(block)).sum(axis=1)
+
+
+def _with_residuals(members: list[Member], visit: Callable[[Block], Any], block: Block) -> tuple[Any, Array]:
+    return visit(block), np.array([_residuals(member, block) for member in members])
+
+
+def _lone_rows(member: Member, block: Block) -> list[Spectra]:
+    return _row_leverages(member, 0.99, 1.0, block).spectra
+
+
+def row_meat(ingredients: Ingredients, rows: Rows, nobs: int, *, is_weighted: bool) -> Meat:
+    members, moments = list(ingredients.members), None
+    if len(members) == 1 and ingredients.averaging is None and not ingredients.is_corrected:
+        # The design sums these squares without spelling the scores out.
+        visit = functools.partial(_with_residuals, members, functools.partial(_plain_square, members[0]))
+        square, residuals = rows.reduce(visit, block_rows=ingredients.block_rows)
+        matrix = members[0].scores.whitening.T @ square @ members[0].scores.whitening
+    else:
+        stacked = functools.partial(_stacked_square, ingredients, [_least_leverage(each, rows) for each in members])
+        size = min(ingredients.block_rows, *(member.spelt_out_rows() for member in members))
+        (matrix, moments, extras), residuals = rows.reduce(
+            functools.partial(_with_residuals, members, stacked), block_rows=size
+        )
+    leverages: list[Leverage] = []
+    for index, (member, span) in enumerate(zip(members, ingredients.spans, strict=True)):
+        if ingredients.is_corrected:
+            spectra, pooled = extras[index]
+            working = working_variance(member, rows, is_weighted=is_weighted)
+            leverages.append(Leverage(spectra, working, pooled))
+        elif is_singular(matrix[span, span], residuals[index]):
+            spectra = rows.reduce(functools.partial(_lone_rows, member), block_rows=member.spelt_out_rows())
+            leverages.append(Leverage(spectra, np.eye(span.stop - span.start)))
+        else:
+            leverages.append(Leverage([], np.eye(span.stop - span.start)))
+    return Meat(matrix, leverages, nobs, moments)

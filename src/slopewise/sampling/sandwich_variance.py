@@ -1,0 +1,185 @@
+"""The variance of a sandwich, in coordinates where the model's own covariance is the identity."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.errors import SlopewiseError, counted
+from slopewise.estimates.variance import Variance
+from slopewise.sampling.leverage import Leverage, quadratic
+
+NEGLIGIBLE = 1e-3  # the share of an estimate's information that may come from directions which one cluster settles
+
+
+@dataclass(frozen=True, eq=False)
+class ModelPart:
+    """The coordinates of one model."""
+
+    span: slice
+    leverages: Sequence[Leverage]  # for each way of clustering
+
+
+@dataclass(frozen=True, eq=False)
+class AveragedPart:
+    """Coordinates that follow those of the models: for each average, the sampling of its rows."""
+
+    span: slice
+    dof: Array  # (ways, averages)
+    is_of_one_unit: Array  # (averages,): it is taken within a single cluster, or row
+
+
+def _positive_part(matrix: Array) -> Array:
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.maximum(values, 0)) @ vectors.T
+
+
+def _two_way_dof(variances: Array, total: Array, first_dof: Array, second_dof: Array) -> Array:
+    """Welch's, from the (3, ...) variances of each way and their intersections. A way that adds none adds no noise."""
+    first, second, both = variances
+    noise = sum(
+        np.where((own > both) | (own >= other), own**2 / dof, 0)
+        for own, other, dof in ((first, second, first_dof), (second, first, second_dof))
+    )
+    return np.maximum(total**2 / noise, np.minimum(first_dof, second_dof))
+
+
+@dataclass(frozen=True, eq=False)
+class SandwichVariance(Variance):
+    meats: Sequence[Array]  # (coordinates, coordinates): of one way; or of two, and of their intersections
+    models: Sequence[ModelPart]
+    clusters: int | None  # the smaller count, of those that inform the fit
+    is_corrected: bool = False  # CR2, with degrees of freedom for each estimate
+    residual_dof: float | None = None  # otherwise those of every estimate; None is the normal distribution
+    averaged: AveragedPart | None = None
+    is_vetted: bool = False  # the estimates that rest on one cluster have been made null already
+
+    @functools.cached_property
+    def for_averages(self) -> "SandwichVariance":
+        return dataclasses.replace(self, is_vetted=True)
+
+    @functools.cached_property
+    def has_lone_directions(self) -> bool:
+        return any(len(leverage.alone[0]) for part in self.models for leverage in part.leverages)
+
+    def lone_shares(self, gradients: Array) -> Array:
+        """(estimates,): how much of each one's model-based variance lies where a single cluster settles it."""
+        shares = np.zeros(len(gradients))
+        for part in self.models if self.has_lone_directions else ():
+            own = gradients[:, part.span]
+            for leverage in part.leverages:
+                lone = np.square(own @ leverage.alone[0].T).sum(axis=1)
+                shares = np.fmax(shares, lone / np.square(own).sum(axis=1))
+        return shares
+
+    @functools.cached_property
+    def meat(self) -> Array:
+        """Cameron, Gelbach and Miller's for two ways; corrected, it counts no way's own part as below zero."""
+        if len(self.meats) == 1:
+            return self.meats[0]
+        first, second, both = self.meats
+        if not self.is_corrected:
+            return first + second - both
+        return both + _positive_part(first - both) + _positive_part(second - both)
+
+    def of(self, gradients: Array) -> Array:
+        if len(self.meats) == 1:
+            variances = np.maximum(quadratic(gradients, self.meat), 0)
+        elif self.is_corrected:  # never less than one way alone gives (MacKinnon, Nielsen and Webb 2024)
+            first, second, both = (quadratic(gradients, meat) for meat in self.meats)
+            variances = np.maximum(np.maximum(first, second), np.maximum(first + second - both, 0))
+        else:
+            variances = quadratic(gradients, self.meat)
+        return variances if self.is_vetted else np.where(self.lone_shares(gradients) > NEGLIGIBLE, np.nan, variances)
+
+    def matrix(self, gradients: Array) -> Array:
+        matrix = gradients @ self.meat @ gradients.T
+        if len(self.meats) == 1 or not self.is_corrected:
+            return matrix
+        scale = np.sqrt(np.nan_to_num(self.of(gradients) / matrix.diagonal()))
+        return matrix * np.outer(scale, scale)
+
+    def root(self) -> Array:
+        values, vectors = np.linalg.eigh(self.meat)
+        return vectors * np.sqrt(np.maximum(values, 0))
+
+    @property
+    def uses_t(self) -> bool:
+        return self.is_corrected or self.residual_dof is not None
+
+    @property
+    def common_dof(self) -> float | None:
+        return self.residual_dof
+
+    def _one_way_dof(self, way: int, gradients: Array, find: Callable[[Leverage, Array], Array]) -> Array:
+        """Of a sum of parts, the harmonic mean of theirs by variance, which is right if they rise and fall together."""
+        spans = [part.span for part in self.models]
+        dofs = [find(part.leverages[way], gradients[:, part.span]) for part in self.models]
+        if self.averaged is not None:
+            squares = np.square(gradients[:, self.averaged.span])
+            spans.append(self.averaged.span)
+            dofs.append(squares.sum(axis=1) / (squares @ (1 / self.averaged.dof[way])))
+        if len(dofs) == 1:
+            return dofs[0]
+        variances = np.maximum([quadratic(gradients[:, span], self.meats[way][span, span]) for span in spans], 0)
+        return variances.sum(axis=0) / np.where(variances > 0, variances / dofs, 0).sum(axis=0)
+
+    def _dof(self, gradients: Array, find: Callable[[Leverage, Array], Array]) -> Array:
+        if not self.is_corrected:
+            return np.full(len(gradients), self.residual_dof or np.inf, dtype=float)
+        dof, is_known = np.full(len(gradients), np.nan), ~np.isnan(self.of(gradients))
+        gradients = gradients[is_known]
+        found = self._one_way_dof(0, gradients, find)
+        if len(self.meats) > 1:
+            variances = np.array([quadratic(gradients, meat) for meat in self.meats])
+            found = _two_way_dof(variances, self.of(gradients), found, self._one_way_dof(1, gradients, find))
+        dof[is_known] = np.where(np.isnan(found), np.inf, found)
+        return dof
+
+    def dof(self, gradients: Array) -> Array:
+        return self._dof(gradients, Leverage.dof)
+
+    def dof_of_many(self, gradients: Array) -> Array:
+        return self._dof(gradients, Leverage.dof_of_many)
+
+    def _independent(self, gradients: Array) -> Array:
+        """An orthonormal basis of the restrictions that (estimates, coordinates) put on the parameters."""
+        lengths = np.linalg.norm(gradients, axis=1, keepdims=True)
+        _, sizes, basis = np.linalg.svd(gradients / np.where(lengths > 0, lengths, 1), full_matrices=False)
+        return basis[sizes > 1e-5 * sizes.max(initial=0)]
+
+    def joint_test(self, gradients: Array, rank: int) -> tuple[float, float | None]:
+        parts = [(part, self._independent(gradients[:, part.span])) for part in self.models]
+        wanted = len(self._independent(gradients[:, : self.models[-1].span.stop]))
+        is_lone = not self.is_vetted and any(
+            np.linalg.norm(basis @ leverage.alone[0].T, 2) ** 2 > NEGLIGIBLE
+            for part, basis in parts
+            for leverage in part.leverages
+            if len(basis) and len(leverage.alone[0])
+        )
+        if is_lone or (rank < wanted and self.clusters is not None):
+            raise self._too_few(wanted)
+        if not self.is_corrected:
+            return 1.0, self.residual_dof
+        by_way = np.min(
+            [[own.joint_dof(basis) for own in part.leverages] for part, basis in parts if len(basis)], axis=0
+        )
+        wishart = float(by_way[0])
+        if len(by_way) > 1:  # each way's variance, on average over the restrictions, as a share of the whole
+            inverse = np.linalg.pinv(self.matrix(gradients), 1e-10, hermitian=True)
+            shares = np.array([np.vdot(inverse, gradients @ meat @ gradients.T) / rank for meat in self.meats])
+            wishart = float(_two_way_dof(shares, np.ones(()), *by_way))
+        if wishart - rank + 1 <= 0:
+            raise self._too_few(rank)
+        return (wishart - rank + 1) / wishart, wishart - rank + 1  # Hotelling's T² as F
+
+    def _too_few(self, restrictions: int) -> SlopewiseError:
+        units = "rows" if self.clusters is None else "clusters"
+        count = "" if self.clusters is None else f" ({self.clusters:,} in all)"
+        return SlopewiseError(
+            f"The joint test has {counted(restrictions, 'restriction')}, and too few {units}{count} bear on them to "
+            "tell their covariance. Test fewer at once."
+        )
