@@ -197,3 +197,18 @@ def test_bootstrap_draws_that_change_family(family):
     assert not drawn.notes
     expected = column(sw.avg_slopes(model, vcov="unconditional"), "std_error")
     np.testing.assert_allclose(column(drawn, "std_error"), expected, rtol=0.3)
+
+
+@pytest.mark.parametrize("level", ["a", "c"])
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("beta", "nonparallel")])
+def test_a_level_of_zeros_leaves_the_others_effects(name, level):
+    data, options = parts(1500), {"scale": "~ z + g"} if name.startswith("hetero") else {}
+    data.loc[data.g == level, MODELS[name][0]] = 0
+    others = data[data.g != level]
+    model, rest = fit(name, data, **options), fit(name, others, **options)
+    assert_same(*(sw.predictions(each, newdata=others[:5]) for each in (model, rest)), 1e-5)
+    share = len(others) / len(data)
+    np.testing.assert_allclose(column(sw.avg_slopes(model, "x")), share * column(sw.avg_slopes(rest, "x")), 1e-5)
+    assert np.isfinite(column(sw.avg_slopes(model, "x", vcov=sw.Simulation(20, seed=1)), "std_error")).all()
+    if name.startswith("hurdle"):
+        assert np.isnan(column(sw.predictions(model, newdata=data[data.g == level], type="count"))).all()

@@ -52,6 +52,8 @@ class Gradients:
 
     def scaled(self, factors: Array) -> "Gradients":
         """Each row times its entry of (estimates,)."""
+        if self.weights is None:
+            return Gradients(self.base * factors[:, None])
         return self.combined(np.arange(len(self))[:, None], factors[:, None])
 
 

@@ -14,6 +14,7 @@ from slopewise.families.base import Contributions
 from slopewise.fitting.likelihood import Evaluation, Likelihood
 from slopewise.fitting.newton import Climb, maximise
 from slopewise.fitting.problem import Problem
+from slopewise.fitting.rivals import is_sharp
 
 _MOST_OUTLIERS = 8
 _LIKELIHOOD_STEPS = (3, 12)
@@ -90,7 +91,11 @@ def climbs(problem: Problem, rows: Rows, rough: Array) -> list[Climb]:
     the highest peaks so far.
     """
     penalised, plain = functools.partial(evaluate, problem, rows), functools.partial(problem.likelihood.evaluate, rows)
-    starts = [rough, *(maximise(problem, plain, rough, 1e-2, steps).theta for steps in _LIKELIHOOD_STEPS)]
+    early, late = _LIKELIHOOD_STEPS
+    near = maximise(problem, plain, rough, 1e-2, late)
+    starts = [near.theta]
+    if not (near.is_peak and is_sharp(problem, near)):
+        starts = [rough, maximise(problem, plain, rough, 1e-2, early).theta, near.theta]
     found = [maximise(problem, penalised, start) for start in {start.tobytes(): start for start in starts}.values()]
     searched: list[float] = []
     while len(searched) < _MOST_SEARCHED_PEAKS:

@@ -22,7 +22,7 @@ from slopewise.data.groups import Segments
 from slopewise.design.expressions import Scope
 from slopewise.design.terms import Undefined
 from slopewise.families.curves import LinearPredictor
-from slopewise.families.equations import Intercept, Quantity
+from slopewise.families.equations import Quantity
 from slopewise.families.responses import ByEquation, Expansion, added
 from slopewise.predictors.base import BlockPredictor, Jacobian, Target
 from slopewise.predictors.estimability import Estimability
@@ -58,6 +58,11 @@ def _scaled(matrices: Sequence[ScenarioMatrix | None], derivatives: ByEquation) 
     ]
 
 
+def _pushed(eta: LinearPredictor, side: Array) -> LinearPredictor:
+    """`side` is (predictors, scenarios|1, rows|1)."""
+    return LinearPredictor(saturated(eta.total, side if eta.total.ndim == 3 else side[:, None]))
+
+
 class RegressionOnBlock(BlockPredictor):
     def __init__(
         self,
@@ -91,21 +96,29 @@ class RegressionOnBlock(BlockPredictor):
         sides = separation.sides(scope)
         if quantity.support == "any":  # it has no bound to reach
             sides = np.where(sides == 0, 0, np.nan)
-        sides_by_equation = [sides[span] for span in specification.predictor_spans]
-        # (predictors, probes, scenarios|1, rows|1): how far each moves along changes that the data cannot see.
-        drifts = [
-            matrix.times(probes).total if probes.any() else np.zeros((1, 1, 1, 1))
-            for matrix, probes in zip(matrices, specification.padded(estimability.unseen_probes, offset=0), strict=True)
-        ]
-        if specification.equations[0].intercept is Intercept.ABSORBED:
-            # An index counts only in its sums with the cuts, and where it is infinite they do not count at all.
-            drifts[:2] = np.zeros((1, 1, 1, 1)), np.where(sides_by_equation[0] == 0, drifts[0] + drifts[1], 0)
-        for equation, (drift, side) in enumerate(zip(drifts, sides_by_equation, strict=True)):
-            is_open = (np.abs(drift) > _DRIFT).any(axis=1) & (side == 0)
-            if is_open.any() or equation in separation.equations:
-                total, side = eta[equation].total, np.where(is_open, np.nan, side)
-                settled[equation] = LinearPredictor(saturated(total, side if total.ndim == 3 else side[:, None]))
+        drifts = {}  # by equation: (predictors, probes, scenarios|1, rows|1)
+        for equation, probes in enumerate(specification.padded(estimability.unseen_probes, offset=0)):
+            side = sides[specification.predictor_spans[equation]]
+            if equation in separation.equations:
+                settled[equation] = _pushed(eta[equation], side)
+            if probes.any():
+                drift = matrices[equation].times(probes).total
+                drift = np.where((np.abs(drift) > _DRIFT) & (side[:, None] == 0), drift, 0)
+                if drift.any():
+                    drifts[equation] = drift
+        if not drifts:
+            return settled
+        is_open = self._is_moved(quantity, settled, drifts)
+        for equation, drift in drifts.items():
+            settled[equation] = _pushed(settled[equation], np.where(is_open & drift.any(axis=1), np.nan, 0))
         return settled
+
+    def _is_moved(self, quantity: Quantity, eta: Sequence[LinearPredictor], drifts: dict[int, Array]) -> Array:
+        """(scenarios|1, rows|1). One equation's drift may cancel another's, or be moot where another is infinite."""
+        by_draw = [LinearPredictor(own.total if own.total.ndim == 4 else own.total[:, None]) for own in eta]
+        f = quantity.response.at([LinearPredictor(own.total[:, :1]) for own in by_draw], 1)
+        changes = [f.along([*[None] * equation, drift]) for equation, drift in drifts.items()]
+        return np.asarray((np.abs(sum(changes)) > _DRIFT * sum(np.abs(own) for own in changes)).any(axis=(0, 1)))
 
     def _point(self, scenarios: Scenarios, target: Target, order: int, *, keep: bool) -> _Point:
         if (key := (scenarios, target, order)) in self._points:
