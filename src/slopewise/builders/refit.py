@@ -1,0 +1,213 @@
+"""The same model, fitted again to its own rows with something changed.
+
+A refit starts from the model's record, and not from the arguments that made it. So whatever is not named stays as it
+was (rows, weights, labels, the event, levels, knots, the penalty, the kind of error), in another library's fit too.
+"""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.builders import equations
+from slopewise.builders.fit import check_size, roles_for
+from slopewise.builders.notes import fit_notes
+from slopewise.data.rows import MemoryRows, in_memory
+from slopewise.data.sample import Sample, read_sample
+from slopewise.design.compiler import Compiler, declared_factor, refuse_unknown_functions
+from slopewise.design.design import Design, full_rank
+from slopewise.design.formula import FACTOR_FUNCTIONS, Formula
+from slopewise.design.syntax import Call, Name
+from slopewise.design.terms import Component, refusing_undefined
+from slopewise.errors import SlopewiseError, require_choice
+from slopewise.families import FAMILIES
+from slopewise.families.binary import Logit
+from slopewise.fitting.maximum_likelihood import MaximumLikelihood
+from slopewise.inference.covariance import covariance, model_based, suitable_covariance
+from slopewise.inference.vcov import CR1, Default, ModelBased, NoErrors, Sandwich, Vcov, parse_vcov
+from slopewise.predictors.specification import Specification
+from slopewise.public.model import Model
+from slopewise.sampling.covariance import Covariance
+
+Product = tuple[Component, ...]
+
+
+def quoted(name: str) -> str:
+    """A column's name as a formula needs it."""
+    return name if name.isidentifier() else f"`{name}`"
+
+
+def own_errors(model: Model, job: str = "a refit") -> Vcov:
+    """The kind of error that the model was fitted with; `Default` if that was left to the data."""
+    if (own := model.covariance) is None:
+        return NoErrors()
+    sampling = own.sampling.require(job, "Fit the model with sw.fit, and name its errors with vcov=")
+    if own.is_default:
+        return Default()
+    if own.correction is not None or sampling.columns:
+        return Sandwich(sampling, own.correction or CR1)
+    if not own.is_model_based:
+        raise SlopewiseError(f"The model's covariance was supplied, so {job} cannot repeat it. Name a kind with vcov=.")
+    return ModelBased()
+
+
+def _covariance(model: Model, errors: Vcov, original: Covariance | None) -> Covariance | None:
+    if isinstance(errors, Default):
+        return suitable_covariance(model)
+    fit, sample = model.fitted("A refit")
+    is_quasi = original is not None and original.dispersion not in (None, 1)
+    if isinstance(errors, ModelBased) and is_quasi and fit.has_leverages:  # as another library's fit estimated it
+        dispersion = fit.dispersion(sample)
+        return dataclasses.replace(model_based(model, dispersion), dispersion=dispersion)
+    return covariance(model, errors)
+
+
+def _with_rows(sample: Sample, keep: Array) -> Sample:
+    rows = in_memory(sample.rows, "A refit without some rows", "Filter the data instead")
+    chosen = np.flatnonzero(keep)
+    rows = MemoryRows(rows.block.take(chosen), rows.source, _positions(rows)[chosen])
+    nobs = round(rows.block.counts().sum())
+    return dataclasses.replace(sample, rows=rows, compact=sample.observations(rows), nobs=nobs)
+
+
+def _positions(rows: MemoryRows) -> Array:
+    return np.arange(rows.size) if rows.kept is None else rows.kept
+
+
+def _with_variables(sample: Sample, formula: Formula) -> Sample:
+    """With those of the formula that it lacks. Rows in which they are missing are dropped, and the notes say so."""
+    calls = [atom for atom in formula.atoms if isinstance(atom, Call) and atom.function in FACTOR_FUNCTIONS]
+    factors = [declared_factor(call)[0] for call in calls]
+    if numbers := [name for name in factors if name in sample.variables and not sample.variables[name].is_discrete]:
+        raise SlopewiseError(f"{numbers[0]} is a number in the model, not a factor. Fit it with C({numbers[0]}).")
+    if not (new := [name for name in formula.variables if name not in sample.variables]):
+        return sample
+    own, more = sample.roles, roles_for(sample.rows.source, new, factors)
+    roles = dataclasses.replace(own, numbers=own.numbers + more.numbers, factors=own.factors + more.factors)
+    read = read_sample(
+        sample.rows.source, roles, [*sample.variables, *factors], lambda found: sample.variables.get(found.name, found)
+    )
+    assert sample.outcome is not None
+    wider = dataclasses.replace(
+        sample,
+        rows=read.rows,
+        variables=read.variables,
+        roles=roles,
+        nobs=read.nobs,
+        notes=read.notes,
+        glimpse=read.glimpse,
+        incomplete=read.incomplete,
+    ).with_outcome(sample.outcome)
+    if isinstance(wider.rows, MemoryRows) and isinstance(sample.rows, MemoryRows):
+        was_used = np.isin(_positions(wider.rows), _positions(sample.rows))
+        if not was_used.all():
+            return _with_rows(wider, was_used)
+    return wider
+
+
+def _compiled(formula: Formula, sample: Sample, design: Design) -> list[Product]:
+    """A part that the design has already is that same part, so that products are coded against it."""
+    compiler = Compiler(sample.variables, sample.rows)
+    known = {part.label: part for product in design.products for part in product}
+    parts = {}
+    for atom in formula.atoms:
+        part = compiler.whole(atom.text) if isinstance(atom, Name) else compiler.component(atom)
+        parts[atom] = known.setdefault(part.label, part)
+    return [tuple(dict.fromkeys(parts[atom] for atom in term)) for term in formula.terms if term]
+
+
+def _changed(design: Design, sample: Sample, only: Collection[str] | None, added: Sequence[Product]) -> Design:
+    if only is None and not added:
+        return design
+    kept = [own for own in design.products if only is None or all(part.variables <= set(only) for part in own)]
+    if design.names[:1] == ("Intercept",) or (only is not None and design.spans_intercept):
+        kept.insert(0, ())
+    products = list({frozenset(product): product for product in [*kept, *added]}.values())
+    used = [name for product in products for part in product for name in sorted(part.variables)]
+    predictors = dict.fromkeys([*(name for name in design.predictors if only is None or name in only), *used])
+    names = [*predictors, *(name for offset in design.offsets for name in offset.variables)]
+    variables = {name: sample.variables[name] for name in names}
+    return Design.assemble(variables, list(predictors), full_rank(products), design.offsets, products)
+
+
+def _in_family(own: Specification, name: str | None, nonparallel: Collection[str]) -> Specification:
+    designs = {each.argument: design for each, design in zip(own.equations, own.designs, strict=True) if each.argument}
+    main, family = designs.pop("formula"), own.family
+    if name is not None:
+        family = FAMILIES[require_choice("family", name, FAMILIES)](family.levels)
+        if family.outcome_kind != own.family.outcome_kind:
+            raise SlopewiseError(f"A {name} model has another kind of outcome than this one. Use sw.fit.")
+        family = equations.with_options(family, designs.keys() - {"zero"})
+    if nonparallel:
+        family = equations.with_options(family, ["nonparallel"])
+        main, designs["nonparallel"] = main.split(nonparallel)
+    if "zero" not in designs and any(each.argument == "zero" for each in family.equations):
+        designs["zero"] = Design.assemble(main.variables, main.predictors, full_rank(main.products), (), main.products)
+    return Specification.of(family, main, **designs)
+
+
+def _formula(model: Model, design: Design) -> str:
+    terms = [":".join(part.label for part in product) for product in design.products if product]
+    terms += [offset.label for offset in design.offsets]
+    return f"{model.formula.partition('~')[0].strip()} ~ {' + '.join(terms) or '1'}"
+
+
+def refit(
+    model: Model,
+    *,
+    only: Collection[str] | None = None,
+    add: str | None = None,
+    products: Sequence[Product] = (),
+    family: str | None = None,
+    nonparallel: Collection[str] = (),
+    keep: Array | None = None,
+    vcov: Any = None,
+) -> Model:
+    """The model with these changes, and no others.
+
+    Args:
+        only: Keep just the terms in these variables, and the offsets. `only=["smoker"]` gives the crude model.
+        add: More terms, such as `"smoker * sex"`, for the main equation and any other that has the same terms. A new
+            column may be among them; rows that lack it are dropped.
+        products: More terms, already compiled.
+        family: Another family for the same kind of outcome.
+        nonparallel: The variables of an ordered model that are to have a coefficient for each cut.
+        keep: (rows,) truth values: which of the estimation rows to use.
+        vcov: Another kind of error. By default the model's own kind, worked out afresh.
+    """
+    fit, sample = model.fitted("A refit")
+    own, errors = fit.asked or model.specification, own_errors(model) if vcov is None else parse_vcov(vcov)
+    main, added = own.designs[0], list(products)
+    if only is None and add is None and not added and family is None and not nonparallel and keep is None:
+        return dataclasses.replace(model, covariance=_covariance(model, errors, model.covariance))
+    if keep is not None:
+        sample = _with_rows(sample, keep)
+    if add is not None:
+        formula = Formula.parse(f"`\0` ~ {add}")
+        refuse_unknown_functions(formula.atoms)
+        sample = _with_variables(sample, formula)
+        added += _compiled(formula, sample, main)
+    designs = [
+        _changed(design, sample, only, added if each.argument and design.names == main.names else ())
+        for each, design in zip(own.equations, own.designs, strict=True)
+    ]
+    specification = _in_family(dataclasses.replace(own, designs=tuple(designs)), family, nonparallel)
+    if fit.is_firth and not isinstance(specification.family, Logit):
+        raise SlopewiseError("Firth's penalty is for the logit alone, so this model has no other family.")
+    check_size(specification, sample.nobs)
+    with refusing_undefined(sample.rows):
+        found = MaximumLikelihood.of(specification, sample.compact, is_firth=fit.is_firth)
+    changed = dataclasses.replace(
+        model,
+        formula=model.formula if designs[0] is main else _formula(model, designs[0]),
+        predictor=found.predictor,
+        sample=sample,
+        fit=found,
+        covariance=None,
+        notes=fit_notes(found, model.outcome, sample),
+        foreign=None,
+        recipe="",
+    )
+    return dataclasses.replace(changed, covariance=_covariance(changed, errors, model.covariance))
