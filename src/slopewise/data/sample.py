@@ -44,6 +44,7 @@ class Sample:
     glimpse: Mapping[str, Array]  # the numeric variables in a few thousand rows
     incomplete: int = 0  # rows dropped for missing values
     weights_are_precisions: bool = False  # as those of weighted least squares are
+    outcome: Callable[[Block], Block] | None = None  # which added the outcome to the rows
 
     def observations(self, rows: Rows) -> Rows:
         """`self.rows`, perhaps with columns added, as rows of observations that share one outcome."""
@@ -54,7 +55,7 @@ class Sample:
         compact = self.observations(rows)
         if isinstance(compact, MemoryRows):
             compact = compact.mapped(merge_identical)
-        return dataclasses.replace(self, rows=rows, compact=compact)
+        return dataclasses.replace(self, rows=rows, compact=compact, outcome=outcome)
 
     @property
     def has_sampling_weights(self) -> bool:

@@ -33,12 +33,13 @@ class MaximumLikelihood(Fit):
     at: Evaluation  # without any penalty
     is_firth: bool = False
     simplified: tuple[Boundary, ...] = ()  # the boundaries at which the family became a simpler one
+    asked: Specification | None = None  # before it did
 
     @classmethod
     def of(cls, specification: Specification, rows: Rows, *, is_firth: bool = False) -> "MaximumLikelihood":
         with numerics():
             peak = (search.highest_firth_peak if is_firth else search.highest_peak)(specification, rows)
-            return cls._at_peak(peak, rows, is_firth)
+            return dataclasses.replace(cls._at_peak(peak, rows, is_firth), asked=specification)
 
     @classmethod
     def _at_peak(cls, peak: search.Peak, rows: Rows, is_firth: bool) -> "MaximumLikelihood":

@@ -50,16 +50,17 @@ def model_based(model: FittedModel, dispersion: float | None = None) -> Covarian
     fit, sample = model.fitted("vcov='model'")
     root = fit.model_root(sample, dispersion)
     root, signs = _with_smearing(model, root, np.ones(root.shape[1]))
-    return Covariance(root, SumOfSquares(signs, residual_dof(model) if uses_t(model) else None), "model-based")
+    variance = SumOfSquares(signs, residual_dof(model) if uses_t(model) else None)
+    return Covariance(root, variance, "model-based", is_model_based=True)
 
 
 def suitable_covariance(model: FittedModel) -> Covariance:
     """For a new fit whose `vcov` was left out."""
     with numerics():
         if (reason := reason_for_sandwich(model)) is None:
-            return model_based(model)
+            return dataclasses.replace(model_based(model), is_default=True)
         found = sandwich(model, Sandwich(correction=CR2))
-    return dataclasses.replace(found, label=f"{found.label}, because {reason}")
+    return dataclasses.replace(found, label=f"{found.label}, because {reason}", is_default=True)
 
 
 def _supplied(model: FittedModel, vcov: Supplied) -> Covariance:

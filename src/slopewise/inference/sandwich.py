@@ -164,6 +164,7 @@ def sandwiches(
         _averaged_part(ingredients, meats),
     )
     shared = Covariance(np.empty(0), variance, _label(vcov, counts), vcov.sampling, tuple(_notes(variance)))
+    shared = dataclasses.replace(shared, correction=vcov.correction)
     found = []
     for model, member, part in zip(models, members, parts, strict=True):
         root = np.pad(member.scores.root, [(0, 0), (part.span.start, len(variance.meats[0]) - part.span.stop)])

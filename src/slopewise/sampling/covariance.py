@@ -19,6 +19,10 @@ class Covariance:
     sampling: Sampling = field(default_factory=Independent)
     notes: tuple[str, ...] = ()
     dispersion: float | None = None  # that another library's fit used
+    # How it came about, so that a refit can repeat it.
+    correction: str | None = None  # of a sandwich
+    is_model_based: bool = False
+    is_default: bool = False  # its kind was left to the data
 
     def spread(self, gradients: Gradients) -> DeltaMethod:
         """Of estimates whose gradients in the parameters are given."""

@@ -217,6 +217,10 @@ def with_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Mod
     found = dataclasses.replace(
         found, variance=dataclasses.replace(found.variance, residual_dof=dof), sampling=sampling, dispersion=scale
     )
+    if kind in _MODEL_BASED:
+        found = dataclasses.replace(found, is_model_based=True)
+    elif kind in KINDS and not clusters:
+        found = dataclasses.replace(found, correction=kind if _is_ols(result) else "HC0")
     return dataclasses.replace(
         model, covariance=found, notes=notes, foreign=dataclasses.replace(model.foreign, dof=dof)
     )
