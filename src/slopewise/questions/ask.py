@@ -21,6 +21,7 @@ from slopewise.notes import Note, Topic
 from slopewise.public.estimates import Estimates
 from slopewise.questions.cautions import scenario_notes
 from slopewise.questions.domain import Domain, find_domain
+from slopewise.questions.impact import unbounded_notes
 from slopewise.questions.labels import Labels, repeated
 from slopewise.questions.question import Question, Setting
 
@@ -60,6 +61,8 @@ def _untested(question: Question, model: FittedModel) -> Estimates:
     if domain.population.rows.size > 1:
         notes += question.averaging_notes
     notes += [*measured.notes, *scenario_notes(model, domain.population, question.effects)]
+    if meaning.comparison == "nnt":
+        notes += unbounded_notes(numbers)
     if nulls := int(np.isnan(numbers.estimate).sum()):
         notes.append(
             Note(Topic.NULLS, f"Null in {counted(nulls, 'row')}: the data cannot identify them, or they are undefined.")

@@ -26,6 +26,7 @@ from slopewise.estimates.combinations import (
     Symbolic,
     minus,
 )
+from slopewise.estimates.number_needed import NumbersNeeded
 from slopewise.estimates.numbers import Numbers
 from slopewise.families import curves
 from slopewise.inference.measure import Measured
@@ -33,7 +34,7 @@ from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
-from slopewise.questions import contrasts
+from slopewise.questions import contrasts, impact
 from slopewise.questions.ask import ask
 from slopewise.questions.options import Options
 from slopewise.questions.question import Beside, Evaluate, Question, Setting
@@ -52,6 +53,7 @@ SLOPES = {
     "dyex": Slope("dY/eX", by_log_x=True),
 }
 _SCALES = {"ratio": scales.RATIO, "lift": scales.LIFT}
+_IMPACTS = ("nnt", "attributable")
 
 
 def compared_predictions(measured: Measured, evaluate: Evaluate) -> dict[str, Array]:
@@ -157,6 +159,25 @@ def _exponentiated(logs: Numbers) -> Numbers:
     return dataclasses.replace(logs.through(curves.exponential), scale=scales.RATIO, on_scale=logs.estimate)
 
 
+def _impact_question(
+    model: FittedModel, setting: Setting, variables: Any, name: str, centered: bool, cross: bool
+) -> Question:
+    impact.require_risks(model, setting.target, name)
+    meaning = model.meaning("comparisons", setting.target, comparison=name)
+    if name == "nnt":
+        if not setting.averaged:
+            raise SlopewiseError(
+                "comparison='nnt' is 1 over an average difference. Use avg_comparisons, with newdata= for one person."
+            )
+        differences = comparisons_question(model, setting, variables, "difference", centered, cross, None)
+        return dataclasses.replace(differences, meaning=meaning, reported_as=NumbersNeeded.of)
+    each, notes = impact.removals(model, variables)
+    if cross:
+        each = [contrasts.all_at_once(each)]
+    effects = [setting.effect(one, impact.ATTRIBUTABLE) for one in each]
+    return Question(setting, meaning, effects, each, scales.FRACTION, beside=[compared_predictions], notes=notes)
+
+
 def comparisons_question(
     model: FittedModel,
     setting: Setting,
@@ -166,7 +187,8 @@ def comparisons_question(
     cross: bool,
     eps: float | None,
 ) -> Question:
-    name = "function" if callable(comparison) else require_choice("comparison", comparison, [*COMPARISONS, *SLOPES])
+    known = [*COMPARISONS, *_IMPACTS, *SLOPES]
+    name = "function" if callable(comparison) else require_choice("comparison", comparison, known)
     if name in SLOPES:
         if cross:
             raise SlopewiseError(
@@ -177,6 +199,8 @@ def comparisons_question(
         raise SlopewiseError(
             "eps belongs to slopes. Pass comparison='dydx', or give the step as variables={'x': step}."
         )
+    if name in _IMPACTS:
+        return _impact_question(model, setting, variables, name, centered, cross)
     meaning = model.meaning("comparisons", setting.target, comparison=name)
     if name == "lnor" and not meaning.is_probability:
         raise SlopewiseError(f"comparison='lnor' needs probabilities, not the {meaning.noun}. Use 'lnratio'.")
@@ -218,6 +242,7 @@ def comparisons(
             `"2sd"`, `"iqr"`, `"minmax"` or a percent such as `"10%"`. For a factor it is `"reference"` (default),
             `"sequential"`, `"pairwise"` or `[lo, hi]`.
         comparison: `difference`, `ratio`, `lnratio`, `lift`, `lnor`, the name of a slope, or a function of `(hi, lo)`.
+            Also `attributable`, and in an average `nnt`; see `avg_comparisons`.
         centered: Take half of a step each way.
         cross: Change all the variables at once.
         eps: As in `slopes`, when `comparison` names a slope.
@@ -239,7 +264,16 @@ def avg_comparisons(
     eps: float | None = None,
     **options: Unpack[Options],
 ) -> Estimates:
-    """The average of `comparisons`. A ratio, lift or odds ratio compares the two average predictions."""
+    """The average of `comparisons`. A ratio, lift or odds ratio compares the two average predictions.
+
+    `comparison="nnt"` is the number needed to treat, 1 over the difference: positive for one more event, negative for
+    one fewer. Where the difference's limits span 0, the interval runs from `conf_low` to infinity to `conf_high`.
+    `comparison="attributable"` is 1 less the mean prediction with the variable at its low value over that as observed.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+        >>> result = sw.avg_comparisons(model, {"body_mass_g": 100}, comparison="nnt")
+    """
     model = as_model(model)
     setting = Setting.of(model, options, averaged=True)
     return ask(comparisons_question(model, setting, variables, comparison, centered, cross, eps), model)

@@ -8,7 +8,10 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
-from slopewise.errors import SlopewiseError, checks_keywords
+from slopewise.design.expressions import Column, Quotient
+from slopewise.errors import SlopewiseError, checks_keywords, require_choice
+from slopewise.estimates import scales
+from slopewise.estimates.combinations import COMPARISONS, Symbolic, minus
 from slopewise.families.curves import LinearPredictor
 from slopewise.inference.measure import Measured
 from slopewise.model import FittedModel
@@ -19,17 +22,26 @@ from slopewise.questions import contrasts
 from slopewise.questions.ask import ask
 from slopewise.questions.contrasts import Contrasts
 from slopewise.questions.effects import own_prediction
+from slopewise.questions.impact import require_risks
 from slopewise.questions.options import Options
 from slopewise.questions.question import Beside, Evaluate, Question, Setting
 
+# The four predictions, with the first variable low (0) or high (1), and then the second.
+_P00, _P01, _P10, _P11 = map(Column, "0123")
+_OF_FOUR = {
+    "difference": None,
+    "ratio": Symbolic(Quotient(Quotient(_P11, _P01), Quotient(_P10, _P00))),
+    "reri": Symbolic(Quotient(minus(minus(_P11, _P01), minus(_P10, _P00)), _P00)),  # Rothman (1986)
+}
 
-def _two(model: FittedModel, variables: Any) -> tuple[Contrasts, Contrasts]:
+
+def _two(model: FittedModel, variables: Any, takes_slopes: bool) -> tuple[Contrasts, Contrasts]:
     wanted = contrasts.chosen(model, variables) if variables is not None else {}
     if len(wanted) != 2 or len(variables) != 2:
         raise SlopewiseError(f"An interaction needs two different variables, but got {variables!r}. Pass ['x', 'z'].")
     first, second = (
         contrasts.derivative(name)
-        if how is None and not model.variables[name].is_discrete
+        if takes_slopes and how is None and not model.variables[name].is_discrete
         else contrasts.discrete(model, name, how)
         for name, how in wanted.items()
     )
@@ -55,20 +67,23 @@ def _naive(
         return {"naive": np.moveaxis(response.at(eta, 1).along(changes), 0, 2).ravel()}
 
 
-def _question(model: FittedModel, setting: Setting, variables: Any) -> Question:
-    first, second = _two(model, variables)
+def _question(model: FittedModel, setting: Setting, variables: Any, comparison: str = "difference") -> Question:
+    combination = _OF_FOUR[require_choice("comparison", comparison, _OF_FOUR)]
+    if comparison == "reri":
+        require_risks(model, setting.target, comparison)
+    first, second = _two(model, variables, takes_slopes=comparison == "difference")
     crossed = contrasts.interaction(first, second)
     beside: list[Beside] = []
     if not setting.averaged:
         beside = [functools.partial(own_prediction, setting), functools.partial(_naive, model, setting, crossed)]
     first_differences = []
-    if second.term in second.scenarios.fixed:  # its low and its high value alternate among the inputs
-        first_differences = [
-            setting.effect(dataclasses.replace(crossed, inputs=crossed.inputs[:, side::2], weights=first.weights))
-            for side in (0, 1)
-        ]
-    meaning, effects = model.meaning("interactions", setting.target), [setting.effect(crossed)]
-    return Question(setting, meaning, effects, [crossed], beside=beside, first_differences=first_differences)
+    if second.term in second.scenarios.fixed and comparison != "reri":
+        # Its low and its high value alternate among the inputs.
+        sides = [dataclasses.replace(crossed, inputs=crossed.inputs[:, i::2], weights=first.weights) for i in (0, 1)]
+        first_differences = [setting.effect(side, combination and COMPARISONS["ratio"]) for side in sides]
+    meaning = model.meaning("interactions", setting.target, comparison=comparison)
+    effects, scale = [setting.effect(crossed, combination)], scales.RATIO if comparison == "ratio" else scales.PLAIN
+    return Question(setting, meaning, effects, [crossed], scale, beside=beside, first_differences=first_differences)
 
 
 @checks_keywords
@@ -84,7 +99,16 @@ def interactions(model: Model | Any, variables: Any, **options: Unpack[Options])
 
 
 @checks_keywords
-def avg_interactions(model: Model | Any, variables: Any, **options: Unpack[Options]) -> Estimates:
-    """The average of `interactions`: a cross-derivative, a difference of slopes, or a second difference."""
+def avg_interactions(model: Model | Any, variables: Any, *, comparison: str = "difference", **options: Unpack[Options]) -> Estimates:
+    """The average of `interactions`: a cross-derivative, a difference of slopes, or a second difference.
+
+    From the four average predictions, `comparison="ratio"` is the ratio of risk ratios, `(p11 / p01) / (p10 / p00)`,
+    and `"reri"` is the relative excess risk due to interaction, `(p11 - p10 - p01) / p00 + 1`. For these, a bare
+    number rises by 1.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g * species", "example:penguins")
+        >>> result = sw.avg_interactions(model, {"body_mass_g": 100, "species": None}, comparison="ratio")
+    """
     model = as_model(model)
-    return ask(_question(model, Setting.of(model, options, averaged=True), variables), model)
+    return ask(_question(model, Setting.of(model, options, averaged=True), variables, comparison), model)
