@@ -110,7 +110,12 @@ def _question(parser: argparse.ArgumentParser, command: str, many: dict[str, Any
         add("--rows", action="store_true", help="a result for each row, not the average")
         add("--transform", choices=("exp", "log"), help="applied last to the estimate and its limits")
     if command in ("comparisons", "plot"):
-        add("--comparison", help="difference (default), ratio, lnratio, lift, lnor, or a slope's name")
+        add(
+            "--comparison",
+            help="difference (default), ratio, lnratio, lift, lnor, nnt, attributable, or a slope's name",
+        )
+    if command == "interactions":
+        add("--comparison", help="difference (default), ratio or reri")
     if command in ("slopes", "plot"):
         add("--slope", help="dydx (default), eyex, eydx or dyex")
     if command in ("comparisons", "slopes"):

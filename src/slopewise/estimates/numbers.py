@@ -68,6 +68,11 @@ class Numbers:
         errors = np.nan if self.spread is None else self.spread.std_error
         return np.where(np.isfinite(self.estimate) & np.isfinite(errors), errors, np.nan)
 
+    def covariance(self) -> Array:
+        """(estimates, estimates)."""
+        assert self.spread is not None
+        return self.spread.covariance()
+
     @property
     def is_drawn(self) -> bool:
         return isinstance(self.spread, Draws) or (isinstance(self.spread, Separate) and bool(self.spread.from_draws))
@@ -183,7 +188,7 @@ def joined(parts: Sequence[Numbers]) -> Numbers:
     """One after another."""
     spread = parts[0].spread and joined_spreads([part.spread for part in parts])
     estimate = np.concatenate([part.estimate for part in parts])
-    return Numbers(estimate, spread, parts[0].conf_level, parts[0].scale)
+    return type(parts[0])(estimate, spread, parts[0].conf_level, parts[0].scale)
 
 
 def _holding_estimate(columns: dict[str, Array]) -> dict[str, Array]:

@@ -99,7 +99,7 @@ class Result:
         limits.JOINT_ESTIMATES.check(len(self), "The covariance matrix", "Ask for fewer rows, or for averages.")
         unknown = np.isnan(self.numbers.std_error)
         with np.errstate(all="ignore"):
-            return np.where(unknown | unknown[:, None], np.nan, self.numbers.spread.covariance())
+            return np.where(unknown | unknown[:, None], np.nan, self.numbers.covariance())
 
     @property
     def no_effect(self) -> float | Array:
@@ -127,11 +127,9 @@ class Result:
             )
         # The limits become distances from no effect, which may differ by row.
         table = self._table.with_columns(self[end] - self.no_effect for end in ("conf_low", "conf_high"))
-        estimate, positive, negative = (
-            pl.col("estimate"),
-            (pl.col("conf_low") > 0).sum(),
-            (pl.col("conf_high") < 0).sum(),
-        )
+        estimate, is_above, is_below = pl.col("estimate"), pl.col("conf_low") > 0, pl.col("conf_high") < 0
+        passes_infinity = (is_above & is_below).sum()  # as the interval of a number needed may
+        positive, negative = is_above.sum() - passes_infinity, is_below.sum() - passes_infinity
         counts = {
             "rows": pl.len(),
             "positive": positive,

@@ -69,6 +69,7 @@ PLAIN = Scale()
 RATIO = _Log(null=1, is_tested=True)
 LIFT = _Change(is_tested=True, floor=-1)
 PERCENT = _Change(is_tested=True, floor=-100)
+FRACTION = _Change(is_tested=True, floor=1)  # log(1 - fraction), as in Greenland and Drescher (1993)
 OF_SUPPORT = {"probability": _Logit(), "positive": _Log(), "any": PLAIN}
 
 Transform = Callable[[Array], Array]

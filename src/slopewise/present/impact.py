@@ -1,6 +1,6 @@
 """The words for a number needed, an attributable fraction, and interactions on the scale of ratios."""
 
-NOUNS = {"nnt": "Number needed to treat, from the", "attributable": "Attributable fraction of the"}
+NOUNS = {"nnt": "Number needed to treat for", "attributable": "Attributable fraction of"}
 INTERACTIONS = {"ratio": "Ratio of ratios of", "reri": "Relative excess risk due to interaction (RERI) in"}
 THROUGH_INFINITY = "to infinity to"
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.result import DATED, Result
-from slopewise.present import numerals
+from slopewise.present import impact, numerals
 from slopewise.present.numerals import NULL, capital, label, number
 
 _MOST_ROWS, _END_ROWS = 80, 8
@@ -43,6 +43,7 @@ _COMPARED = {
     "eydx": "Semi-elasticities of",
     "dyex": "Effects of relative changes on",
     "percent": "Percent change in",
+    **impact.NOUNS,
 }
 
 
@@ -78,7 +79,7 @@ def _subject(meaning: Meaning) -> str:
             aside = ", exponentiated," if meaning.comparison == "ratio" else ""
             return f"Coefficients{aside} for the {meaning.noun}"
         case "interactions":
-            return f"Interaction effects on the {meaning.noun}"
+            return f"{impact.INTERACTIONS.get(meaning.comparison, 'Interaction effects on')} the {meaning.noun}"
         case "odds_ratios":
             return _odds_ratios(meaning)
         case "max_slopes":
@@ -121,7 +122,8 @@ def cells(row: dict[str, Any], digits: int = 3) -> dict[str, str]:
     error = row.get("std_error")
     if error is None and row.get("conf_low") is not None and row.get("conf_high") is not None:
         error = (row["conf_high"] - row["conf_low"]) / 4
-    places, shown = numerals.decimals(row.get("estimate"), error, digits), {}
+    is_unbounded = impact.passes_infinity(row.get("conf_low"), row.get("conf_high"))
+    places, shown = 1 if is_unbounded else numerals.decimals(row.get("estimate"), error, digits), {}
     for name, value in row.items():
         if name in _ON_ESTIMATE_SCALE:
             shown[name] = number(value, places, digits)
@@ -135,6 +137,8 @@ def cells(row: dict[str, Any], digits: int = 3) -> dict[str, str]:
             shown[name] = number(value, 2)
         else:
             shown[name] = "" if value is None and name in ("outcome", "contrast") else label(value)
+    if is_unbounded:
+        shown["conf_high"] = f"{impact.THROUGH_INFINITY} {shown['conf_high']}"
     for name, dated in DATED.items():
         if shown.pop(dated, None) and row[dated] is not None:
             shown[name] = label(row[dated])

@@ -11,7 +11,7 @@ import polars as pl
 
 from slopewise.estimates.meaning import Change, Meaning
 from slopewise.estimates.result import DATED, Result
-from slopewise.present import layout, numerals
+from slopewise.present import impact, layout, numerals
 from slopewise.present.numerals import capital, label, printable
 
 MOST_SENTENCES = 24
@@ -130,7 +130,7 @@ def units(meaning: Meaning) -> tuple[float, str]:
     """What a difference is multiplied by, and the unit that it then has."""
     if meaning.is_transformed:
         return 1, ""
-    relative = {"lift": 100.0, "percent": 1.0, "eyex": 1.0, "eydx": 100.0}
+    relative = {"lift": 100.0, "attributable": 100.0, "percent": 1.0, "eyex": 1.0, "eydx": 100.0}
     if meaning.comparison in relative:
         return relative[meaning.comparison], "%"
     is_points = meaning.is_probability and meaning.comparison in ("difference", "dydx", "dyex")
@@ -156,7 +156,35 @@ def _reverse(row: _Row) -> str:
     return f"; the other way round, it is {row.number(abs(back))}% {'higher' if back > 0 else 'lower'}"
 
 
+def _number_needed(row: _Row) -> str:
+    how = " and ".join(map(row.change, row.changes))
+    if math.isinf(row.estimate):
+        return f"{how}, the {row.quantity} {row.be} the same, so the number needed to treat is infinite"
+    low, high = (None if end is None else numerals.number(end, 1) for end in row.limits)
+    limits = row.interval(low, high)
+    if impact.passes_infinity(*row.limits):
+        limits = row.bracket(f"from {low} {impact.THROUGH_INFINITY} {high}")
+    needed, size = (numerals.number(value, 1) for value in (row.estimate, abs(row.estimate)))
+    return (
+        f"{how}, the number needed to treat for the {row.quantity} is {needed}{limits}: one "
+        f"{'more' if row.estimate > 0 else 'fewer'} event in every {size}"
+    )
+
+
+def _attributable(row: _Row) -> str:
+    names = " and ".join(row.title(change.variable) for change in row.changes)
+    lows = " and ".join(f"{row.title(change.variable)} = {change.low}" for change in row.changes)
+    return (
+        f"the fraction of the {row.quantity} attributable to {names} is {row.value(100, '%')}: "
+        f"the share by which it would be lower with {lows} in every row"
+    )
+
+
 def _effect(row: _Row) -> str:
+    if row.meaning.comparison == "nnt":
+        return _number_needed(row)
+    if row.meaning.comparison == "attributable" and not row.meaning.is_transformed:
+        return _attributable(row)
     meaning, how = row.meaning, " and ".join(map(row.change, row.changes))
     is_relative_slope = meaning.comparison == "eydx" and row.changes[0].kind == "slope"
     if meaning.is_transformed or (meaning.comparison in _OTHER_MEASURES and not is_relative_slope):
@@ -187,6 +215,15 @@ def _first_differences(row: _Row) -> str:
 
 def _interaction(row: _Row) -> str:
     first, second = row.changes
+    if row.meaning.comparison == "reri":
+        return (
+            f"{row.change(first)} and {row.change(second)}, the relative excess risk due to interaction (RERI) in the "
+            f"{row.quantity} is {row.value()}, where 0 means that the two effects add"
+        )
+    if row.meaning.comparison == "ratio":
+        size = row.value(after=" (transformed)" if row.meaning.is_transformed else " times as high")
+        subject = f"the ratio of the {row.quantity} {row.change(first)}"
+        return f"{subject} is {size} {row.change(second)}{_first_differences(row)}"
     size = row.value() if row.meaning.is_transformed else row.difference(*units(row.meaning))
     return (
         f"the change in the {row.quantity} {row.change(first)} is {size} {row.change(second)}{_first_differences(row)}"

@@ -171,6 +171,8 @@ def _impact_question(
             )
         differences = comparisons_question(model, setting, variables, "difference", centered, cross, None)
         return dataclasses.replace(differences, meaning=meaning, reported_as=NumbersNeeded.of)
+    if isinstance(setting.rows.newdata, str) and setting.rows.newdata in ("mean", "median", "atmeans"):
+        raise SlopewiseError("An attributable fraction is of a population, not of one typical row. Drop newdata=.")
     each, notes = impact.removals(model, variables)
     if cross:
         each = [contrasts.all_at_once(each)]

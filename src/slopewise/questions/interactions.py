@@ -99,7 +99,9 @@ def interactions(model: Model | Any, variables: Any, **options: Unpack[Options])
 
 
 @checks_keywords
-def avg_interactions(model: Model | Any, variables: Any, *, comparison: str = "difference", **options: Unpack[Options]) -> Estimates:
+def avg_interactions(
+    model: Model | Any, variables: Any, *, comparison: str = "difference", **options: Unpack[Options]
+) -> Estimates:
     """The average of `interactions`: a cross-derivative, a difference of slopes, or a second difference.
 
     From the four average predictions, `comparison="ratio"` is the ratio of risk ratios, `(p11 / p01) / (p10 / p00)`,

@@ -68,6 +68,8 @@ def describe(result: Result, keys: Sequence[str], values: Key, *, bare: bool = F
 
 def _numbers(result: Result) -> tuple[Array, Array, Array]:
     estimate, low, high = (result[name].to_numpy().astype(float) for name in ("estimate", "conf_low", "conf_high"))
+    if result.meaning.comparison == "nnt":  # the differences, which the axis labels with their inverses
+        return 1 / estimate, 1 / high, 1 / low
     return estimate, low, high
 
 

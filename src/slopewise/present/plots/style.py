@@ -20,7 +20,7 @@ from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.result import Result
-from slopewise.present import numerals, sentences
+from slopewise.present import impact, numerals, sentences
 from slopewise.present.numerals import printable
 from slopewise.sources.output import PathLike, replacing
 
@@ -34,6 +34,7 @@ PANEL = (4.8, 3.4)
 _NOUNS = {
     "ratio": "Ratio of", "lnratio": "Log ratio of", "lift": "Relative change in", "lnor": "Log odds ratio of",
     "percent": "Percent change in", "eyex": "Elasticity of", "eydx": "Semi-elasticity of", "function": "Comparison of",
+    **impact.NOUNS,
 }  # fmt: skip
 
 
@@ -134,7 +135,7 @@ def value_label(meaning: Meaning) -> tuple[str, ...]:
     elif meaning.verb in ("hypotheses", "curve", "midpoint"):
         label = "Estimate"
     elif meaning.verb == "interactions":
-        label = f"Interaction effect on {meaning.noun}"
+        label = f"{impact.INTERACTIONS.get(meaning.comparison, 'Interaction effect on')} {meaning.noun}"
     else:
         label = f"{_NOUNS.get(meaning.comparison, 'Change in')} {meaning.noun}"
     if meaning.is_transformed:
@@ -164,13 +165,19 @@ def as_percent(axis: Axis) -> None:
     axis.set_major_formatter(PercentFormatter(1, is_latex=True, symbol="%"))
 
 
+def _inverse_tick(value: float, _: int) -> str:
+    return "\u221e" if abs(value) < 1e-12 else f"{float(f'{1 / value:.3g}'):,.10g}".replace("-", "\u2212")
+
+
 def value_axis(axis: Axis, meaning: Meaning, no_effect: float | Array) -> None:
     """Ticks that show the raw numbers as percents, points or ratios, and the line of no effect if rows share one."""
     axes, is_x = axis.axes, axis.axis_name == "x"  # type: ignore[attr-defined]
     axis.grid(True, color="#e6e6e6", linewidth=0.7)
     if meaning.is_transformed:
         return
-    if meaning.comparison == "lift" or (meaning.verb == "predictions" and meaning.is_probability):
+    if meaning.comparison == "nnt":  # drawn as the difference, with infinity in the middle (Altman 1998)
+        axis.set_major_formatter(FuncFormatter(_inverse_tick))
+    elif meaning.comparison in ("lift", "attributable") or (meaning.verb == "predictions" and meaning.is_probability):
         as_percent(axis)
     elif _is_points(meaning):
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:z.10g}".replace("-", "\u2212")))
