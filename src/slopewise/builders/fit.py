@@ -15,6 +15,7 @@ from slopewise.data.rows import MemoryRows
 from slopewise.data.sample import Sample, read_sample, reordered
 from slopewise.data.variables import Variable
 from slopewise.design.compiler import Compiler, declared_factor, refuse_unknown_functions
+from slopewise.design.conditions import Condition
 from slopewise.design.formula import FACTOR_FUNCTIONS, Atom, Formula, compared_with_text, names_in
 from slopewise.design.syntax import Call, Name
 from slopewise.design.terms import refusing_undefined
@@ -169,6 +170,7 @@ def fit(
     family: str = "logit",
     *,
     vcov: Any = None,
+    where: str | None = None,
     event: Level = None,
     order: Sequence[Level] | None = None,
     freq_weights: str | None = None,
@@ -191,6 +193,8 @@ def fit(
         vcov: `"~firm"`, `"~firm+year"` or `"~stratum:psu"` for clusters, with `"CR1~firm"` for Stata's formula;
             `"model"`, `"robust"`, `"HC0"` to `"HC3"`, or a matrix. By default the model's own errors, unless the
             data show that they would not cover.
+        where: A condition that picks the rows to fit, such as `"age >= 18 and sex == 'f'"`. It may use any column,
+            with `and`, `or`, `not` and `in`.
         event: The outcome value whose probability is modelled. By default the second level, or "yes" or "true".
         order: The outcome's levels in order. The first is the base of a multinomial model.
         freq_weights: A column that says how many identical observations each row stands for.
@@ -221,8 +225,15 @@ def fit(
     columns = [name for name in source.names if name not in reserved]
     parsed = Formula.parse(formula, columns)
     others = equations.parse_equations(parsed, {"zero": zero, "scale": scale}, columns)
+    condition = None if where is None else Condition.of(where, source)
     sample = _read(
-        equations.all_terms(parsed, others.values()), source, kind, order, weights=weights, complete=clusters
+        equations.all_terms(parsed, others.values()),
+        source,
+        kind,
+        order,
+        weights=weights,
+        complete=clusters,
+        where=condition,
     )
     assert parsed.outcome is not None
     coding = code_outcome(kind, parsed.outcome, sample, event)
@@ -237,7 +248,14 @@ def fit(
     check_size(specification, sample.nobs)
     with refusing_undefined(sample.rows):
         found = MaximumLikelihood.of(specification, sample.compact, is_firth=firth)
-    options = {"family": family, "vcov": vcov, "event": event, "order": order, "freq_weights": freq_weights}
+    options = {
+        "family": family,
+        "vcov": vcov,
+        "where": where,
+        "event": event,
+        "order": order,
+        "freq_weights": freq_weights,
+    }
     options |= {"sample_weights": sample_weights, "trials": trials, "firth": firth}
     options |= {"zero": zero, "scale": scale, "nonparallel": nonparallel}
     notes, recipe = fit_notes(found, coding.outcome, sample), _recipe(formula, source, options)

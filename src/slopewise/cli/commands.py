@@ -32,7 +32,7 @@ class Answer:
 
 def _fit(given: argparse.Namespace, source: Source, family: str | None = None) -> Model:
     options = values.given_only(
-        given, "event", "freq_weights", "sample_weights", "trials", *(() if family else ("firth",))
+        given, "where", "event", "freq_weights", "sample_weights", "trials", *(() if family else ("firth",))
     )
     equations = values.equations(given)
     if family in FAMILIES:  # one to compare with takes those that it can have

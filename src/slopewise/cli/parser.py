@@ -56,6 +56,7 @@ def _data(parser: argparse.ArgumentParser) -> None:
     files("--scheduler", metavar="ADDRESS", help="of a Dask cluster, whose workers then read the files")
     model = parser.add_argument_group("the model").add_argument
     model("--family", default="logit", help=f"{', '.join(FAMILIES)} (default: logit)")
+    model("--where", metavar="CONDITION", help="fit only these rows: \"age >= 18 and sex == 'f'\"")
     model("--event", help="the outcome value whose probability is modelled")
     model("--order", metavar="LEVELS", help="the outcome's levels, lowest or base first: low,mid,high")
     model("--freq-weights", metavar="COLUMN", help="how many observations each row stands for")
@@ -99,6 +100,7 @@ def _question(parser: argparse.ArgumentParser, command: str, many: dict[str, Any
     )
     add("--by", metavar="NAMES", **many, help="average within the observed groups of these columns")
     add("--newdata", help="a file of rows, or mean, median, atmeans or balanced (default: the estimation rows)")
+    add("--among", metavar="CONDITION", help="average over only these rows, keeping all in the fit: 'treated == 1'")
     add("--wts", metavar="COLUMN", help="averaging weights, or none")
     add(
         "--type",

@@ -135,6 +135,7 @@ def options(model: Model, given: argparse.Namespace) -> Options:
         "newdata": newdata,
         "at": settings(model, given.at) or None,
         "by": names(given.by, columns) or None,
+        "where": given.among,
         "wts": False if given.wts == "none" else given.wts,
         "type": given.type,
         "counts": None if given.counts is None else _counts(given.counts),

@@ -17,6 +17,7 @@ WEIGHT = "\0weight"  # each observation's sampling weight
 SHARE = "\0share"  # each observation's averaging weight, where that is not its sampling weight
 GROUP = "\0group"
 CLUSTER = "\0cluster"
+INSIDE = "\0inside"  # 1 in the rows that meet a question's where=
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from slopewise import limits
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, WEIGHT, Block, product
 from slopewise.data.rows import MemoryRows, level_order
+from slopewise.data.selection import Selection
 from slopewise.data.summaries import Moments
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, counted
@@ -31,10 +32,12 @@ class Roles:
     factors: tuple[str, ...]
     weights: Mapping[str, str] = field(default_factory=dict)  # COUNT, WEIGHT or TRIALS to a column
     complete: tuple[str, ...] = ()  # read only to drop the rows where they are missing
+    where: Selection | None = None
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.numbers, *self.factors, *self.weights.values(), *self.complete]))
+        selecting = self.where.names if self.where else ()
+        return list(dict.fromkeys([*self.numbers, *self.factors, *self.weights.values(), *self.complete, *selecting]))
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Complete:
     kept: Array | None
     missing: Counter[str]
     weightless: int
+    outside: int = 0  # rows that do not meet `where`
+    undecided: int = 0  # those of them for which it is missing
 
     @property
     def size(self) -> int:
@@ -103,7 +108,12 @@ def complete_rows(table: Table, roles: Roles) -> Complete:
         gaps = {wanted[key][0]: gap for key, (_, gap) in read.items() if gap is not None}
         gaps |= {name: table.is_missing(name) for name in roles.complete if name not in gaps}
         columns = {key: column for key, (column, _) in read.items()}
-        keep = ~np.logical_or.reduce([np.zeros(table.height, dtype=bool), *gaps.values()])
+        is_outside, undecided = np.zeros(table.height, dtype=bool), 0
+        if roles.where is not None:
+            truth = roles.where(table)
+            is_outside, undecided = truth != 1, int(np.isnan(truth).sum())
+            gaps = {name: gap & ~is_outside for name, gap in gaps.items()}
+        keep = ~np.logical_or.reduce([is_outside, *gaps.values()])
         for key, values in columns.items():
             name = wanted[key][0]
             if name in gaps and not isinstance(values, Coded) and (infinite := np.isinf(values) & keep).any():
@@ -120,7 +130,7 @@ def complete_rows(table: Table, roles: Roles) -> Complete:
     if kept is not None:
         columns = {k: Coded(v.codes[kept], v.levels) if isinstance(v, Coded) else v[kept] for k, v in columns.items()}
     missing = Counter({name: int(gap.sum()) for name, gap in gaps.items() if gap.any()})
-    return Complete(table, columns, kept, missing, complete - int(keep.sum()))
+    return Complete(table, columns, kept, missing, complete - int(keep.sum()), int(is_outside.sum()), undecided)
 
 
 @dataclass(frozen=True)
@@ -172,13 +182,14 @@ def _too_many_levels(name: str, count: int) -> SlopewiseError:
 class Inventory:
     size: int
     nobs: float
-    height: int
+    height: int  # the rows that meet `where`
     missing: Counter[str]
     weightless: int
     moments: dict[str, Moments]
     tallies: dict[str, Tally]
     glimpse: dict[str, Array]  # of the numbers, in some rows
     clocks: dict[str, Clock]
+    undecided: int = 0
 
     @classmethod
     def of(cls, complete: Complete, roles: Roles) -> "Inventory":
@@ -200,9 +211,8 @@ class Inventory:
         tallies = {name: summary for name, summary in named if isinstance(summary, Tally)}
         table = complete.table
         clocks = {name: Clock.of(table.times(name)) for name in numbers if table.kind(name) == "time"}
-        return cls(
-            complete.size, nobs, table.height, complete.missing, complete.weightless, moments, tallies, glimpse, clocks
-        )
+        sizes, dropped = (complete.size, nobs, table.height - complete.outside), (complete.missing, complete.weightless)
+        return cls(*sizes, *dropped, moments, tallies, glimpse, clocks, complete.undecided)
 
     def __add__(self, other: "Inventory") -> "Inventory":
         moments, tallies = self.moments or other.moments, self.tallies or other.tallies
@@ -213,7 +223,7 @@ class Inventory:
         sizes = self.size + other.size, self.nobs + other.nobs, self.height + other.height
         clocks = other.clocks | {k: clock.merged(other.clocks.get(k, clock), k) for k, clock in self.clocks.items()}
         dropped = self.missing + other.missing, self.weightless + other.weightless
-        return Inventory(*sizes, *dropped, moments, tallies, glimpse, clocks)
+        return Inventory(*sizes, *dropped, moments, tallies, glimpse, clocks, self.undecided + other.undecided)
 
     @property
     def incomplete(self) -> int:

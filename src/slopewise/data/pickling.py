@@ -17,7 +17,9 @@ def _used_only(sample: Sample, clusters: Sequence[str]) -> Sample:
     names = list(dict.fromkeys([*roles.names, *clusters]))
     source: Any
     if isinstance(rows, MemoryRows):
-        source = Excerpt(rows.source, names, [*roles.factors, *roles.complete, *clusters], rows.kept)
+        selecting = [name for name in roles.where.names if name not in roles.numbers] if roles.where else []
+        selecting = [name for name in selecting if rows.source.kind(name) != "number"]
+        source = Excerpt(rows.source, names, [*roles.factors, *roles.complete, *clusters, *selecting], rows.kept)
     else:
         assert isinstance(rows, StreamedRows)
         source = StreamExcerpt(rows.source, names)

@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.data.block import Block, spans
+from slopewise.data.block import INSIDE, Block, spans
+from slopewise.data.selection import Selection, inside
 from slopewise.errors import SlopewiseError
 from slopewise.runtime.parallel import numerics, ordered_map
 from slopewise.sources.mistakes import refuse_lookalikes
-from slopewise.sources.streams import Merge, Stream
+from slopewise.sources.streams import Merge, Stream, fold
 from slopewise.sources.table import Coded, Level, Source, Table
 
 T = TypeVar("T")
@@ -76,6 +77,14 @@ class Rows(ABC):
     def with_factor(self, key: str, name: str) -> tuple["Rows", tuple[Level, ...]]:
         """Likewise as codes, with their levels. Missing values are a last level, None."""
 
+    @abstractmethod
+    def with_selection(self, selection: Selection) -> "Rows":
+        """Likewise whether each row meets a condition, under INSIDE."""
+
+    @abstractmethod
+    def inside(self, size: int) -> "Rows":
+        """The rows that are INSIDE, of which there are `size`."""
+
 
 @dataclass(frozen=True)
 class MemoryRows(Rows):
@@ -108,6 +117,13 @@ class MemoryRows(Rows):
 
     def with_numbers(self, key: str, name: str) -> "MemoryRows":
         return self.with_values(key, self.aligned(self.source.numbers(self.source.require(name))))
+
+    def with_selection(self, selection: Selection) -> "MemoryRows":
+        return self.with_values(INSIDE, self.aligned(selection(self.source)))
+
+    def inside(self, size: int) -> "MemoryRows":
+        chosen = np.flatnonzero(self.block.columns[INSIDE])
+        return MemoryRows(self.block.take(chosen), self.source, chosen if self.kept is None else self.kept[chosen])
 
     def with_factor(self, key: str, name: str) -> tuple["MemoryRows", tuple[Level, ...]]:
         coded = self.source.factor(self.source.require(name))
@@ -146,6 +162,7 @@ class _Batches:
     encode: Encoder
     extras: Mapping[str, tuple[str, Sequence[Level] | None]] = field(default_factory=dict)
     changes: tuple[Callable[[Block], Block], ...] = ()
+    selection: Selection | None = None
 
     def reduce(self, visit: Any, merge: Any, block_rows: int, table: Table) -> Any:
         rows = self.encode(table)
@@ -159,9 +176,13 @@ class _Batches:
                 if rows.block.columns[key].min() < 0:
                     raise changed_data()
         fingerprint = _fingerprint(rows.block, self.extras)
+        rows = self.selected(rows)
         for change in self.changes:
             rows = rows.mapped(change)
-        return fingerprint, rows.reduce(visit, merge, block_rows)
+        return fingerprint, rows.reduce(visit, merge, block_rows) if rows.size else None
+
+    def selected(self, rows: MemoryRows) -> MemoryRows:
+        return rows.with_selection(self.selection) if self.selection else rows
 
     def levels(self, name: str, table: Table) -> dict[Level, None] | None:
         rows = self.encode(table)
@@ -169,7 +190,7 @@ class _Batches:
 
 
 def _merge_marked(merge: Any, first: tuple[Array, Any], second: tuple[Array, Any]) -> tuple[Array, Any]:
-    return first[0] + second[0], merge(first[1], second[1])
+    return first[0] + second[0], fold(merge, (first[1], second[1]))
 
 
 def changed_data() -> SlopewiseError:
@@ -183,33 +204,40 @@ class StreamedRows(Rows):
     batches: _Batches
     size: int
     hashes: dict[object, int] = field(default_factory=dict)  # as first seen, shared by derived rows
+    outside: int = 0  # rows that are read, and then left out by a selection
 
     @classmethod
     def of(cls, source: Stream, names: Iterable[str], encode: Encoder, size: int) -> "StreamedRows":
         return cls(source, tuple(names), _Batches(encode), size)
 
     def _read(self, *more: str) -> list[str]:
-        return list(dict.fromkeys([*self.names, *(name for name, _ in self.batches.extras.values()), *more]))
+        selecting = self.batches.selection.names if self.batches.selection else ()
+        extras = (name for name, _ in self.batches.extras.values())
+        return list(dict.fromkeys([*self.names, *extras, *selecting, *more]))
+
+    @property
+    def _rows_read(self) -> int:
+        return self.size + self.outside
 
     def reduce(self, visit: Callable[[Block], T], merge: Merge[T] = add, block_rows: int = BLOCK_ROWS) -> T:
         per_batch = functools.partial(self.batches.reduce, visit, merge, block_rows)
-        total = self.source.reduce(self._read(), per_batch, functools.partial(_merge_marked, merge), self.size)
-        if total is None:
+        total = self.source.reduce(self._read(), per_batch, functools.partial(_merge_marked, merge), self._rows_read)
+        if total is None or (self.outside and total[1] is None):
             raise changed_data()
         self._verify(total[0], [(name, levels is None) for name, levels in self.batches.extras.values()])
         return total[1]
 
     def in_order(self, most: int) -> Iterator[MemoryRows]:
         fingerprint = np.zeros(2, dtype=np.uint64)
-        for rows in map(self.batches.encode, self.source.tables(self.names, self.size)):
+        for rows in map(self.batches.encode, self.source.tables(self._read(), self._rows_read)):
             fingerprint = fingerprint + _fingerprint(rows.block)
-            yield from rows.in_order(most)
+            yield from self.batches.selected(rows).in_order(most)
         self._verify(fingerprint)
 
     def _verify(self, fingerprint: Array, extras: Sequence[object] = ()) -> None:
         size, *hashes = fingerprint.tolist()
         found = zip([None, *extras], hashes, strict=True)
-        if size != self.size or any(self.hashes.setdefault(key, value) != value for key, value in found):
+        if size != self._rows_read or any(self.hashes.setdefault(key, value) != value for key, value in found):
             raise changed_data()
 
     def _with(self, **changes: Any) -> "StreamedRows":
@@ -221,15 +249,21 @@ class StreamedRows(Rows):
     def with_numbers(self, key: str, name: str) -> "StreamedRows":
         return self._with(extras={**self.batches.extras, key: (self.source.require(name), None)})
 
+    def with_selection(self, selection: Selection) -> "StreamedRows":
+        return self._with(selection=selection)
+
+    def inside(self, size: int) -> "StreamedRows":
+        return dataclasses.replace(self.mapped(inside), size=size, outside=self._rows_read - size)
+
     def with_factor(self, key: str, name: str) -> tuple["StreamedRows", tuple[Level, ...]]:
         names = self._read(self.source.require(name))
-        found = self.source.reduce(names, functools.partial(self.batches.levels, name), _union, self.size) or {}
+        found = self.source.reduce(names, functools.partial(self.batches.levels, name), union, self.size) or {}
         levels = _group_levels((level for level in found if level is not None), self.source, name)
         rows = self._with(extras={**self.batches.extras, key: (name, levels)})
         return rows, (*levels, None) if None in found else levels
 
 
-def _union(first: dict[Level, None], second: dict[Level, None]) -> dict[Level, None]:
+def union(first: dict[Level, None], second: dict[Level, None]) -> dict[Level, None]:
     first.update(second)
     return first
 

@@ -61,6 +61,11 @@ class Sample:
     def has_sampling_weights(self) -> bool:
         return WEIGHT in self.roles.weights and not self.weights_are_precisions
 
+    @property
+    def where(self) -> str:
+        """The condition that picked the rows, if any. In memory, `rows.kept` has their places in `rows.source`."""
+        return self.roles.where.text if self.roles.where else ""
+
     def quantiles(self, name: str, probabilities: Collection[float]) -> list[float]:
         found = distribution(self.compact, lambda block: block.columns[name], Block.fit_weights)
         return [found.quantile(probability, self.nobs) for probability in probabilities]
@@ -96,8 +101,8 @@ def _encode_again(roles: Roles, variables: Mapping[str, Variable], table: Table)
         raise changed_data() from error
 
 
-def _notes(inventory: Inventory) -> tuple[Note, ...]:
-    notes = []
+def _notes(inventory: Inventory, roles: Roles) -> tuple[Note, ...]:
+    notes = list(roles.where.undecided_notes(inventory.undecided)) if roles.where else []
     if dropped := inventory.incomplete:
         columns = listing(f"{name}: {count:,}" for name, count in inventory.missing.most_common())
         text = f"Dropped {dropped:,} of {counted(inventory.height, 'row')} for missing values ({columns})."
@@ -122,8 +127,10 @@ def read_sample(
         assert isinstance(source, Table)
         complete = complete_rows(source, roles)
         inventory = Inventory.of(complete, roles)
+    if roles.where and inventory and not inventory.height:
+        raise SlopewiseError(f"No row meets where={roles.where.text!r}. Check the condition.")
     if inventory is None or not inventory.size:
-        cause = " ".join(_notes(inventory)) if inventory else ""
+        cause = " ".join(_notes(inventory, roles)) if inventory else ""
         raise SlopewiseError(f"The data have no rows to use. {cause or 'The table is empty.'} Check the table.")
     names = [*roles.numbers, *roles.factors]
     variables = {name: arrange(inventory.variable(name, source, as_written=name in vouched)) for name in names}
@@ -133,7 +140,14 @@ def read_sample(
     else:
         rows = complete.encoded(variables)
     return Sample(
-        rows, variables, roles, round(inventory.nobs), _notes(inventory), rows, inventory.glimpse, inventory.incomplete
+        rows,
+        variables,
+        roles,
+        round(inventory.nobs),
+        _notes(inventory, roles),
+        rows,
+        inventory.glimpse,
+        inventory.incomplete,
     )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from slopewise import limits
 from slopewise.errors import SlopewiseError
@@ -163,6 +164,47 @@ class _Parser:
             if not self.accept(",") and self.mark() != closing:
                 raise self.refusal(repr(closing))
         return tuple(positional), tuple(keywords)
+
+
+class _ConditionParser(_Parser):
+    """Arithmetic with words for logic. `not` and `in` bind as comparisons do, so tighter than `and`."""
+
+    _WORDS: ClassVar = {"or": "|", "and": "&", "not": "not", "in": "in"}
+    _COMPARING = 2  # their level in ARITHMETIC
+
+    def mark(self, ahead: int = 0) -> str | None:
+        index = self.position + ahead
+        word = self.tokens[index]["name"] if index < len(self.tokens) else None
+        return self._WORDS.get(word or "") or super().mark(ahead)
+
+    def refusal(self, expected: str) -> SlopewiseError:
+        if self.mark() == "=":
+            return SlopewiseError(f"The condition {self.text[:80]!r} has a single =. To compare, write ==.")
+        if self.mark() in ("&", "|") or (
+            self.position < len(self.tokens) and self.tokens[self.position]["other"] == "!"
+        ):
+            return SlopewiseError(f"The condition {self.text[:80]!r} needs {expected}. Join parts with and, or, not.")
+        return super().refusal(expected)
+
+    def chain(self, grammar: Grammar, level: int = 0) -> Node:
+        if level != self._COMPARING:
+            return super().chain(grammar, level)
+        is_negated = False
+        while self.accept("not", "~"):
+            is_negated = not is_negated
+        node = super().chain(grammar, level)
+        if (self.mark(), self.mark(1)) == ("not", "in"):
+            self.position, is_negated = self.position + 1, not is_negated
+        if self.accept("in"):
+            node = Chain(node, (("in", self.chain(grammar, level + 1)),))
+        return Chain(None, (("not", node),)) if is_negated else node
+
+
+def parse_condition(text: str) -> Node:
+    parser = _ConditionParser(text, "condition")
+    node = parser.chain(ARITHMETIC)
+    parser.finish()
+    return node
 
 
 def parse_formula(text: str) -> tuple[Node, Node]:

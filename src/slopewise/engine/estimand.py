@@ -54,6 +54,12 @@ class Population:
     merged: Rows  # rows with the same weighted sums, and perhaps far fewer
     groups: int | None = None  # how many values GROUP can take
     is_sample: bool = False
+    with_outside: Rows | None = None  # under `where`: all the rows, with those that are averaged marked INSIDE
+
+    @property
+    def whole(self) -> Rows:
+        """The rows that were sampled. Those outside `where` still move an average, through the parameters."""
+        return self.with_outside or self.rows
 
 
 @dataclass(frozen=True, eq=False)

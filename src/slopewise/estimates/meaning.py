@@ -48,6 +48,7 @@ class Meaning:
     # For which rows.
     averaged_over: str = ""  # such as "333 rows"
     profile: str = ""  # where nothing is averaged, such as "at the means"
+    where: str = ""  # the condition that the rows meet, which the two phrases above already state
     held: str = ""  # how the other predictors are held, such as "as observed"
     is_same_for_all_rows: bool = False  # so that none of those three is worth saying
     at: tuple[str, ...] = ()

@@ -12,6 +12,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import SHARE, Block
+from slopewise.data.selection import inside
 from slopewise.engine.averages import Plan, average, outputs
 from slopewise.engine.estimand import Estimand
 from slopewise.estimates.spread import DeltaMethod
@@ -44,6 +45,7 @@ def have_own_effects(covariance: Covariance) -> bool:
 
 
 def _in_half(key: str, half: int, block: Block) -> Block:
+    block = inside(block)
     shares = block.shares()
     return block.with_columns({SHARE: (block.columns[key] % 2 == half) * (1.0 if shares is None else shares)})
 
@@ -56,7 +58,7 @@ def _lends_effects(covariance: Covariance, plan: Plan, estimand: Estimand) -> Ar
     variance, lends = lone_variance(covariance), np.zeros((), dtype=bool)
     assert variance is not None and isinstance(covariance.sampling, Clustered)
     part, leverages = _lone(variance, covariance.root)
-    rows, ways = covariance.sampling.coded(estimand.population.rows)
+    rows, ways = covariance.sampling.coded(estimand.population.whole)
     for way, leverage in zip(ways, leverages, strict=False):
         directions, owners = leverage.alone
         for half in set((1 - owners % 2).tolist()):

@@ -51,7 +51,7 @@ def _parameter_draws(model: FittedModel, vcov: Drawn, estimand: Estimand, *, ave
         return Simulated(model, vcov)
     assert isinstance(vcov, Bootstrap)
     population = estimand.population
-    return Bootstrapped(model, vcov, population.rows if averaged and population.is_sample else None)
+    return Bootstrapped(model, vcov, population.whole if averaged and population.is_sample else None)
 
 
 def _averages_spread(

@@ -9,6 +9,7 @@ from slopewise import limits
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, Block
 from slopewise.data.rows import MemoryRows
+from slopewise.data.selection import inside
 from slopewise.engine.averages import Plan, average, outputs, replay
 from slopewise.engine.estimand import Estimand
 from slopewise.engine.evaluate import evaluate
@@ -37,6 +38,7 @@ def _answerable(draws: ParameterDraws, size: int, estimand: Estimand) -> Iterato
 
 
 def _drawn_rows(block: Block) -> Block:
+    block = inside(block)
     counts = block.counts().ravel()
     return block.with_columns({COUNT: counts}).take(np.flatnonzero(counts))
 
@@ -45,9 +47,11 @@ def _averages_of_refit(refit: Predictor, batch: Batch, estimand: Estimand, group
     """(outputs, groups, outcomes), for the ids (groups,). Gradients show what the refit no longer settles."""
     rows = estimand.population.merged if batch.rows is None else batch.rows.mapped(_drawn_rows)
     asked = dataclasses.replace(estimand, population=dataclasses.replace(estimand.population, merged=rows))
+    values = np.full((estimand.outputs, len(groups), estimand.outcomes), np.nan)
+    if not rows.size:  # no row inside `where` was drawn
+        return values
     plan = Plan(refit, asked)
     averages = average(plan, asked, with_jacobian=not refit.is_estimable)
-    values = np.full((estimand.outputs, len(groups), estimand.outcomes), np.nan)
     values[:, np.searchsorted(groups, averages.groups)] = outputs(plan, averages).values.reshape(
         estimand.outputs, -1, estimand.outcomes
     )
@@ -66,7 +70,9 @@ def draw_averages(
     plan, found, made = Plan(predictor, estimand, size), np.full((count, draws.total), np.nan), 0
     for batch in _answerable(draws, size, estimand):
         if batch.refit is None:
-            values = replay(plan, estimand, batch.rows or estimand.population.merged, batch.parameters, groups)
+            drawn = batch.rows or estimand.population.merged
+            drawn = drawn.mapped(inside) if batch.rows and estimand.population.with_outside else drawn
+            values = replay(plan, estimand, drawn, batch.parameters, groups)
         else:
             values = _averages_of_refit(batch.refit, batch, estimand, groups)
         found[:, batch.numbers] = values.reshape(count, -1)

@@ -2,13 +2,15 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from slopewise import limits
 from slopewise.arrays import Array
-from slopewise.data.block import GROUP, Block
+from slopewise.data.block import GROUP, INSIDE, Block
+from slopewise.data.selection import inside
 from slopewise.engine.averages import Averages, Plan
 from slopewise.engine.estimand import Estimand
 from slopewise.errors import SlopewiseError
@@ -41,11 +43,26 @@ class _OverRows(Averaging):
         weights = block.shares()
         return group, (1 if weights is None else weights) / self.averages.weights[group]
 
+    def _zero_outside(self, of_rows: Callable[[Block], Array], count: int, block: Block) -> Array:
+        """(count, rows). Rows outside `where` are not predicted, since a scenario need not be defined for them."""
+        if INSIDE not in block.columns:
+            return of_rows(block)
+        found = np.zeros((count, block.size))
+        if (is_inside := block.columns[INSIDE] == 1).any():
+            found[:, is_inside] = of_rows(inside(block))
+        return found
+
     def shares(self, block: Block) -> Array:
+        return self._zero_outside(self._shares, self.groups, block)
+
+    def influence(self, block: Block) -> Array:
+        return self._zero_outside(self._influence, len(self.group_of_estimates), block)
+
+    def _shares(self, block: Block) -> Array:
         group, shares = self._groups_and_shares(block)
         return (group == np.arange(self.groups)[:, None]) * shares
 
-    def influence(self, block: Block) -> Array:
+    def _influence(self, block: Block) -> Array:
         (inputs, slopes), (group, shares) = self._partials, self._groups_and_shares(block)
         values = np.concatenate(list(self.plan.row_values(block)), axis=1).transpose(1, 2, 0)
         deviations = (values - self.averages.values[:, group]) * shares[:, None]  # (averages, rows, outcomes)
@@ -72,7 +89,7 @@ def unconditional(
         np.arange(count) // plan.outcomes % groups,
     )
     observations = Observations(
-        sample, population.rows, None if population.merged is population.rows else population.merged
+        sample, population.whole, None if population.merged is population.rows else population.merged
     )
     averaging = _OverRows(plan, averages, size, groups, group_of_estimates)
     (found,) = sandwiches([model], [member], vcov, observations, averaging)

@@ -99,7 +99,9 @@ def title(result: Result) -> str:
     meaning, text = result.meaning, _subject(result.meaning)
     if meaning.is_transformed:
         text += " (transformed)"
-    population = "row by row" if meaning.per_row and meaning.averaged_over else meaning.population
+    population = meaning.population
+    if meaning.per_row and meaning.averaged_over:
+        population = f"row by row where {meaning.where}" if meaning.where else "row by row"
     return f"{text}, {population}" if population else text
 
 

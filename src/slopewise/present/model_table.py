@@ -44,6 +44,8 @@ def heading(model: FittedModel) -> list[str]:
     else:
         subject = f"Event: {outcome.event}" if outcome.event else f"Outcome: {outcome.name}"
     facts = [] if model.nobs is None else [f"N = {model.nobs:,}"]
+    if model.sample and model.sample.where:
+        facts[0] += f" where {model.sample.where}"
     if model.fit is not None:
         found = model.statistics()
         facts += [

@@ -1,4 +1,4 @@
-"""The rows that a question is asked of: `newdata`, `by` and `wts`."""
+"""The rows that a question is asked of: `newdata`, `where`, `by` and `wts`."""
 
 import dataclasses
 import functools
@@ -12,16 +12,18 @@ import numpy as np
 import polars as pl
 
 from slopewise.arrays import Array
-from slopewise.data.block import GROUP, SHARE, WEIGHT, Block, Shares
+from slopewise.data.block import GROUP, INSIDE, SHARE, WEIGHT, Block, Shares
 from slopewise.data.inventory import Roles
 from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, in_memory
-from slopewise.data.sample import encode
+from slopewise.data.sample import Sample, encode
 from slopewise.data.variables import Variable, level_series
+from slopewise.design.conditions import is_alternative
 from slopewise.engine.estimand import Population
 from slopewise.errors import SlopewiseError, counted, listing, unknown
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.questions.grids import PROFILES, profile_table, sample_of
+from slopewise.questions.subsets import Subset
 from slopewise.sources.files import as_source
 from slopewise.sources.frames import PolarsTable
 from slopewise.sources.streams import Stream
@@ -44,6 +46,7 @@ class RowChoice:
     by: tuple[str, ...]
     wts: Any
     provided: Mapping[str, float]  # the variables that the question sets for every row, each with one of its values
+    where: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +59,7 @@ class Domain:
     held: str = "as observed"
     levels: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)  # of the `by` columns
     notes: tuple[Note, ...] = ()
+    where: str = ""  # the conditions that its rows meet, the fit's included
 
     @property
     def held_rows(self) -> MemoryRows:
@@ -96,8 +100,9 @@ def _new_rows(model: FittedModel, source: Source, provided: Collection[str]) -> 
     return rows, height
 
 
-def _at_shares(model: FittedModel, block: Block) -> Block:
-    discrete = [variable for variable in model.variables.values() if variable.is_discrete]
+def _at_shares(model: FittedModel, within: Sample | None, block: Block) -> Block:
+    variables = within.variables if within else model.variables
+    discrete = [variables[name] for name, variable in model.variables.items() if variable.is_discrete]
     return block.with_columns(
         {v.name: Shares(np.array(v.shares)) if v.kind == "factor" else np.array(v.shares[1:]) for v in discrete}
     )
@@ -108,25 +113,22 @@ def _with_placeholders(provided: Mapping[str, float], block: Block) -> Block:
     return block.with_columns({name: np.broadcast_to(value, block.size) for name, value in provided.items()})
 
 
-def _base(model: FittedModel, newdata: Any, provided: Mapping[str, float]) -> Domain:
+def _base(model: FittedModel, newdata: Any, provided: Mapping[str, float], within: Sample | None = None) -> Domain:
     if isinstance(newdata, MemoryRows):  # a batch of the estimation rows
         return Domain(Population(newdata, newdata, is_sample=True))
     if newdata is None and (model.sample is not None or model.variables.keys() - provided.keys()):
         sample = sample_of(model, "This question")
-        unit = "row" if sample.nobs == sample.rows.size else "observation"
-        weighted = ", with their weights" if WEIGHT in sample.roles.weights else ""
-        population = Population(sample.rows, sample.compact, is_sample=True)
-        return Domain(population, f"{counted(sample.nobs, unit)}{weighted}")
+        return Domain(Population(sample.rows, sample.compact, is_sample=True))
     profile = "mean" if newdata is None else newdata if isinstance(newdata, str) and newdata in PROFILES else None
     if profile is None and isinstance(newdata, str) and newdata.isalpha() and not Path(newdata).exists():
         raise unknown("newdata", newdata, PROFILES)
-    source = PolarsTable(profile_table(model, profile, {}, provided)) if profile else as_source(newdata)
+    source = PolarsTable(profile_table(model, profile, {}, provided, within)) if profile else as_source(newdata)
     # A variable that is set for every row is read only to be grouped by, which has its own way to the source.
     rows, height = _new_rows(model, source, provided)
     if not rows.size:
         raise SlopewiseError(f"newdata has {'no complete rows' if height else 'no rows'}. Check it for missing values.")
     if profile == "atmeans":
-        rows = rows.mapped(functools.partial(_at_shares, model))
+        rows = rows.mapped(functools.partial(_at_shares, model, within))
     rows = rows.mapped(functools.partial(_with_placeholders, provided))
     if profile and model.sample:
         return Domain(Population(rows, rows), profile=_DESCRIPTIONS[profile], held="fixed")
@@ -135,9 +137,7 @@ def _base(model: FittedModel, newdata: Any, provided: Mapping[str, float]) -> Do
         lost = counted(height - rows.size, "row")
         notes.append(Note(Topic.DROPPED_ROWS, f"{lost} of newdata with missing values cannot be predicted."))
     domain = Domain(Population(rows, rows), held="as given", notes=tuple(notes))
-    if rows.size == 1:
-        return dataclasses.replace(domain, profile="at the values given")
-    return dataclasses.replace(domain, averaged_over=f"the {rows.size:,} rows of newdata")
+    return dataclasses.replace(domain, profile="at the values given") if rows.size == 1 else domain
 
 
 def _grouped(keys: Sequence[tuple[str, int]], block: Block) -> Block:
@@ -179,6 +179,8 @@ def _renumbered(key: str, new_codes: Array, block: Block) -> Block:
 def _with_shares(label: str, block: Block) -> Block:
     """A row's averaging weight replaces its count, so it is shared out among the row's observations."""
     weights = block.columns.get(_WTS, np.ones(block.size))
+    if INSIDE in block.columns:
+        weights = np.where(block.columns[INSIDE], weights, 0)
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise SlopewiseError(
             f"{label} has missing, negative or infinite values in the rows used. Give each a weight from 0."
@@ -204,13 +206,53 @@ def _with_weights(domain: Domain, wts: Any) -> Domain:
     if isinstance(rows, MemoryRows) and not rows.block.columns[SHARE].any():
         raise SlopewiseError("wts is 0 in every row, so there is nothing to average. Give some rows a weight.")
     weighted = Population(rows, rows, population.groups, population.is_sample)
-    how = "unweighted" if wts is False else f"weighted by {wts if isinstance(wts, str) else 'the weights given'}"
-    return dataclasses.replace(domain, population=weighted, averaged_over=f"{counted(rows.size, 'row')}, {how}")
+    return dataclasses.replace(domain, population=weighted)
+
+
+def _conditions(*texts: str) -> str:
+    """As one. A part with `or` needs parentheses to keep its meaning."""
+    given = [text for text in dict.fromkeys(texts) if text]
+    return " and ".join(f"({text})" if len(given) > 1 and is_alternative(text) else text for text in given)
+
+
+def _averaged_over(model: FittedModel, domain: Domain, wts: Any, subset: Subset | None) -> str:
+    population, sample = domain.population, model.sample
+    size, where = population.rows.size, f" where {domain.where}" if domain.where else ""
+    if wts is not None and wts is not True:
+        how = "unweighted" if wts is False else f"weighted by {wts if isinstance(wts, str) else 'the weights given'}"
+        return f"{counted(size, 'row')}{where}, {how}"
+    if not population.is_sample or sample is None:
+        return f"the {counted(size, 'row')} of newdata{where}"
+    nobs = subset.nobs if subset else sample.nobs
+    weighted = ", with their weights" if WEIGHT in sample.roles.weights else ""
+    return f"{counted(nobs, 'row' if nobs == size else 'observation')}{where}{weighted}"
+
+
+def _typical_rows(model: FittedModel, choice: RowChoice) -> Domain:
+    """A profile, such as the means, of the estimation rows that meet `where`."""
+    sample = sample_of(model, "where=")
+    subset = None if choice.where is None else Subset.of(sample.rows, choice.where)
+    domain = _base(model, choice.newdata, choice.provided, subset.of_sample(sample) if subset else None)
+    if not (where := _conditions(sample.where, subset.text if subset else "")):
+        return domain
+    profile = f"{domain.profile} among the rows where {where}"
+    return dataclasses.replace(domain, profile=profile, where=where, notes=subset.notes if subset else ())
 
 
 def find_domain(model: FittedModel, choice: RowChoice) -> Domain:
     newdata, by = choice.newdata, choice.by
-    domain = _base(model, newdata, choice.provided)
+    subset = None
+    if isinstance(newdata, str) and newdata in PROFILES and model.sample:
+        domain = _typical_rows(model, choice)
+    else:
+        domain = _base(model, newdata, choice.provided)
+        population = domain.population
+        if choice.where is not None:
+            subset = Subset.of(population.rows, choice.where)
+            population = dataclasses.replace(population, rows=subset.whole, merged=subset.whole)
+            domain = dataclasses.replace(domain, population=population, notes=(*domain.notes, *subset.notes))
+        of_fit = model.sample.where if model.sample and population.is_sample else ""
+        domain = dataclasses.replace(domain, where=_conditions(of_fit, subset.text if subset else ""))
     if by and isinstance(newdata, str) and newdata in PROFILES[:3]:
         raise SlopewiseError(
             f"newdata={newdata!r} is a single row, so it has no groups of {by[0]}. Set {by[0]} with at=."
@@ -219,4 +261,11 @@ def find_domain(model: FittedModel, choice: RowChoice) -> Domain:
         domain = _with_groups(domain, model, by)
     if choice.wts is not None and choice.wts is not True:
         domain = _with_weights(domain, choice.wts)
-    return domain
+    if subset:
+        whole = domain.population.rows
+        rows = whole.inside(subset.size)
+        population = dataclasses.replace(domain.population, rows=rows, merged=rows, with_outside=whole)
+        domain = dataclasses.replace(domain, population=population)
+    if domain.profile and (choice.wts is None or choice.wts is True):
+        return domain
+    return dataclasses.replace(domain, averaged_over=_averaged_over(model, domain, choice.wts, subset))

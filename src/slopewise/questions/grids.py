@@ -60,23 +60,28 @@ def grid(model: FittedModel, values: Mapping[str, Any]) -> Scenarios:
     return Scenarios(count, {name: cell.ravel() for name, cell in zip(listed, cells, strict=True)})
 
 
-def _typical(model: FittedModel, variable: Variable, profile: str) -> float:
-    sample = sample_of(model, f"A typical value of {variable.name}")
+def _typical(model: FittedModel, variable: Variable, profile: str, within: Sample | None) -> float:
+    sample = within or sample_of(model, f"A typical value of {variable.name}")
     if profile == "median" and not variable.is_discrete:
         return sample.quantiles(variable.name, [0.5])[0]
-    return variable.typical()
+    return (within.variables[variable.name] if within else variable).typical()
 
 
 def profile_table(
-    model: FittedModel, profile: str, values: Mapping[str, Any], skip: Iterable[str] = ()
+    model: FittedModel, profile: str, values: Mapping[str, Any], skip: Iterable[str] = (), within: Sample | None = None
 ) -> pl.DataFrame:
-    """The grid of `values`, with the other variables typical. Those in `skip` will be set later, and are left out."""
+    """The grid of `values`, with the other variables typical of the sample, or of the part of it `within`.
+
+    Those in `skip` will be set later, and are left out.
+    """
     variables = {name: variable for name, variable in model.variables.items() if name not in skip}
     if profile == "balanced":
         values = {name: None for name, variable in variables.items() if variable.is_discrete}
     cells = grid(model, values)
     columns: dict[str, Array] = dict(cells.fixed)
-    columns |= {k: np.full(cells.count, _typical(model, v, profile)) for k, v in variables.items() if k not in columns}
+    columns |= {
+        k: np.full(cells.count, _typical(model, v, profile, within)) for k, v in variables.items() if k not in columns
+    }
     decoded = [model.variables[name].decode(column) for name, column in columns.items()]
     return pl.DataFrame(decoded or [pl.Series("\0", [0])])
 

@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from slopewise.arrays import Array
-from slopewise.data.block import Shares
+from slopewise.data.block import INSIDE, Shares
+from slopewise.data.rows import MemoryRows
 from slopewise.data.variables import level_series
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.result import column_name
@@ -45,11 +46,13 @@ class Labels:
         return [variables[name].decode(values).alias(self.name(name)) for name, values in self.setting.at.fixed.items()]
 
     def _row_ids(self) -> Array:
-        """Where rows of newdata were left out, the others keep their positions in it."""
+        """Where rows were left out, the others keep their positions in newdata or among the estimation rows."""
         rows = self.domain.held_rows
         if not self.domain.population.is_sample and rows.kept is not None:
             return rows.aligned(np.arange(rows.source.height))
-        return np.arange(rows.size)
+        whole = self.domain.population.whole
+        assert isinstance(whole, MemoryRows)
+        return np.arange(rows.size) if whole is rows else np.flatnonzero(whole.block.columns[INSIDE])
 
     def keys(self, contrasts: Sequence[Contrasts], groups: Array | None) -> list[pl.Series]:
         """Estimates run over (contrasts, cells of `at`, groups, outcomes, rows). `groups` is (groups,), of ids."""
@@ -106,4 +109,6 @@ class Labels:
         if asked.is_same_for_all_rows:
             return meaning
         held = domain.held if has_others else ""
-        return dataclasses.replace(meaning, averaged_over=domain.averaged_over, profile=domain.profile, held=held)
+        return dataclasses.replace(
+            meaning, averaged_over=domain.averaged_over, profile=domain.profile, held=held, where=domain.where
+        )

@@ -24,6 +24,8 @@ class Options(TypedDict, total=False):
             estimation sample.
         at: `{name: value or values}`, set for every row. One result for each combination.
         by: Columns to average within, as the rows are observed.
+        where: A condition that picks the rows to evaluate or average over, such as `"treated == 1"`. It may use any
+            column, with `and`, `or`, `not` and `in`. With `newdata="mean"`, the means are those of these rows.
         wts: Averaging weights: a column or an array. By default the fit's weights; `False` is none.
         type: `"response"` or `"link"`. In a zero-inflated or hurdle model also `"zero"`, the zero equation's
             probability; `"count"`, `exp(xb)`; and `"positive"`, the mean given more than zero.
@@ -37,6 +39,7 @@ class Options(TypedDict, total=False):
     newdata: Any
     at: Mapping[str, Any] | None
     by: str | Sequence[str] | bool | None
+    where: str | None
     wts: Any
     type: str
     counts: Sequence[int | str] | int | str | None

@@ -64,6 +64,7 @@ class Setting:
             by=tuple(name for name in by if name not in at.fixed),
             wts=wts if averaged else None,
             provided={name: values[0] for name, values in at.fixed.items()} | dict(sets or {}),
+            where=options.get("where"),
         )
         return cls(target, at, rows, averaged, vcov, conf_level, options.get("hypothesis"), transform_of(options))
 

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from slopewise.builders.any_model import as_model
+from slopewise.data.block import INSIDE
 from slopewise.errors import SlopewiseError
 from slopewise.inference.covariance import covariance
 from slopewise.inference.vcov import Drawn, parse_vcov
@@ -14,6 +15,7 @@ from slopewise.model import FittedModel
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.grids import sample_of
+from slopewise.questions.subsets import Subset
 from slopewise.sources.output import PathLike, replacing
 
 _BATCH_ROWS = 1 << 15
@@ -43,16 +45,21 @@ def sink_rows(
     rows = sample_of(model, "sink_rows").rows
 
     notes: dict[str, None] = {}
+    if (where := options.get("where")) is not None:
+        subset = Subset.of(rows, where)
+        rows, notes = subset.whole, dict.fromkeys(subset.notes)
 
     def frames() -> Iterator[pl.DataFrame]:
         start = 0
         for batch in rows.in_order(_BATCH_ROWS):
+            first, start = start, start + batch.size
+            if where is not None and not (batch.block.columns[INSIDE] == 1).any():
+                continue
             result = verb(model, *arguments, **options | {"newdata": batch, "vcov": vcov})
             if not result.meaning.per_row:
                 raise SlopewiseError(f"{verb.__name__} gives averages, which need no sink. Call it directly.")
             notes.update(dict.fromkeys(result.notes))
-            yield result.to_polars().with_columns(pl.col("rowid") + start)
-            start += batch.size
+            yield result.to_polars().with_columns(pl.col("rowid") + first)
 
     with replacing(path, rows.source.paths) as scratch:
         parts = []

@@ -68,7 +68,7 @@ def max_slopes(model: Model | Any, variables: Any = None, **options: Unpack[Opti
     """The steepest that the probability curve gets: `b/4` for a logit. Fix any moderator with `at`."""
     model = as_model(model)
     link = curve_link(model, "The steepest slope")
-    refuse_options(options, "max_slopes", "newdata", "by", "wts", "type", "counts")
+    refuse_options(options, "max_slopes", "newdata", "where", "by", "wts", "type", "counts")
     refuse_unconditional(options, "The steepest slope")
     at = settings_of(options)
     names = [

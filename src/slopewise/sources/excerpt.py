@@ -15,6 +15,7 @@ class UsedColumns(Source):
     def __init__(self, source: Source, names: Collection[str]) -> None:
         self.names = list(names)
         self.labels = {name: label for name, label in source.labels.items() if name in names}
+        self.value_codes = {name: codes for name, codes in source.value_codes.items() if name in names}
         self.paths, self.recipe = source.paths, source.recipe
         self._column_kinds = {name: source.kind(name) for name in names}
 
