@@ -43,6 +43,7 @@ class Oracle:
         self.freq = np.ones(len(data)) if freq is None else data[freq].to_numpy()
         self.sampling = np.ones(len(data)) if weights is None else data[weights].to_numpy()
         self.is_sampled, self.w, self.n = weights is not None, self.freq * self.sampling, self.freq.sum()
+        self.informs = np.ones(len(data), dtype=bool) if separated is None else ~separated
         self.offset = 0 if separated is None else -_FAR * separated[:, None]
         self.predictors = 2 if family == "multinomial" else 1
         start, self.k = self.start()
@@ -135,7 +136,8 @@ class Oracle:
         for keys, sign in [([name], 1) for name in names] + [(names, -1)] * (len(names) == 2):
             ids = self.data.groupby(keys).ngroup().to_numpy()
             sums = np.array([self.freq[ids == i] @ influence[ids == i] for i in range(ids.max() + 1)])
-            total = total + sign * len(sums) / (len(sums) - 1) * sums.T @ sums
+            count = len(np.unique(ids[self.informs]))
+            total = total + sign * count / (count - 1) * sums.T @ sums
         return total * ((n - 1) / (n - k) if self.is_linear else 1)
 
     def leverage(self):

@@ -61,6 +61,7 @@ LIMIT_ROWS = {
     "RESULT_ROWS": "Rows of a result",
     "JACOBIAN": "Averaged quantities times",
     "JOINT_ESTIMATES": "Estimates in a",
+    "CLUSTER_LEVERAGES": "The clusters' ranks times",
     "DRAWS": "Draws",
     "STORED_DRAWS": "Averages times draws",
     "PANELS": "Panels",

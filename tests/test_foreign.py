@@ -124,11 +124,14 @@ def test_offsets_weights_and_two_column_outcomes_are_kept(engine, data):
             sw.fit("count ~ x + offset(z / 3)", data, "poisson", vcov="model"),
         ),
         (smf.glm("y ~ x", data, family=binomial, freq_weights=data.fw).fit(), sw.fit("y ~ x", data, freq_weights="fw")),
-        (smf.glm("y + losses ~ x", data, family=binomial).fit(), sw.fit("y ~ x", data, trials="n")),
-        (smf.glm("I(y / n) ~ x", data, family=binomial, var_weights=data.n).fit(), sw.fit("y ~ x", data, trials="n")),
+        (smf.glm("y + losses ~ x", data, family=binomial).fit(), sw.fit("y ~ x", data, trials="n", vcov="model")),
+        (
+            smf.glm("I(y / n) ~ x", data, family=binomial, var_weights=data.n).fit(),
+            sw.fit("y ~ x", data, trials="n", vcov="model"),
+        ),
         (
             smf.wls("amount ~ x", data, weights=data.pw).fit(cov_type="HC1", use_t=True),
-            sw.fit("amount ~ x", data, "linear", sample_weights="pw"),
+            sw.fit("amount ~ x", data, "linear", sample_weights="pw", vcov="robust"),
         ),
     ]:
         assert_same(sw.avg_slopes(theirs), sw.avg_slopes(ours), rtol=1e-5)

@@ -164,8 +164,8 @@ def test_the_two_parts_of_a_cost_are_a_logit_and_a_gamma():
 def test_calendar_years_and_frequency_weights(name):
     data = parts()
     repeated = data.loc[data.index.repeat(data.fw)]
-    shifted = fit(name, data.assign(x=data.x + 2010, z=data.z + 2010), freq_weights="fw")
-    assert_same(sw.avg_slopes(shifted), sw.avg_slopes(fit(name, repeated)), 1e-5)
+    shifted = fit(name, data.assign(x=data.x + 2010, z=data.z + 2010), freq_weights="fw", vcov="model")
+    assert_same(sw.avg_slopes(shifted), sw.avg_slopes(fit(name, repeated, vcov="model")), 1e-5)
 
 
 @every_model

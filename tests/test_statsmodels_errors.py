@@ -41,7 +41,8 @@ def test_fractional_frequencies_weigh_the_average(data):
     result = smf.glm("y ~ x", data, family=BINOMIAL, freq_weights=data.pw).fit()
     assert error(sw.from_statsmodels(result).coefficients()) == pytest.approx(result.bse.to_numpy())
     found = sw.avg_slopes(result, vcov="unconditional")
-    assert_same(found, sw.avg_slopes(sw.fit("y ~ x", data, sample_weights="pw"), vcov="unconditional"), 1e-6)
+    sampled = sw.fit("y ~ x", data, sample_weights="pw", vcov="robust")
+    assert_same(found, sw.avg_slopes(sampled, vcov="unconditional"), 1e-6)
     assert noted(found, "fractions")
 
 
