@@ -192,6 +192,26 @@ def test_compared_models_keep_their_own_errors_and_degrees_of_freedom(data):
     assert difference["std_error"][0] < compared["std_error"][0] / 2 and 5 < difference["df"][0] < 25
 
 
+@pytest.mark.parametrize("options", [{"vcov": "~firm"}, {"vcov": "robust"}, {"sample_weights": "pw"}], ids=str)
+def test_compared_models_take_unconditional_errors(data, options):
+    models = {"small": sw.fit("y ~ x * b", data, **options), "large": sw.fit("y ~ x * b + z", data, **options)}
+    compared = sw.compare_models(models | {"again": models["small"]}, "x", by="h", vcov="unconditional")
+    for name in COLUMNS[:2]:
+        own = [column(sw.avg_slopes(model, "x", by="h", vcov="unconditional"), name) for model in models.values()]
+        np.testing.assert_allclose(column(compared, name)[:4], np.concatenate(own))
+    np.testing.assert_allclose(compared.vcov[:2, 4:], compared.vcov[:2, :2])
+
+
+def test_comparisons_and_simulation_count_the_clusters_that_have_their_own_effects(data):
+    data = data.assign(firm=np.arange(300) // 15, count=data["count"] + 1)
+    models = {right: sw.fit(f"count ~ {right}", data, "poisson", vcov="~firm") for right in ("x", "x + C(firm)")}
+    compared, model = sw.compare_models(models, "x"), models["x + C(firm)"]
+    assert compared["std_error"][1] == pytest.approx(sw.avg_slopes(model, "x")["std_error"][0])
+    assert "unconditional" in repr(compared) and compared.vcov[0, 1] > 0
+    drawn = sw.avg_predictions(model, vcov=sw.Simulation(2000, 1))
+    assert drawn["std_error"][0] == pytest.approx(sw.avg_predictions(model)["std_error"][0], rel=0.06)
+
+
 def test_the_default_suits_the_data():
     data, rng = table(1000), np.random.default_rng(1)
     data = data.assign(

@@ -12,11 +12,14 @@ from slopewise.data.held import HeldRows
 from slopewise.data.merging import merge_identical
 from slopewise.data.rows import Rows, in_memory
 from slopewise.errors import SlopewiseError
+from slopewise.estimates.gradients import Gradients
 from slopewise.inference.sandwich import own_sandwich
 from slopewise.inference.vcov import Bootstrap, SharedBootstrap, Simulation
 from slopewise.model import FittedModel
 from slopewise.predictors.base import Predictor
 from slopewise.runtime.parallel import numerics
+from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.sandwich_variance import SandwichVariance
 from slopewise.sampling.schemes import Clustered
 
 _MOST_FAILED = 0.5
@@ -44,17 +47,24 @@ class ParameterDraws(ABC):
 class Simulated(ParameterDraws):
     """Krinsky and Robb's (1986) method."""
 
-    def __init__(self, model: FittedModel, request: Simulation) -> None:
-        covariance = model.covariance
+    def __init__(self, model: FittedModel, covariance: Covariance | None, request: Simulation) -> None:
         if covariance is None:
             raise SlopewiseError(
                 "Simulation draws from the model's covariance, and this model has none. Supply vcov= to it."
             )
-        root = covariance.root @ covariance.variance.root()
+        root = covariance.variance.root()
         noise = np.random.default_rng(request.seed).standard_normal((request.draws, root.shape[1]))
-        self.parameters = model.predictor.parameters[:, None] + root @ noise.T
+        self.coordinates = root @ noise.T  # (coordinates, draws)
+        self.parameters = model.predictor.parameters[:, None] + covariance.root @ self.coordinates
         self.label, self.notes = f"{request.draws:,} simulated draws, {covariance.label}", list(covariance.notes)
         self.total, self.source = request.draws, covariance.variance
+
+    def sampling_of_rows(self, gradients: Gradients) -> Array | float:
+        """(estimates, draws): what an unconditional variance adds to averages, beside the draws of the parameters."""
+        if not isinstance(self.source, SandwichVariance) or self.source.averaged is None:
+            return 0.0
+        span = self.source.averaged.span
+        return gradients.take()[:, span] @ self.coordinates[span]
 
     def batches(self, size: int) -> Iterator[Batch]:
         for part in spans(self.total, size):

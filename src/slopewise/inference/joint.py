@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
@@ -11,12 +12,14 @@ import polars as pl
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block
 from slopewise.data.inventory import TRIALS
-from slopewise.data.rows import MemoryRows, in_memory
+from slopewise.data.rows import MemoryRows, Rows, in_memory
 from slopewise.errors import SlopewiseError
 from slopewise.inference.sandwich import Observations, member_of, own_sandwich, sandwiches
-from slopewise.inference.vcov import CR2, Bootstrap, Default, Drawn, NoErrors, Sandwich, Vcov
+from slopewise.inference.vcov import CR2, Bootstrap, Default, Drawn, NoErrors, Sandwich, Unconditional, Vcov
 from slopewise.model import FittedModel
 from slopewise.runtime.parallel import numerics
+from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.influence import Averaging
 from slopewise.sampling.schemes import Clustered, Sampling
 
 M = TypeVar("M", bound=FittedModel)
@@ -107,10 +110,10 @@ def _shared_sandwich(models: Sequence[FittedModel], vcov: Vcov) -> Sandwich:
         return Sandwich()
     if isinstance(vcov, Bootstrap) and vcov.cluster:
         return Sandwich(Clustered.parse(vcov.cluster))
-    if not isinstance(vcov, Default | Drawn):
+    if not isinstance(vcov, Default | Drawn | Unconditional):
         raise SlopewiseError(
             "Several models share a sandwich or their draws. "
-            "Pass vcov='robust', '~cluster', 'simulation' or 'bootstrap'."
+            "Pass vcov='robust', '~cluster', 'unconditional', 'simulation' or 'bootstrap'."
         )
     remedy = "Say which rows are independent, with vcov='~cluster' or 'robust'"
     own = [own_sandwich(model, "compare_models", remedy) for model in models]
@@ -121,17 +124,49 @@ def _shared_sandwich(models: Sequence[FittedModel], vcov: Vcov) -> Sandwich:
     return next((each for each in own if each.correction == CR2), own[0])
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class _SideBySide(Averaging):
+    """Each model's averages in turn."""
+
+    parts: Sequence[Averaging]
+    block_rows: int
+    groups: int
+    group_of_estimates: Array
+
+    @classmethod
+    def of(cls, parts: Sequence[Averaging]) -> "_SideBySide":
+        *starts, groups = itertools.accumulate((part.groups for part in parts), initial=0)
+        positions = [start + part.group_of_estimates for start, part in zip(starts, parts, strict=True)]
+        return cls(parts, min(part.block_rows for part in parts), groups, np.concatenate(positions))
+
+    def influence(self, block: Block) -> Array:
+        return np.concatenate([part.influence(_own_block(number, block)) for number, part in enumerate(self.parts)])
+
+    def shares(self, block: Block) -> Array:
+        return np.concatenate([part.shares(_own_block(number, block)) for number, part in enumerate(self.parts)])
+
+
+def joint_sandwiches(
+    models: Sequence[FittedModel], vcov: Sandwich, rows: Sequence[Rows], averagings: Sequence[Averaging] = ()
+) -> list[Covariance]:
+    """For each model. Its `rows` are those of its fit, with any columns that its averaging needs."""
+    members, columns = [], dict[str, Array]()
+    for number, (model, own) in enumerate(zip(models, rows, strict=True)):
+        assert isinstance(own, MemoryRows)
+        members.append(dataclasses.replace(member_of(model, vcov), own_block=functools.partial(_own_block, number)))
+        columns |= {f"\0{number}:{key}": values for key, values in own.block.columns.items()}
+    together = _rows(models[-1]).mapped(functools.partial(Block.with_columns, columns=columns))
+    observations = Observations(models[-1].fitted("compare_models")[1], together)
+    found = sandwiches(models, members, vcov, observations, _SideBySide.of(averagings) if averagings else None)
+    return [dataclasses.replace(own, label=f"joint, {own.label}") for own in found]
+
+
 def with_joint_covariance(models: Mapping[str, M], asked: Vcov) -> dict[str, M]:
     """The models share one variance, so that their results are correlated."""
-    vcov, members = _shared_sandwich(list(models.values()), asked), []
-    columns: dict[str, Array] = {}
-    for number, model in enumerate(models.values()):
-        members.append(dataclasses.replace(member_of(model, vcov), own_block=functools.partial(_own_block, number)))
-        columns |= {f"\0{number}:{key}": values for key, values in _rows(model).block.columns.items()}
-    rows = _rows(model).mapped(functools.partial(Block.with_columns, columns=columns))
+    each = list(models.values())
     with numerics():
-        found = sandwiches(list(models.values()), members, vcov, Observations(model.fitted("compare_models")[1], rows))
+        found = joint_sandwiches(each, _shared_sandwich(each, asked), [_rows(model) for model in each])
     return {
-        name: dataclasses.replace(model, covariance=dataclasses.replace(own, label=f"joint, {own.label}"))
+        name: dataclasses.replace(model, covariance=own)
         for (name, model), own in zip(models.items(), found, strict=True)
     }

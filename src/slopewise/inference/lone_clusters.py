@@ -31,14 +31,14 @@ def _lone(variance: SandwichVariance, root: Array) -> tuple[ModelPart, list[Leve
     return part, list(part.leverages)
 
 
-def lone_variance(covariance: Covariance | None) -> SandwichVariance | None:
+def _lone_variance(covariance: Covariance | None) -> SandwichVariance | None:
     variance = covariance.variance if covariance else None
     return variance if isinstance(variance, SandwichVariance) and variance.has_lone_directions else None
 
 
 def have_own_effects(covariance: Covariance) -> bool:
     """Whether at least half of the clusters do, in either way of clustering."""
-    variance = lone_variance(covariance)
+    variance = _lone_variance(covariance)
     if variance is None or variance.clusters is None:
         return False
     return any(2 * len(np.unique(own.alone[1])) >= variance.clusters for own in _lone(variance, covariance.root)[1])
@@ -55,7 +55,7 @@ def _lends_effects(covariance: Covariance, plan: Plan, estimand: Estimand) -> Ar
 
     The clusters are dealt into two halves, and the average over each is checked against the other's directions.
     """
-    variance, lends = lone_variance(covariance), np.zeros((), dtype=bool)
+    variance, lends = _lone_variance(covariance), np.zeros((), dtype=bool)
     assert variance is not None and isinstance(covariance.sampling, Clustered)
     part, leverages = _lone(variance, covariance.root)
     rows, ways = covariance.sampling.coded(estimand.population.whole)
@@ -81,14 +81,15 @@ def lone_shares(spread: DeltaMethod) -> Array:
     return np.concatenate([variance.lone_shares(chunk) for _, chunk in spread.gradients.chunks()])
 
 
-def has_no_error(spread: DeltaMethod, covariance: Covariance, plan: Plan, estimand: Estimand, vcov: Vcov) -> Array:
+def _has_no_error(spread: DeltaMethod, covariance: Covariance, plan: Plan, estimand: Estimand, vcov: Vcov) -> Array:
     """(estimates,), for averages over the sample."""
     variance, shares = spread.variance, lone_shares(spread)
     assert isinstance(variance, SandwichVariance)
     if not (depends := shares > NEGLIGIBLE).any():
         return depends
     if variance.averaged is not None and have_own_effects(covariance):
-        found = depends & variance.averaged.is_of_one_unit
+        is_own = spread.gradients.take()[:, variance.averaged.span] != 0  # (estimates, every model's averages)
+        found = depends & (is_own & variance.averaged.is_of_one_unit).any(axis=1)
     elif isinstance(vcov, Bootstrap) and have_own_effects(covariance):  # which redraws the rows that are averaged
         found = np.zeros_like(depends)
     else:
@@ -98,7 +99,10 @@ def has_no_error(spread: DeltaMethod, covariance: Covariance, plan: Plan, estima
     return found
 
 
-def settled(spread: DeltaMethod, is_null: Array) -> DeltaMethod:
-    """With no error for the (estimates,) that are null, and one for each of the others."""
-    assert isinstance(spread.variance, SandwichVariance)
-    return DeltaMethod(spread.gradients.scaled(np.where(is_null, np.nan, 1)), spread.variance.for_averages)
+def settled(spread: DeltaMethod, covariance: Covariance, plan: Plan, estimand: Estimand, vcov: Vcov) -> DeltaMethod:
+    """With no error for the averages over the sample that rest on one cluster, and one for each of the others."""
+    variance = _lone_variance(covariance)
+    if variance is None or not estimand.population.is_sample:
+        return spread
+    is_null = _has_no_error(spread, covariance, plan, estimand, vcov)
+    return DeltaMethod(spread.gradients.scaled(np.where(is_null, np.nan, 1)), variance.for_averages)

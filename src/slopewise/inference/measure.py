@@ -1,14 +1,16 @@
 """An estimand's values with the kind of uncertainty that was asked for."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from slopewise import limits
 from slopewise.arrays import Array
 from slopewise.data.rows import MemoryRows
-from slopewise.engine.averages import Averages, Outputs, Plan, average, outputs
+from slopewise.engine.averages import Plan, average, outputs
 from slopewise.engine.estimand import Estimand
 from slopewise.engine.rowwise import RowResults
 from slopewise.errors import SlopewiseError
@@ -21,7 +23,7 @@ from slopewise.inference.covariance import covariance
 from slopewise.inference.draws import Bootstrapped, ParameterDraws, Simulated
 from slopewise.inference.replay import draw_averages, draw_rows
 from slopewise.inference.sandwich import own_sandwich
-from slopewise.inference.unconditional import unconditional
+from slopewise.inference.unconditional import Averaged, unconditional
 from slopewise.inference.vcov import Bootstrap, Drawn, Sandwich, Simulation, Unconditional, Vcov
 from slopewise.model import FittedModel
 from slopewise.runtime.parallel import numerics
@@ -29,6 +31,12 @@ from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.sandwich_variance import SandwichVariance
 
 _KEPT_NUMBERS = 4_000_000  # a row-level result keeps its joint uncertainty up to this size
+
+
+class Request(NamedTuple):
+    model: FittedModel
+    estimand: Estimand
+    scale: Scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,34 +54,43 @@ class Measured:
         return dataclasses.replace(self, numbers=numbers, errors=source.label, notes=tuple(source.notes))
 
 
-def _parameter_draws(model: FittedModel, vcov: Drawn, estimand: Estimand, *, averaged: bool) -> ParameterDraws:
+def _parameter_draws(
+    model: FittedModel, own: Covariance | None, vcov: Drawn, estimand: Estimand, *, averaged: bool
+) -> ParameterDraws:
     if isinstance(vcov, Simulation):
-        return Simulated(model, vcov)
+        return Simulated(model, own or model.covariance, vcov)
     assert isinstance(vcov, Bootstrap)
     population = estimand.population
     return Bootstrapped(model, vcov, population.whole if averaged and population.is_sample else None)
 
 
-def _averages_spread(
-    model: FittedModel, own: Covariance, plan: Plan, estimand: Estimand, averages: Averages, found: Outputs, vcov: Vcov
-) -> tuple[DeltaMethod, Covariance]:
-    """By the delta method, with the covariance `own`, and unconditional where that is asked for or needed."""
-    assert found.gradients is not None
-    spread, is_sample = own.spread(found.gradients), estimand.population.is_sample
-    is_needed = (
-        is_sample
-        and not isinstance(vcov, Drawn)
+def _needs_unconditional(asked: Averaged, spread: DeltaMethod, own: Covariance) -> bool:
+    """Whether some averages depend on effects that the clusters have of their own."""
+    return (
+        asked.estimand.population.is_sample
         and lone_clusters.have_own_effects(own)
-        and len(found.values) <= limits.JOINT_ESTIMATES.most
-        and (lone_clusters.lone_shares(spread) > 1e-10).any()
+        and bool((lone_clusters.lone_shares(spread) > 1e-10).any())
+    )
+
+
+def _first_order(
+    asked: Sequence[Averaged], covariances: Sequence[Covariance], vcov: Vcov
+) -> list[tuple[DeltaMethod, Covariance]]:
+    """By the delta method, and unconditional where that is asked for or needed. The `covariances` share a variance."""
+    found = [(own.spread(each.gradients), own) for each, own in zip(asked, covariances, strict=True)]
+    is_needed = (
+        not isinstance(vcov, Bootstrap)  # which redraws the rows that are averaged
+        and sum(len(each.gradients) for each in asked) <= limits.JOINT_ESTIMATES.most
+        and any(_needs_unconditional(each, *pair) for each, pair in zip(asked, found, strict=True))
     )
     if is_needed or isinstance(vcov, Unconditional):
+        model = dataclasses.replace(asked[0].model, covariance=covariances[0])
         remedy = "Keep the fit's errors, or use vcov='simulation'"
-        kind = own_sandwich(dataclasses.replace(model, covariance=own), "vcov='unconditional'", remedy)
-        spread, own = unconditional(model, kind, plan, estimand, averages, found.gradients)
-    if is_sample and lone_clusters.lone_variance(own) is not None:
-        spread = lone_clusters.settled(spread, lone_clusters.has_no_error(spread, own, plan, estimand, vcov))
-    return spread, own
+        found = unconditional(asked, own_sandwich(model, "vcov='unconditional'", remedy))
+    return [
+        (lone_clusters.settled(spread, own, each.plan, each.estimand, vcov), own)
+        for each, (spread, own) in zip(asked, found, strict=True)
+    ]
 
 
 def _is_sandwich(covariance: Covariance | None) -> bool:
@@ -92,28 +109,54 @@ def _with_t(spread: Spread, first_order: Spread | None, vcov: Drawn) -> Spread:
     return dataclasses.replace(spread, first_order=first_order) if isinstance(first_order, DeltaMethod) else spread
 
 
-def measure_averages(model: FittedModel, estimand: Estimand, vcov: Vcov, conf_level: float, scale: Scale) -> Measured:
-    predictor = model.predictor
+def _covariance_of_averages(model: FittedModel, vcov: Vcov) -> Covariance | None:
+    """That with which the delta method starts, if it is needed."""
     if isinstance(vcov, Drawn):
-        own = model.covariance if _is_sandwich(model.covariance) else None
-    elif isinstance(vcov, Unconditional):
-        own = model.covariance or covariance(model, Sandwich())
-    else:
-        own = covariance(model, vcov)
+        return model.covariance if _is_sandwich(model.covariance) else None
+    if isinstance(vcov, Unconditional):
+        return model.covariance or covariance(model, Sandwich())
+    return covariance(model, vcov)
+
+
+def _averaged(model: FittedModel, estimand: Estimand, *, with_errors: bool) -> Averaged:
+    plan = Plan(model.predictor, estimand)
+    averages = average(plan, estimand, with_jacobian=with_errors or not model.predictor.is_estimable)
+    return Averaged(model, estimand, plan, averages, outputs(plan, averages))
+
+
+def _drawn(
+    asked: Averaged, vcov: Drawn, first_order: DeltaMethod | None, own: Covariance | None
+) -> tuple[Spread, ParameterDraws]:
+    model, estimand = asked.model, asked.estimand
+    draws = _parameter_draws(model, own, vcov, estimand, averaged=True)
+    is_known = ~asked.outputs.has_no_error if first_order is None else ~np.isnan(first_order.std_error)
+    matrix = draw_averages(model.predictor, estimand, asked.averages.groups, draws, is_known)
+    if isinstance(draws, Simulated) and first_order is not None:
+        matrix += draws.sampling_of_rows(first_order.gradients)
+    spread = Draws(matrix, draws.source, model.covariance.variance.common_dof if model.covariance else None)
+    return _with_t(spread, first_order, vcov), draws
+
+
+def measure_averages(requests: Sequence[Request], vcov: Vcov, conf_level: float) -> list[Measured]:
+    """Models that share a variance still do if their errors become unconditional."""
+    covariances = [_covariance_of_averages(request.model, vcov) for request in requests]
+    known = [own for own in covariances if own is not None]
+    if len({own.variance if own else None for own in covariances}) > 1:
+        return [measure_averages([request], vcov, conf_level)[0] for request in requests]
     with numerics():
-        plan = Plan(predictor, estimand)
-        averages = average(plan, estimand, with_jacobian=own is not None or not predictor.is_estimable)
-        found, compared = outputs(plan, averages), plan.compared(averages.values).reshape(2, -1)
-        measured = Measured(Numbers(found.values, None, conf_level, scale), compared=compared, groups=averages.groups)
-        if own is not None:
-            measured = measured.with_spread(*_averages_spread(model, own, plan, estimand, averages, found, vcov))
-        if not isinstance(vcov, Drawn):
-            return measured
-        draws = _parameter_draws(model, vcov, estimand, averaged=True)
-        is_known = ~found.has_no_error if own is None else ~np.isnan(measured.numbers.std_error)
-        matrix = draw_averages(predictor, estimand, averages.groups, draws, is_known)
-        spread = Draws(matrix, draws.source, model.covariance.variance.common_dof if model.covariance else None)
-        return measured.with_spread(_with_t(spread, measured.numbers.spread, vcov), draws)
+        asked = [_averaged(request.model, request.estimand, with_errors=bool(known)) for request in requests]
+        first_orders = _first_order(asked, known, vcov) if known else [(None, None)] * len(asked)
+        found = []
+        for request, each, (spread, own) in zip(requests, asked, first_orders, strict=True):
+            numbers = Numbers(each.outputs.values, None, conf_level, request.scale)
+            compared = each.plan.compared(each.averages.values).reshape(2, -1)
+            measured = Measured(numbers, compared=compared, groups=each.averages.groups)
+            if isinstance(vcov, Drawn):
+                measured = measured.with_spread(*_drawn(each, vcov, spread, own))
+            elif spread is not None and own is not None:
+                measured = measured.with_spread(spread, own)
+            found.append(measured)
+        return found
 
 
 def measure_rows(
@@ -142,6 +185,6 @@ def measure_rows(
         measured = measured.with_spread(Separate(results.std_errors.ravel(), dof), own)
     if not isinstance(vcov, Drawn):
         return measured
-    draws = _parameter_draws(model, vcov, estimand, averaged=False)
+    draws = _parameter_draws(model, own, vcov, estimand, averaged=False)
     spread = draw_rows(predictor, estimand, measured.numbers, draws, room)
     return measured.with_spread(_with_t(spread, measured.numbers.spread if _is_sandwich(own) else None, vcov), draws)

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +12,12 @@ from slopewise import limits
 from slopewise.arrays import Array
 from slopewise.data.block import GROUP, INSIDE, Block
 from slopewise.data.selection import inside
-from slopewise.engine.averages import Averages, Plan
+from slopewise.engine.averages import Averages, Outputs, Plan
 from slopewise.engine.estimand import Estimand
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.spread import DeltaMethod
+from slopewise.inference.joint import joint_sandwiches
 from slopewise.inference.sandwich import Observations, member_of, sandwiches
 from slopewise.inference.vcov import Sandwich
 from slopewise.model import FittedModel
@@ -72,33 +74,61 @@ class _OverRows(Averaging):
         return influence.reshape(-1, block.size)
 
 
-def unconditional(
-    model: FittedModel, vcov: Sandwich, plan: Plan, estimand: Estimand, averages: Averages, gradients: Gradients
-) -> tuple[DeltaMethod, Covariance]:
-    """The spread of the estimates whose `gradients` in the parameters are given, and the covariance behind it."""
-    member, sample, population = member_of(model, vcov), model.fitted("This vcov")[1], estimand.population
-    if not population.is_sample:
+class Averaged(NamedTuple):
+    """An estimand of one model, evaluated."""
+
+    model: FittedModel
+    estimand: Estimand
+    plan: Plan
+    averages: Averages
+    outputs: Outputs
+
+    @property
+    def gradients(self) -> Gradients:
+        """In the parameters."""
+        assert self.outputs.gradients is not None
+        return self.outputs.gradients
+
+
+def _over_rows(own: Averaged, estimates: int) -> _OverRows:
+    """`estimates` is the number in the whole question, which sets how many rows a block can hold."""
+    if not own.estimand.population.is_sample:
         raise SlopewiseError(
             "vcov='unconditional' counts the sampling of the estimation rows, so it needs averages over them. "
             "Drop newdata= and set values with at=, or use vcov='robust'."
         )
-    count, groups = len(gradients), len(averages.groups)
-    limits.JOINT_ESTIMATES.check(count, "With unconditional errors, the question", "Ask for fewer groups.")
-    size, group_of_estimates = (
-        min(plan.block_rows, max(256, (1 << 20) // count)),
-        np.arange(count) // plan.outcomes % groups,
-    )
-    observations = Observations(
-        sample, population.whole, None if population.merged is population.rows else population.merged
-    )
-    averaging = _OverRows(plan, averages, size, groups, group_of_estimates)
-    (found,) = sandwiches([model], [member], vcov, observations, averaging)
-    variance = found.variance
-    assert isinstance(variance, SandwichVariance) and variance.averaged is not None
-    if model.foreign is not None and not variance.is_corrected:
-        variance = dataclasses.replace(variance, residual_dof=model.foreign.dof)
-    coordinates = gradients.take() @ found.root
-    coordinates[:, -count:] += np.eye(count)
-    return DeltaMethod(Gradients(coordinates), variance), dataclasses.replace(
-        found, label=f"unconditional, {found.label}"
-    )
+    groups, block_rows = len(own.averages.groups), min(own.plan.block_rows, max(256, (1 << 20) // estimates))
+    group_of_estimates = np.arange(len(own.gradients)) // own.plan.outcomes % groups
+    return _OverRows(own.plan, own.averages, block_rows, groups, group_of_estimates)
+
+
+def _single_sandwich(own: Averaged, vcov: Sandwich, averaging: Averaging) -> Covariance:
+    model, population = own.model, own.estimand.population
+    merged = None if population.merged is population.rows else population.merged
+    observations = Observations(model.fitted("This vcov")[1], population.whole, merged)
+    (found,) = sandwiches([model], [member_of(model, vcov)], vcov, observations, averaging)
+    assert isinstance(found.variance, SandwichVariance)
+    if model.foreign is None or found.variance.is_corrected:
+        return found
+    return dataclasses.replace(found, variance=dataclasses.replace(found.variance, residual_dof=model.foreign.dof))
+
+
+def unconditional(asked: Sequence[Averaged], vcov: Sandwich) -> list[tuple[DeltaMethod, Covariance]]:
+    """For each model, the spread of its estimates and the covariance behind that. They all share one variance."""
+    estimates = sum(len(own.gradients) for own in asked)
+    limits.JOINT_ESTIMATES.check(estimates, "With unconditional errors, the question", "Ask for fewer groups.")
+    averagings = [_over_rows(own, estimates) for own in asked]
+    if len(asked) == 1:
+        covariances = [_single_sandwich(asked[0], vcov, averagings[0])]
+    else:
+        rows = [own.estimand.population.whole for own in asked]
+        covariances = joint_sandwiches([own.model for own in asked], vcov, rows, averagings)
+    # After the models' coordinates, each estimate has one of its own, for the sampling of its rows.
+    found, start = [], covariances[0].root.shape[1] - estimates
+    for own, covariance in zip(asked, covariances, strict=True):
+        count, coordinates = len(own.gradients), own.gradients.take() @ covariance.root
+        coordinates[:, start : start + count] += np.eye(count)
+        start += count
+        labelled = dataclasses.replace(covariance, label=f"unconditional, {covariance.label}")
+        found.append((DeltaMethod(Gradients(coordinates), covariance.variance), labelled))
+    return found

@@ -14,7 +14,7 @@ from slopewise.estimates import hypotheses
 from slopewise.estimates.numbers import joined
 from slopewise.estimates.result import number_series
 from slopewise.estimates.scales import PLAIN, Scale
-from slopewise.inference.measure import Measured, measure_averages, measure_rows
+from slopewise.inference.measure import Measured, Request, measure_averages, measure_rows
 from slopewise.inference.vcov import NO_ERRORS
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
@@ -28,22 +28,35 @@ from slopewise.questions.question import Question, Setting
 _MOST_EXPLAINED = 24  # estimates, past which no sentence quotes first differences
 
 
+def _estimand(model: FittedModel, domain: Domain, effects: Sequence[Effect]) -> Estimand:
+    return Estimand(tuple(effects), domain.population, len(model.predictor.quantity(effects[0].target).outcomes))
+
+
 def measure(
     model: FittedModel, setting: Setting, domain: Domain, effects: Sequence[Effect], scale: Scale = PLAIN
 ) -> Measured:
-    outcomes = len(model.predictor.quantity(effects[0].target).outcomes)
-    estimand = Estimand(tuple(effects), domain.population, outcomes)
+    estimand = _estimand(model, domain, effects)
     if setting.averaged:
-        return measure_averages(model, estimand, setting.vcov, setting.conf_level, scale)
-    size = estimand.outputs * outcomes * domain.held_rows.size
+        return measure_averages([Request(model, estimand, scale)], setting.vcov, setting.conf_level)[0]
+    size = estimand.outputs * estimand.outcomes * domain.held_rows.size
     limits.RESULT_ROWS.check(size, "The question", "Use the avg_ verb, ask for fewer variables, or use sw.sink_rows.")
     return measure_rows(model, estimand, setting.vcov, setting.conf_level, scale)
 
 
-def _untested(question: Question, model: FittedModel) -> Estimates:
+def _untested(questions: Sequence[Question], models: Sequence[FittedModel]) -> list[Estimates]:
+    """For each model. The questions have one kind of error, and averages are measured together so as to share it."""
+    setting = questions[0].setting
+    asked = [(q, model, find_domain(model, q.setting.rows)) for q, model in zip(questions, models, strict=True)]
+    if setting.averaged:
+        requests = [Request(model, _estimand(model, domain, q.effects), q.scale) for q, model, domain in asked]
+        measured = measure_averages(requests, setting.vcov, setting.conf_level)
+    else:
+        measured = [measure(model, q.setting, domain, q.effects, q.scale) for q, model, domain in asked]
+    return [_labelled(*each, own) for each, own in zip(asked, measured, strict=True)]
+
+
+def _labelled(question: Question, model: FittedModel, domain: Domain, measured: Measured) -> Estimates:
     setting = question.setting
-    domain = find_domain(model, setting.rows)
-    measured = measure(model, setting, domain, question.effects, question.scale)
     numbers = question.reported_as(measured.numbers) if question.reported_as else measured.numbers
     size, labels = len(numbers.estimate), Labels(model, setting, domain)
 
@@ -78,12 +91,12 @@ def tested(result: Estimates, setting: Setting) -> Estimates:
 
 
 def ask(question: Question, model: FittedModel) -> Estimates:
-    return tested(_untested(question, model), question.setting)
+    return tested(_untested([question], [model])[0], question.setting)
 
 
 def ask_each(questions: Mapping[str, Question], models: Mapping[str, FittedModel]) -> Estimates:
     """One table with a column `model`. Its rows covary only as far as the models share a covariance or draws."""
-    results = {name: _untested(questions[name], model) for name, model in models.items()}
+    results = dict(zip(models, _untested([questions[name] for name in models], list(models.values())), strict=True))
     keys = [
         pl.DataFrame([pl.Series("model", [name] * len(result)), *(result[key] for key in result.keys)])
         for name, result in results.items()

@@ -12,6 +12,7 @@ from slopewise.inference.vcov import (
     Drawn,
     NoErrors,
     SharedBootstrap,
+    Unconditional,
     Vcov,
     parse_vcov,
 )
@@ -27,7 +28,7 @@ def _shared(vcov: Vcov) -> Vcov:
     """What to ask each model with, once they have their joint covariance."""
     if isinstance(vcov, Drawn):
         return (SharedBootstrap(**vars(vcov)) if isinstance(vcov, Bootstrap) else vcov).seeded()
-    return vcov if isinstance(vcov, NoErrors) else DEFAULT
+    return vcov if isinstance(vcov, NoErrors | Unconditional) else DEFAULT
 
 
 def _own_variables(model: FittedModel, variables: Any) -> Any:

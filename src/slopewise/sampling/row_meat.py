@@ -86,7 +86,7 @@ def _stacked_square(
     moments = np.zeros(0)
     if averaging is not None:
         shares = averaging.shares(block) * trials
-        inflation = undo_centring(shares.sum(axis=0)) if ingredients.is_corrected else 1
+        inflation = undo_centring(shares)[averaging.group_of_estimates] if ingredients.is_corrected else 1
         influences.append(averaging.influence(block) * (trials * inflation))
         moments = np.array([shares**2 @ copies, shares**4 @ copies])
     rooted = np.concatenate(influences) * np.sqrt(copies)
