@@ -118,7 +118,9 @@ def fit_vcov(given: argparse.Namespace) -> Any:
         raise SlopewiseError(f"--cluster and --vcov {given.vcov} contradict each other. Give one of them.")
     if given.cluster:
         return f"~{given.cluster.replace(',', '+').removeprefix('~')}"
-    return False if given.vcov == "none" else "model" if given.vcov in (None, *FOR_QUESTIONS) else given.vcov
+    if given.vcov in FOR_QUESTIONS:
+        return None
+    return False if given.vcov == "none" else given.vcov
 
 
 def question_vcov(given: argparse.Namespace) -> Any:

@@ -75,7 +75,11 @@ def _stata_factor(models: Sequence[FittedModel], vcov: Sandwich, units: int) -> 
 
 
 def _stata_dof(models: Sequence[FittedModel], clusters: int | None) -> float | None:
-    asking = [model for model in models if uses_t(model) and (len(models) == 1 or model.foreign is not None)]
+    """Several models share the normal distribution, unless another library's fit asked for t."""
+    if len(models) == 1:
+        asking = [model for model in models if uses_t(model)]
+    else:
+        asking = [model for model in models if model.foreign is not None and model.foreign.dof is not None]
     if not asking:
         return None
     return min(map(residual_dof, asking)) if clusters is None else max(clusters - 1, 1)
