@@ -1,0 +1,206 @@
+"""Checks of the form of the mean. Each adds terms that the model says are needless, and tests them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from scipy import special
+
+from slopewise.arrays import Array
+from slopewise.builders.refit import Product, own_errors, quoted, refit
+from slopewise.checks.distribution import WIDE
+from slopewise.checks.finding import LEVEL, Finding, least_of, title_of
+from slopewise.checks.likelihood_ratio import family_name
+from slopewise.data.block import Block
+from slopewise.data.summaries import distribution
+from slopewise.data.variables import Variable
+from slopewise.design import bases
+from slopewise.design.expressions import Column, Expression, times
+from slopewise.design.terms import Categorical, Component, Numeric
+from slopewise.errors import SlopewiseError, listing
+from slopewise.estimates.gradients import Gradients
+from slopewise.estimates.multiplicity import wald
+from slopewise.estimates.numbers import Numbers
+from slopewise.estimates.spread import DeltaMethod
+from slopewise.fitting.likelihood import Likelihood
+from slopewise.inference.vcov import CR2, Default, NoErrors, Sandwich, Vcov
+from slopewise.predictors.quoting import Quoted
+from slopewise.public.model import Model
+
+OTHER_LINKS = {
+    "logit": ("probit", "cloglog"),
+    "probit": ("logit", "cloglog"),
+    "cloglog": ("logit", "probit"),
+    "ordered_logit": ("ordered_probit",),
+    "ordered_probit": ("ordered_logit",),
+}
+# Harrell's quantiles for the knots of a natural spline.
+_FOUR_KNOTS, _FIVE_KNOTS = (0.05, 0.35, 0.65, 0.95), (0.05, 0.275, 0.5, 0.725, 0.95)
+_MOST_PREDICTORS = 4  # of a multinomial model, each of whose curves goes into every equation
+
+
+def _errors_for_tests(model: Model) -> Vcov:
+    """The model's own kind; but of its sandwiches, the one whose joint tests hold their level."""
+    errors = own_errors(model, "sw.check")
+    if isinstance(errors, Sandwich):
+        return Sandwich(errors.sampling, CR2)
+    return Default() if isinstance(errors, NoErrors) else errors
+
+
+def _test_added(model: Model, products: Sequence[Product]) -> dict[str, float] | None:
+    """By the likelihood ratio if the errors are model-based, and else by Wald's test. None if they add nothing."""
+    larger = refit(model, products=products, vcov=_errors_for_tests(model))
+    (small, sample), (large, _), errors = model.fitted("This check"), larger.fitted("This check"), larger.covariance
+    assert errors is not None
+    listed, before = Quoted(larger.predictor), {(c.equation, c.term) for c in Quoted(model.predictor).coefficients}
+    values, designs = listed.estimates(), larger.specification.designs
+    is_new = np.array(
+        [
+            (each.equation, each.term) not in before and not designs[each.equation].is_constant
+            for each in listed.coefficients
+        ]
+    )
+    is_new &= ~listed.is_dropped
+    if not (df := int(is_new.sum())):
+        return None
+    if errors.is_model_based and not large.is_firth:
+        statistic = max(2 * (large.at.objective - small.at.objective), 0)
+        if not larger.family.has_dispersion and errors.dispersion in (None, 1):
+            return {"statistic": statistic, "df": df, "p_value": special.chdtrc(df, statistic)}
+        statistic /= df * large.dispersion(sample)
+        return {
+            "statistic": statistic,
+            "df": df,
+            "p_value": special.fdtrc(df, large.residual_dof(sample.nobs), statistic),
+        }
+    gradients = listed.changes(errors.root)
+    is_new &= np.isfinite(values + errors.variance.of(gradients))
+    if not is_new.any():
+        raise SlopewiseError("The terms that it adds rest on single rows or clusters.")
+    found = wald(Numbers(values[is_new], DeltaMethod(Gradients(gradients[is_new]), errors.variance)), 0)
+    return {"statistic": found[0], "df": found[1], "p_value": found[3]}
+
+
+def _bend(model: Model, label: str, argument: Expression, quantiles: Sequence[float]) -> Numeric | None:
+    """The curves that make a natural spline of a straight line. None where there are too few values to bend."""
+    sample = model.fitted("This check")[1]
+    found = distribution(sample.compact, Numeric(label, argument).column, Block.fit_weights)
+    values = found.values[np.append(True, np.diff(found.values) > 1e-9 * np.ptp(found.values))]
+    knots = np.unique([found.quantile(share, sample.nobs) for share in quantiles])
+    if len(values) < 3:
+        return None
+    if len(knots) < 3 or len(values) <= len(quantiles) or np.diff(knots).min() < 1e-6 * np.ptp(knots):
+        knots = np.quantile(values, [0, 0.5, 1])
+    curves = bases.natural_splines(knots, np.eye(len(knots))[:, 1:-1])
+    return Numeric(f"spline({label})", bases.Basis(curves, argument), len(knots) - 2)
+
+
+def _add_index(likelihood: Likelihood, theta: Array, names: Sequence[str], block: Block) -> Block:
+    eta = likelihood.eta(block, theta)[0]
+    if likelihood.separation:  # those rows have no say in any fit
+        eta = np.where(likelihood.separation.row_sides(block)[: len(eta)] == 0, eta, 0)
+    return block.with_columns(dict(zip(names, eta, strict=True)))
+
+
+def _with_index(model: Model) -> tuple[Model, list[str]]:
+    """With the main equation's linear predictors as further variables of its sample."""
+    fit, sample = model.fitted("This check")
+    names = [f"\0index{number}" for number in range(len(model.specification.equations[0].labels))]
+    add = functools.partial(_add_index, fit.problem.likelihood, fit.theta, names)
+    variables = {**sample.variables, **{name: Variable(name, "number") for name in names}}
+    glimpsed = np.zeros(max(map(len, sample.glimpse.values()), default=0))  # no link to another column is meant
+    sample = dataclasses.replace(sample, glimpse={**sample.glimpse, **dict.fromkeys(names, glimpsed)})
+    sample = dataclasses.replace(
+        sample, rows=sample.rows.mapped(add), compact=sample.compact.mapped(add), variables=variables
+    )
+    return dataclasses.replace(model, sample=sample), names
+
+
+def _test_index(model: Model, term: Callable[[Model, str], Numeric | None]) -> dict[str, float] | None:
+    model, names = _with_index(model)
+    if len(names) > _MOST_PREDICTORS:
+        raise SlopewiseError(f"It takes an outcome of up to {_MOST_PREDICTORS + 1} levels.")
+    products: list[Product] = [(part,) for name in names if (part := term(model, name))]
+    return _test_added(model, products) if products else None
+
+
+def calibration(model: Model) -> Iterator[Finding]:
+    found = _test_index(model, lambda wider, name: _bend(wider, name, Column(name), _FIVE_KNOTS))
+    if found is not None:
+        fault = "Over some range of the predictions, the outcomes run above or below them."
+        yield Finding.of("calibration", found["p_value"] < LEVEL, fault, "Add splines or product terms.", None, **found)
+
+
+def link(model: Model) -> Iterator[Finding]:
+    """Pregibon's (1980) test, which for least squares is Ramsey's."""
+    found = _test_index(model, lambda _, name: Numeric(f"square({name})", times(Column(name), Column(name))))
+    if found is not None:
+        fault = "The square of the linear predictor improves the fit, so the link is wrong or a term is missing."
+        others = OTHER_LINKS.get(family_name(model))
+        other = f"try family={' or '.join(map(repr, others))}" if others else "model the outcome on another scale"
+        yield Finding.of(
+            "link", found["p_value"] < LEVEL, fault, f"Add splines or product terms, or {other}.", None, **found
+        )
+
+
+def main_terms(model: Model) -> dict[frozenset[str], Component]:
+    """The first part in which each variable, or each function of several, enters the main equation."""
+    found: dict[frozenset[str], Component] = {}
+    for product in model.specification.designs[0].products:
+        for part in product:
+            found.setdefault(part.variables, part)
+    return found
+
+
+def splines(model: Model) -> dict[str, Numeric]:
+    """For each number that has no spline or polynomial yet, by the label of its term."""
+    parts = [part for product in model.specification.designs[0].products for part in product]
+    flexible = {part.variables for part in parts if isinstance(part, Numeric) and part.width is not None}
+    return {
+        part.label: bend
+        for names, part in main_terms(model).items()
+        if isinstance(part, Numeric) and names not in flexible
+        if not all(model.variables[name].is_discrete for name in names)
+        if (bend := _bend(model, part.label, part.expression, _FOUR_KNOTS))
+    }
+
+
+def linearity(model: Model) -> Iterator[Finding]:
+    tested = {}
+    for label, bend in splines(model).items():
+        try:
+            if (found := _test_added(model, [(bend,)])) is not None:
+                tested[label] = found
+        except SlopewiseError as error:
+            yield Finding("linearity", None, f"With a spline in {label}: {error}", "", label)
+    for label, found in tested.items():
+        found["p_value"] = least_of(found["p_value"], len(tested))
+        fault = f"The effect of {title_of(model, label)} bends in a way that the formula does not allow."
+        remedy = f"Use a spline: cr({quoted(label) if label in model.variables else label}, df=4)."
+        yield Finding.of("linearity", found["p_value"] < LEVEL, fault, remedy, label, **found)
+
+
+def is_wide(part: Component) -> bool:
+    return isinstance(part, Categorical) and len(part.levels) > WIDE
+
+
+def focus_products(model: Model, focus: str) -> list[Product]:
+    """Those with each other variable that the model lacks, apart from factors of many levels."""
+    terms = main_terms(model)
+    if (own := terms.get(frozenset([focus]))) is None or is_wide(own):
+        return []
+    present = {frozenset(product) for product in model.specification.designs[0].products}
+    pairs = [(own, part) for names, part in terms.items() if focus not in names and not is_wide(part)]
+    return [pair for pair in pairs if frozenset(pair) not in present]
+
+
+def products(model: Model, focus: str) -> Iterator[Finding]:
+    if (added := focus_products(model, focus)) and (found := _test_added(model, added)) is not None:
+        others = [product[1].label for product in added]
+        named = listing(title_of(model, label) for label in others)
+        fault = f"The coefficient of {title_of(model, focus)} varies with {'some of ' if others[1:] else ''}{named}."
+        remedy = (
+            f"Add {quoted(focus)}:({' + '.join(quoted(own) if own in model.variables else own for own in others)})."
+        )
+        yield Finding.of("products", found["p_value"] < LEVEL, fault, remedy, focus, **found)

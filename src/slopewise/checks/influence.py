@@ -1,0 +1,100 @@
+"""Rows and clusters that move an estimate by themselves."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import special
+
+from slopewise.arrays import Array
+from slopewise.checks.deletion import Deletion, copies
+from slopewise.checks.distribution import WIDE
+from slopewise.checks.finding import LEVEL, Finding, least_of
+from slopewise.checks.moments import cluster_sums, merged_sums
+from slopewise.data.block import Block
+from slopewise.data.rows import MemoryRows
+from slopewise.families.equations import Intercept
+from slopewise.fitting.scores import LikelihoodScores
+from slopewise.inference.covariance import model_based
+from slopewise.predictors.quoting import Quoted
+from slopewise.public.model import Model
+from slopewise.sampling.schemes import Clustered, Way
+
+_POSITION = "\0position"
+
+
+def _watched(model: Model) -> tuple[list[str], Array, Array]:
+    """The coefficients that a paper would quote: their names, Jacobian (coefficients, parameters) and errors."""
+    quoted, designs = Quoted(model.predictor), model.specification.designs
+    covariance = model.covariance or model_based(model)
+    errors = np.sqrt(covariance.variance.of(quoted.changes(covariance.root)))
+    widths = [{c: len(group.columns) for group in design.groups for c in group.columns} for design in designs]
+    is_quoted = [
+        each.role is Intercept.ORDINARY and each.term != "Intercept" and widths[each.equation][each.column] <= WIDE
+        for each in quoted.coefficients
+    ]
+    (chosen,) = np.nonzero(np.array(is_quoted) & np.isfinite(quoted.estimates()) & (errors > 0))
+    jacobian = quoted.changes(np.eye(model.specification.size))
+    return [quoted.coefficients[index].term for index in chosen], jacobian[chosen], errors[chosen]
+
+
+def _largest(deletion: Deletion, block: Block) -> list[Array]:
+    """(3, estimates): each one's largest shift, that row's position, and the sum of all its squared shifts."""
+    shifts = np.abs(np.nan_to_num(deletion.on(block).shifts))
+    positions = block.columns.get(_POSITION, np.full(block.size, -1))
+    return [np.array([shifts.max(axis=1), positions[shifts.argmax(axis=1)], shifts**2 @ copies(block)])]
+
+
+def influential_rows(model: Model) -> Iterator[Finding]:
+    """One row is flagged if it moves a coefficient by more than a standard error (Belsley, Kuh and Welsch 1980)."""
+    (terms, jacobian, errors), rows = _watched(model), model.fitted("This check")[1].rows
+    if not terms:
+        return
+    if isinstance(rows, MemoryRows):
+        rows = rows.with_values(_POSITION, np.arange(rows.size))
+    deletion = Deletion.of(model, jacobian)
+    blocks = np.array(rows.reduce(functools.partial(_largest, deletion), block_rows=deletion.block_rows))
+    shifts, positions = blocks[blocks[:, 0].argmax(axis=0), :2, np.arange(len(terms))].T
+    if model.covariance is not None and not model.covariance.is_model_based:
+        # A sandwich grows with the row's own shift, which would hide it.
+        errors = errors * np.sqrt(np.maximum(1 - shifts**2 / blocks[:, 2].sum(axis=0), 1e-4))
+    sizes = np.nan_to_num(shifts / errors)
+    worst = int(sizes.argmax())
+    row = "One row" if positions[worst] < 0 else f"The row with rowid {int(positions[worst])}"
+    fault = f"{row} moves the coefficient of {terms[worst]} by about {sizes[worst]:.1f} standard errors."
+    remedy = "Look it up in sw.residuals, check its values, and report the fit with and without it."
+    yield Finding.of("influential rows", sizes[worst] > 1, fault, remedy, terms[worst], statistic=sizes[worst])
+
+
+def _by_cluster(scores: LikelihoodScores, directions: Array, way: Way, block: Block) -> list[tuple[Array, Array]]:
+    shifts = scores.likelihood.along(block, scores.of_predictors(block) * block.counts(), directions)
+    return cluster_sums(way, shifts, block)
+
+
+def cluster_shifts(model: Model, jacobian: Array) -> Iterator[tuple[Way, Array, Array]]:
+    """For each way of clustering, the clusters' codes and their first-order shifts, (clusters, estimates)."""
+    fit, sample = model.fitted("This check")
+    if model.covariance is None or not isinstance(model.covariance.sampling, Clustered):
+        return
+    scores, (rows, ways) = fit.scores(sample), model.covariance.sampling.coded(sample.rows)
+    directions = scores.whitening @ (jacobian @ scores.root).T
+    for way in ways[:2]:
+        visit = functools.partial(_by_cluster, scores, directions, way)
+        yield way, *merged_sums(rows.reduce(visit, block_rows=scores.block_rows))
+
+
+def influential_clusters(model: Model) -> Iterator[Finding]:
+    """One is flagged if it gives over half of a coefficient's variance, and more than chance would (Cochran 1941)."""
+    terms, jacobian, _ = _watched(model)
+    for way, codes, shifts in cluster_shifts(model, jacobian) if terms else ():
+        if len(codes) < 3:
+            continue
+        shares = np.nan_to_num(shifts**2 / (shifts**2).sum(axis=0))
+        cluster, worst = np.unravel_index(shares.argmax(), shares.shape)
+        share, count = float(shares.max()), len(codes)
+        # The shifts add up to 0, which caps a share and takes one degree of freedom.
+        chance = special.betainc((count - 2) / 2, 0.5, max(1 - share * count / (count - 1), 0))
+        is_flagged = share > 0.5 and least_of(chance, shares.size) < LEVEL
+        fault = f"The cluster {way.described(int(codes[cluster]))} gives {share:.0%} of the variance of {terms[worst]}."
+        remedy = "Report the fit with and without it."
+        yield Finding.of("influential clusters", is_flagged, fault, remedy, terms[worst], statistic=share)

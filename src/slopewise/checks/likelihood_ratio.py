@@ -1,0 +1,187 @@
+"""The likelihood-ratio test of two nested models."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from slopewise.arrays import Array
+from slopewise.builders.any_model import as_model
+from slopewise.checks.tabulated import Tabulated
+from slopewise.data.block import OUTCOME, WEIGHT, Block, concatenate
+from slopewise.data.rows import MemoryRows
+from slopewise.data.sample import Sample
+from slopewise.design.design import OFFSET, PADDING, Design
+from slopewise.design.matrix import Matrix
+from slopewise.errors import SlopewiseError
+from slopewise.families.base import Family
+from slopewise.predictors.specification import Specification
+from slopewise.present.numerals import p_value as p_text
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
+from slopewise.runtime.parallel import numerics
+
+WITH_ALPHA = {"poisson": "negbin", "zero_inflated_poisson": "zero_inflated_negbin", "hurdle_poisson": "hurdle_negbin"}
+_COMPARED_ROWS = 5_000
+_WALD = "Use a Wald test, which takes any errors: sw.hypotheses(large, ['x', 'z'], joint=True)"
+
+
+def asked(model: Model) -> Specification:
+    """As it was before any boundary made it simpler."""
+    return model.fitted("This check")[0].asked or model.specification
+
+
+def family_name(model: Model) -> str:
+    family = asked(model).family
+    return str(getattr(family, "base", family).name)
+
+
+def _glm_kind(model: Model) -> object:
+    """The variance function and link of another library's GLM, all of which share one name here."""
+    return type(getattr(model.family, "theirs", None)), getattr(model.family, "power", None)
+
+
+def _refuse_other_errors(model: Model) -> None:
+    (fit, sample), own = model.fitted("A likelihood-ratio test"), model.covariance
+    if fit.is_firth:
+        raise SlopewiseError(f"Firth's penalty differs between two models, so lr_test cannot compare them. {_WALD}.")
+    is_quasi = own is not None and own.dispersion not in (None, 1) and not model.family.has_dispersion
+    is_by_choice = own is not None and not (own.is_model_based or own.is_default)
+    is_weighted = sample.has_sampling_weights or (WEIGHT in sample.roles.weights and not model.family.is_least_squares)
+    is_proportion = model.outcome.is_proportion and not model.family.has_density
+    is_linear_probability = model.family.is_least_squares and model.outcome.event is not None
+    if is_quasi or is_by_choice or is_weighted or is_proportion or is_linear_probability:
+        kind = f" ({own.label})" if own and not own.is_model_based else ""
+        raise SlopewiseError(
+            f"A likelihood-ratio test takes the likelihood as true, and the errors of {model.formula!r} are not "
+            f"model-based{kind}. {_WALD}."
+        )
+
+
+def _totals(family: Family, block: Block) -> Array:
+    y = block.columns[OUTCOME]
+    return np.array([np.ones(block.size), y, y * y, family.constant(y)]) @ block.fit_weights_or_ones()
+
+
+def _some_rows(sample: Sample, count: int) -> Block:
+    """The same ones for two samples of the same rows."""
+    rows = sample.rows
+    if isinstance(rows, MemoryRows):
+        return rows.block.take(np.sort(np.random.default_rng(0).permutation(rows.size)[:count]))
+    batches = (batch.block for batch in rows.in_order(count))
+    first = concatenate(list(itertools.islice(batches, 20)))
+    return first.take(slice(count))
+
+
+def _refuse_other_rows(small: Sample, large: Sample, totals: Sequence[Array]) -> None:
+    if small.nobs != large.nobs:
+        raise SlopewiseError(
+            f"The models use different rows: {small.nobs:,} and {large.nobs:,} observations. Fit both to the rows "
+            "that are complete in the larger one."
+        )
+    is_same = small.rows.size == large.rows.size and np.allclose(totals[0][:3], totals[1][:3], 1e-10, 1e-9)
+    if is_same and isinstance(small.rows, MemoryRows) and isinstance(large.rows, MemoryRows):
+        is_same = np.allclose(small.rows.block.columns[OUTCOME], large.rows.block.columns[OUTCOME], 1e-12, 0)
+    if not is_same:
+        raise SlopewiseError(
+            "The models differ in their rows, outcome, event or weights. Fit both to the same table, in the same way."
+        )
+
+
+def columns_of(design: Design, block: Block) -> tuple[Array, Array]:
+    """The design spelt out, (columns, rows), and the sum of its offsets, (rows,)."""
+    slots = Matrix.of(design, block).times(np.eye(design.width + PADDING))[:, 0]
+    slots = np.broadcast_to(slots, (len(slots), block.size))
+    return slots[: design.width], slots[OFFSET]
+
+
+def _is_spanned(targets: Array, columns: Array) -> bool:
+    """Both are (columns, rows)."""
+    columns = columns / (np.linalg.norm(columns, axis=1, keepdims=True) + 1e-300)
+    misfit = targets.T - columns.T @ np.linalg.lstsq(columns.T, targets.T, rcond=1e-13)[0]
+    return bool((np.abs(misfit).max(axis=0) <= 1e-6 * targets.std(axis=1) + 1e-9 * np.abs(targets).max(axis=1)).all())
+
+
+def _has_terms_of(large: Model, small: Model) -> bool:
+    count, spelt = max(_COMPARED_ROWS, 3 * large.specification.size), []
+    for model in (small, large):
+        block, own = _some_rows(model.fitted("lr_test")[1], count), asked(model)
+        pairs = zip(own.equations, own.designs, strict=True)
+        spelt.append({each.argument: columns_of(design, block) for each, design in pairs if each.argument})
+    inner, outer = spelt
+    for argument, (columns, offset) in inner.items():
+        if argument not in outer:
+            return False
+        wider, other_offset = outer[argument]
+        if argument == "formula" and "nonparallel" in outer:
+            wider = np.vstack([wider, outer["nonparallel"][0]])
+        if not _is_spanned(np.vstack([columns, offset - other_offset]), wider):
+            return False
+    return True
+
+
+def _parameter_count(model: Model) -> int:
+    """Those that the fit put on a boundary count too."""
+    own, kept = asked(model), {each.name for each in model.specification.equations}
+    gone = [design.width for each, design in zip(own.equations, own.designs, strict=True) if each.name not in kept]
+    is_simplified = len(kept) < len(own.equations)
+    return sum(model.fitted("lr_test")[0].problem.counts) + (sum(gone) if is_simplified else 0)
+
+
+def lr_test(small: Model | Any, large: Model | Any) -> Estimates:
+    """The likelihood-ratio test of a model against a larger one, as `statistic`, `df` and `p_value`.
+
+    Both must use the same rows and have model-based errors, and `large` must be able to give every fit that `small`
+    can. A Poisson model is nested in its negative binomial, and a parallel ordered model in a nonparallel one.
+
+    Example:
+        >>> small = sw.fit("sex ~ body_mass_g", "example:penguins")
+        >>> large = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+        >>> sw.lr_test(small, large)["df"][0]
+        2
+    """
+    small, large = models = as_model(small), as_model(large)
+    heights, totals = [], []
+    with numerics():
+        for model in models:
+            _refuse_other_errors(model)
+            fit, sample = model.fitted("lr_test")
+            totals.append(sample.compact.reduce(functools.partial(_totals, model.family)))
+            heights.append(model.family.log_likelihood(fit.at.objective, totals[-1][3], sample.nobs))
+        _refuse_other_rows(small.fitted("lr_test")[1], sample, totals)
+        inner, outer = map(family_name, models)
+        frees_alpha = WITH_ALPHA.get(inner) == outer
+        is_alike = inner == outer and _glm_kind(small) == _glm_kind(large)
+        df = _parameter_count(large) - _parameter_count(small)
+        is_nested = (is_alike or frees_alpha) and _has_terms_of(large, small)
+    if is_nested and not df:
+        raise SlopewiseError("The two models are the same, so there is nothing to test. Add terms to the second.")
+    if not is_nested:
+        remedy = "Pass the smaller model first" if df < 0 else "Compare them by the AIC or BIC of statistics()"
+        raise SlopewiseError(
+            f"The {inner} model {small.formula!r} is not nested in the {outer} model {large.formula!r}. {remedy}."
+        )
+    statistic, notes = max(2 * (heights[1] - heights[0]), 0), []
+    p_value = special.chdtrc(df, statistic)
+    if frees_alpha:  # Self and Liang (1987)
+        p_value = (p_value + (special.chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-8)) / 2
+        notes.append("An alpha of 0 is on the edge of its range, so the p-value is that of a mixture of chi-squares.")
+    if large.covariance is not None and not large.covariance.is_model_based:
+        notes.append(f"The test assumes a variance that the data reject: errors are {large.covariance.label}. {_WALD}.")
+    table = pl.DataFrame({"statistic": [float(statistic)], "df": [df], "p_value": [float(p_value)]})
+    heading = f"Likelihood-ratio test (chi-squared) of {small.formula} against {large.formula}"
+    return _Test.titled(table, large, heading, notes)
+
+
+class _Test(Tabulated):
+    def explain(self) -> str:
+        """What the test says, in a sentence."""
+        p_value = self["p_value"][0]
+        finding = "fits better" if p_value < 0.05 else "fits no better than chance would allow"
+        return " ".join(
+            [f"The larger model {finding} (p {'' if p_value < 0.001 else '= '}{p_text(p_value)}).", *self.notes]
+        )

@@ -1,0 +1,107 @@
+"""The picture of a model's checks."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy import special
+
+from slopewise.arrays import Array
+from slopewise.checks.remedies import ORIGINAL
+from slopewise.checks.residuals import fitted_values, residual_columns
+from slopewise.data.block import OUTCOME, Block
+from slopewise.data.sample import thinned
+from slopewise.present.numerals import label
+from slopewise.present.plots import style
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
+from slopewise.runtime.parallel import numerics
+
+_MOST_ROWS = 50_000
+_BINS = 10
+
+
+def _labelled(ax: Axes, title: str, x: str, y: str) -> None:
+    ax.set_title(style.text(title, 44), fontsize=10, loc="left")
+    ax.set_xlabel(style.text(x, 44), fontsize=10)
+    ax.set_ylabel(y, fontsize=10)
+
+
+def _diagonal(ax: Axes) -> None:
+    ends = np.array([ax.get_xlim(), ax.get_ylim()])
+    ax.plot(*[[ends.min(), ends.max()]] * 2, color=style.GREY, linewidth=0.8, zorder=1)
+
+
+def _calibration(ax: Axes, model: Model, block: Block) -> None:
+    with numerics():
+        fitted, y, weights = fitted_values(model, block), block.columns[OUTCOME], block.fit_weights_or_ones()
+    levels = model.family.levels
+    for index, (own, seen) in enumerate(zip(fitted, model.family.observed(y) if levels else y[None], strict=True)):
+        bins = np.unique(np.quantile(own, np.arange(1, _BINS) / _BINS)).searchsorted(own)
+        total, *sums = (np.bincount(bins, weights * part) for part in (1, own, seen))
+        means = [part[total > 0] / total[total > 0] for part in sums]
+        name = style.text(label(levels[index]), 20) if levels else None
+        ax.plot(*means, markersize=4, linewidth=0.8, label=name, **style.series_style(index, len(fitted)))
+    _diagonal(ax)
+    if levels:
+        ax.legend(frameon=False, fontsize=8)
+    for axis in (ax.xaxis, ax.yaxis) if model.is_probability() else ():
+        style.as_percent(axis)
+    _labelled(ax, "Calibration", "Predicted, in tenths of the rows", "Observed")
+
+
+def _residuals(ax: Axes, columns: dict[str, Array]) -> None:
+    dots: dict[str, Any] = {"color": style.COLORS[0], "markersize": 3, "rasterized": True}
+    if not len(ordered := np.sort(columns["quantile"][np.isfinite(columns["quantile"])])):
+        ax.plot(columns["fitted"], columns["pearson"], ".", **dots)
+        _labelled(ax, "Residuals", "Fitted", "Pearson residual")
+        return
+    ax.plot(special.ndtri((np.arange(len(ordered)) + 0.5) / len(ordered)), ordered, ".", **dots)
+    _diagonal(ax)
+    _labelled(ax, "Distribution", "Normal quantile", "Quantile residual")
+
+
+def _influence(ax: Axes, distances: Array, is_whole: bool) -> None:
+    distances = np.nan_to_num(distances)
+    x = np.arange(len(distances))
+    ax.vlines(x, 0, distances, color=style.COLORS[0], linewidth=0.8, rasterized=True)
+    if is_whole:
+        worst = distances.argmax()
+        ax.annotate(str(x[worst]), (x[worst], distances[worst]), (3, -3), textcoords="offset points", fontsize=8)
+    _labelled(ax, "Influence", "rowid" if is_whole else "Rows chosen at random", "Cook's distance")
+
+
+def _remedies(ax: Axes, model: Model, effects: Estimates) -> None:
+    table = effects.to_polars()
+    remedies = table["remedy"].unique(maintain_order=True).to_list()
+    keys = [key for key in effects.keys if key != "remedy" and table[key].n_unique() > 1]
+    series = table.partition_by(keys, maintain_order=True) if keys else [table]
+    for index, own in enumerate(series):
+        look: dict[str, Any] = style.series_style(index, len(series)) | {"linestyle": "none"}
+        y = np.array([remedies.index(name) for name in own["remedy"]]) + 0.7 * ((index + 0.5) / len(series) - 0.5)
+        estimate, low, high = (own[name].to_numpy().astype(float) for name in ("estimate", "conf_low", "conf_high"))
+        ax.hlines(y, low, high, color=look["color"], linewidth=1.2)
+        ax.plot(estimate, y, markersize=4, label=style.text(", ".join(label(own[key][0]) for key in keys), 24), **look)
+        ax.axvline(estimate[remedies.index(ORIGINAL)], color=look["color"], linewidth=0.6, linestyle=":")
+    ax.set_yticks(range(len(remedies)), [style.text(name, 20) for name in remedies])
+    ax.invert_yaxis()
+    ax.locator_params(axis="x", nbins=4)
+    meaning = model.meaning("slopes")
+    style.value_axis(ax.xaxis, meaning, 0)
+    if keys:
+        ax.legend(frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
+    _labelled(ax, effects.meaning.heading, "", "")
+    ax.set_xlabel(style.text(style.value_label(meaning), 44), fontsize=10)
+
+
+def plot_checks(model: Model, effects: Estimates | None, ax: Any) -> Figure:
+    rows = model.fitted("This plot")[1].rows
+    shown, axes = thinned(rows, _MOST_ROWS), style.panels(3 if effects is None else 4, ax, (5.4, 3.8))
+    columns = residual_columns(model, shown.block)
+    _calibration(axes[0], model, shown.block)
+    _residuals(axes[1], columns)
+    _influence(axes[2], columns["cooks_distance"], shown is rows)
+    if effects is not None:
+        _remedies(axes[3], model, effects)
+    return style.figure_of(axes[0])

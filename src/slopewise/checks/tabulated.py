@@ -1,0 +1,31 @@
+"""A result that is a plain table, and no set of estimates with a joint uncertainty."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, Self
+
+import polars as pl
+
+from slopewise.errors import SlopewiseError
+from slopewise.public.estimates import Estimates
+from slopewise.public.model import Model
+
+
+class Tabulated(Estimates):
+    """It prints and exports as every result does."""
+
+    @classmethod
+    def titled(cls, table: pl.DataFrame, model: Model, heading: str, notes: Iterable[str] = (), **more: Any) -> Self:
+        meaning = dataclasses.replace(model.meaning("table"), **{"heading": heading, "errors": "", **more})
+        keys = tuple(column.name for column in table if not column.dtype.is_float())
+        return cls(table.fill_nan(None), keys, None, meaning, tuple(dict.fromkeys(notes)))
+
+    def explain(self) -> Any:
+        """What the table holds."""
+        return " ".join([f"{self.meaning.heading}.", *self.notes])
+
+    def plot(self, ax: Any = None) -> Any:
+        raise SlopewiseError(
+            "This table has no picture of its own. sw.check(model).plot() shows residuals and remedies, and "
+            "sw.plot_slopes shades the Johnson-Neyman regions."
+        )
