@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from slopewise.builders.fit import fit
     from slopewise.builders.sklearn.adapter import from_sklearn
     from slopewise.builders.statsmodels.adapter import from_statsmodels
+    from slopewise.checks.check import check
+    from slopewise.checks.johnson_neyman import johnson_neyman
+    from slopewise.checks.likelihood_ratio import lr_test
+    from slopewise.checks.residuals import residuals
     from slopewise.errors import SlopewiseError
     from slopewise.inference.vcov import Bootstrap, Simulation
     from slopewise.public.estimates import Estimates
@@ -49,6 +53,7 @@ _MODULES = {
     "avg_predictions": "questions.predictions",
     "avg_slopes": "questions.effects",
     "changes": "questions.changes",
+    "check": "checks.check",
     "compare_models": "questions.compare_models",
     "comparisons": "questions.effects",
     "datagrid": "questions.grids",
@@ -58,6 +63,8 @@ _MODULES = {
     "from_statsmodels": "builders.statsmodels.adapter",
     "hypotheses": "questions.hypotheses",
     "interactions": "questions.interactions",
+    "johnson_neyman": "checks.johnson_neyman",
+    "lr_test": "checks.likelihood_ratio",
     "max_slopes": "questions.steepest",
     "midpoint": "questions.midpoint",
     "odds_ratios": "questions.ratios",
@@ -70,16 +77,18 @@ _MODULES = {
     "predictions": "questions.predictions",
     "read": "sources.files",
     "report": "views.report",
+    "residuals": "checks.residuals",
     "sink_rows": "questions.sink",
     "slopes": "questions.effects",
 }
 
 __all__ = [
     "Bootstrap", "Estimates", "LogisticCurve", "Model", "Options", "Simulation", "SlopewiseError", "avg_comparisons",
-    "avg_interactions", "avg_predictions", "avg_slopes", "changes", "compare_models", "comparisons", "datagrid", "fit",
-    "from_coefficients", "from_sklearn", "from_statsmodels", "hypotheses", "interactions", "max_slopes", "midpoint",
-    "odds_ratios", "percent_changes", "plot_comparisons", "plot_curve", "plot_interactions", "plot_predictions",
-    "plot_slopes", "predictions", "read", "report", "sink_rows", "slopes",
+    "avg_interactions", "avg_predictions", "avg_slopes", "changes", "check", "compare_models", "comparisons",
+    "datagrid", "fit", "from_coefficients", "from_sklearn", "from_statsmodels", "hypotheses", "interactions",
+    "johnson_neyman", "lr_test", "max_slopes", "midpoint", "odds_ratios", "percent_changes", "plot_comparisons",
+    "plot_curve", "plot_interactions", "plot_predictions", "plot_slopes", "predictions", "read", "report", "residuals",
+    "sink_rows", "slopes",
 ]  # fmt: skip
 
 

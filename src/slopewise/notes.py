@@ -14,6 +14,7 @@ class Topic(enum.Enum):
     NULLS = enum.auto()  # estimates or errors that the data cannot give
     EXTRAPOLATION = enum.auto()
     QUESTION = enum.auto()  # how what was asked has been read
+    PROFILE_LIMITS = enum.auto()
     NULL_HYPOTHESIS = enum.auto()
     MULTIPLICITY = enum.auto()
 

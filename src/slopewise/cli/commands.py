@@ -60,8 +60,8 @@ def fit(given: argparse.Namespace, source: Source) -> Answer:
             f"--vcov {given.vcov} belongs to a question, not to the fit. Use it with slopes and the like."
         )
     model = _fit(given, source)
-    result = _tested(model.coefficients(given.exponentiate, conf_level=given.conf_level), given)
-    is_plain = not values.given_only(given, *_TESTS, "exponentiate") and given.conf_level == 0.95
+    result = _tested(model.coefficients(given.exponentiate, conf_level=given.conf_level, limits=given.limits), given)
+    is_plain = not values.given_only(given, *_TESTS, "exponentiate", "limits") and given.conf_level == 0.95
     is_shown = is_plain and given.format == "table"
     return Answer(result, model_table.text(model, notes=False, digits=given.digits) if is_shown else None, result.notes)
 
@@ -119,6 +119,20 @@ def explain(given: argparse.Namespace, source: Source) -> Answer:
     if values.given_only(given, *_TESTS):
         parts.append(overview.table(_tested(compared or found.effects, given), given.digits))
     return Answer(found.effects, "\n\n".join(parts), found.notes)
+
+
+def check(given: argparse.Namespace, source: Source) -> Answer:
+    if values.question_vcov(given):
+        raise SlopewiseError(f"--vcov {given.vcov} belongs to a question. Give check the errors of the fit.")
+    if given.plot:
+        from slopewise.present.plots.style import check_figure_path, save
+
+        check_figure_path(given.plot)
+    model = _fit(given, source)
+    found = sw.check(model, given.focus, conf_level=given.conf_level)
+    if given.plot:
+        save(found.plot(), given.plot, found.meaning.inputs)
+    return Answer(found.effects or found, found.text(given.digits), model.notes)
 
 
 def plot(given: argparse.Namespace, source: Source) -> Answer:
@@ -205,5 +219,5 @@ def coefficients(given: argparse.Namespace) -> Answer:
     )
 
 
-WITH_DATA = {"explain": explain, "fit": fit, "plot": plot, "report": report}
+WITH_DATA = {"check": check, "explain": explain, "fit": fit, "plot": plot, "report": report}
 WITH_DATA |= dict.fromkeys(("predictions", "comparisons", "slopes", "interactions", "changes"), verb)

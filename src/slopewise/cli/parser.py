@@ -25,6 +25,7 @@ COMMANDS = {
         f"{_EXAMPLE} --variables flipper_length_mm,species",
     ),
     "changes": ("changes of +1, +SD and marginal, with the predictions from and to", f"{_EXAMPLE} --amounts +sd,range"),
+    "check": ("what a referee would test, and how far an effect moves", f"{_EXAMPLE} --focus flipper_length_mm"),
     "plot": ("a figure, as PNG, SVG or PDF", f"{_EXAMPLE} --condition flipper_length_mm,species -o profile.png"),
     "report": ("one HTML file with findings, tables and figures", f"{_EXAMPLE} -o report.html"),
     "coefficients": (
@@ -196,9 +197,13 @@ def _parser(words: Literal[1, "+"]) -> argparse.ArgumentParser:
             _data(own)
         if command == "fit":
             own.add_argument("--exponentiate", action="store_true", help="give odds ratios or rate ratios")
-        if command not in ("fit", "report", "coefficients"):
+            own.add_argument("--limits", choices=("wald", "profile"), help="default: wald, but profile with --firth")
+        if command == "check":
+            own.add_argument("--focus", metavar="VARIABLE", help="show its average effect under each remedy")
+            own.add_argument("--plot", metavar="FILE", help="also draw the checks, as PNG, SVG or PDF")
+        if command not in ("fit", "check", "report", "coefficients"):
             _question(own, command, many)
-        if command not in ("plot", "report", "coefficients"):
+        if command not in ("check", "plot", "report", "coefficients"):
             _tests(own)
         _output(own, command)
     return parser

@@ -210,6 +210,7 @@ def test(
         raise SlopewiseError("joint=True gives a single test, so equivalence= and multcomp= do not apply. Drop one.")
     if hypothesis is not None or multcomp is not None or joint:  # an earlier adjustment was of other tests
         numbers, notes = dataclasses.replace(numbers, adjusted={}), _without(notes, Topic.MULTIPLICITY)
+        notes = _without(notes, Topic.PROFILE_LIMITS)
     notes = notes if hypothesis is None else _without(notes, Topic.NULL_HYPOTHESIS)
     keys = [result[key] for key in result.keys]
     after = [result[name] for name in result.columns[len(keys) :] if name not in _ADDED]

@@ -23,6 +23,7 @@ class Change:
 @dataclass(frozen=True)
 class Meaning:
     verb: str
+    heading: str = ""  # the title of a table that answers no verb, such as one of residuals
 
     # What is predicted.
     quantity: str = "value"  # such as "probability of sex = male"; with several outcomes, the level is added to it
@@ -44,6 +45,7 @@ class Meaning:
     denominator_dof: float | None = None  # of a joint test, which without them is chi-squared
     is_transformed: bool = False
     errors: str = ""
+    conf_level: float = 0.95  # of limits in a table that has no `Numbers`
 
     # For which rows.
     averaged_over: str = ""  # such as "333 rows"

@@ -8,6 +8,7 @@ import polars as pl
 from slopewise.arrays import Array
 from slopewise.data.variables import level_series
 from slopewise.design.expressions import Function
+from slopewise.errors import require_choice
 from slopewise.estimates.combinations import LO, Symbolic
 from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.numbers import Numbers, check_conf_level
@@ -15,12 +16,40 @@ from slopewise.estimates.result import Result
 from slopewise.estimates.scales import RATIO
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.families.equations import Intercept
+from slopewise.inference.profile import profile_columns, refuse_profile
 from slopewise.model import FittedModel
+from slopewise.notes import Note, Topic
 from slopewise.predictors.base import LINK
 from slopewise.predictors.quoting import Quoted
+from slopewise.runtime.parallel import numerics
+
+_MOST_PROFILED = 2e6  # rows times coefficients, since each coefficient takes some fifty passes over the rows
+_PROFILED = "Limits and p-values are from the profile {}likelihood."
+_TOO_LARGE = "These are Wald's limits, for speed. limits='profile' gives those of the penalised likelihood."
 
 
-def coefficient_table(model: FittedModel, exponentiate: bool = False, conf_level: float = 0.95) -> Result:
+def _profiled(model: FittedModel, limits: str | None, conf_level: float) -> tuple[dict[str, Array], list[Note]]:
+    """The columns that replace Wald's, if any, and the note that says so."""
+    fit, sample, covariance = model.fit, model.sample, model.covariance
+    is_firth = fit is not None and fit.is_firth
+    if limits is None:
+        if not is_firth or sample is None or covariance is None or not covariance.is_model_based:
+            return {}, []
+        if sample.compact.size * model.specification.size > _MOST_PROFILED:
+            return {}, [Note(Topic.PROFILE_LIMITS, _TOO_LARGE)]
+    elif require_choice("limits", limits, ("wald", "profile")) == "wald":
+        return {}, []
+    refuse_profile(model)
+    if model.family.is_least_squares:  # Student's limits are those of the profile
+        return {}, []
+    with numerics():
+        columns = profile_columns(model, conf_level)
+    return columns, [Note(Topic.PROFILE_LIMITS, _PROFILED.format("penalised " if is_firth else ""))]
+
+
+def coefficient_table(
+    model: FittedModel, exponentiate: bool = False, conf_level: float = 0.95, limits: str | None = None
+) -> Result:
     quoted, covariance, spread = Quoted(model.predictor), model.covariance, None
     values, listed = quoted.estimates(), quoted.coefficients
     if covariance is not None:
@@ -31,7 +60,11 @@ def coefficient_table(model: FittedModel, exponentiate: bool = False, conf_level
     if (is_positive := roles == Intercept.LOGARITHM).any():
         # Its limits are built on the log scale, and it has no test of 0, which is the edge of its range.
         numbers = _mixed(is_positive, dataclasses.replace(numbers, scale=RATIO, null=np.nan), numbers)
+    profiled, notes = _profiled(model, limits, conf_level)
     if exponentiate:
+        with np.errstate(over="ignore"):
+            for end in profiled.keys() & {"conf_low", "conf_high"}:
+                profiled[end] = np.where(roles == Intercept.ORDINARY, np.exp(profiled[end]), profiled[end])
         ratios = numbers.mapped(Symbolic(Function("exp", LO)), RATIO)
         numbers = _mixed(roles != Intercept.ORDINARY, numbers, ratios)
         meaning = dataclasses.replace(meaning, comparison="ratio")
@@ -43,7 +76,8 @@ def coefficient_table(model: FittedModel, exponentiate: bool = False, conf_level
     if model.family.is_in_parts:
         keys.insert(0, pl.Series("equation", [model.specification.equations[each.equation].name for each in listed]))
         meaning = dataclasses.replace(meaning, quantity=f"model of {model.outcome.subject}")
-    return Result.of(keys, numbers, meaning, (*model.notes, *(covariance.notes if covariance else ())))
+    numbers = dataclasses.replace(numbers, adjusted=profiled)
+    return Result.of(keys, numbers, meaning, (*model.notes, *(covariance.notes if covariance else ()), *notes))
 
 
 def _mixed(is_first: Array, first: Numbers, second: Numbers) -> Numbers:

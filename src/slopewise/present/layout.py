@@ -30,6 +30,8 @@ _HEADERS = {
     "predicted": "Predicted",
     "approximate": "Approx.",
     "naive": "Naive",
+    "remedy": "Remedy",
+    "shift": "Shift",
 }
 _COMPARED = {
     "difference": "Change in",
@@ -96,6 +98,8 @@ def _subject(meaning: Meaning) -> str:
 
 
 def title(result: Result) -> str:
+    if result.meaning.heading:
+        return result.meaning.heading
     meaning, text = result.meaning, _subject(result.meaning)
     if meaning.is_transformed:
         text += " (transformed)"
@@ -115,7 +119,7 @@ def statistic_name(result: Result) -> str:
 
 
 def limit_headers(result: Result) -> dict[str, str]:
-    tail = (1 - (result.numbers.conf_level if result.numbers else 0.95)) / 2
+    tail = (1 - (result.numbers.conf_level if result.numbers else result.meaning.conf_level)) / 2
     return {"conf_low": numerals.percent(tail), "conf_high": numerals.percent(1 - tail)}
 
 
@@ -135,7 +139,7 @@ def cells(row: dict[str, Any], digits: int = 3) -> dict[str, str]:
             shown[name] = numerals.p_value(value)
         elif name == "df" and isinstance(value, float):
             shown[name] = number(value, 1 if value < 100 else 0)
-        elif name == "statistic":
+        elif name in ("statistic", "shift"):
             shown[name] = number(value, 2)
         else:
             shown[name] = "" if value is None and name in ("outcome", "contrast") else label(value)

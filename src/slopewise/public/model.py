@@ -17,9 +17,22 @@ class Model(FittedModel):
 
     @fork_guarded
     @checks_keywords
-    def coefficients(self, exponentiate: bool = False, *, conf_level: float = 0.95) -> Estimates:
-        """The coefficient table. With `exponentiate`, odds or rate ratios; ancillary parameters stay as they are."""
-        return Estimates.of_record(coefficient_table(self, exponentiate, conf_level))
+    def coefficients(
+        self, exponentiate: bool = False, *, conf_level: float = 0.95, limits: str | None = None
+    ) -> Estimates:
+        """The coefficient table.
+
+        Args:
+            exponentiate: Give odds or rate ratios; ancillary parameters stay as they are.
+            conf_level: Of the limits.
+            limits: `"wald"`, or `"profile"` for limits and p-values from the profile likelihood, which are finite on
+                one side for a separated level. By default `"profile"` for Firth's logit, and else `"wald"`.
+
+        Example:
+            >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+            >>> odds_ratios = model.coefficients(exponentiate=True, limits="profile")
+        """
+        return Estimates.of_record(coefficient_table(self, exponentiate, conf_level, limits))
 
     def __repr__(self) -> str:
         from slopewise.present import model_table

@@ -110,7 +110,7 @@ def hypotheses(
     if isinstance(estimates_or_model, Estimates):
         return test(estimates_or_model, hypothesis, by, joint, equivalence, multcomp)
     model = as_model(estimates_or_model)
-    coefficients, rows = model.coefficients(), _term_rows(model, hypothesis)
+    coefficients, rows = model.coefficients(limits="wald"), _term_rows(model, hypothesis)
     if rows is None:
         return test(coefficients, hypothesis, by, joint, equivalence, multcomp)
     is_unsettled = not model.predictor.is_estimable and model.covariance is not None

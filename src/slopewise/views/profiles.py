@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.present.plots import drawing, style
+from slopewise.present.plots.regions import shade_regions
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.contrasts import chosen
@@ -110,7 +111,12 @@ def _plot_effects(
     result = ask(model, variables, **(options if condition is None else _with_condition(model, condition, options)))
     if not draw:
         return result
-    return _figure(drawing.effects_forest(result, ax) if condition is None else _along_condition(result, ax), result)
+    if condition is None:
+        return _figure(drawing.effects_forest(result, ax), result)
+    drawn = _along_condition(result, ax)
+    if ask is avg_slopes:
+        shade_regions(result, drawn)
+    return _figure(drawn, result)
 
 
 @checks_keywords
