@@ -6,6 +6,7 @@ import functools
 import formulaic
 import numpy as np
 from scipy import optimize, special
+from scipy.linalg import sqrtm
 from support import IN_PARTS, MODELS, RIGHT
 
 import slopewise as sw
@@ -120,9 +121,20 @@ class Oracle:
             scores[:, -1] = self.y / np.exp(self.eta(theta, self.x)[:, 0]) - theta[-1]
         return scores
 
-    def information(self, theta):
+    def curvatures(self, theta):
         steps = 1e-5 * np.eye(len(theta))
-        return np.column_stack([self.w @ (self.scores(theta - s) - self.scores(theta + s)) / 2e-5 for s in steps])
+        return np.stack([(self.scores(theta - s) - self.scores(theta + s)) / 2e-5 for s in steps], axis=-1)
+
+    def information(self, theta):
+        return np.tensordot(self.w, self.curvatures(theta), 1)
+
+    def bell_mccaffrey(self, name):
+        """Each cluster's influence is multiplied by (I - B H_g)^(-1/2)."""
+        curvatures, terms = self.curvatures(self.theta), []
+        for rows in self.data.groupby(name).indices.values():
+            room = np.eye(len(self.theta)) - self.bread @ np.tensordot(self.w[rows], curvatures[rows], 1)
+            terms.append(np.linalg.solve(sqrtm(room), self.freq[rows] @ self.influence[rows]))
+        return np.transpose(terms) @ terms
 
     def sandwich(self, influence, vcov):
         """`influence` is that of one observation in each row."""
@@ -155,6 +167,8 @@ class Oracle:
 
     @functools.cache  # noqa: B019
     def covariance(self, vcov):
+        if vcov.startswith("~"):
+            return self.bell_mccaffrey(vcov[1:])
         if vcov != "model" or self.is_sampled:
             power = {"HC2": 0.5, "HC3": 1}.get(vcov)
             return self.sandwich(self.influence / ((1 - self.leverage()[:, None]) ** power if power else 1), vcov)

@@ -183,6 +183,17 @@ def test_answers(case):
         assert_agrees(part, estimate, std_error)
 
 
+# The correction leaves out a smearing factor, and depends on how a scale equation is centred.
+LIKE_THE_ORACLE = [name for name in MODELS if name != "loglinear" and not name.startswith("scaled")]
+
+
+@pytest.mark.parametrize(("name", "weights"), list(zip(LIKE_THE_ORACLE, itertools.cycle(WEIGHTS))))
+def test_bell_and_mccaffreys_errors(name, weights):
+    model, oracle = pair(name, "collinear", weights)
+    found = ask(model, "slopes", "response", "observed", "average", "~firm")
+    assert_agrees(found, *expected(oracle, "slopes", "response", {}, "~firm", np.ones(len(oracle.data))))
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_shortcuts(name):
     model, oracle = pair(name, "ordinary", "many")

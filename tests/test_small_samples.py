@@ -291,6 +291,65 @@ def test_a_joint_test_never_loses_restrictions(data, vcov):
     assert sw.hypotheses(sw.avg_comparisons(model, {"g": "pairwise"}), joint=True)["df"][0] == 2
 
 
+@pytest.mark.parametrize("vcov", [sw.Bootstrap(60, 1), sw.Simulation(60, 1)], ids=["bootstrap", "simulation"])
+def test_nor_does_a_joint_test_of_draws(data, vcov):
+    data = data.assign(firm=data.firm % 8)
+    model = sw.fit("amount ~ C(year) + g", data, "linear", vcov="CR1~firm")
+    with refuses("20 restrictions.*clusters"):
+        sw.hypotheses(sw.avg_slopes(model, "year", vcov=vcov), joint=True)
+    assert sw.hypotheses(sw.avg_comparisons(model, {"g": "pairwise"}, vcov=vcov), joint=True)["df"][0] == 2
+    with refuses("too few draws"):
+        sw.hypotheses(sw.avg_slopes(sw.fit("amount ~ C(year)", data, "linear"), vcov=type(vcov)(10, 1)), joint=True)
+
+
+def test_the_bootstrap_gives_no_error_to_what_rests_on_one_of_its_clusters(data):
+    model = sw.fit("amount ~ t + x", data.assign(t=(data.firm == 3) * 1), "linear")
+    found = sw.avg_slopes(model, vcov=sw.Bootstrap(30, 1, "firm"))
+    assert found["std_error"].is_null().to_list() == [True, False] and noted(found, "firm = 3")
+
+
+def test_a_sandwich_from_statsmodels_has_the_same_limits(data):
+    import statsmodels.formula.api as smf
+
+    data = data.assign(firm=data.firm % 8, t=(data.firm % 8 == 3) * 1)
+    result = smf.ols("amount ~ t + x + C(year)", data).fit(cov_type="cluster", cov_kwds={"groups": data.firm})
+    found = sw.avg_slopes(result, ["t", "x"])
+    assert found["std_error"].to_list() == [None, pytest.approx(result.bse["x"])] and noted(found, "firm = 3")
+    with refuses("20 restrictions.*clusters"):
+        sw.hypotheses(sw.avg_slopes(result, "year"), joint=True)
+
+
+@pytest.mark.parametrize("rare", [0, 1, 3])
+def test_resamples_that_lose_an_ordered_level_count(rare):
+    y = np.append(np.resize([level for level in range(4) if level != rare], 59), rare)
+    model = sw.fit("y ~ 1", {"y": y}, "ordered_logit")
+    drawn = sw.avg_predictions(model, vcov=sw.Bootstrap(150, 1))
+    # The same seed redraws the same rows, and both models give the shares of the levels.
+    shares = sw.avg_predictions(sw.fit("y ~ 1", {"y": y}, "multinomial"), vcov=sw.Bootstrap(150, 1))
+    np.testing.assert_allclose(column(drawn, "std_error"), column(shares, "std_error"), rtol=5e-3)
+    assert not noted(drawn, "failed")
+
+
+def test_the_bootstrap_keeps_overdispersed_trials_together(data):
+    data = data.assign(n=30, s=np.random.default_rng(7).binomial(30, expit(data.x + 3 * data.y - 1)))
+    models = {right: sw.fit(f"s ~ {right}", data, trials="n", freq_weights="fw") for right in ("x", "x + b")}
+    drawn, exact = (sw.compare_models(models, "x", vcov=vcov) for vcov in (sw.Bootstrap(150, 1), "unconditional"))
+    np.testing.assert_allclose(column(drawn, "std_error"), column(exact, "std_error"), rtol=0.2)
+    assert sw.avg_slopes(models["x"], vcov=sw.Bootstrap(150, 1))["std_error"][0] == pytest.approx(
+        exact["std_error"][0], rel=0.2
+    )
+
+
+def test_cluster_errors_match_estimatr(data):
+    """The values are from lm_robust(..., clusters = firm) in R's estimatr."""
+    for right, errors, dof in [
+        ("x + b", [0.0878006269, 0.1848930949], [20.5727525031, 22.0540789998]),
+        ("x + b + C(firm)", [0.100871488, 0.180964037], [19.642977039, 21.775981272]),
+    ]:
+        found = sw.avg_slopes(sw.fit(f"amount ~ {right}", data, "linear", vcov="~firm"), ["x", "b"])
+        np.testing.assert_allclose([column(found, "std_error"), column(found, "df")], [errors, dof], rtol=1e-7)
+
+
 def test_separated_clusters_are_not_counted(data):
     data = data.assign(y=data.y.mask(data.firm < 5, 0), closed=data.firm < 5)
     model, rest = (

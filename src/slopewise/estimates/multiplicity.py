@@ -98,10 +98,17 @@ def wald(numbers: Numbers, null: float | Array) -> Wald:
     statistic = float((rotated**2 / values[kept]).sum())
     spread, factor, dof = numbers.spread, 1.0, None
     if isinstance(spread, Draws):
-        dof = spread.residual_dof
-        spread = spread.first_order
+        if spread.most_rank <= rank < len(rows):
+            raise SlopewiseError(
+                f"The joint test has {len(rows):,} estimates, and there are too few draws to tell their covariance. "
+                "Ask for many more draws than estimates."
+            )
+        dof, spread = spread.residual_dof, spread.first_order
     if isinstance(spread, DeltaMethod):
-        factor, dof = spread.variance.joint_test(spread.gradients.take(), rank)
+        gradients = spread.gradients.take()
+        spread.variance.check_restrictions(gradients)
+        if numbers.dof is not None:
+            factor, dof = spread.variance.joint_test(gradients, rank)
     if dof is None:
         return Wald(statistic, rank, None, float(special.chdtrc(rank, statistic)))
     statistic *= factor / rank

@@ -71,11 +71,12 @@ class Draws(Spread):
     matrix: Array  # (estimates, draws)
     source: object = None  # results with the same one were drawn together
     residual_dof: float | None = None  # for a joint test
-    first_order: DeltaMethod | None = None  # of a simulation from a sandwich, which has the degrees of freedom
+    first_order: DeltaMethod | None = None  # the same estimates under a sandwich over the same units
+    uses_t: bool = False  # with the degrees of freedom of that
 
     @property
     def dof(self) -> Array | None:
-        return None if self.first_order is None else self.first_order.dof
+        return self.first_order.dof if self.first_order is not None and self.uses_t else None
 
     @functools.cached_property
     def _deviations(self) -> Array:
@@ -99,6 +100,11 @@ class Draws(Spread):
     @functools.cached_property
     def _defined(self) -> Array:
         return (~np.isnan(self.matrix)).sum(axis=1)
+
+    @property
+    def most_rank(self) -> int:
+        """That their covariance can have."""
+        return int(self._defined.max()) - 1
 
     def limits(self, conf_level: float) -> tuple[Array, Array]:
         ordered, rows = np.sort(np.clip(self.matrix, -_HUGE, _HUGE), axis=1), np.arange(len(self.matrix))
@@ -163,7 +169,9 @@ def _drawn_together(spreads: Sequence[Draws]) -> Draws:
     matrix = np.concatenate([spread.matrix[:, orders[spread.source]] for spread in spreads])
     first_orders = [spread.first_order for spread in spreads if spread.first_order is not None]
     first_order = _side_by_side(first_orders) if len(first_orders) == len(spreads) else None
-    return dataclasses.replace(spreads[0], matrix=matrix, first_order=first_order)
+    return dataclasses.replace(
+        spreads[0], matrix=matrix, first_order=first_order, uses_t=any(spread.uses_t for spread in spreads)
+    )
 
 
 def joined_spreads(spreads: Sequence[Any]) -> Spread:

@@ -62,6 +62,9 @@ class Variance(ABC):
         """(coordinates, any number): times independent normal noise, draws with this covariance."""
         raise NotImplementedError
 
+    def check_restrictions(self, gradients: Array) -> None:  # noqa: B027
+        """Refuses a joint test if it would count as redundant some restrictions that are not."""
+
     def joint_test(self, gradients: Array, rank: int) -> tuple[float, float | None]:
         """The factor on Wald's statistic over its `rank`, and F's denominator degrees of freedom, or None for χ²."""
         return 1.0, float(np.nanmin(self.dof(gradients))) if self.uses_t else None
@@ -109,6 +112,10 @@ class IndependentParts(Variance):
 
     def matrix(self, gradients: Array) -> Array:
         return np.sum([variance.matrix(gradients[:, span]) for span, variance in self.parts], axis=0)
+
+    def check_restrictions(self, gradients: Array) -> None:
+        for span, variance in self.parts:
+            variance.check_restrictions(gradients[:, span])
 
     @property
     def uses_t(self) -> bool:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.data.block import spans
+from slopewise.data.block import OUTCOME, spans
 from slopewise.data.held import HeldRows
+from slopewise.data.inventory import TRIALS
 from slopewise.data.merging import merge_identical
 from slopewise.data.rows import Rows, in_memory
 from slopewise.errors import SlopewiseError
@@ -16,13 +17,15 @@ from slopewise.estimates.gradients import Gradients
 from slopewise.inference.sandwich import own_sandwich
 from slopewise.inference.vcov import Bootstrap, SharedBootstrap, Simulation
 from slopewise.model import FittedModel
+from slopewise.notes import Note, Topic
 from slopewise.predictors.base import Predictor
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.sandwich_variance import SandwichVariance
-from slopewise.sampling.schemes import Clustered
+from slopewise.sampling.schemes import Clustered, Independent, Sampling, resampler_of_trials
 
 _MOST_FAILED = 0.5
+_TRACE = 1e-3  # of one observation
 _MOST_HELD_COUNTS = 1 << 21
 
 
@@ -37,7 +40,7 @@ class ParameterDraws(ABC):
     label: str
     total: int
     source: object  # what two results must share for their draws to go together
-    notes: list[str]  # complete once the batches have run out
+    notes: list[Note]  # complete once the batches have run out
 
     @abstractmethod
     def batches(self, size: int) -> Iterator[Batch]:
@@ -77,27 +80,54 @@ class _Refit(NamedTuple):
     counts: Array  # (rows,)
 
 
+_IN_MEMORY = "The bootstrap", "Use vcov='unconditional' or 'simulation'"
+
+
+def resampled(model: FittedModel, request: Bootstrap) -> Sampling:
+    """What the bootstrap redraws, if it can run at all."""
+    in_memory(model.fitted("The bootstrap")[1].rows, *_IN_MEMORY)
+    if request.cluster:
+        return Clustered.parse(request.cluster)
+    remedy = "Use vcov='simulation', or name independent clusters with sw.Bootstrap(cluster=...)"
+    return own_sandwich(model, "the bootstrap", remedy).sampling
+
+
+def _keeps_trials_together(model: FittedModel, sampling: Sampling) -> bool:
+    """As the model's own errors do, where the data reject independent trials."""
+    variance = model.covariance.variance if model.covariance else None
+    has_trials = model.sample is not None and TRIALS in model.sample.roles.weights
+    return has_trials and sampling == Independent() and isinstance(variance, SandwichVariance) and variance.is_corrected
+
+
 class Bootstrapped(ParameterDraws):
     """Efron's (1979) method."""
 
-    def __init__(self, model: FittedModel, request: Bootstrap, rows: Rows | None) -> None:
+    def __init__(self, model: FittedModel, request: Bootstrap, rows: Rows | None, notes: Sequence[Note]) -> None:
         """`rows` are the estimation rows with the columns of a question, if it averages over them."""
         self.fit, sample = model.fitted("The bootstrap")
-        self.seed, self.total, self.is_averaged, self.notes = request.seed, request.draws, rows is not None, []
+        self.seed, self.total = request.seed, request.draws
+        self.is_averaged, self.notes = rows is not None, list(notes)
         self.source = request if isinstance(request, SharedBootstrap) else self.fit
-        remedy = "Use vcov='simulation', or name independent clusters with sw.Bootstrap(cluster=...)"
-        sampling = (
-            Clustered.parse(request.cluster)
-            if request.cluster
-            else own_sandwich(model, "the bootstrap", remedy).sampling
-        )
-        job = "The bootstrap", "Use vcov='unconditional' or 'simulation'"
-        observed = in_memory(sample.observations(sampling.with_units(in_memory(rows or sample.rows, *job))), *job)
+        sampling = resampled(model, request)
+        units, keeps_trials = sampling.with_units(rows or sample.rows), _keeps_trials_together(model, sampling)
+        observed = in_memory(units if keeps_trials else sample.observations(units), *_IN_MEMORY)
         if not isinstance(request, SharedBootstrap):
             observed = observed.mapped(merge_identical)
         self.rows = HeldRows.of(observed, self.fit.likelihood.block_rows)
-        self.resample, units = sampling.resampler(observed.block)
-        self.label = f"{request.draws:,} bootstrap draws of {units}"
+        is_ordered = model.family.outcome_kind == "ordered"
+        self.levels = observed.block.columns[OUTCOME].astype(np.intp) if is_ordered else None  # (rows,)
+        self.resample, drawn = (resampler_of_trials if keeps_trials else sampling.resampler)(observed.block)
+        self.label = f"{request.draws:,} bootstrap draws of {drawn}"
+
+    def _with_every_level(self, counts: Array) -> Array:
+        """An ordered level that was not drawn has a probability of 0, where its cuts meet or are infinite.
+
+        A trace of its rows keeps the cuts apart and finite, and leaves all else as in the fit without that level.
+        """
+        if self.levels is None:
+            return counts
+        is_lost = np.bincount(self.levels, counts)[self.levels] == 0
+        return np.where(is_lost, _TRACE / np.bincount(self.levels)[self.levels], counts)
 
     def _refits(self) -> Iterator[tuple[Predictor | None, _Refit]]:
         rng, failed = np.random.default_rng(self.seed), 0
@@ -105,7 +135,7 @@ class Bootstrapped(ParameterDraws):
             counts = self.resample(rng)
             try:
                 with numerics():
-                    fit = self.fit.refit(self.rows.with_counts(counts))
+                    fit = self.fit.refit(self.rows.with_counts(self._with_every_level(counts)))
             except SlopewiseError as error:
                 if (failed := failed + 1) > _MOST_FAILED * self.total:
                     raise SlopewiseError(f"Over half of the bootstrap refits failed. The last said: {error}") from error
@@ -114,7 +144,9 @@ class Bootstrapped(ParameterDraws):
             is_alike = found.specification is own.specification and found.estimability is own.estimability
             yield None if is_alike else found, _Refit(number, found.parameters, counts)
         if failed:
-            self.notes.append(f"{failed:,} of {self.total:,} bootstrap refits failed, and are left out.")
+            self.notes.append(
+                Note(Topic.ERRORS, f"{failed:,} of {self.total:,} bootstrap refits failed, and are left out.")
+            )
 
     def _batch(self, refits: Sequence[_Refit], refit: Predictor | None = None) -> Batch:
         numbers, parameters, counts = zip(*refits, strict=True)

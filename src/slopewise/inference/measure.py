@@ -20,12 +20,13 @@ from slopewise.estimates.scales import Scale
 from slopewise.estimates.spread import DeltaMethod, Draws, Separate, Spread
 from slopewise.inference import lone_clusters
 from slopewise.inference.covariance import covariance
-from slopewise.inference.draws import Bootstrapped, ParameterDraws, Simulated
+from slopewise.inference.draws import Bootstrapped, ParameterDraws, Simulated, resampled
 from slopewise.inference.replay import draw_averages, draw_rows
 from slopewise.inference.sandwich import own_sandwich
 from slopewise.inference.unconditional import Averaged, unconditional
 from slopewise.inference.vcov import Bootstrap, Drawn, Sandwich, Simulation, Unconditional, Vcov
 from slopewise.model import FittedModel
+from slopewise.notes import Note, Topic
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.sandwich_variance import SandwichVariance
@@ -45,7 +46,7 @@ class Measured:
 
     numbers: Numbers
     errors: str = ""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     compared: Array | None = None  # (2, estimates): the low and the high prediction behind each
     groups: Array | None = None  # (groups,): their ids
 
@@ -61,7 +62,8 @@ def _parameter_draws(
         return Simulated(model, own or model.covariance, vcov)
     assert isinstance(vcov, Bootstrap)
     population = estimand.population
-    return Bootstrapped(model, vcov, population.whole if averaged and population.is_sample else None)
+    notes = [note for note in own.notes if note.topic is Topic.NULLS] if own else []
+    return Bootstrapped(model, vcov, population.whole if averaged and population.is_sample else None, notes)
 
 
 def _needs_unconditional(asked: Averaged, spread: DeltaMethod, own: Covariance) -> bool:
@@ -93,26 +95,32 @@ def _first_order(
     ]
 
 
-def _is_sandwich(covariance: Covariance | None) -> bool:
-    """Whether draws from it need the delta method beside them, for degrees of freedom or for what has no error."""
-    variance = covariance.variance if covariance else None
-    return isinstance(variance, SandwichVariance) and (variance.is_corrected or variance.has_lone_directions)
+def _beside_draws(model: FittedModel, vcov: Drawn) -> Covariance | None:
+    """The sandwich, if any, that shows what draws cannot: what rests on one unit, and the degrees of freedom."""
+    own = model.covariance
+    is_sandwich = own is not None and isinstance(own.variance, SandwichVariance)
+    if not isinstance(vcov, Bootstrap):
+        return own if is_sandwich else None
+    sampling = resampled(model, vcov)
+    return own if own and is_sandwich and own.sampling == sampling else covariance(model, Sandwich(sampling))
 
 
-def _with_t(spread: Spread, first_order: Spread | None, vcov: Drawn) -> Spread:
+def _with_first_order(spread: Spread, first_order: Spread | None, own: Covariance | None, vcov: Drawn) -> Spread:
     """A simulation from a corrected sandwich takes its degrees of freedom. The bootstrap has no need of them."""
-    if not isinstance(vcov, Simulation) or first_order is None or first_order.dof is None:
+    if first_order is None or own is None or not isinstance(own.variance, SandwichVariance):
         return spread
-    if isinstance(spread, Separate):
+    uses_t = isinstance(vcov, Simulation) and own.variance.is_corrected
+    if isinstance(spread, Draws) and isinstance(first_order, DeltaMethod):
+        return dataclasses.replace(spread, first_order=first_order, uses_t=uses_t)
+    if isinstance(spread, Separate) and uses_t:
         return dataclasses.replace(spread, own_dof=first_order.dof)
-    assert isinstance(spread, Draws)
-    return dataclasses.replace(spread, first_order=first_order) if isinstance(first_order, DeltaMethod) else spread
+    return spread
 
 
 def _covariance_of_averages(model: FittedModel, vcov: Vcov) -> Covariance | None:
     """That with which the delta method starts, if it is needed."""
     if isinstance(vcov, Drawn):
-        return model.covariance if _is_sandwich(model.covariance) else None
+        return _beside_draws(model, vcov)
     if isinstance(vcov, Unconditional):
         return model.covariance or covariance(model, Sandwich())
     return covariance(model, vcov)
@@ -134,7 +142,7 @@ def _drawn(
     if isinstance(draws, Simulated) and first_order is not None:
         matrix += draws.sampling_of_rows(first_order.gradients)
     spread = Draws(matrix, draws.source, model.covariance.variance.common_dof if model.covariance else None)
-    return _with_t(spread, first_order, vcov), draws
+    return _with_first_order(spread, first_order, own, vcov), draws
 
 
 def measure_averages(requests: Sequence[Request], vcov: Vcov, conf_level: float) -> list[Measured]:
@@ -169,7 +177,7 @@ def measure_rows(
     if not isinstance(vcov, Drawn):
         own = covariance(model, vcov)
     else:  # the delta method shows which rows can have no error
-        own = model.covariance if _is_sandwich(model.covariance) or not predictor.is_estimable else None
+        own = _beside_draws(model, vcov) or (None if predictor.is_estimable else model.covariance)
     size, width = estimand.outputs * estimand.outcomes * rows.size, own.root.shape[1] if own else 0
     room = limits.STORED_DRAWS.most if keep_joint else _KEPT_NUMBERS
     if keep_joint:
@@ -187,4 +195,4 @@ def measure_rows(
         return measured
     draws = _parameter_draws(model, own, vcov, estimand, averaged=False)
     spread = draw_rows(predictor, estimand, measured.numbers, draws, room)
-    return measured.with_spread(_with_t(spread, measured.numbers.spread if _is_sandwich(own) else None, vcov), draws)
+    return measured.with_spread(_with_first_order(spread, measured.numbers.spread, own, vcov), draws)

@@ -18,6 +18,7 @@ from slopewise.errors import SlopewiseError
 from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.spread import Draws, Separate, Spread
 from slopewise.inference.draws import Batch, ParameterDraws
+from slopewise.notes import Note, Topic
 from slopewise.predictors.base import Predictor
 from slopewise.runtime.progress import progress
 
@@ -79,9 +80,8 @@ def draw_averages(
         made += len(batch.numbers)
     found[~is_known] = np.nan
     if (undefined := made - np.isfinite(found).sum(axis=1)[is_known].min(initial=made)) > 0:
-        draws.notes.append(
-            f"Some estimates were undefined or infinite in up to {undefined:,} draws, which their errors leave out."
-        )
+        text = f"Some estimates were undefined or infinite in up to {undefined:,} draws, which their errors leave out."
+        draws.notes.append(Note(Topic.ERRORS, text))
     return found
 
 

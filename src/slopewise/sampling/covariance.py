@@ -6,6 +6,7 @@ from slopewise.arrays import Array
 from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.estimates.variance import Variance
+from slopewise.notes import Note
 from slopewise.sampling.schemes import Independent, Sampling
 
 
@@ -17,7 +18,7 @@ class Covariance:
     variance: Variance  # of gradients in those coordinates
     label: str
     sampling: Sampling = field(default_factory=Independent)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     dispersion: float | None = None  # that another library's fit used
     # How it came about, so that a refit can repeat it.
     correction: str | None = None  # of a sandwich

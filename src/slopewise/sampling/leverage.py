@@ -24,9 +24,10 @@ import numpy as np
 
 from slopewise.arrays import Array
 
-_ALONE = 1 - 1e-6
+_ROUNDING = 1e-6  # of an eigenvalue that is 1
 _CHUNK_NUMBERS = 1 << 19
 _ENOUGH_DOF = 200  # beyond this, t's limits are within 1% of the normal ones
+_FEW_DOF = 18  # beyond this, the one or so that the diagonal of M loses widens the limits by under 0.5%
 _CHEAP, _BEARABLE = 3e4, 2e6  # multiplications for each of many estimates
 
 
@@ -49,10 +50,16 @@ class Spectra:
         working = rotation.mT @ small[:, 1] @ rotation if inner.shape[1] > 1 else None
         return cls(ids, copies, (orthonormal @ rotation).mT, values, working)
 
+    @property
+    def is_alone(self) -> Array:
+        """(clusters, rank). An eigenvalue passes 1 only because other clusters' likelihoods are not concave."""
+        return np.abs(1 - self.values) <= _ROUNDING
+
     @functools.cached_property
     def inflation(self) -> Array:
         """(clusters, rank): the eigenvalues of (I - P_g)^(-1/2), by the pseudo-inverse."""
-        return np.where(self.values < _ALONE, 1 / np.sqrt(np.maximum(1 - self.values, 1 - _ALONE)), 0)
+        room = np.where(self.values < 1, 1 - self.values, np.minimum(self.values - 1, 1))
+        return np.where(self.is_alone, 0, 1 / np.sqrt(np.maximum(room, _ROUNDING)))
 
     def corrected(self, scores: Array) -> Array:
         """(I - P_g)^(-1/2) z_g, for (clusters, coordinates)."""
@@ -148,7 +155,7 @@ class Leverage:
     @functools.cached_property
     def alone(self) -> tuple[Array, Array]:
         """The directions that are known from one cluster, (directions, coordinates), and the ids of those clusters."""
-        found = [(own, (own.values >= _ALONE) & (own.copies[:, None] == 1)) for own in self.spectra]
+        found = [(own, own.is_alone & (own.copies[:, None] == 1)) for own in self.spectra]
         directions = [np.empty((0, len(self.working))), *(own.vectors[is_alone] for own, is_alone in found)]
         ids = [np.empty(0, dtype=np.int64), *(own.ids[np.nonzero(is_alone)[0]] for own, is_alone in found)]
         return np.concatenate(directions), np.concatenate(ids)
@@ -220,12 +227,14 @@ class Leverage:
         """A lower bound that costs little where it is ample, and elsewhere the closest that is affordable."""
         squares = np.square(gradients).sum(axis=1) * quadratic(gradients, self._bound)
         dof = np.maximum(quadratic(gradients, self.working) ** 2 / squares, 1)
-        clusters, width, is_low = len(self._copies), len(self.working), dof < _ENOUGH_DOF
+        clusters, width = len(self._copies), len(self.working)
         ranks = sum(own.values.size for own in self.spectra)
-        if (ranks + clusters * min(clusters, width)) * width <= _CHEAP:
-            dof[is_low] = self._satterthwaite(gradients[is_low], self._moments, clusters * width, is_bound=True)
-        elif ranks * width <= _BEARABLE:
+        if ranks * width <= _BEARABLE:
+            is_low = dof < _ENOUGH_DOF
             dof[is_low] = self._satterthwaite(gradients[is_low], self._diagonal_moments, ranks, is_bound=True)
+        if (ranks + clusters * min(clusters, width)) * width <= _CHEAP:
+            is_low = dof < _FEW_DOF
+            dof[is_low] = self._satterthwaite(gradients[is_low], self._moments, clusters * width, is_bound=True)
         return dof
 
     def joint_dof(self, gradients: Array) -> float:

@@ -37,6 +37,13 @@ def _positive_part(matrix: Array) -> Array:
     return (vectors * np.maximum(values, 0)) @ vectors.T
 
 
+def _basis(gradients: Array) -> Array:
+    """An orthonormal basis of the restrictions that (estimates, coordinates) put on the parameters."""
+    lengths = np.linalg.norm(gradients, axis=1, keepdims=True)
+    _, sizes, basis = np.linalg.svd(gradients / np.where(lengths > 0, lengths, 1), full_matrices=False)
+    return basis[sizes > 1e-5 * sizes.max(initial=0)]
+
+
 def _two_way_dof(variances: Array, total: Array, first_dof: Array, second_dof: Array) -> Array:
     """Welch's, from the (3, ...) variances of each way and their intersections. A way that adds none adds no noise."""
     first, second, both = variances
@@ -145,27 +152,32 @@ class SandwichVariance(Variance):
     def dof_of_many(self, gradients: Array) -> Array:
         return self._dof(gradients, Leverage.dof_of_many)
 
-    def _independent(self, gradients: Array) -> Array:
-        """An orthonormal basis of the restrictions that (estimates, coordinates) put on the parameters."""
-        lengths = np.linalg.norm(gradients, axis=1, keepdims=True)
-        _, sizes, basis = np.linalg.svd(gradients / np.where(lengths > 0, lengths, 1), full_matrices=False)
-        return basis[sizes > 1e-5 * sizes.max(initial=0)]
+    def _restrictions(self, gradients: Array) -> list[tuple[ModelPart, Array]]:
+        """The models on which the gradients bear, each with a basis of the restrictions on it."""
+        bases = [(part, _basis(gradients[:, part.span])) for part in self.models]
+        return [(part, basis) for part, basis in bases if len(basis)]
 
-    def joint_test(self, gradients: Array, rank: int) -> tuple[float, float | None]:
-        parts = [(part, self._independent(gradients[:, part.span])) for part in self.models]
-        wanted = len(self._independent(gradients[:, : self.models[-1].span.stop]))
+    def check_restrictions(self, gradients: Array) -> None:
+        wanted = len(_basis(gradients[:, : self.models[-1].span.stop]))
         is_lone = not self.is_vetted and any(
             np.linalg.norm(basis @ leverage.alone[0].T, 2) ** 2 > NEGLIGIBLE
-            for part, basis in parts
+            for part, basis in self._restrictions(gradients)
             for leverage in part.leverages
-            if len(basis) and len(leverage.alone[0])
+            if len(leverage.alone[0])
         )
+        basis = _basis(gradients)
+        variances = np.linalg.eigvalsh(basis @ self.meat @ basis.T)
+        rank = int(np.sum(variances > 1e-10 * variances.max(initial=0)))
+        if self.clusters is not None and len(self.meats) == 1:  # their scores sum to zero, which CR2 hides
+            rank = min(rank, self.clusters - 1)
         if is_lone or (rank < wanted and self.clusters is not None):
             raise self._too_few(wanted)
+
+    def joint_test(self, gradients: Array, rank: int) -> tuple[float, float | None]:
         if not self.is_corrected:
             return 1.0, self.residual_dof
         by_way = np.min(
-            [[own.joint_dof(basis) for own in part.leverages] for part, basis in parts if len(basis)], axis=0
+            [[own.joint_dof(basis) for own in part.leverages] for part, basis in self._restrictions(gradients)], axis=0
         )
         wishart = float(by_way[0])
         if len(by_way) > 1:  # each way's variance, on average over the restrictions, as a share of the whole

@@ -10,6 +10,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import CLUSTER, COUNT, Block
+from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import Rows
 from slopewise.errors import SlopewiseError
 from slopewise.sources.table import Level, level_text
@@ -45,6 +46,13 @@ class Independent(Sampling):
             total, shares = round(counts.sum()), counts / counts.sum()
             return lambda rng: rng.multinomial(total, shares).astype(float), "rows"
         return lambda rng: np.bincount(rng.integers(0, size, size), minlength=size).astype(float), "rows"
+
+
+def resampler_of_trials(block: Block) -> tuple[Resample, str]:
+    """As for independent rows, but all the trials of a row are drawn together."""
+    trials = block.columns[TRIALS]
+    of_rows, _ = Independent().resampler(block.with_columns({COUNT: block.counts() / trials}))
+    return lambda rng: of_rows(rng) * trials, "rows of trials"
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from slopewise.estimates.variance import SumOfSquares
 from slopewise.inference.covariance import covariance, model_based
 from slopewise.inference.sandwich import residual_dof
 from slopewise.inference.vcov import KINDS, Sandwich, Supplied
+from slopewise.notes import Note, Topic
 from slopewise.public.model import Model
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.sandwich_variance import SandwichVariance
@@ -175,6 +176,38 @@ def _ours(model: Model, result: Any, clusters: tuple[str, ...], scale: float | N
     return dataclasses.replace(found, root=found.root * np.sqrt((rows - 1) / max(rows - rank, 1)))
 
 
+def _is_singular(matrix: Array) -> bool:
+    errors = np.sqrt(matrix.diagonal())
+    return not errors.all() or np.linalg.eigvalsh(matrix / np.outer(errors, errors))[0] < 1e-9
+
+
+def _ours_if_singular(model: Model, result: Any, clusters: tuple[str, ...], matrix: Array) -> Covariance | None:
+    """A sandwich is singular where something rests on one unit, or clusters are few. Ours knows what that rules out."""
+    is_same_formula = _kind(result).startswith("HC") or (
+        _kind(result) == "cluster" and _option(result, "use_correction")
+    )
+    if not is_same_formula or not _is_singular(matrix):
+        return None
+    found = _ours(model, result, clusters, None)
+    if found is None or not isinstance(variance := found.variance, SandwichVariance):
+        return None
+    return found if variance.has_lone_directions or (variance.clusters or np.inf) <= len(matrix) else None
+
+
+def _of_result(
+    model: Model, result: Any, clusters: tuple[str, ...], scale: float | None, factor: float
+) -> Covariance | None:
+    """Their matrix times `factor` wherever it will serve, and otherwise ours."""
+    if (matrix := _theirs(model, result)) is None:
+        return _ours(model, result, clusters, scale)
+    if (found := _ours_if_singular(model, result, clusters, matrix)) is not None:
+        return found
+    found, kind = covariance(model, Supplied(matrix * factor)), _kind(result)
+    assert found is not None
+    label = f"{'model-based' if kind == 'nonrobust' else kind}, from statsmodels"
+    return dataclasses.replace(found, label=label, notes=())
+
+
 def _missed_trials(result: Any) -> float:
     """statsmodels leaves the trials out of Pearson's scale. This factor puts them back."""
     if _kind(result) != "nonrobust" or str(getattr(result.model, "scaletype", None)).upper() != "X2":
@@ -193,24 +226,26 @@ def with_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Mod
         elif _has_estimated_scale(model, result):
             scale = float(result.scale) * counted.residual_dof / used.residual_dof
     if factor != 1:
-        notes += ("statsmodels counts rows of zero weight in its errors. These errors leave them out.",)
+        notes += (
+            Note(Topic.ERRORS, "statsmodels counts rows of zero weight in its errors. These errors leave them out."),
+        )
     if scale is not None and (missed := _missed_trials(result)) != 1:
-        notes += (f"statsmodels' scale, {scale:.3g}, ignores the trials. These errors use {scale * missed:.3g}.",)
+        notes += (
+            Note(
+                Topic.ERRORS,
+                f"statsmodels' scale, {scale:.3g}, ignores the trials. These errors use {scale * missed:.3g}.",
+            ),
+        )
         scale, factor = scale * missed, factor * missed
     if used.residual_dof <= 0 and (result.use_t or _has_estimated_scale(model, result)):
         found = None
-    elif (matrix := _theirs(model, result)) is not None:
-        found = covariance(model, Supplied(matrix * factor))
-        assert found is not None
-        label = f"{'model-based' if kind == 'nonrobust' else kind}, from statsmodels"
-        found = dataclasses.replace(found, label=label, notes=())
     else:
-        found = _ours(model, result, clusters, scale)
+        found = _of_result(model, result, clusters, scale, factor)
     if found is None:  # null, and not absent, so that the other kinds of error still learn of its clusters
         found = Covariance(
             np.full((model.specification.size, 1), np.nan), SumOfSquares(np.ones(1)), f"{kind}, from statsmodels"
         )
-        notes += ("The fit has no usable covariance, so uncertainty is null. Pass vcov=.",)
+        notes += (Note(Topic.NULLS, "The fit has no usable covariance, so uncertainty is null. Pass vcov=."),)
     assert isinstance(found.variance, SumOfSquares | SandwichVariance) and model.foreign is not None
     dof, unmatched = _dof(result, used), _unmatched(result)
     sampling = Unrepeatable(unmatched, clusters) if unmatched else _sampling(clusters)
