@@ -1,6 +1,7 @@
 """Times every verb, family, kind of error, adapter and picture at three sizes, and on awkward shapes."""
 
 import argparse
+import functools
 import io
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from memory import Peak
 import slopewise as sw
 
 SPLINES = "y ~ bs(x0, df=6) + cr(x1, df=5) + poly(x2, 3) + region"
+fit = functools.partial(sw.fit, vcov="model")  # named, so that releases with other defaults do the same work
 
 
 def table(rows):
@@ -46,8 +48,8 @@ def jobs(rows, folder):
     """Pairs of a name and a call. What comes between the yields is not timed."""
     data, formula = table(rows)
     right = formula.removeprefix("y")
-    yield "fit: logit", lambda: sw.fit(formula, data)
-    model = sw.fit(formula, data)
+    yield "fit: logit", lambda: fit(formula, data)
+    model = fit(formula, data)
     yield "print(model)", lambda: str(model)
     for verb in (sw.avg_predictions, sw.avg_slopes, sw.avg_comparisons, sw.changes, sw.odds_ratios, sw.predictions):
         yield verb.__name__, lambda verb=verb: verb(model)
@@ -63,7 +65,7 @@ def jobs(rows, folder):
             f"one slope, 100 draws of {kind.__name__}",
             lambda kind=kind: sw.avg_slopes(model, "x0", vcov=kind(100, 1)),
         )
-    other = sw.fit(formula, data, "linear")
+    other = fit(formula, data, "linear")
     yield "compare_models", lambda: sw.compare_models({"logit": model, "linear": other})
     shapes = {
         **{family: (formula, data, family) for family in ("probit", "cloglog", "linear")},
@@ -81,13 +83,13 @@ def jobs(rows, folder):
     many = pl.DataFrame(np.random.default_rng(6).normal(size=(width, rows)).T).with_columns(data["y"])
     for name, arguments in {**shapes, "up to 200 predictors": ("y ~ .", many)}.items():
         fitted = []
-        yield f"{name}: fit", lambda arguments=arguments, fitted=fitted: fitted.append(sw.fit(*arguments))
+        yield f"{name}: fit", lambda arguments=arguments, fitted=fitted: fitted.append(fit(*arguments))
         yield (
             f"{name}: avg_slopes",
-            lambda fitted=fitted, arguments=arguments: sw.avg_slopes(fitted[0] if fitted else sw.fit(*arguments)),
+            lambda fitted=fitted, arguments=arguments: sw.avg_slopes(fitted[0] if fitted else fit(*arguments)),
         )
     del many, shapes, fitted
-    yield "fit: Firth", lambda: sw.fit(formula, data, firth=True)
+    yield "fit: Firth", lambda: fit(formula, data, firth=True)
     yield from foreign(data)
     yield "plot_predictions", lambda: drawn(sw.plot_predictions(model, ["x0", "school"]))
     yield "plot_slopes", lambda: drawn(sw.plot_slopes(model))
