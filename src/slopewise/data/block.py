@@ -1,6 +1,6 @@
 """A run of rows held as plain arrays: floats for numbers, integer codes for factors."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,7 @@ INSIDE = "\0inside"  # 1 in the rows that meet a question's where=
 class Shares:
     """A factor held at the shares of its levels instead of at one level."""
 
-    values: Array
+    values: Array  # (levels,)
 
 
 class Block:
@@ -38,8 +38,13 @@ class Block:
         self.memo: dict[object, Any] = {}
 
     def take(self, rows: slice | Array) -> "Block":
+        """A run of the rows, or those at the positions (new rows,)."""
+
+        def part(column: Array) -> Array:
+            return column[..., rows] if isinstance(rows, slice) else column.take(rows, axis=-1)
+
         size = len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)
-        return Block({k: v if isinstance(v, Shares) else v[..., rows] for k, v in self.columns.items()}, size)
+        return Block({k: v if isinstance(v, Shares) else part(v) for k, v in self.columns.items()}, size)
 
     def split(self, most: int) -> Iterator["Block"]:
         return map(self.take, spans(self.size, most))
@@ -64,6 +69,12 @@ class Block:
         return product(self.columns.get(COUNT), self.shares())
 
 
+ValuesOf = Callable[[Block], Array]
+"""Gives (rows,) for a block."""
+WeightsOf = Callable[[Block], Array | None]
+"""The same, where None stands for ones."""
+
+
 def spans(size: int, most: int) -> list[slice]:
     """Runs of about equal length, none above `most`. Long ones come in pairs, to keep two threads busy."""
     count = -(-size // most)
@@ -73,7 +84,7 @@ def spans(size: int, most: int) -> list[slice]:
 
 
 def product(first: Array | None, second: Array | None) -> Array | None:
-    """The product of two arrays, where None stands for ones."""
+    """The product of two (..., rows) arrays, where None stands for ones."""
     if first is None:
         return second
     return first if second is None else first * second

@@ -17,7 +17,7 @@ _ROWS_PER_GROUP = 32
 class Segments:
     """The runs of a block that is sorted by group."""
 
-    starts: Array
+    starts: Array  # (segments,)
     size: int
 
     @classmethod
@@ -27,13 +27,18 @@ class Segments:
     def __len__(self) -> int:
         return len(self.starts)
 
+    def lengths(self) -> Array:
+        """(segments,)."""
+        return np.concatenate([self.starts[1:], [self.size]]) - self.starts
+
     def of_rows(self) -> Array:
-        return np.repeat(np.arange(len(self)), np.diff(self.starts, append=self.size))
+        """(rows,): the segment that each is in."""
+        return np.repeat(np.arange(len(self)), self.lengths())
 
     def sum(self, values: Array) -> Array:
         """(..., rows|1) to (segments, ...)."""
         if values.shape[-1] != self.size:
-            return np.multiply.outer(np.diff(self.starts, append=self.size), values[..., 0])
+            return np.multiply.outer(self.lengths(), values[..., 0])
         if len(self) == 1:
             return values.sum(axis=-1)[None]
         return np.moveaxis(np.add.reduceat(values, self.starts, axis=-1), -1, 0)
@@ -56,8 +61,8 @@ class Segments:
 class Grouped:
     """Sums for the groups met so far, by ascending id."""
 
-    ids: Array
-    sums: Array
+    ids: Array  # (groups,)
+    sums: Array  # (groups, ...)
 
     def __add__(self, other: "Grouped") -> "Grouped":
         if np.array_equal(self.ids, other.ids):
@@ -70,6 +75,7 @@ class Grouped:
 
 
 def _starts(sorted_ids: Array) -> Array:
+    """(rows,) to (segments,)."""
     return np.flatnonzero(np.concatenate([[True], sorted_ids[1:] != sorted_ids[:-1]]))
 
 

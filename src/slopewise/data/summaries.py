@@ -1,13 +1,12 @@
-"""Weighted summaries of a column that merge across blocks."""
+"""Weighted summaries of a column that merge across blocks. Given `values` and `weights` are (rows,)."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.data.block import Block
+from slopewise.data.block import ValuesOf, WeightsOf
 from slopewise.data.rows import MemoryRows, Rows
 from slopewise.runtime.parallel import numerics
 
@@ -34,6 +33,7 @@ class Moments:
         return cls(weight, mean, squares, low, high, two_valued)
 
     def __add__(self, other: "Moments") -> "Moments":
+        """Chan, Golub and LeVeque (1983)."""
         weight, gap = self.weight + other.weight, other.mean - self.mean
         squares = self.squares + other.squares + gap * gap * self.weight * other.weight / weight
         ends = {self.low, self.high, other.low, other.high}
@@ -48,8 +48,8 @@ class Moments:
 class Distribution:
     """Distinct values in ascending order, with their weights."""
 
-    values: Array
-    weights: Array
+    values: Array  # (distinct values,)
+    weights: Array  # (distinct values,)
 
     @classmethod
     def of(cls, values: Array, weights: Array | None) -> "Distribution":
@@ -79,15 +79,11 @@ class Distribution:
         return float(overlap @ self.values / overlap.sum())
 
 
-Column = Callable[[Block], Array]
-Weights = Callable[[Block], Array | None]
-
-
-def moments(rows: Rows, column: Column, weights: Weights) -> Moments:
+def moments(rows: Rows, column: ValuesOf, weights: WeightsOf) -> Moments:
     return rows.reduce(lambda block: Moments.of(column(block), weights(block)), block_rows=1 << 16)
 
 
-def distribution(rows: Rows, column: Column, weights: Weights) -> Distribution:
+def distribution(rows: Rows, column: ValuesOf, weights: WeightsOf) -> Distribution:
     """Exact in memory; a sketch for streams."""
     if isinstance(rows, MemoryRows):
         with numerics():

@@ -76,6 +76,9 @@ class Matrix:
         """X'w within each segment: (m, scenarios, rows) to (segments, m, scenarios, slots)."""
         shape = (len(segments), *weights.shape[:2])
         sums = np.zeros((*shape, self.width + PADDING))
+        if self.is_constant:
+            sums[..., 0] = segments.sum(weights)
+            return sums
         sums[..., self.columns] = segments.dot(weights.reshape(-1, self.size), self.dense).reshape(*shape, -1)
         for term in self._coded(without):
             term.add_sums(weights, segments, sums)
@@ -83,15 +86,18 @@ class Matrix:
 
     def sums(self, weights: Array) -> Array:
         """X'w: (m, rows) to (m, columns)."""
-        return self.segment_sums(weights[:, None], Segments.whole(self.size))[0, :, 0, : self.width]
+        if self.coded:
+            return self.segment_sums(weights[:, None], Segments.whole(self.size))[0, :, 0, : self.width]
+        return np.dot(weights, self.dense.T)
 
     def gram(self, weights: Array | None) -> Array:
         """X' diag(w) X: (rows,) to (columns, columns)."""
-        if weights is None:
-            square = np.dot(self.dense, self.dense.T)
-        elif (is_positive := weights.min() >= 0) or weights.max() <= 0:
+        least, most = (1, 1) if weights is None else (weights.min(), weights.max())
+        if weights is None or least == most:
+            square = np.dot(self.dense, self.dense.T) * least
+        elif least >= 0 or most <= 0:
             rooted = self.dense * np.sqrt(np.abs(weights))  # a product with its own transpose costs half as much
-            square = np.dot(rooted, rooted.T) * (1 if is_positive else -1)
+            square = np.dot(rooted, rooted.T) * (1 if least >= 0 else -1)
         else:
             square = np.dot(self.dense * weights, self.dense.T)
         return self._with_coded(self, square, weights)
@@ -114,7 +120,7 @@ class Matrix:
         ]
 
     def _with_coded(self, other: "Matrix", dense_product: Array, weights: Array | None) -> Array:
-        """Completes the product of the dense columns with those that involve a wide factor."""
+        """Completes (dense columns, the other's dense columns) with the products that involve a wide factor."""
         if dense_product.shape == (self.width, other.width):
             return dense_product
         weights = np.ones(self.size) if weights is None else weights

@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from slopewise.data.rows import Rows
 from slopewise.design.terms import refusing_undefined
 from slopewise.engine.estimand import Effect, Estimand
 from slopewise.engine.evaluate import evaluate
-from slopewise.estimates.combinations import ITSELF
+from slopewise.estimates.combinations import ITSELF, Combination
 from slopewise.estimates.gradients import Gradients
 from slopewise.predictors.base import Predictor, Target
 from slopewise.predictors.scenarios import Scenarios
@@ -47,12 +48,22 @@ def _batches(effect: Effect, most: int) -> Iterator[Effect]:
             yield dataclasses.replace(one, scenarios=effect.scenarios.take(index))
 
 
-def _among_averages(effect: Effect, first: int) -> Effect:
-    """The effect, with `inputs` that point at its averages, which start at `first`."""
+class Step(NamedTuple):
+    """How an effect's outputs follow from the averages."""
+
+    effect: Effect
+    inputs: Array  # (outputs, k): the averages that each combines
+    combination: Combination
+
+
+def _step(effect: Effect, first: int) -> Step:
+    """For an effect whose averages start at `first`."""
     if effect.per_row:
-        return dataclasses.replace(effect, inputs=first + np.arange(len(effect.inputs))[:, None], combination=ITSELF)
-    starts = first + effect.scenarios.count * np.arange(len(effect.targets))
-    return dataclasses.replace(effect, inputs=np.hstack([start + effect.inputs for start in starts]))
+        return Step(effect, first + np.arange(len(effect.inputs))[:, None], ITSELF)
+    inputs = first + effect.inputs
+    if effect.with_complements:
+        inputs = np.hstack([inputs, inputs + effect.scenarios.count])
+    return Step(effect, inputs, effect.combination)
 
 
 class Plan:
@@ -63,10 +74,10 @@ class Plan:
         self.block_rows = predictor.block_rows(8 * self.outcomes * draws)
         numbers = min(self.block_rows, estimand.population.merged.size) * self.outcomes**2 * draws
         self.batches: list[tuple[int, Effect]] = []  # each with the place of its first average
-        self.steps: list[Effect] = []
+        self.steps: list[Step] = []
         self.averages = 0
         for effect in estimand.effects:
-            self.steps.append(_among_averages(effect, self.averages))
+            self.steps.append(_step(effect, self.averages))
             for batch in _batches(effect, max(1, _BATCH_NUMBERS // numbers)):
                 self.batches.append((self.averages, batch))
                 self.averages += batch.width
@@ -142,7 +153,7 @@ class Plan:
         """(2, outputs, ...): the low and high predictions behind each output, or NaN where it compares no two."""
         sides = [
             values[step.inputs.T[:2]]
-            if step.inputs.shape[1] == 2 * len(step.targets) and not step.wrt
+            if step.inputs.shape[1] == 2 * len(step.effect.targets) and not step.effect.wrt
             else np.full((2, len(step.inputs), *values.shape[1:]), np.nan)
             for step in self.steps
         ]
@@ -166,8 +177,8 @@ def average(plan: Plan, estimand: Estimand, *, with_jacobian: bool) -> Averages:
     visit = plan.sum_with_jacobian if with_jacobian else functools.partial(plan.sum_values, parameters[:, None])
     groups, sums = _sums(plan, estimand, population.merged, visit)
     weights = sums[-1, :, 0, 0]
-    means = sums[:-1] / weights[:, None, None]
-    return Averages(groups, weights, means[..., 0], means[..., 1:] if with_jacobian else None)
+    jacobian = np.divide(sums[:-1, ..., 1:], weights[:, None, None], order="C") if with_jacobian else None
+    return Averages(groups, weights, sums[:-1, ..., 0] / weights[:, None], jacobian)
 
 
 @dataclass(frozen=True)
@@ -191,7 +202,7 @@ def outputs(plan: Plan, averages: Averages) -> Outputs:
     gradients = gradients.combined(flat_inputs, slopes.reshape(flat_inputs.shape))
     if predictor.is_estimable:
         return Outputs(values, gradients, has_no_error)
-    is_linear = all(predictor.quantity(step.target).response.is_linear for step in plan.steps)
+    is_linear = all(predictor.quantity(step.effect.target).response.is_linear for step in plan.steps)
     for rows, chunk in gradients.chunks():
         values[rows], has_no_error[rows] = predictor.estimable(values[rows], chunk, is_linear)
         has_no_error[rows] |= np.isnan(chunk).any(axis=1)

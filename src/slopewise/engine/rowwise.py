@@ -16,6 +16,8 @@ from slopewise.predictors.base import Predictor
 from slopewise.runtime.parallel import numerics, ordered_map
 from slopewise.sampling.covariance import Covariance
 
+_BLOCK_NUMBERS = 1 << 19  # in the gradients of a block, so that they stay in cache
+
 Visitor = Callable[[Block, slice], None]
 
 
@@ -73,7 +75,9 @@ class RowResults:
         self.variance = covariance.variance if covariance else None
         shape = (estimand.outputs, estimand.outcomes, estimand.population.rows.size)
         self.values = np.empty(shape)
-        self.gradients = np.empty((*shape, covariance.root.shape[1])) if covariance and is_joint else None
+        self.gradients = None  # (outputs, outcomes, rows, coordinates)
+        if covariance and is_joint:  # rows are contiguous, as in each block's gradients, which are then quick to copy
+            self.gradients = np.moveaxis(np.empty((covariance.root.shape[1], *shape)), 0, -1)
         self.std_errors = np.empty(shape) if covariance and not is_joint else None
         self.dof = np.empty(shape) if covariance and not is_joint and covariance.variance.uses_t else None
         self.compared = np.empty((2, *shape)) if any(effect.compares_two for effect in estimand.effects) else None
@@ -95,7 +99,7 @@ class RowResults:
 
     def run(self, rows: MemoryRows) -> "RowResults":
         depth = self.values.shape[1] * (2 + self.evaluator.width)
-        size = min(self.evaluator.predictor.block_rows(2), max(64, (1 << 20) // depth))
+        size = min(self.evaluator.predictor.block_rows(2), max(64, _BLOCK_NUMBERS // depth))
         for _ in for_each_block(rows, size, self._fill):
             pass
         return self

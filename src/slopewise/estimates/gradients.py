@@ -39,7 +39,7 @@ class Gradients:
 
     def combined(self, inputs: Array, partials: Array) -> "Gradients":
         """The chain rule. Both are (new estimates, k): each is a function of k rows, with these partial derivatives."""
-        if self.weights is None and len(inputs) * self.base.shape[1] <= max(_MOST_NUMBERS, self.base.size):
+        if self.weights is None and len(inputs) * self.base.shape[1] <= _MOST_NUMBERS:
             total = partials[:, :1] * self.base[inputs[:, 0]]
             for own in range(1, inputs.shape[1]):
                 total += partials[:, own, None] * self.base[inputs[:, own]]
@@ -48,7 +48,9 @@ class Gradients:
 
         starts = np.arange(0, inputs.size + 1, inputs.shape[1])
         weights = csr_array((partials.ravel(), inputs.ravel(), starts), (len(inputs), len(self)))
-        return Gradients(self.base, weights if self.weights is None else weights @ self.weights)
+        if self.weights is not None:
+            return Gradients(self.base, weights @ self.weights)
+        return Gradients(weights @ self.base) if len(inputs) <= len(self.base) else Gradients(self.base, weights)
 
     def scaled(self, factors: Array) -> "Gradients":
         """Each row times its entry of (estimates,)."""

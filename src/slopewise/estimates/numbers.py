@@ -17,7 +17,7 @@ from slopewise.estimates.spread import DeltaMethod, Draws, Separate, Spread, joi
 from slopewise.families.curves import Curve, Derivatives
 
 STATISTICS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
-
+_LIMITS = STATISTICS[-2:]
 
 _INTERPOLATED = 5_000
 # Where, on each side of an estimate, a function is checked to be monotone. The last shows its slope at the limit.
@@ -25,10 +25,12 @@ _BETWEEN = np.array([0.25, 0.5, 0.75, 1 - 1e-6])[:, None]
 
 
 def lower_tail(statistic: Array, dof: Array | None) -> Array:
+    """Of Student's t, or of the normal where `dof` is None. All are (estimates,)."""
     return special.ndtr(statistic) if dof is None else special.stdtr(dof, statistic)
 
 
 def critical_value(conf_level: float, dof: Array | None) -> Any:
+    """The multiple of the standard error: (estimates,) as `dof` is, or one number for the normal distribution."""
     tail = (1 - conf_level) / 2
     if dof is None:
         return -special.ndtri(tail)
@@ -78,7 +80,7 @@ class Numbers:
         return isinstance(self.spread, Draws) or (isinstance(self.spread, Separate) and bool(self.spread.from_draws))
 
     def combined(self, inputs: Array, combination: Combination, scale: Scale = PLAIN) -> "Numbers":
-        """The combination of the estimates at each row of `inputs`."""
+        """The combination of the estimates at each row of `inputs`, which is (new estimates, k)."""
         with np.errstate(all="ignore"):
             spread = self.spread and self.spread.combined(self.estimate, inputs, combination)
             return Numbers(combination.value(self.estimate[inputs.T]), spread, self.conf_level, scale)
@@ -87,22 +89,20 @@ class Numbers:
         return self.combined(np.arange(len(self.estimate))[:, None], function, scale)
 
     def through(self, curve: Curve) -> "Numbers":
-        """A curve of each estimate, with the limits carried through it. Unlike `mapped`, it needs no joint spread."""
+        """A rising curve of each estimate and of its limits. Unlike `mapped`, it needs no joint spread."""
 
         def at(values: Array) -> Derivatives:
-            return Derivatives(curve, np.where(np.isinf(values), np.sign(values) * 1e4, values))
+            return Derivatives(curve, np.where(np.isinf(values), np.copysign(1e4, values), values))
 
         with np.errstate(all="ignore"):
             center, spread = at(self.estimate), self.spread
             if isinstance(spread, Draws):
                 spread = dataclasses.replace(spread, matrix=at(spread.matrix)[0])
                 return dataclasses.replace(self, estimate=center[0], spread=spread)
-            columns = self.columns()
-            low, high = limits_through(
-                lambda ends: at(ends)[0], self.estimate, columns["conf_low"], columns["conf_high"]
-            )
+            limits = [self.columns()[end] for end in _LIMITS] if self.is_drawn else self.ordinary_limits()
+            low, high = (at(limit)[0] for limit in limits)
             if isinstance(spread, DeltaMethod):
-                spread = DeltaMethod(spread.gradients.scaled(center[1]), spread.variance)
+                spread = spread.scaled(center[1])
             elif isinstance(spread, Separate):
                 drawn = spread.from_draws and (low, high, spread.from_draws[2])
                 spread = Separate(spread.errors * np.abs(center[1]), spread.own_dof, drawn)
@@ -171,7 +171,8 @@ class Numbers:
                 low, high = self.spread.limits(self.conf_level)
                 p_value = np.minimum(2 * np.minimum(*self.spread.tails(null)), 1)
             else:
-                low, high = self.ordinary_limits()
+                are_settled = all(end in self.settled for end in _LIMITS)
+                low, high = [self.settled[end] for end in _LIMITS] if are_settled else self.ordinary_limits()
                 p_value = 2 * lower_tail(-np.abs(statistic), self.dof)
             found = dict(zip(STATISTICS, (self.estimate, errors, statistic, p_value, low, high), strict=True))
             if self.is_drawn:
@@ -202,7 +203,10 @@ def _holding_estimate(columns: dict[str, Array]) -> dict[str, Array]:
 
 
 def limits_through(function: Callable[[Array], Array], estimate: Array, low: Array, high: Array) -> tuple[Array, Array]:
-    """The limits of a function of the estimates. They are null where it turns back or has a pole between them."""
+    """The limits of a function of the estimates. They are null where it turns back or has a pole between them.
+
+    All arrays are (estimates,).
+    """
     below, above = (estimate + _BETWEEN * np.nan_to_num(end - estimate) for end in (low, high))
     path = np.array([function(points) for points in (low, *below[::-1], estimate, *above, high)])
     steps, center = np.diff(path, axis=0), path[len(path) // 2]

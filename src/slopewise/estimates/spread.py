@@ -63,6 +63,12 @@ class DeltaMethod(Spread):
     def combined(self, values: Array, inputs: Array, combination: Combination) -> "DeltaMethod":
         return DeltaMethod(self.gradients.combined(inputs, combination.slopes(values[inputs.T])), self.variance)
 
+    def scaled(self, factors: Array) -> "DeltaMethod":
+        """Of each value times its entry of (estimates,). The errors and degrees of freedom need no second pass."""
+        scaled = DeltaMethod(self.gradients.scaled(factors), self.variance)
+        vars(scaled).update(std_error=self.std_error * np.abs(factors), dof=self.dof)
+        return scaled
+
 
 @dataclass(frozen=True, eq=False)
 class Draws(Spread):

@@ -29,6 +29,12 @@ def _times(first: Any, second: Any) -> Any:
     return first * second
 
 
+@functools.cache
+def _factorials(positions: tuple[int, ...]) -> float:
+    """What turns a coefficient of the series into a derivative."""
+    return float(math.prod(math.factorial(positions.count(p)) for p in set(positions)))
+
+
 def _add(terms: Terms, monomial: Monomial, coefficient: Any) -> None:
     terms[monomial] = terms[monomial] + coefficient if monomial in terms else coefficient
 
@@ -56,7 +62,7 @@ class Taylor:
         coefficient = self.terms.get(tuple(sorted(positions)))
         if coefficient is None:
             return None
-        return _times(float(math.prod(math.factorial(positions.count(p)) for p in set(positions))), coefficient)
+        return _times(_factorials(positions), coefficient)
 
     def __add__(self, other: Any) -> "Taylor":
         if not isinstance(other, Taylor):
@@ -161,7 +167,7 @@ def _log_gamma(x: LinearPredictor) -> Iterator[Array]:
 
 
 def trigamma(x: Array) -> Array:
-    """By Abramowitz and Stegun's 6.4.6 and 6.4.12, to 12 digits. SciPy's takes ten times as long."""
+    """Elementwise, by Abramowitz and Stegun's 6.4.6 and 6.4.12, to 12 digits. SciPy's is ten times slower."""
     shifted = sum(1 / (x + step) ** 2 for step in range(8))
     inverse = 1 / (x + 8)
     bernoulli = np.polynomial.polynomial.polyval(inverse**2, [1, 1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730])

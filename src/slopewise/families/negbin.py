@@ -17,17 +17,20 @@ NO_OVERDISPERSION = "The counts show no overdispersion: alpha is 0, so this is t
 
 
 def _log_rising(y: Array, log_alpha: LinearPredictor) -> Iterator[Array]:
-    """The sum of log(1 + j alpha) for j below y, which is log(alpha^y Γ(y + 1/alpha) / Γ(1/alpha)), in log alpha."""
+    """The sum of log(1 + j alpha) for j below y, which is log(alpha^y Γ(y + 1/alpha) / Γ(1/alpha)), in log alpha.
+
+    `y` is (rows|1,).
+    """
     from scipy.special import digamma, gammaln
 
-    alpha = np.exp(log_alpha.total)
-    if (len(y) == 1 or y.max() < 4 * len(y)) and not (y % 1).any():
+    alpha, largest = np.exp(log_alpha.total), y.max()
+    if (len(y) == 1 or largest < 4 * len(y)) and ((counts := y.astype(np.intp)) == y).all():
         # The sums are exact where differences of large gamma functions are not, and far quicker.
-        steps = alpha * np.arange(y.max())
+        steps = alpha * np.arange(largest)
         share = steps / (1 + steps)
         for terms in (np.log1p(steps), share, share * (1 - share), share * (1 - share) * (1 - 2 * share)):
             sums = np.cumsum(np.concatenate([np.zeros_like(alpha), terms], axis=-1), axis=-1)
-            yield sums.take(y.astype(np.intp), axis=-1)
+            yield sums.take(counts, axis=-1)
         return
     size = 1 / alpha
     yield gammaln(y + size) - gammaln(size) + y * log_alpha.total

@@ -118,6 +118,11 @@ class LinkScale(Response):
         return _SumExpansion(eta, self.equations)
 
 
+@functools.cache
+def _orderings(monomial: autodiff.Monomial) -> list[tuple[int, ...]]:
+    return sorted(set(itertools.permutations(monomial)))
+
+
 class _TaylorExpansion(Expansion):
     def __init__(self, outcomes: Sequence[Taylor], widths: Sequence[int], ndim: int) -> None:
         self.outcomes = outcomes
@@ -137,7 +142,7 @@ class _TaylorExpansion(Expansion):
         entries: list[dict[tuple[int, int], Array]] = [{} for _ in self.widths]
         for outcome, series in enumerate(self.outcomes):
             monomials = (monomial for monomial in series.terms if len(monomial) == len(directions) + 1)
-            for first, *others in (order for m in monomials for order in sorted(set(itertools.permutations(m)))):
+            for first, *others in (order for m in monomials for order in _orderings(m)):
                 changes = [self._change(d, position) for d, position in zip(directions, others, strict=True)]
                 if any(change is None for change in changes):
                     continue
@@ -155,7 +160,8 @@ class _TaylorExpansion(Expansion):
     def _dense(self, entries: dict[tuple[int, int], Array], width: int) -> Array | None:
         if not entries:
             return None
-        dense = np.zeros((len(self.outcomes), width, *np.broadcast_shapes(self.ones, *map(np.shape, entries.values()))))
+        shapes = {np.shape(entry) for entry in entries.values()}
+        dense = np.zeros((len(self.outcomes), width, *np.broadcast_shapes(self.ones, *shapes)))
         for place, entry in entries.items():
             dense[place] = entry
         return dense

@@ -12,15 +12,17 @@ from slopewise.data.rows import Rows
 from slopewise.estimates.variance import signed_root
 from slopewise.families.base import Contributions
 from slopewise.fitting.likelihood import Evaluation, Likelihood
-from slopewise.fitting.newton import Climb, maximise
+from slopewise.fitting.newton import Climb, Objective, maximise
 from slopewise.fitting.problem import Problem
-from slopewise.fitting.rivals import is_sharp
+from slopewise.fitting.rank import square_of
+from slopewise.fitting.rivals import are_one_peak, is_sharp
 
 _MOST_OUTLIERS = 8
 _LIKELIHOOD_STEPS = (3, 12)
 _HOLDS_THE_FIT = 0.5  # a leverage
 _RELEASED = 20  # a linear predictor at which a row no longer bears on the fit
 _MOST_SEARCHED_PEAKS = 4
+_RECOGNISED = 1e-2  # a Newton step, after which it can be seen whether a peak is a known one
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,7 @@ class Penalised(Likelihood):
 def evaluate(problem: Problem, rows: Rows, theta: Array) -> Evaluation:
     """The penalised likelihood at (parameters,)."""
     plain = problem.likelihood.evaluate(rows, theta)
-    sign, log_determinant = np.linalg.slogdet(plain.information[np.ix_(problem.estimated, problem.estimated)])
+    sign, log_determinant = np.linalg.slogdet(plain.information[square_of(problem.estimated, len(theta))])
     if sign <= 0 or not np.isfinite(log_determinant):
         return plain._replace(objective=-np.inf)
     try:
@@ -84,6 +86,14 @@ def _starts_near(problem: Problem, rows: Rows, peak: Array) -> list[Array]:
     return [peak + change for _, change in moves[:_MOST_OUTLIERS]]
 
 
+def _if_new(problem: Problem, penalised: Objective, start: Array, known: list[Climb]) -> list[Climb]:
+    """The climb from (parameters,), or none once it is plain that it leads to a known peak."""
+    rough = maximise(problem, penalised, start, _RECOGNISED)
+    if any(are_one_peak(problem, rough, each) for each in known):
+        return []
+    return [maximise(problem, penalised, rough.theta) if rough.is_peak else rough]
+
+
 def climbs(problem: Problem, rows: Rows, rough: Array) -> list[Climb]:
     """The penalty rewards a fit in which a far-out row is near one half, so each such row can make a peak of its own.
 
@@ -93,10 +103,11 @@ def climbs(problem: Problem, rows: Rows, rough: Array) -> list[Climb]:
     penalised, plain = functools.partial(evaluate, problem, rows), functools.partial(problem.likelihood.evaluate, rows)
     early, late = _LIKELIHOOD_STEPS
     near = maximise(problem, plain, rough, 1e-2, late)
-    starts = [near.theta]
+    found = [maximise(problem, penalised, near.theta)]
     if not (near.is_peak and is_sharp(problem, near)):
-        starts = [rough, maximise(problem, plain, rough, 1e-2, early).theta, near.theta]
-    found = [maximise(problem, penalised, start) for start in {start.tobytes(): start for start in starts}.values()]
+        for start in (rough, maximise(problem, plain, rough, 1e-2, early).theta):
+            if not np.array_equal(start, near.theta):
+                found += _if_new(problem, penalised, start, found)
     searched: list[float] = []
     while len(searched) < _MOST_SEARCHED_PEAKS:
         fresh = [each for each in found if each.is_peak and not np.isclose(searched, each.height, 1e-10, 1e-6).any()]
@@ -104,5 +115,6 @@ def climbs(problem: Problem, rows: Rows, rough: Array) -> list[Climb]:
             break
         best = max(fresh, key=lambda climb: climb.height)
         searched.append(best.height)
-        found += [maximise(problem, penalised, start) for start in _starts_near(problem, rows, best.theta)]
+        for start in _starts_near(problem, rows, best.theta):
+            found += _if_new(problem, penalised, start, found)
     return found

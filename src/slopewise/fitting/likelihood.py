@@ -36,7 +36,7 @@ class Likelihood:
     def family(self) -> Family:
         return self.specification.family
 
-    @property
+    @functools.cached_property
     def block_rows(self) -> int:
         return block_rows(self.specification.designs, 2 * self.specification.predictor_count**2)
 
@@ -72,7 +72,10 @@ class Likelihood:
         """X's: (all predictors, rows) to (segments, parameters)."""
         parts = []
         for matrix, span in zip(self.matrices(block), self.specification.predictor_spans, strict=True):
-            sums = matrix.segment_sums(scores[span, None], segments)[:, :, 0, : matrix.width]
+            if len(segments) == 1:
+                sums = matrix.sums(scores[span])[None]
+            else:
+                sums = matrix.segment_sums(scores[span, None], segments)[:, :, 0, : matrix.width]
             parts.append(sums.swapaxes(1, 2).reshape(len(segments), -1))
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 

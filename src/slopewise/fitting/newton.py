@@ -9,6 +9,7 @@ import numpy as np
 from slopewise.arrays import Array
 from slopewise.fitting.likelihood import Evaluation
 from slopewise.fitting.problem import Problem
+from slopewise.fitting.rank import square_of
 
 _FLAT = 1e-11  # curvature along a step, relative to that at the start, below which the likelihood has no peak
 _FLAT_STEPS = 3
@@ -20,7 +21,7 @@ Objective = Callable[[Array], Evaluation]
 class Climb(NamedTuple):
     """Where a climb ended. At a peak, `at` is the evaluation one negligible step before it."""
 
-    theta: Array
+    theta: Array  # (parameters,)
     at: Evaluation
     is_peak: bool
     runs_off: Array | None = None  # (parameters,): a direction in which the likelihood keeps rising
@@ -31,7 +32,7 @@ class Climb(NamedTuple):
 
 
 def _newton_step(information: Array, score: Array) -> tuple[Array, bool]:
-    """The step, and whether the information is positive definite.
+    """The step from (parameters, parameters) and (parameters,), and whether the information is positive definite.
 
     If it is not, negative eigenvalues change sign, so that the step still goes uphill (Nocedal and Wright 2006, 3.4).
     """
@@ -51,7 +52,7 @@ def _is_finite(at: Evaluation) -> bool:
 
 
 def _halve(evaluate: Objective, theta: Array, step: Array, at: Evaluation) -> tuple[Array, Evaluation] | None:
-    """The step, halved until it is no longer downhill."""
+    """The step from `theta`, halved until it is no longer downhill. Both are (parameters,)."""
     for _ in range(40):
         trial = evaluate(theta + step)
         if _is_finite(trial) and trial.objective >= at.objective - 1e-10 * (abs(at.objective) + at.weight):
@@ -80,7 +81,7 @@ def _is_past_boundary(problem: Problem, theta: Array) -> bool:
 def maximise(problem: Problem, evaluate: Objective, theta: Array, tolerance: float = 1e-9, steps: int = 500) -> Climb:
     """Climbs from `theta`, which is (parameters,), until a step would be smaller than `tolerance`."""
     free, specification = problem.climbed, problem.specification
-    block = np.ix_(free, free) if len(free) < len(theta) else ...
+    block = square_of(free, len(theta))
     largest_steps = np.array([equation.largest_step for equation in specification.equations])
     at, previous, flat_steps, stalls, flattest = evaluate(theta), math.inf, 0, 0, None
     if not _is_finite(at):

@@ -14,7 +14,7 @@ from slopewise.data.rows import Rows
 from slopewise.design.design import Design
 from slopewise.families.equations import Intercept
 from slopewise.fitting.likelihood import Likelihood
-from slopewise.fitting.rank import ColumnSpace, dependence_in, find_column_space, is_well_conditioned
+from slopewise.fitting.rank import ColumnSpace, dependence_in, find_column_space, is_well_conditioned, square_of
 from slopewise.predictors.estimability import Estimability
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.separation import Separation
@@ -64,10 +64,10 @@ class Problem:
 
     def inverse(self, information: Array) -> Array:
         """Of the part of (parameters, parameters) that is estimated, with zeros around it."""
-        block = np.ix_(self.estimated, self.estimated)
-        scale = np.sqrt(np.abs(information[block].diagonal()))
-        inverse = np.zeros_like(information)
-        inverse[block] = np.linalg.inv(information[block] / np.outer(scale, scale)) / np.outer(scale, scale)
+        block = square_of(self.estimated, len(information))
+        scale = np.sqrt(np.abs(information.diagonal()[self.estimated]))
+        scales, inverse = scale[:, None] * scale, np.zeros(information.shape)
+        inverse[block] = np.linalg.inv(information[block] / scales) / scales
         return inverse
 
     def regress(self, rows: Rows, targets: Callable[[Block], Sequence[Array]]) -> list[Array]:

@@ -3,17 +3,19 @@
 The method is Gram-Schmidt in formula order, on a square root of X'X. A column's `pivot` is the share of its length that
 lies outside the earlier columns. X'X alone resolves pivots only down to 1e-8, so an ill-conditioned design is measured
 a second time after a rough whitening (shifted CholeskyQR; Fukaya et al. 2020).
+
+Throughout, `gram` is X'X: (columns, columns).
 """
 
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.data.block import Block
+from slopewise.data.block import Block, WeightsOf
 from slopewise.data.rows import Rows
 from slopewise.design.design import Design
 from slopewise.design.matrix import Matrix, block_rows
@@ -23,8 +25,6 @@ _WELL_CONDITIONED = 1e-3  # pivots above this need no more care
 _ALIASED = 1e-7  # the rounding of a file: a pivot this much smaller than it should be is no information
 _ROUNDING = 1e-12  # a pivot below this is lost in floating point
 _TAKES_PART = 1e-3  # the least coefficient, between columns of length 1, of one that helps to explain another
-
-Weights = Callable[[Block], Array | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class ColumnSpace:
     def least_squares(self, products: Array) -> Array:
         """Coefficients (columns, targets), from the mean products of the conditioned columns with the targets."""
         solution, scale = np.zeros(products.shape), column_lengths(self.gram)[self.kept, None]
-        unit = self.gram[np.ix_(self.kept, self.kept)] / (scale * scale.T)
+        unit = self.gram[square_of(self.kept, len(self.gram))] / (scale * scale.T)
         solution[self.kept] = np.linalg.solve(unit, products[self.kept] / scale) / scale
         return solution
 
@@ -54,9 +54,14 @@ class ColumnSpace:
         return original
 
 
+def square_of(positions: Array, size: int) -> Any:
+    """The index of these rows and columns of a (size, size) matrix. `positions` is (any,), and ascends."""
+    return np.ix_(positions, positions) if len(positions) < size else ...
+
+
 def column_lengths(gram: Array) -> Array:
     """(columns, columns) to (columns,), with 1 for a column of zeros."""
-    return np.where(np.diag(gram) > 0, np.sqrt(np.abs(np.diag(gram))), 1.0)
+    return np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
 
 
 def _unit_diagonal(gram: Array) -> Array:
@@ -120,7 +125,7 @@ def dependence_in(gram: Array) -> Dependence:
     return found._replace(null_space=found.null_space / column_lengths(gram)[:, None])
 
 
-def _block_gram(design: Design, conditioner: Array | None, weights: Weights, block: Block) -> tuple[Array, float]:
+def _block_gram(design: Design, conditioner: Array | None, weights: WeightsOf, block: Block) -> tuple[Array, float]:
     own = weights(block)
     return Matrix.of(design, block, conditioner).gram(own), block.size if own is None else float(own.sum())
 
@@ -148,7 +153,7 @@ def _refuse_frail(design: Design, found: Dependence) -> None:
         )
 
 
-def find_column_space(design: Design, rows: Rows, weights: Weights, *, centred: bool = False) -> ColumnSpace:
+def find_column_space(design: Design, rows: Rows, weights: WeightsOf, *, centred: bool = False) -> ColumnSpace:
     """With `centred`, the dense columns are made orthogonal to the intercept even where they need not be."""
 
     def measure(conditioner: Array | None) -> Array:

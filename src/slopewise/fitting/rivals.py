@@ -10,13 +10,18 @@ from slopewise.fitting.newton import Climb
 from slopewise.fitting.problem import Problem
 
 _SHARP = 0.3  # a root mean square standard error of the linear predictors, below which a peak has no near rivals
+_SAME = 0.01  # a root mean square gap between linear predictors
 _SCATTERED_STARTS, _FEW_SCATTERED_STARTS, _MANY_ROWS = 12, 4, 20_000
+
+
+def are_one_peak(problem: Problem, first: Climb, second: Climb) -> bool:
+    return first.is_peak and second.is_peak and problem.predictor_sizes(second.theta - first.theta).sum() < _SAME
 
 
 def is_clear(problem: Problem, climbs: Sequence[Climb]) -> bool:
     """Whether every start led to one and the same sharp peak."""
     first = climbs[0]
-    if not all(each.is_peak and problem.predictor_sizes(each.theta - first.theta).sum() < 0.01 for each in climbs):
+    if not all(are_one_peak(problem, first, each) for each in climbs):
         return False
     return len(climbs) == 1 or is_sharp(problem, first)
 
@@ -30,7 +35,7 @@ def is_sharp(problem: Problem, peak: Climb) -> bool:
 
 
 def scattered(problem: Problem, starts: Sequence[Array], rows: int) -> list[Array]:
-    """The starts again, with the later equations moved at random. The seed is fixed, so the fit is repeatable."""
+    """The starts, each (parameters,), with the later equations moved at random. A fixed seed keeps fits repeatable."""
     rng, specification, found = np.random.default_rng(0), problem.specification, []
     is_moved = np.isin(np.arange(specification.size), problem.climbed)
     for number in range(_FEW_SCATTERED_STARTS if rows > _MANY_ROWS else _SCATTERED_STARTS):

@@ -68,15 +68,19 @@ def _tally(crosses: Sequence[Cells], found: Separation, reached: Reached | None,
     """For each cross, (2, boundaries, cells): the rows that would gain at each boundary, and that would lose."""
     y, directions = block.columns[OUTCOME], found.directions
     bearing = found.specification.family.bearing(y, found.row_sides(block))
-    along = np.tensordot(directions[:, None] * directions, bearing, ([0, 1], [0, 1]))
+    along = np.dot((directions[:, None] * directions).reshape(-1, len(found.boundaries)).T, bearing.reshape(-1, len(y)))
     cares = (along > 1e-9) & (block.counts() > 0)
     gains = np.array([boundary.suits.hold(y) for boundary in found.boundaries])
     if reached is not None:
         gains |= reached(block)
-    tallies = []
+    tallies, marks = [], np.vstack([cares & gains, cares & ~gains]).astype(float)
     for cells in crosses:
-        index, size = np.broadcast_to(cells.index(block.columns)[0], block.size), cells.speeds.shape[1]
-        tallies.append(np.array([[np.bincount(index, own, size) for own in cares & side] for side in (gains, ~gains)]))
+        if cells.variables:
+            index, size = cells.index(block.columns)[0], cells.speeds.shape[1]
+            counts = np.array([np.bincount(index, own, size) for own in marks])
+        else:
+            counts = marks.sum(axis=1)
+        tallies.append(counts.reshape(2, *cells.speeds.shape))
     return tuple(tallies)
 
 

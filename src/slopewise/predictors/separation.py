@@ -31,13 +31,15 @@ class Cells:
 
     def index(self, scope: Scope) -> Array:
         """(scenarios|1, rows|1): the cell of each row, or -1, which is ordinary, for a row held between levels."""
-        cell, is_between = np.zeros((1, 1), dtype=np.intp), False
+        cell, between = np.zeros((1, 1), dtype=np.intp), []
         for variable in self.variables:
             values = scope[variable.name]
             if isinstance(values, Shares):
                 return np.array([[-1]])
-            cell, is_between = cell * len(variable.levels) + values.astype(np.intp), is_between | (values % 1 != 0)
-        return np.where(is_between, -1, cell)
+            cell = cell * len(variable.levels) + values.astype(np.intp)
+            if variable.kind != "factor":
+                between.append(np.floor(values) != values)
+        return np.where(functools.reduce(np.logical_or, between), -1, cell) if between else cell
 
     def speeds_at(self, scope: Scope) -> Array:
         """(boundaries, scenarios|1, rows|1)."""

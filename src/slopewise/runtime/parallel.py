@@ -47,23 +47,26 @@ class _SerialBlas:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._callers = 0
-        self._limit: Any = None
+        self._changed: list[tuple[Any, int]] = []  # libraries, with the thread counts to give back
 
     @functools.cached_property
-    def _libraries(self) -> Any:
-        return ThreadpoolController().select(user_api="blas")
+    def _libraries(self) -> list[Any]:
+        return ThreadpoolController().select(user_api="blas").lib_controllers
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._callers:
-                self._limit = self._libraries.limit(limits=1)
+                self._changed = [(each, count) for each in self._libraries if (count := each.get_num_threads()) != 1]
+                for library, _ in self._changed:
+                    library.set_num_threads(1)
             self._callers += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._callers -= 1
             if not self._callers:
-                self._limit.restore_original_limits()
+                for library, count in self._changed:
+                    library.set_num_threads(count)
 
 
 _serial_blas = _SerialBlas()

@@ -57,20 +57,23 @@ class PolarsTable(Table):
         self.frame = frame
         self.names = frame.columns
         self.height = frame.height
+        self._stored_kinds = dict(zip(self.names, map(polars_kind, frame.dtypes), strict=True))
         self._parsed: dict[str, pl.Series | None] = {}
 
     def kind(self, name: str) -> Kind:
-        column = self.frame.get_column(name)
-        if column.dtype == pl.String and name not in self._parsed:
-            self._parsed[name] = parse_times(column)
-        return polars_kind(column.dtype) if self._parsed.get(name) is None else "time"
+        kind = self._stored_kinds[name]
+        if kind == "text" and name not in self._parsed:
+            column = self.frame.get_column(name)
+            self._parsed[name] = parse_times(column) if column.dtype == pl.String else None
+        return kind if self._parsed.get(name) is None else "time"
 
     def times(self, name: str) -> pl.Series:
         parsed = self._parsed.get(name)
         return self.frame.get_column(name) if parsed is None else parsed
 
     def cells(self, row: int) -> Sequence[object]:
-        return [column[row] if polars_kind(column.dtype) in ("text", "category") else None for column in self.frame]
+        kinds = self._stored_kinds.items()
+        return [self.frame[name][row] if kind in ("text", "category") else None for name, kind in kinds]
 
     def _numbers(self, name: str) -> Array:
         return self.frame.get_column(name).alias("").cast(pl.Float64).to_numpy()

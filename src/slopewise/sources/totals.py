@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
@@ -42,11 +42,12 @@ def _are_totals(values: Array, is_marked: Array) -> bool:
     )
 
 
-def _suspects(table: Table, names: Collection[str]) -> list[int]:
+def _suspects(table: Table, columns: Iterable[Array]) -> list[int]:
     """The rows at the ends, and those that equal the sum of all rows before them, as a first subtotal does."""
     rows = [*range(max(table.height - 3, 0), table.height), 0]
-    for name in names if table.height <= SEARCHED_ROWS else ():
-        values = np.nan_to_num(table.numbers(name)[:_FIRST_GROUP_ROWS])
+    for column in columns:
+        first = column[:_FIRST_GROUP_ROWS]
+        values = np.where(np.isnan(first), 0, first)
         is_sum = (values != 0) & (np.abs(np.cumsum(values) - 2 * values) <= 1e-3 * np.abs(values))
         rows += np.flatnonzero(is_sum)[:3].tolist()
     return list(dict.fromkeys(rows))
@@ -59,10 +60,10 @@ def _numeric_columns(table: Table) -> Iterator[Array]:
                 yield table.numbers(name)
 
 
-def _labelled_totals(table: Table, names: Collection[str], is_used: Array) -> Iterator[tuple[int, str]]:
+def _labelled_totals(table: Table, columns: Iterable[Array], is_used: Array) -> Iterator[tuple[int, str]]:
     labelled = {
         name
-        for row in _suspects(table, names)
+        for row in _suspects(table, columns)
         for name, cell in zip(table.names, table.cells(row), strict=False)
         if isinstance(cell, str) and _LABEL.search(cell) and table.names.count(name) == 1
     }
@@ -91,13 +92,13 @@ def refuse_totals(table: Table, names: Collection[str], kept: Array | None) -> N
     is_used = np.full(table.height, kept is None)
     if kept is not None:
         is_used[kept] = True
-    if found := next(_labelled_totals(table, names, is_used), None):
+    columns = {name: table.numbers(name) for name in names} if table.height <= SEARCHED_ROWS else {}
+    if found := next(_labelled_totals(table, columns.values(), is_used), None):
         raise SlopewiseError(
             f"The data hold a total: {table.place(found[0])}, labelled {found[1]!r}, sums other rows, and would be "
             "fitted as one more observation. Remove it, and any other totals."
         )
-    is_searched = is_used[-1] and table.height <= SEARCHED_ROWS
-    if is_searched and (summed := [name for name in names if _ends_in_sum(table.numbers(name))]):
+    if is_used[-1] and (summed := [name for name, values in columns.items() if _ends_in_sum(values)]):
         raise unlabelled_total(summed[0], table.place(table.height - 1))
 
 
