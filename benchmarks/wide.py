@@ -58,7 +58,7 @@ def jobs(rows, folder):
     for verb in (sw.avg_interactions, sw.interactions):
         yield verb.__name__, lambda verb=verb: verb(model, ["x1", "x2"])
     yield "avg_slopes by up to 10,000 groups", lambda: sw.avg_slopes(model, by="firm")
-    for vcov in ("robust", "HC3", "~firm", "~firm+year", "unconditional"):
+    for vcov in ("robust", "HC3", "~firm", "CR1~firm", "CR1~firm+year", "unconditional"):
         yield f"avg_slopes, {vcov}", lambda vcov=vcov: sw.avg_slopes(model, vcov=vcov)
     for kind in (sw.Simulation, sw.Bootstrap):
         yield (

@@ -212,3 +212,13 @@ def test_a_level_of_zeros_leaves_the_others_effects(name, level):
     assert np.isfinite(column(sw.avg_slopes(model, "x", vcov=sw.Simulation(20, seed=1)), "std_error")).all()
     if name.startswith("hurdle"):
         assert np.isnan(column(sw.predictions(model, newdata=data[data.g == level], type="count"))).all()
+
+
+@pytest.mark.parametrize(("seed", "kept"), [(0, None), (7, "the highest finite peak"), (22, "the poisson fit")])
+def test_a_higher_likelihood_that_runs_off_is_noted(seed, kept):
+    rng = np.random.default_rng(seed)
+    x, z, w = rng.normal(size=(3, 150))
+    y = rng.poisson(np.exp(0.5 + 0.4 * x)) * (rng.random(150) > 0.08)
+    model = sw.fit("y ~ x", {"x": x, "z": z, "w": w, "y": y}, "zero_inflated_poisson", zero="~ z + w")
+    assert noted(model, "run to infinity") == (kept is not None)
+    assert kept is None or noted(sw.avg_slopes(model), f"so this is {kept}.")

@@ -14,6 +14,8 @@ from slopewise.notes import Note, Topic
 from slopewise.predictors.quoting import Quoted
 from slopewise.predictors.separation import Separation
 
+_VISIBLE_GAIN = 0.01  # log likelihoods are printed to two decimals
+
 
 def _separation(separation: Separation, outcome: Outcome) -> Iterator[Note]:
     speeds = sorted({float(speed) for cells in separation.crosses for speed in cells.speeds.ravel() if speed})
@@ -45,6 +47,14 @@ def fit_notes(fit: MaximumLikelihood, outcome: Outcome, sample: Sample) -> tuple
         for boundary in fit.simplified
         if boundary.simpler
     ]
+    if (gain := fit.runaway_gain * sample.nobs / fit.at.weight) >= _VISIBLE_GAIN:
+        kept = f"the {specification.family.name} fit" if fit.simplified else "the highest finite peak"
+        text = (
+            f"The log likelihood rises by at least {gain:.2f} more as some coefficients run to infinity. That is no "
+            f"estimate, and a test at the 1% level does not prefer it, so this is {kept}. Other programs may stop on "
+            "that rise, with huge coefficients. Fewer terms in the second equation may remove it."
+        )
+        notes.append(Note(Topic.FIT, text))
     if (estimability := fit.problem.estimability) is not None:
         quoted = Quoted(fit.predictor)
         if dropped := dict.fromkeys(

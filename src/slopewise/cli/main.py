@@ -1,6 +1,7 @@
 """The entry point, which turns every way of ending into one line and an exit status. It imports nothing slow."""
 
 import contextlib
+import gc
 import signal
 from collections.abc import Iterator, Sequence
 
@@ -21,8 +22,20 @@ def _interrupts_deferred() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """What imports make lives until the exit, and searching it for garbage takes a sixth of a short run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _status(arguments: Sequence[str] | None) -> int:
-    with _interrupts_deferred():
+    owns_process = arguments is None
+    with _interrupts_deferred(), _uncollected() if owns_process else contextlib.nullcontext():
         from slopewise.cli.run import run
         from slopewise.present.numerals import printable
     try:

@@ -49,7 +49,7 @@ def check_conf_level(conf_level: object) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
-    """Every array here is (estimates,)."""
+    """Every array here, and in the methods, is (estimates,)."""
 
     estimate: Array
     spread: Spread | None

@@ -1,4 +1,7 @@
-"""The scales on which limits are built, so that they respect the range of the estimate."""
+"""The scales on which limits are built, so that they respect the range of the estimate.
+
+Each method is elementwise: `values` is (estimates,), or any other shape.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,6 +1,7 @@
 """What the fitting code and the predictor ask of a family.
 
 Throughout, `y` and `weights` are (rows,), and `eta` has (predictors, rows|1) for each equation.
+The other files of this folder follow the shapes that are stated here.
 """
 
 import itertools

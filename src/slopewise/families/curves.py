@@ -38,7 +38,7 @@ Curve = Callable[[LinearPredictor], Iterator[Array]]
 
 
 class Derivatives:
-    """A curve at given values: `[0]` is its height, `[1]` its slope, and so on."""
+    """A curve at values of any shape: `[0]` is its height, `[1]` its slope, and so on."""
 
     def __init__(self, curve: Curve, at: LinearPredictor | Array) -> None:
         self._pending = curve(at if isinstance(at, LinearPredictor) else LinearPredictor(at))

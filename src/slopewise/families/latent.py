@@ -1,4 +1,4 @@
-"""The probabilities of the stretches into which cut points divide a latent variable."""
+"""The probabilities of the stretches into which cut points divide a latent variable (McCullagh 1980)."""
 
 import itertools
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The links of binary and ordered models."""
+"""The links of binary and ordered models (McCullagh and Nelder 1989, section 4.3). Each function is elementwise."""
 
 import math
 from collections.abc import Callable

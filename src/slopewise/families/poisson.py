@@ -1,4 +1,4 @@
-"""Counts whose variance equals their mean, exp(eta)."""
+"""Counts whose variance equals their mean, exp(eta) (Cameron and Trivedi 2013, section 3.2)."""
 
 from abc import abstractmethod
 from collections.abc import Sequence

@@ -158,10 +158,12 @@ class _TaylorExpansion(Expansion):
         return None if changes is None else changes[index]
 
     def _dense(self, entries: dict[tuple[int, int], Array], width: int) -> Array | None:
+        """(outcomes, predictors, ..., rows|1), from the (..., rows|1) that are not 0."""
         if not entries:
             return None
         shapes = {np.shape(entry) for entry in entries.values()}
-        dense = np.zeros((len(self.outcomes), width, *np.broadcast_shapes(self.ones, *shapes)))
+        blank = np.empty if len(entries) == len(self.outcomes) * width else np.zeros
+        dense = blank((len(self.outcomes), width, *np.broadcast_shapes(self.ones, *shapes)))
         for place, entry in entries.items():
             dense[place] = entry
         return dense
@@ -215,7 +217,7 @@ class _Logged(Response):
 
 
 def _sum_of_others(values: Array) -> Array:
-    """Along the first axis. Subtracting each from the total would lose the digits that this is for."""
+    """Of (outcomes, ...). Subtracting each from the total would lose the digits that this is for."""
     return np.tensordot(1 - np.eye(len(values)), values, 1)
 
 

@@ -33,6 +33,7 @@ class MaximumLikelihood(Fit):
     at: Evaluation  # without any penalty
     is_firth: bool = False
     simplified: tuple[Boundary, ...] = ()  # the boundaries at which the family became a simpler one
+    runaway_gain: float = 0.0  # see `search.Peak`
     asked: Specification | None = None  # before it did
 
     @classmethod
@@ -48,7 +49,7 @@ class MaximumLikelihood(Fit):
             at = problem.likelihood.evaluate(rows, theta)
         if not problem.specification.is_likelihood:  # the last parameter is a mean, which one Newton step finds
             theta = np.append(theta[:-1], theta[-1] + at.score[-1] / at.information[-1, -1])
-        return cls(problem, theta, at, is_firth, peak.simplified)
+        return cls(problem, theta, at, is_firth, peak.simplified, peak.runaway_gain)
 
     def refit(self, rows: Rows) -> "MaximumLikelihood":
         """From here if that is quick, and else anew, as when a level has separated or is gone."""

@@ -1,6 +1,10 @@
-"""From a specification and rows to the highest peak of the likelihood, or to the boundary that is higher still."""
+"""From a specification and rows to the highest peak of the likelihood, or to the boundary that is higher still.
+
+Throughout, `theta` and `start` are (parameters,), of the conditioned columns.
+"""
 
 import contextlib
+import dataclasses
 import functools
 import operator
 from collections.abc import Sequence
@@ -40,6 +44,7 @@ class Peak:
     theta: Array  # (parameters,), of the conditioned columns
     at: Evaluation
     simplified: tuple[Boundary, ...] = ()  # the boundaries at which the family became a simpler one
+    runaway_gain: float = 0.0  # how much higher the objective rose on a climb that had no end, and was set aside
 
 
 def _held(specification: Specification, rows: Rows) -> Rows:
@@ -77,7 +82,7 @@ def _reached(likelihood: Likelihood, theta: Array, block: Block) -> Array:
 
 def _simplified(specification: Specification, boundary: Boundary, rows: Rows) -> Peak:
     found = highest_peak(specification.in_family(specification.family.simpler(boundary)), rows)
-    return Peak(found.problem, found.theta, found.at, (boundary, *found.simplified))
+    return dataclasses.replace(found, simplified=(boundary, *found.simplified))
 
 
 def _infinite_cells(separation: Separation) -> int:
@@ -153,7 +158,10 @@ def _search(specification: Specification, rows: Rows) -> Peak:
     if not peaks or (highest.height > top + tie and _is_far_higher(problem, rows, highest, top)):
         refuse_improper(problem, rows, highest.theta)
         raise no_peak(problem, highest)
-    return [peak for peak in peaks if peak.at.objective >= top - tie][-1]  # the last of equals is the simplest
+    chosen = [peak for peak in peaks if peak.at.objective >= top - tie][-1]  # the last of equals is the simplest
+    if highest.height <= top + tie:
+        return chosen
+    return dataclasses.replace(chosen, runaway_gain=max(chosen.runaway_gain, highest.height - top))
 
 
 def _is_far_higher(problem: Problem, rows: Rows, runaway: Climb, top: float) -> bool:

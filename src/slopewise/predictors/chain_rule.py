@@ -89,7 +89,11 @@ class RegressionOnBlock(BlockPredictor):
     def _settled(
         self, eta: Sequence[LinearPredictor], matrices: Sequence[ScenarioMatrix], scope: Scope, quantity: Quantity
     ) -> list[LinearPredictor]:
-        """NaN for rows that the data say nothing about, and infinite for those in a separated cell."""
+        """The linear predictors, infinite for rows in a separated cell, and NaN where the data say nothing.
+
+        A probe is a change of the coefficients that leaves the likelihood as it is, and a row's drift is how far that
+        moves its linear predictor. A row is open if its drifts, taken together, move the quantity (Searle 1971, 5.4).
+        """
         estimability, specification = self.estimability, self.specification
         assert estimability is not None
         separation, settled = estimability.separation, list(eta)
@@ -114,7 +118,10 @@ class RegressionOnBlock(BlockPredictor):
         return settled
 
     def _is_moved(self, quantity: Quantity, eta: Sequence[LinearPredictor], drifts: dict[int, Array]) -> Array:
-        """(scenarios|1, rows|1). One equation's drift may cancel another's, or be moot where another is infinite."""
+        """(scenarios|1, rows|1), from (predictors, probes, scenarios|1, rows|1) for each equation that drifts.
+
+        One equation's drift may cancel another's, or be moot where another is infinite.
+        """
         by_draw = [LinearPredictor(own.total if own.total.ndim == 4 else own.total[:, None]) for own in eta]
         f = quantity.response.at([LinearPredictor(own.total[:, :1]) for own in by_draw], 1)
         changes = [f.along([*[None] * equation, drift]) for equation, drift in drifts.items()]
@@ -183,19 +190,21 @@ class RegressionOnBlock(BlockPredictor):
         """A variable that is a plain column has the slope b_j f', summed over the linear predictors that hold it.
 
         So f' is summed once for all of them, as S with gradient G. Then b_j S has the gradient b_j G, plus S at b_j.
+        `weights` is (rows,), and the result (segments, names, outcomes, 1 + parameters): each sum, then its gradient.
         """
         specification, parameters = self.specification, self.parameters
         point = self._point(scenario, target, 2, keep=True)
         sums = np.zeros((len(segments), len(names), len(point.expansion.value), 1 + specification.size))
         for equation, positions in enumerate(specification.by_equation(np.arange(specification.size))):
             columns = np.array([specification.plain_columns[name][equation] for name in names])
-            (holders,) = np.nonzero(columns >= 0)
+            (holders,) = np.nonzero(columns >= 0)  # the variables that are in this equation
             if not len(holders):
                 continue
+            # For each linear predictor in turn: a step of 1 in it alone, and the position of each holder's b_j.
             for unit, own in zip(np.eye(positions.shape[1]), positions[columns[holders]].T, strict=True):
                 step = _Direction([], [*[None] * equation, unit[:, None, None]])
                 S = segments.weighted_sum(point.expansion.along(step.change), weights)[..., 0]
-                G = np.zeros((len(segments), 1, *sums.shape[2:]))
+                G = np.zeros((len(segments), 1, *sums.shape[2:]))  # S in its first place, so that b_j scales both
                 G[:, 0, :, 0] = S
                 self._jacobian(point, [[step]], 1).add_sums(weights, segments, G[..., 1:])
                 sums[:, holders] += parameters[own, None, None] * G

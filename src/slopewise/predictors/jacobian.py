@@ -1,4 +1,7 @@
-"""The Jacobian of a regression's predictions: a sum of design matrices, each with its rows scaled."""
+"""The Jacobian of a regression's predictions: a sum of design matrices, each with its rows scaled.
+
+The shapes of its methods' arguments are those of `base.Jacobian`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

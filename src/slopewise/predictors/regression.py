@@ -1,4 +1,4 @@
-"""A regression as a predictor: a specification at given parameters."""
+"""A regression as a predictor: a specification at given parameters. `base.Predictor` states the shapes."""
 
 import dataclasses
 import functools

@@ -125,9 +125,14 @@ class Specification:
         found = {name: [column(design, name) for design in self.designs] for name in self.variables}
         return {name: cast(list[int], columns) for name, columns in found.items() if None not in columns}
 
+    @functools.cached_property
+    def _compound_expressions(self) -> list[Expression]:
+        every = (part.expression for term in self.terms for part in term.numerics)
+        return [expression for expression in every if not isinstance(expression, Column)]
+
     def within(self, kind: Callable[[Expression], bool]) -> set[str]:
-        """The variables inside any expression of this kind."""
-        return {name for term in self.terms for part in term.numerics for name in part.expression.within(kind)}
+        """The variables inside any expression of this kind, which is never a bare column."""
+        return {name for expression in self._compound_expressions for name in expression.within(kind)}
 
     def only_within(self, kind: Callable[[Expression], bool]) -> set[str]:
         outside = {name for term in self.terms for part in term.numerics for name in part.expression.outside(kind)}

@@ -87,6 +87,7 @@ class PandasTable(Table):
         self.names = [str(name) for name in frame.columns]
         self.frame = frame if self.names == list(frame.columns) else frame.set_axis(self.names, axis=1)
         self.height = len(frame)
+        self._stored_kinds: dict[str, Kind] = {}
         self._parsed: dict[str, pl.Series | None] = {}
 
     def kind(self, name: str) -> Kind:
@@ -103,6 +104,11 @@ class PandasTable(Table):
         return self.frame.iloc[row].tolist()
 
     def _stored_kind(self, name: str) -> Kind:
+        if name not in self._stored_kinds:
+            self._stored_kinds[name] = self._inferred_kind(name)
+        return self._stored_kinds[name]
+
+    def _inferred_kind(self, name: str) -> Kind:
         from pandas.api.types import infer_dtype
 
         kinds: dict[str, Kind] = {"categorical": "category", "boolean": "boolean", "string": "text"}
