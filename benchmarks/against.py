@@ -30,7 +30,7 @@ def all_jobs(rows, folder):
     import workloads
 
     if rows:
-        yield from wide.jobs(rows, folder)
+        yield from wide.jobs(rows, folder, vcov="model")  # named, so that trees with other defaults do the same work
         return
     for job, workload, *_ in run.JOBS:
         table, formula = jobs.load(workload)

@@ -18,7 +18,6 @@ from memory import Peak
 import slopewise as sw
 
 SPLINES = "y ~ bs(x0, df=6) + cr(x1, df=5) + poly(x2, 3) + region"
-fit = functools.partial(sw.fit, vcov="model")  # named, so that releases with other defaults do the same work
 
 
 def table(rows):
@@ -44,9 +43,10 @@ def command(*words):
     subprocess.run([sys.executable, "-m", "slopewise", *map(str, words)], check=True, capture_output=True)
 
 
-def jobs(rows, folder):
+def jobs(rows, folder, **fit_options):
     """Pairs of a name and a call. What comes between the yields is not timed."""
     data, formula = table(rows)
+    fit = functools.partial(sw.fit, **fit_options)
     right = formula.removeprefix("y")
     yield "fit: logit", lambda: fit(formula, data)
     model = fit(formula, data)
@@ -58,7 +58,7 @@ def jobs(rows, folder):
     for verb in (sw.avg_interactions, sw.interactions):
         yield verb.__name__, lambda verb=verb: verb(model, ["x1", "x2"])
     yield "avg_slopes by up to 10,000 groups", lambda: sw.avg_slopes(model, by="firm")
-    for vcov in ("robust", "HC3", "~firm", "CR1~firm", "CR1~firm+year", "unconditional"):
+    for vcov in ("robust", "HC3", "~firm", "~firm+year", "unconditional"):
         yield f"avg_slopes, {vcov}", lambda vcov=vcov: sw.avg_slopes(model, vcov=vcov)
     for kind in (sw.Simulation, sw.Bootstrap):
         yield (

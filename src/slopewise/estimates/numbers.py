@@ -14,7 +14,7 @@ from slopewise.errors import SlopewiseError
 from slopewise.estimates.combinations import Combination
 from slopewise.estimates.scales import PLAIN, Scale, Transform
 from slopewise.estimates.spread import DeltaMethod, Draws, Separate, Spread, joined_spreads
-from slopewise.families.curves import Curve, Derivatives
+from slopewise.families.curves import RISING, Curve, Derivatives
 
 STATISTICS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 _LIMITS = STATISTICS[-2:]
@@ -89,7 +89,7 @@ class Numbers:
         return self.combined(np.arange(len(self.estimate))[:, None], function, scale)
 
     def through(self, curve: Curve) -> "Numbers":
-        """A rising curve of each estimate and of its limits. Unlike `mapped`, it needs no joint spread."""
+        """A curve of each estimate, with the limits carried through it. Unlike `mapped`, it needs no joint spread."""
 
         def at(values: Array) -> Derivatives:
             return Derivatives(curve, np.where(np.isinf(values), np.copysign(1e4, values), values))
@@ -99,8 +99,11 @@ class Numbers:
             if isinstance(spread, Draws):
                 spread = dataclasses.replace(spread, matrix=at(spread.matrix)[0])
                 return dataclasses.replace(self, estimate=center[0], spread=spread)
-            limits = [self.columns()[end] for end in _LIMITS] if self.is_drawn else self.ordinary_limits()
-            low, high = (at(limit)[0] for limit in limits)
+            low, high = [self.columns()[end] for end in _LIMITS] if self.is_drawn else self.ordinary_limits()
+            if curve in RISING:
+                low, high = at(low)[0], at(high)[0]
+            else:
+                low, high = limits_through(lambda ends: at(ends)[0], self.estimate, low, high)
             if isinstance(spread, DeltaMethod):
                 spread = spread.scaled(center[1])
             elif isinstance(spread, Separate):

@@ -175,3 +175,7 @@ def identity(eta: LinearPredictor) -> Iterator[Array]:
     yield np.ones((1,) * eta.total.ndim)
     while True:
         yield np.zeros((1,) * eta.total.ndim)
+
+
+RISING: tuple[Curve, ...] = (logistic, normal, gompertz, exponential)
+"""Limits pass through these with no search for a turn or a pole between them."""
