@@ -11,7 +11,7 @@ from slopewise.data.block import OUTCOME, spans
 from slopewise.data.held import HeldRows
 from slopewise.data.inventory import TRIALS
 from slopewise.data.merging import merge_identical
-from slopewise.data.rows import Rows, in_memory
+from slopewise.data.rows import MemoryRows, Rows, in_memory
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.gradients import Gradients
 from slopewise.inference.sandwich import own_sandwich
@@ -22,7 +22,7 @@ from slopewise.predictors.base import Predictor
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.sandwich_variance import SandwichVariance
-from slopewise.sampling.schemes import Clustered, Independent, Sampling, resampler_of_trials
+from slopewise.sampling.schemes import Clustered, Independent, Resample, Sampling, resampler_of_trials
 
 _MOST_FAILED = 0.5
 _TRACE = 1e-3  # of one observation
@@ -99,6 +99,16 @@ def _keeps_trials_together(model: FittedModel, sampling: Sampling) -> bool:
     return has_trials and sampling == Independent() and isinstance(variance, SandwichVariance) and variance.is_corrected
 
 
+def _resampled_among(sampling: Sampling, rows: MemoryRows, places: Array) -> Resample:
+    """Redraws the rows of several models, and gives the counts of those at `places`, (rows,)."""
+    if TRIALS in rows.block.columns:
+        raise SlopewiseError("The bootstrap cannot match trials in models of different rows. Use vcov='unconditional'.")
+    with_units = sampling.with_units(rows)
+    assert isinstance(with_units, MemoryRows)
+    resample, _ = sampling.resampler(with_units.block)
+    return lambda rng: resample(rng)[places]
+
+
 class Bootstrapped(ParameterDraws):
     """Efron's (1979) method."""
 
@@ -117,6 +127,8 @@ class Bootstrapped(ParameterDraws):
         is_ordered = model.family.outcome_kind == "ordered"
         self.levels = observed.block.columns[OUTCOME].astype(np.intp) if is_ordered else None  # (rows,)
         self.resample, drawn = (resampler_of_trials if keeps_trials else sampling.resampler)(observed.block)
+        if isinstance(request, SharedBootstrap) and request.among is not None:
+            self.resample = _resampled_among(sampling, *request.among)
         self.label = f"{request.draws:,} bootstrap draws of {drawn}"
 
     def _with_every_level(self, counts: Array) -> Array:

@@ -1,89 +1,88 @@
-"""The joint covariance of several models of the same rows (Mize, Doan and Long 2019)."""
+"""The joint covariance of several models of one table (Mize, Doan and Long 2019)."""
 
 import dataclasses
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 from slopewise.arrays import Array
-from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block
-from slopewise.data.inventory import TRIALS
-from slopewise.data.rows import MemoryRows, Rows, in_memory
+from slopewise.data.block import Block
+from slopewise.data.groups import Segments
+from slopewise.data.rows import MemoryRows, Rows
 from slopewise.errors import SlopewiseError
-from slopewise.inference.sandwich import Observations, member_of, own_sandwich, sandwiches
-from slopewise.inference.vcov import CR2, Bootstrap, Default, Drawn, NoErrors, Sandwich, Unconditional, Vcov
+from slopewise.inference.covariance import covariance
+from slopewise.inference.overlap import Overlap, rows_of, shared_keys
+from slopewise.inference.sandwich import Observations, member_of, own_sandwich, sandwich, sandwiches
+from slopewise.inference.vcov import CR1, CR2, Bootstrap, ModelBased, NoErrors, Sandwich, Vcov
 from slopewise.model import FittedModel
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.covariance import Covariance
-from slopewise.sampling.influence import Averaging
+from slopewise.sampling.influence import Averaging, Scores
+from slopewise.sampling.joint_variance import JointVariance
+from slopewise.sampling.members import Member
+from slopewise.sampling.sandwich_variance import SandwichVariance
 from slopewise.sampling.schemes import Clustered, Sampling
 
 M = TypeVar("M", bound=FittedModel)
-_SHARED = (COUNT, WEIGHT, TRIALS)
+_IS_OWN = "\0own"  # false in the rows that only other models have
 
 
 def _own_block(number: int, block: Block) -> Block:
     """Each model's columns are in the block under keys that start with its number."""
-    prefix, columns = f"\0{number}:", block.columns
-    own = {key.removeprefix(prefix): values for key, values in columns.items() if key.startswith(prefix)}
-    # Rows of trials have been split into successes and failures, which is the same in every model.
-    shared = (*_SHARED, OUTCOME) if TRIALS in columns else _SHARED
     if number not in block.memo:
-        block.memo[number] = Block(own | {key: columns[key] for key in shared if key in columns}, block.size)
+        prefix, columns = f"\0{number}:", block.columns
+        own = {key.removeprefix(prefix): values for key, values in columns.items() if key.startswith(prefix)}
+        block.memo[number] = Block(own | {key: columns[key] for key in shared_keys(block)}, block.size)
     return block.memo[number]
 
 
-def _rows(model: FittedModel) -> MemoryRows:
-    return in_memory(model.fitted("compare_models")[1].rows, "compare_models", "Ask each model on its own")
+def _of_own_rows(values: Array, block: Block) -> Array:
+    """(..., rows), with 0 for the rows that the model does not have."""
+    return np.where(block.columns[_IS_OWN], values, 0) if _IS_OWN in block.columns else values
 
 
-def _same_values(first: FittedModel, second: FittedModel, name: str) -> bool:
-    assert first.sample is not None and second.sample is not None
-    one, other = (m.sample.variables[name].decode(_rows(m).block.columns[name]) for m in (first, second))  # type: ignore[union-attr]
-    if one.dtype != other.dtype:
-        one, other = one.cast(pl.Float64, strict=False), other.cast(pl.Float64, strict=False)
-    return bool((one == other).all())
+def _spread_out(block: Block, places: Array, size: int) -> Block:
+    """A model's rows at their (rows,) `places` among `size`. Its first row stands in for those that it lacks."""
+    if len(places) == size:
+        return block
+    sources, is_own = np.zeros(size, dtype=np.intp), np.zeros(size, dtype=bool)
+    sources[places], is_own[places] = np.arange(len(places)), True
+    return block.take(sources).with_columns({_IS_OWN: is_own})
 
 
-def _same_table(one: MemoryRows, other: MemoryRows) -> bool:
-    """Whether any numeric column that both tables have agrees, for models that share no variable."""
-    shared = [n for n in one.source.names if other.source.names.count(n) == 1 == one.source.names.count(n)]
-    numbers = [name for name in shared[:20] if one.source.kind(name) == other.source.kind(name) == "number"]
-    columns = ([rows.aligned(rows.source.numbers(name)) for rows in (one, other)] for name in numbers)
-    return not numbers or any(np.array_equal(first, second, equal_nan=True) for first, second in columns)
+@dataclasses.dataclass(frozen=True, eq=False)
+class _OfOwnRows(Scores):
+    """Rows that a model was not fitted to have no score and no information in it."""
 
+    scores: Scores
+    whitening: Array
+    root: Array
 
-def _have_same_rows(first: FittedModel, second: FittedModel) -> bool:
-    one, other = _rows(first), _rows(second)
-    assert first.sample is not None and second.sample is not None
-    if one.size != other.size or first.sample.roles.weights.keys() != second.sample.roles.weights.keys():
-        return False
-    if one.kept is not None and other.kept is not None and not np.array_equal(one.kept, other.kept):
-        return False
-    if not all(np.array_equal(one.block.columns.get(key, ()), other.block.columns.get(key, ())) for key in _SHARED):
-        return False
-    shared = first.sample.variables.keys() & second.sample.variables.keys()
-    return _same_table(one, other) and all(_same_values(first, second, name) for name in shared)
+    @property
+    def block_rows(self) -> int:
+        return self.scores.block_rows
 
+    def of_predictors(self, block: Block) -> Array:
+        return _of_own_rows(self.scores.of_predictors(block), block)
 
-def check_same_rows(models: Mapping[str, FittedModel]) -> None:
-    (first_name, first), *others = models.items()
-    for name, model in others:
-        if not _have_same_rows(first, model):
-            raise SlopewiseError(
-                f"{first_name!r} ({_rows(first).size:,} rows) and {name!r} ({_rows(model).size:,} rows) were fitted to "
-                "different rows or weights, so their effects cannot be compared. "
-                "Drop incomplete rows first, and fit all to the same table."
-            )
-        one, other = _rows(first).block.columns, _rows(model).block.columns
-        if TRIALS in one and not np.array_equal(one[OUTCOME], other[OUTCOME]):
-            raise SlopewiseError(
-                "The models count different successes out of their trials. Compare models of one outcome."
-            )
+    def curvatures(self, block: Block) -> Array:
+        return _of_own_rows(self.scores.curvatures(block), block)
+
+    def design(self, block: Block, *, whitened: bool) -> Array:
+        return self.scores.design(block, whitened=whitened)
+
+    def sum_scores(self, block: Block, scores: Array, segments: Segments) -> Array:
+        return self.scores.sum_scores(block, scores, segments)
+
+    def sum_curvatures(self, block: Block, curvature: Array) -> Array:
+        return self.scores.sum_curvatures(block, curvature)
+
+    def informs(self, block: Block) -> Array:
+        return _of_own_rows(self.scores.informs(block), block) > 0
 
 
 def _same_partition(one: Array, other: Array) -> bool:
@@ -91,37 +90,36 @@ def _same_partition(one: Array, other: Array) -> bool:
     return pairs.n_unique() == pairs["one"].n_unique() == pairs["other"].n_unique()
 
 
-def _have_same_clusters(models: Sequence[FittedModel], sampling: Sampling) -> bool:
+def _have_same_clusters(models: Sequence[FittedModel], sampling: Sampling, overlap: Overlap) -> bool:
     """One name may hold other clusters in another model's table, as when each fit was given an array of them."""
     if not isinstance(sampling, Clustered):
         return True
-    codes = []
-    for model in models:
-        rows, ways = sampling.coded(_rows(model))
-        assert isinstance(rows, MemoryRows)
-        codes.append([rows.block.columns[way.key] for way in ways])
-    return all(_same_partition(*pair) for other in codes[1:] for pair in zip(codes[0], other, strict=True))
+    together, _ = sampling.coded(overlap.rows)
+    for model, places in zip(models, overlap.places, strict=True):
+        rows, ways = sampling.coded(rows_of(model))
+        assert isinstance(rows, MemoryRows) and isinstance(together, MemoryRows)
+        own, shared = rows.block.columns, together.block.columns
+        if not all(_same_partition(own[way.key], shared[way.key][places]) for way in ways):
+            return False
+    return True
 
 
-def _shared_sandwich(models: Sequence[FittedModel], vcov: Vcov) -> Sandwich:
+def _own_sandwiches(models: Sequence[FittedModel], vcov: Vcov, overlap: Overlap) -> list[Sandwich]:
+    """For each model. They differ at most in a correction, other than Bell and McCaffrey's."""
     if isinstance(vcov, Sandwich):
-        return vcov
-    if isinstance(vcov, NoErrors):
-        return Sandwich()
+        return [vcov] * len(models)
+    if isinstance(vcov, NoErrors | ModelBased):
+        return [Sandwich()] * len(models)
     if isinstance(vcov, Bootstrap) and vcov.cluster:
-        return Sandwich(Clustered.parse(vcov.cluster))
-    if not isinstance(vcov, Default | Drawn | Unconditional):
-        raise SlopewiseError(
-            "Several models share a sandwich or their draws. "
-            "Pass vcov='robust', '~cluster', 'unconditional', 'simulation' or 'bootstrap'."
-        )
+        return [Sandwich(Clustered.parse(vcov.cluster))] * len(models)
     remedy = "Say which rows are independent, with vcov='~cluster' or 'robust'"
-    own = [own_sandwich(model, "compare_models", remedy) for model in models]
-    if len({each.sampling for each in own}) > 1 or not _have_same_clusters(models, own[0].sampling):
+    sampling, *others = {own_sandwich(model, "compare_models", remedy).sampling for model in models}
+    if others or not _have_same_clusters(models, sampling, overlap):
         raise SlopewiseError(
             "The models are clustered differently. Say which to use, with vcov='~cluster' or 'robust'."
         )
-    return next((each for each in own if each.correction == CR2), own[0])
+    corrections = [(model.covariance and model.covariance.correction) or CR1 for model in models]
+    return [Sandwich(sampling, CR2 if CR2 in corrections else own) for own in corrections]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -139,33 +137,101 @@ class _SideBySide(Averaging):
         positions = [start + part.group_of_estimates for start, part in zip(starts, parts, strict=True)]
         return cls(parts, min(part.block_rows for part in parts), groups, np.concatenate(positions))
 
+    def _of_each(self, finds: Sequence[Callable[[Block], Array]], block: Block) -> Array:
+        blocks = (_own_block(number, block) for number in range(len(finds)))
+        return np.concatenate([_of_own_rows(find(own), own) for find, own in zip(finds, blocks, strict=True)])
+
     def influence(self, block: Block) -> Array:
-        return np.concatenate([part.influence(_own_block(number, block)) for number, part in enumerate(self.parts)])
+        return self._of_each([part.influence for part in self.parts], block)
 
     def shares(self, block: Block) -> Array:
-        return np.concatenate([part.shares(_own_block(number, block)) for number, part in enumerate(self.parts)])
+        return self._of_each([part.shares for part in self.parts], block)
+
+
+def _own_dof(model: FittedModel, alone: Covariance) -> float | None:
+    """Another library's fit may have chosen the normal distribution."""
+    return None if model.foreign is not None and model.foreign.dof is None else alone.variance.common_dof
+
+
+def _as_alone(
+    joint: SandwichVariance, models: Sequence[FittedModel], alone: Sequence[Covariance], averages: Sequence[int]
+) -> JointVariance:
+    """With each model's own factor for small samples. `averages` is how many each has, if there are any."""
+    meats, widths = [], [part.span.stop - part.span.start for part in joint.models]
+    for way, meat in enumerate(joint.meats):
+        factors = []
+        for part, own in zip(joint.models, alone, strict=True):
+            assert isinstance(own.variance, SandwichVariance)
+            shared = np.trace(meat[part.span, part.span])
+            factors.append(np.sqrt(np.trace(own.variance.meats[way]) / shared) if shared > 0 else 1.0)
+        scale = np.repeat(factors * 2 if averages else factors, [*widths, *averages])
+        meats.append(meat * np.outer(scale, scale))
+    return JointVariance.of_sandwich(joint, meats, list(map(_own_dof, models, alone)))
+
+
+def _joint(
+    models: Sequence[FittedModel],
+    vcovs: Sequence[Sandwich],
+    overlap: Overlap,
+    rows: Sequence[Rows],
+    averagings: Sequence[Averaging] = (),
+) -> list[Covariance]:
+    members, columns = [], dict[str, Array]()
+    for number, (model, vcov, own) in enumerate(zip(models, vcovs, rows, strict=True)):
+        assert isinstance(own, MemoryRows)
+        scores = member_of(model, vcov).scores
+        if not overlap.is_complete:
+            scores = _OfOwnRows(scores, scores.whitening, scores.root)
+        members.append(Member(scores, functools.partial(_own_block, number)))
+        block = _spread_out(own.block, overlap.places[number], overlap.rows.size)
+        columns |= {f"\0{number}:{key}": values for key, values in block.columns.items()}
+    together = overlap.rows.mapped(functools.partial(Block.with_columns, columns=columns))
+    observations = Observations(models[-1].fitted("compare_models")[1], together)
+    found = sandwiches(models, members, vcovs[0], observations, _SideBySide.of(averagings) if averagings else None)
+    variance, labels = found[0].variance, [found[0].label]
+    assert isinstance(variance, SandwichVariance)
+    if not variance.is_corrected:
+        alone = [sandwich(model, vcov) for model, vcov in zip(models, vcovs, strict=True)]
+        variance = _as_alone(variance, models, alone, [len(own.group_of_estimates) for own in averagings])
+        if len(set(vcovs)) > 1:
+            labels = list(dict.fromkeys(own.label for own in alone))
+    return [dataclasses.replace(own, variance=variance, label=f"joint, {' and '.join(labels)}") for own in found]
 
 
 def joint_sandwiches(
-    models: Sequence[FittedModel], vcov: Sandwich, rows: Sequence[Rows], averagings: Sequence[Averaging] = ()
+    models: Sequence[FittedModel], vcov: Sandwich, rows: Sequence[Rows], averagings: Sequence[Averaging]
 ) -> list[Covariance]:
     """For each model. Its `rows` are those of its fit, with any columns that its averaging needs."""
-    members, columns = [], dict[str, Array]()
-    for number, (model, own) in enumerate(zip(models, rows, strict=True)):
-        assert isinstance(own, MemoryRows)
-        members.append(dataclasses.replace(member_of(model, vcov), own_block=functools.partial(_own_block, number)))
-        columns |= {f"\0{number}:{key}": values for key, values in own.block.columns.items()}
-    together = _rows(models[-1]).mapped(functools.partial(Block.with_columns, columns=columns))
-    observations = Observations(models[-1].fitted("compare_models")[1], together)
-    found = sandwiches(models, members, vcov, observations, _SideBySide.of(averagings) if averagings else None)
-    return [dataclasses.replace(own, label=f"joint, {own.label}") for own in found]
+    return _joint(models, [vcov] * len(models), Overlap.of(models), rows, averagings)
 
 
-def with_joint_covariance(models: Mapping[str, M], asked: Vcov) -> dict[str, M]:
+def _model_based(models: Sequence[FittedModel], robust: Sequence[Covariance]) -> list[Covariance]:
+    """Each model's own model-based errors, which say nothing of how the models covary. The sandwich does."""
+    joint, alone = robust[0].variance, [covariance(model, ModelBased()) for model in models]
+    assert isinstance(joint, SandwichVariance)
+    if not any(own and own.is_model_based for own in alone):  # as with sampling weights
+        return list(robust)
+    variance = JointVariance.of_correlations(joint, [own.variance.common_dof if own else None for own in alone])
+    found = []
+    for own, shared, part in zip(alone, robust, joint.models, strict=True):
+        assert own is not None
+        # The symmetric root of its own covariance, in the sandwich's coordinates.
+        lengths = np.linalg.norm(shared.root, axis=1, keepdims=True) + 1e-300
+        inner = np.linalg.lstsq(shared.root[:, part.span] / lengths, own.root / lengths, rcond=None)[0]
+        values, vectors = np.linalg.eigh(own.variance.matrix(inner))
+        root = shared.root.copy()
+        root[:, part.span] = root[:, part.span] @ (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+        found.append(Covariance(root, variance, "model-based, with robust correlations between models"))
+    return found
+
+
+def with_joint_covariance(models: Mapping[str, M], asked: Vcov, overlap: Overlap) -> dict[str, M]:
     """The models share one variance, so that their results are correlated."""
     each = list(models.values())
     with numerics():
-        found = joint_sandwiches(each, _shared_sandwich(each, asked), [_rows(model) for model in each])
+        found = _joint(each, _own_sandwiches(each, asked, overlap), overlap, [rows_of(model) for model in each])
+        if isinstance(asked, ModelBased):
+            found = _model_based(each, found)
     return {
         name: dataclasses.replace(model, covariance=own)
         for (name, model), own in zip(models.items(), found, strict=True)

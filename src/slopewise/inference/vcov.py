@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from slopewise import limits
+from slopewise.arrays import Array
+from slopewise.data.rows import MemoryRows
 from slopewise.errors import SlopewiseError, require_choice, unknown
 from slopewise.sampling.schemes import Clustered, Independent, Sampling
 
@@ -93,6 +95,9 @@ class Bootstrap(Drawn):
 @dataclass(frozen=True)
 class SharedBootstrap(Bootstrap):
     """One seed redraws the same rows for every model of them, because none is first merged in a way of its own."""
+
+    # Where the models' rows differ: the rows of them all, and the (rows,) places of this model's among those.
+    among: tuple[MemoryRows, Array] | None = field(default=None, compare=False)
 
 
 DEFAULT, NO_ERRORS = Default(), NoErrors()

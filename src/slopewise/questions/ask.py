@@ -15,7 +15,7 @@ from slopewise.estimates.numbers import joined
 from slopewise.estimates.result import number_series
 from slopewise.estimates.scales import PLAIN, Scale
 from slopewise.inference.measure import Measured, Request, measure_averages, measure_rows
-from slopewise.inference.vcov import NO_ERRORS
+from slopewise.inference.vcov import NO_ERRORS, Bootstrap
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.public.estimates import Estimates
@@ -47,7 +47,7 @@ def _untested(questions: Sequence[Question], models: Sequence[FittedModel]) -> l
     """For each model. The questions have one kind of error, and averages are measured together so as to share it."""
     setting = questions[0].setting
     asked = [(q, model, find_domain(model, q.setting.rows)) for q, model in zip(questions, models, strict=True)]
-    if setting.averaged:
+    if setting.averaged and not isinstance(setting.vcov, Bootstrap):  # which has the draws for each model
         requests = [Request(model, _estimand(model, domain, q.effects), q.scale) for q, model, domain in asked]
         measured = measure_averages(requests, setting.vcov, setting.conf_level)
     else:
@@ -94,6 +94,13 @@ def ask(question: Question, model: FittedModel) -> Estimates:
     return tested(_untested([question], [model])[0], question.setting)
 
 
+def _for_each(phrases: Mapping[str, str]) -> str:
+    """Such as "780 rows (women) and 641 rows (men)", unless the models have the same."""
+    if len(set(phrases.values())) == 1:
+        return next(iter(phrases.values()))
+    return " and ".join(f"{phrase} ({name})" for name, phrase in phrases.items() if phrase)
+
+
 def ask_each(questions: Mapping[str, Question], models: Mapping[str, FittedModel]) -> Estimates:
     """One table with a column `model`. Its rows covary only as far as the models share a covariance or draws."""
     results = dict(zip(models, _untested([questions[name] for name in models], list(models.values())), strict=True))
@@ -107,11 +114,21 @@ def ask_each(questions: Mapping[str, Question], models: Mapping[str, FittedModel
         max(meanings, key=lambda each: bool(each.held)),
         changes={key: change for each in meanings for key, change in each.changes.items()},
     )
+    meaning = dataclasses.replace(
+        meaning,
+        errors=_for_each({name: result.meaning.errors for name, result in results.items()}),
+        averaged_over=_for_each({name: result.meaning.averaged_over for name, result in results.items()}),
+    )
     if len(quantities := dict.fromkeys(each.noun for each in meanings)) > 1:
         notes.append(Note(Topic.QUESTION, f"The models predict different things: {listing(quantities)}."))
         meaning = dataclasses.replace(
             meaning, quantity="prediction for the outcome", is_probability=False, is_plural=False
         )
     numbers = joined([result.numbers for result in results.values() if result.numbers])
-    table = Estimates.of(pl.concat(keys, how="diagonal_relaxed").get_columns(), numbers, meaning, notes)
+    compared = [
+        pl.concat([result[name] for result in results.values()])
+        for name in ("predicted_lo", "predicted_hi")
+        if meaning.verb == "comparisons"
+    ]
+    table = Estimates.of(pl.concat(keys, how="diagonal_relaxed").get_columns(), numbers, meaning, notes, compared)
     return tested(table, next(iter(questions.values())).setting)

@@ -1,17 +1,21 @@
 """Average effects of several models in one table."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
+from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords, unknown
-from slopewise.inference.joint import check_same_rows, with_joint_covariance
+from slopewise.inference.joint import with_joint_covariance
+from slopewise.inference.overlap import Overlap, check_apart, check_one_table
 from slopewise.inference.vcov import (
     DEFAULT,
     Bootstrap,
     Drawn,
     NoErrors,
     SharedBootstrap,
+    Supplied,
     Unconditional,
     Vcov,
     parse_vcov,
@@ -19,16 +23,24 @@ from slopewise.inference.vcov import (
 from slopewise.model import FittedModel
 from slopewise.public.estimates import Estimates
 from slopewise.questions.ask import ask_each
-from slopewise.questions.effects import slopes_question
+from slopewise.questions.effects import comparisons_question, slopes_question
 from slopewise.questions.options import Options
 from slopewise.questions.question import Setting
 
 
-def _shared(vcov: Vcov) -> Vcov:
-    """What to ask each model with, once they have their joint covariance."""
-    if isinstance(vcov, Drawn):
-        return (SharedBootstrap(**vars(vcov)) if isinstance(vcov, Bootstrap) else vcov).seeded()
-    return vcov if isinstance(vcov, NoErrors | Unconditional) else DEFAULT
+def _shared(vcov: Vcov, overlap: Overlap, number: int) -> Vcov:
+    """What to ask a model with, once they have their joint covariance."""
+    if isinstance(vcov, Bootstrap):
+        among = None if overlap.is_complete else (overlap.rows, overlap.places[number])
+        return SharedBootstrap(vcov.draws, vcov.seed, vcov.cluster, among)
+    return vcov if isinstance(vcov, NoErrors | Unconditional | Drawn) else DEFAULT
+
+
+def _check_independent(models: Mapping[str, FittedModel], vcov: Vcov) -> None:
+    check_apart(models)
+    without = [name for name, model in models.items() if model.covariance is None]
+    if vcov == DEFAULT and 0 < len(without) < len(models):
+        raise SlopewiseError(f"The model {without[0]!r} has no errors, and others do. Name a kind, or vcov=False.")
 
 
 def _own_variables(model: FittedModel, variables: Any) -> Any:
@@ -44,31 +56,70 @@ def _own_variables(model: FittedModel, variables: Any) -> Any:
 
 @checks_keywords
 def compare_models(
-    models: Mapping[str, Any], variables: Any = None, *, slope: str = "dydx", **options: Unpack[Options]
+    models: Mapping[str, Any],
+    variables: Any = None,
+    *,
+    slope: str = "dydx",
+    comparison: str | Callable[[Array, Array], Any] | None = None,
+    centered: bool = False,
+    cross: bool = False,
+    independent: bool = False,
+    **options: Unpack[Options],
 ) -> Estimates:
-    """Average slopes of models fitted to the same rows, in one table with a joint robust covariance.
+    """Average effects of several models in one table, with the covariance that their shared rows give them.
 
     Pass the result to `hypotheses`, with `"pairwise"` and `by=["term", "contrast"]` (and `"outcome"`, if there is
-    one), to test whether the models differ.
+    one), to test whether the models differ. Each model's errors are those that it gives alone with this `vcov`. By
+    default they are its own sandwich, or `"robust"` if it has none.
+
+    Args:
+        models: By name. They may be fitted to different `where` of one table.
+        variables: As in `avg_slopes` or, with `comparison`, as in `avg_comparisons`.
+        slope: As in `avg_slopes`.
+        comparison: As in `avg_comparisons`. By default the effects are slopes.
+        centered: As in `avg_comparisons`.
+        cross: As in `avg_comparisons`.
+        independent: Vouches that models of different tables share no rows or clusters. Each keeps its own errors.
+        **options: See `Options`.
+
+    Example:
+        >>> formula, where = "sex ~ body_mass_g", "species == '{}'".format
+        >>> models = {s: sw.fit(formula, "example:penguins", where=where(s)) for s in ["Adelie", "Gentoo"]}
+        >>> test = sw.compare_models(models, {"body_mass_g": 100}, comparison="ratio", hypothesis="pairwise")
     """
     if not isinstance(models, Mapping) or len(models) < 2:
         raise SlopewiseError(
             "compare_models needs a dict of two or more named models, such as {'logit': m1, 'lpm': m2}."
         )
+    if comparison is not None and slope != "dydx":
+        raise SlopewiseError(f"slope={slope!r} and comparison= ask for different effects. Give one of them.")
+    if comparison is None and (centered or cross):
+        raise SlopewiseError("centered= and cross= belong to a comparison. Add comparison='difference'.")
     fitted: dict[str, FittedModel] = {str(name): as_model(model) for name, model in models.items()}
-    check_same_rows(fitted)
     known = [name for model in fitted.values() for name in model.variables]
     for name in [variables] if isinstance(variables, str) else variables or ():
         if name not in known:
             raise unknown("predictor", name, dict.fromkeys(known))
-    vcov = parse_vcov(options.get("vcov"))
-    fitted, vcov = with_joint_covariance(fitted, vcov), _shared(vcov)
+    vcov, notes = parse_vcov(options.get("vcov")), []
+    vcov = vcov.seeded() if isinstance(vcov, Drawn) else vcov
+    if isinstance(vcov, Supplied):
+        raise SlopewiseError("One matrix cannot be the vcov of several models. Name a kind, such as vcov='robust'.")
+    if independent:
+        _check_independent(fitted, vcov)
+    else:
+        notes, overlap = check_one_table(fitted), Overlap.of(list(fitted.values()))
+        fitted = with_joint_covariance(fitted, vcov, overlap)
     questions = {}
-    for name, model in fitted.items():
+    for number, (name, model) in enumerate(fitted.items()):
         if (own := _own_variables(model, variables)) == {}:
             raise SlopewiseError(
                 f"The model {name!r} has none of the variables asked for. Leave it out, or add one of its own."
             )
-        setting = Setting.of(model, {**options, "vcov": vcov}, averaged=True)
-        questions[name] = slopes_question(model, setting, own, slope)
+        errors = vcov if independent else _shared(vcov, overlap, number)
+        setting = Setting.of(model, {**options, "vcov": errors}, averaged=True)
+        if comparison is None:
+            question = slopes_question(model, setting, own, slope)
+        else:
+            question = comparisons_question(model, setting, own, comparison, centered, cross, None)
+        questions[name] = dataclasses.replace(question, notes=[*question.notes, *notes])
     return ask_each(questions, fitted)
