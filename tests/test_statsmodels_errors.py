@@ -93,7 +93,7 @@ def test_clusters_and_panels_reach_every_result(panel, kind):
 def test_models_are_compared_only_under_the_same_clusters(panel):
     model = smf.ols("score ~ dose", panel)
     one, other, named = (
-        model.fit(cov_type="cluster", cov_kwds={"groups": groups})
+        model.fit(cov_type="cluster", cov_kwds={"groups": groups}, use_t=True)
         for groups in (panel.unit // 2, panel.time // 2, panel.unit)
     )
     with refuses("clustered differently"):
