@@ -77,7 +77,9 @@ def _data(parser: argparse.ArgumentParser) -> None:
     )
     errors = parser.add_argument_group("uncertainty").add_argument
     errors(
-        "--vcov", help="model, robust, HC0 to HC3, '~firm', '~firm+year', unconditional, simulation, bootstrap or none"
+        "--vcov",
+        help="model, robust, HC0 to HC3, '~firm', '~firm+year', 'CR1~firm', unconditional, simulation, bootstrap "
+        "or none; by default, what suits the data",
     )
     errors("--cluster", metavar="COLUMN", help="clusters for unconditional, simulation or bootstrap")
     errors("--draws", type=int, default=1000, help="for simulation or bootstrap (default: 1000)")

@@ -18,17 +18,15 @@ from slopewise.engine.estimand import Estimand
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.inference.vcov import Bootstrap, Vcov
 from slopewise.sampling.covariance import Covariance
-from slopewise.sampling.leverage import Leverage
 from slopewise.sampling.sandwich_variance import NEGLIGIBLE, ModelPart, SandwichVariance
 from slopewise.sampling.schemes import Clustered
 
 _RESTS_ON = 0.25  # of an average's model-based variance. Beyond this, what a sandwich leaves out is too much
 
 
-def _lone(variance: SandwichVariance, root: Array) -> tuple[ModelPart, list[Leverage]]:
+def _own_part(variance: SandwichVariance, root: Array) -> ModelPart:
     """The model's own part, among those that share the variance."""
-    part = next((part for part in variance.models if root[:, part.span].any()), variance.models[0])
-    return part, list(part.leverages)
+    return next((part for part in variance.models if root[:, part.span].any()), variance.models[0])
 
 
 def _lone_variance(covariance: Covariance | None) -> SandwichVariance | None:
@@ -41,7 +39,9 @@ def have_own_effects(covariance: Covariance) -> bool:
     variance = _lone_variance(covariance)
     if variance is None or variance.clusters is None:
         return False
-    return any(2 * len(np.unique(own.alone[1])) >= variance.clusters for own in _lone(variance, covariance.root)[1])
+    return any(
+        2 * len(np.unique(own.alone[1])) >= variance.clusters for own in _own_part(variance, covariance.root).leverages
+    )
 
 
 def _in_half(key: str, half: int, block: Block) -> Block:
@@ -57,9 +57,9 @@ def _lends_effects(covariance: Covariance, plan: Plan, estimand: Estimand) -> Ar
     """
     variance, lends = _lone_variance(covariance), np.zeros((), dtype=bool)
     assert variance is not None and isinstance(covariance.sampling, Clustered)
-    part, leverages = _lone(variance, covariance.root)
+    part = _own_part(variance, covariance.root)
     rows, ways = covariance.sampling.coded(estimand.population.whole)
-    for way, leverage in zip(ways, leverages, strict=False):
+    for way, leverage in zip(ways, part.leverages, strict=False):
         directions, owners = leverage.alone
         for half in set((1 - owners % 2).tolist()):
             own_rows = rows.mapped(functools.partial(_in_half, way.key, half))
@@ -76,6 +76,7 @@ def _lends_effects(covariance: Covariance, plan: Plan, estimand: Estimand) -> Ar
 
 
 def lone_shares(spread: DeltaMethod) -> Array:
+    """(estimates,): how much of each one's model-based variance lies where a single cluster settles it."""
     variance = spread.variance
     assert isinstance(variance, SandwichVariance)
     return np.concatenate([variance.lone_shares(chunk) for _, chunk in spread.gradients.chunks()])

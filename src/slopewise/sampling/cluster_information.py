@@ -84,10 +84,8 @@ def cluster_spectra(member: Member, rows: Rows, key: str, wanted: Array) -> list
     if not len(wanted):
         return []
     whitening = member.scores.whitening
-    visit, merge = (
-        functools.partial(_in_chunk, member, key, wanted),
-        functools.partial(_merged_within_limit, len(whitening)),
-    )
+    visit = functools.partial(_in_chunk, member, key, wanted)
+    merge = functools.partial(_merged_within_limit, len(whitening))
     by_rank = defaultdict(list)
     for cluster, own in sorted(_within_limit(len(whitening), rows.reduce(visit, merge, _CHUNK_ROWS)).items()):
         if own.basis.size:

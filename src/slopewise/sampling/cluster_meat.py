@@ -109,9 +109,9 @@ def cluster_meat(ingredients: Ingredients, rows: Rows, way: Way, *, is_weighted:
     moments = None
     if averaging is not None:
         direct, shares = np.split(of_averages, [len(averaging.group_of_estimates)], axis=1)
-        influences.append(
-            direct * undo_centring(shares)[:, averaging.group_of_estimates] if ingredients.is_corrected else direct
-        )
+        if ingredients.is_corrected:
+            direct = direct * undo_centring(shares)[:, averaging.group_of_estimates]
+        influences.append(direct)
         moments = np.array([np.sum(shares**2, axis=0), np.sum(shares**4, axis=0)])
     stacked = np.hstack(influences)
     return Meat(stacked.T @ stacked, leverages, int(np.count_nonzero(informs)), moments)

@@ -70,16 +70,21 @@ def _least_leverage(member: Member, rows: Rows) -> float:
     return min(max(LITTLE_LEVERAGE, width**2 / _MOST_KEPT_NUMBERS), 0.5)
 
 
-def _stacked_square(
-    ingredients: Ingredients, leasts: list[float], block: Block
-) -> tuple[Array, Array, tuple[Any, ...]]:
+class _Squares(NamedTuple):
+    meat: Array  # (coordinates, coordinates)
+    share_moments: Array  # (2, groups), or empty without averages
+    leverages: tuple[tuple[list[Spectra], Pooled], ...]  # by member, or empty without the correction
+
+
+def _stacked_square(ingredients: Ingredients, leasts: list[float], block: Block) -> _Squares:
+    """`leasts` holds, for each member, the leverage below which rows are pooled."""
     trials, averaging = _trials(block, ingredients), ingredients.averaging
-    copies, influences, extras = block.counts() / trials, [], []
+    copies, influences, kept = block.counts() / trials, [], []
     for member, least in zip(ingredients.members, leasts, strict=True):
         if ingredients.is_corrected:
             found = _row_leverages(member, least, trials, block)
             influences.append(found.scores)
-            extras.append((found.spectra, found.pooled))
+            kept.append((found.spectra, found.pooled))
         else:
             own = member.own_block(block)
             influences.append(_whitened(member.scores.of_predictors(own), member.scores.design(own, whitened=True)))
@@ -90,7 +95,7 @@ def _stacked_square(
         influences.append(averaging.influence(block) * (trials * inflation))
         moments = np.array([shares**2 @ copies, shares**4 @ copies])
     rooted = np.concatenate(influences) * np.sqrt(copies)
-    return np.dot(rooted, rooted.T), moments, tuple(extras)
+    return _Squares(np.dot(rooted, rooted.T), moments, tuple(kept))
 
 
 def _plain_square(member: Member, block: Block) -> Array:
@@ -120,13 +125,13 @@ def row_meat(ingredients: Ingredients, rows: Rows, nobs: int, *, is_weighted: bo
     else:
         stacked = functools.partial(_stacked_square, ingredients, [_least_leverage(each, rows) for each in members])
         size = min(ingredients.block_rows, *(member.spelt_out_rows() for member in members))
-        (matrix, moments, extras), residuals = rows.reduce(
+        (matrix, moments, kept), residuals = rows.reduce(
             functools.partial(_with_residuals, members, stacked), block_rows=size
         )
     leverages: list[Leverage] = []
     for index, (member, span) in enumerate(zip(members, ingredients.spans, strict=True)):
         if ingredients.is_corrected:
-            spectra, pooled = extras[index]
+            spectra, pooled = kept[index]
             working = working_variance(member, rows, is_weighted=is_weighted)
             leverages.append(Leverage(spectra, working, pooled))
         elif is_singular(matrix[span, span], residuals[index]):

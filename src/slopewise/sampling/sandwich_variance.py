@@ -47,10 +47,8 @@ def _basis(gradients: Array) -> Array:
 def _two_way_dof(variances: Array, total: Array, first_dof: Array, second_dof: Array) -> Array:
     """Welch's, from the (3, ...) variances of each way and their intersections. A way that adds none adds no noise."""
     first, second, both = variances
-    noise = sum(
-        np.where((own > both) | (own >= other), own**2 / dof, 0)
-        for own, other, dof in ((first, second, first_dof), (second, first, second_dof))
-    )
+    noise = np.where((first > both) | (first >= second), first**2 / first_dof, 0)
+    noise += np.where((second > both) | (second >= first), second**2 / second_dof, 0)
     return np.maximum(total**2 / noise, np.minimum(first_dof, second_dof))
 
 

@@ -23,6 +23,7 @@ from slopewise.families.base import Family
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.inference.covariance import suitable_covariance
 from slopewise.model import Outcome
+from slopewise.notes import Note, Topic
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
@@ -102,7 +103,9 @@ def _weights(frame: Any, name: str, given: Any) -> Array:
 
 def _without_errors(model: Model, why: str, remedy: str) -> Model:
     return dataclasses.replace(
-        model, why_no_fit=why, notes=(f"There are no standard errors, because {why}. {remedy}.", *model.notes)
+        model,
+        why_no_fit=why,
+        notes=(Note(Topic.NULLS, f"There are no standard errors, because {why}. {remedy}."), *model.notes),
     )
 
 

@@ -20,6 +20,7 @@ from slopewise.errors import SlopewiseError, checks_keywords, counted
 from slopewise.families.equations import Intercept
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.model import ForeignTerms
+from slopewise.notes import Note, Topic
 from slopewise.predictors.estimability import Estimability
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
@@ -93,7 +94,7 @@ def _settled(model: Model, result: Any, columns: Array) -> Model:
         return foreign.with_fit(model, fit)
     why = "its coefficients do not maximise the likelihood of its terms"
     return dataclasses.replace(
-        model, why_no_fit=why, notes=(*model.notes, f"The fit is constrained or inexact: {why}.")
+        model, why_no_fit=why, notes=(*model.notes, Note(Topic.FIT, f"The fit is constrained or inexact: {why}."))
     )
 
 
@@ -134,7 +135,11 @@ def from_statsmodels(result: Any, data: Any = None) -> Model:
     columns, estimability = foreign.column_map(
         model.specification, model.sample, np.asarray(theirs.exog, dtype=float), LIBRARY
     )
-    missing = [f"statsmodels dropped {counted(dropped, 'row')} with missing values."] if dropped else []
+    missing = (
+        [Note(Topic.DROPPED_ROWS, f"statsmodels dropped {counted(dropped, 'row')} with missing values.")]
+        if dropped
+        else []
+    )
     notes = (*missing, *model.sample.notes, *weight_notes(theirs))
     model = _with_terms(dataclasses.replace(model, notes=notes), model.specification, estimability, result, columns)
     foreign.prove(model, np.asarray(theirs.predict(np.asarray(result.params))), LIBRARY)

@@ -9,6 +9,7 @@ from slopewise.builders.foreign import add_column
 from slopewise.data.block import COUNT, WEIGHT
 from slopewise.data.inventory import TRIALS
 from slopewise.errors import SlopewiseError
+from slopewise.notes import Note, Topic
 
 _USED = {"WLS": {WEIGHT: "weights"}, "GLM": {COUNT: "freq_weights", WEIGHT: "var_weights", TRIALS: "n_trials"}}
 
@@ -48,6 +49,9 @@ def weight_notes(model: Any) -> tuple[str, ...]:
     if _is_whole(counts):
         return ()
     return (
-        f"freq_weights has fractions. The fit's own errors count them as {counts.sum():,.1f} observations; robust, "
-        "unconditional and bootstrap errors take them as sampling weights.",
+        Note(
+            Topic.ERRORS,
+            f"freq_weights has fractions. The fit's own errors count them as {counts.sum():,.1f} observations; robust, "
+            "unconditional and bootstrap errors take them as sampling weights.",
+        ),
     )
