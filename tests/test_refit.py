@@ -37,6 +37,7 @@ def assert_same(found, expected):
     [
         ("y", {"event": 0, "vcov": "HC3"}),
         ("y", {"firth": True}),
+        ("y", {"where": "w < 3"}),
         ("y", {"sample_weights": "w", "vcov": "~firm"}),
         ("k", {"family": "hurdle_negbin", "freq_weights": "w"}),
         ("k", {"family": "poisson"}),
@@ -51,6 +52,7 @@ def test_other_terms_keep_the_rows_and_every_other_argument(outcome, options, is
 def test_another_family_fewer_rows_and_other_errors():
     model, keep = sw.fit("y ~ x + z", DATA), USED["x"].to_numpy() < 1
     assert_same(refit(model, family="probit"), sw.fit("y ~ x + z", DATA, "probit"))
+    assert_same(refit(model, family="linear"), sw.fit("y ~ x + z", DATA, "linear"))
     assert_same(refit(model, keep=keep), sw.fit("y ~ x + z", USED.filter(keep)))
     assert_same(refit(model, vcov="~firm"), sw.fit("y ~ x + z", DATA, vcov="~firm"))
 

@@ -14,6 +14,7 @@ from slopewise.arrays import Array
 from slopewise.builders import equations
 from slopewise.builders.fit import check_size, roles_for
 from slopewise.builders.notes import fit_notes
+from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import MemoryRows, in_memory
 from slopewise.data.sample import Sample, read_sample
 from slopewise.design.compiler import Compiler, declared_factor, refuse_unknown_functions
@@ -132,12 +133,13 @@ def _changed(design: Design, sample: Sample, only: Collection[str] | None, added
     return Design.assemble(variables, list(predictors), full_rank(products), design.offsets, products)
 
 
-def _in_family(own: Specification, name: str | None, nonparallel: Collection[str]) -> Specification:
+def _in_family(own: Specification, name: str | None, nonparallel: Collection[str], is_event: bool) -> Specification:
     designs = {each.argument: design for each, design in zip(own.equations, own.designs, strict=True) if each.argument}
     main, family = designs.pop("formula"), own.family
     if name is not None:
         family = FAMILIES[require_choice("family", name, FAMILIES)](family.levels)
-        if family.outcome_kind != own.family.outcome_kind:
+        takes_event = is_event and family.outcome_kind in ("binary", "number") and family.admits(0, 1)
+        if family.outcome_kind != own.family.outcome_kind and not takes_event:
             raise SlopewiseError(f"A {name} model has another kind of outcome than this one. Use sw.fit.")
         family = equations.with_options(family, designs.keys() - {"zero"})
     if nonparallel:
@@ -193,7 +195,8 @@ def refit(
         _changed(design, sample, only, added if each.argument and design.names == main.names else ())
         for each, design in zip(own.equations, own.designs, strict=True)
     ]
-    specification = _in_family(dataclasses.replace(own, designs=tuple(designs)), family, nonparallel)
+    is_event = model.outcome.event is not None and TRIALS not in sample.roles.weights
+    specification = _in_family(dataclasses.replace(own, designs=tuple(designs)), family, nonparallel, is_event)
     if fit.is_firth and not isinstance(specification.family, Logit):
         raise SlopewiseError("Firth's penalty is for the logit alone, so this model has no other family.")
     check_size(specification, sample.nobs)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -50,7 +49,7 @@ class Checks(Tabulated):
 
     Attributes:
         effects: With a focus, its average effect under each `remedy`. `shift` is the distance from the original, in
-            the original's standard errors.
+            the larger of their standard errors.
     """
 
     effects: Estimates | None = None
@@ -114,11 +113,9 @@ def run(name: str, make: Callable[[], Iterable[Finding]]) -> list[Finding]:
     """A check that the data cannot bear says so, and does not stop the others."""
     try:
         with numerics():
-            found = list(make())
+            return list(make())
     except SlopewiseError as error:
         return [Finding(name, None, str(error), "")]
-    is_silent = [each.is_flagged is False and math.isnan(each.statistic) and not math.isnan(each.df) for each in found]
-    return [Finding(name, None, "The data leave no residual variation to test with.", "")] if any(is_silent) else found
 
 
 @checks_keywords
@@ -149,6 +146,10 @@ def check(model: Model | Any, focus: str | None = None, *, vcov: Any = None, con
     if vcov is not None:
         model = refit(model, vcov=vcov)
     own_errors(model, "sw.check")
+    if model.family.is_least_squares and (model.statistics()["r_squared"] or 0) > 1 - 1e-14:
+        raise SlopewiseError(
+            "The formula gives the outcome exactly, so there is nothing to check. Look for a copy of it."
+        )
     jobs = {name: functools.partial(make, model) for name, make in CHECKS.items()}
     if focus is not None:
         jobs |= {name: functools.partial(make, model, focus) for name, make in FOCUS_CHECKS.items()}

@@ -50,7 +50,11 @@ def _errors_for_tests(model: Model) -> Vcov:
 
 def _test_added(model: Model, products: Sequence[Product]) -> dict[str, float] | None:
     """By the likelihood ratio if the errors are model-based, and else by Wald's test. None if they add nothing."""
-    larger = refit(model, products=products, vcov=_errors_for_tests(model))
+    vcov = _errors_for_tests(model)
+    try:
+        larger = refit(model, products=products, vcov=vcov)
+    except SlopewiseError as error:  # whose advice is for a model that the user never wrote
+        raise SlopewiseError("These data cannot bear the larger model that the test needs.") from error
     (small, sample), (large, _), errors = model.fitted("This check"), larger.fitted("This check"), larger.covariance
     assert errors is not None
     listed, before = Quoted(larger.predictor), {(c.equation, c.term) for c in Quoted(model.predictor).coefficients}
@@ -166,18 +170,22 @@ def splines(model: Model) -> dict[str, Numeric]:
     }
 
 
+def _written(model: Model, label: str) -> str:
+    return quoted(label) if label in model.variables else label
+
+
 def linearity(model: Model) -> Iterator[Finding]:
     tested = {}
-    for label, bend in splines(model).items():
+    for label, bend in (bends := splines(model)).items():
         try:
             if (found := _test_added(model, [(bend,)])) is not None:
                 tested[label] = found
         except SlopewiseError as error:
-            yield Finding("linearity", None, f"With a spline in {label}: {error}", "", label)
+            yield Finding("linearity", None, f"For {title_of(model, label)}. {error}", "", label)
     for label, found in tested.items():
         found["p_value"] = least_of(found["p_value"], len(tested))
         fault = f"The effect of {title_of(model, label)} bends in a way that the formula does not allow."
-        remedy = f"Use a spline: cr({quoted(label) if label in model.variables else label}, df=4)."
+        remedy = f"Use a spline: cr({_written(model, label)}, df={len(bends[label].column_names) + 2})."
         yield Finding.of("linearity", found["p_value"] < LEVEL, fault, remedy, label, **found)
 
 
@@ -200,7 +208,6 @@ def products(model: Model, focus: str) -> Iterator[Finding]:
         others = [product[1].label for product in added]
         named = listing(title_of(model, label) for label in others)
         fault = f"The coefficient of {title_of(model, focus)} varies with {'some of ' if others[1:] else ''}{named}."
-        remedy = (
-            f"Add {quoted(focus)}:({' + '.join(quoted(own) if own in model.variables else own for own in others)})."
-        )
+        terms = " + ".join(_written(model, label) for label in others)
+        remedy = f"Add {_written(model, added[0][0].label)}:{f'({terms})' if others[1:] else terms}."
         yield Finding.of("products", found["p_value"] < LEVEL, fault, remedy, focus, **found)

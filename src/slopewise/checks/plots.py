@@ -84,7 +84,7 @@ def _remedies(ax: Axes, model: Model, effects: Estimates) -> None:
         ax.hlines(y, low, high, color=look["color"], linewidth=1.2)
         ax.plot(estimate, y, markersize=4, label=style.text(", ".join(label(own[key][0]) for key in keys), 24), **look)
         ax.axvline(estimate[remedies.index(ORIGINAL)], color=look["color"], linewidth=0.6, linestyle=":")
-    ax.set_yticks(range(len(remedies)), [style.text(name, 20) for name in remedies])
+    ax.set_yticks(range(len(remedies)), [style.text(name, 24) for name in remedies])
     ax.invert_yaxis()
     ax.locator_params(axis="x", nbins=4)
     meaning = model.meaning("slopes")

@@ -116,7 +116,7 @@ def _remedies(model: Model, focus: str, flagged: Collection[str]) -> Iterator[Re
 
 
 def effects_under_remedies(model: Model, focus: str, flagged: Collection[str], conf_level: float) -> Tabulated:
-    """`shift` is how far each estimate lies from the original, in the original's standard errors."""
+    """`shift` is how far each estimate lies from the original, in the larger of their standard errors."""
     original = avg_slopes(model, focus, conf_level=conf_level)
     keys = [key for key in original.keys if key != "term"]
     results, notes = {ORIGINAL: original}, []
@@ -125,7 +125,7 @@ def effects_under_remedies(model: Model, focus: str, flagged: Collection[str], c
             results[name] = avg_slopes(make(), focus, conf_level=conf_level)
         except SlopewiseError as error:
             notes.append(f"{name}, there is no estimate. {error}")
-    shift = (pl.col("estimate") - original["estimate"]) / original["std_error"]
+    shift = (pl.col("estimate") - original["estimate"]) / pl.max_horizontal("std_error", pl.lit(original["std_error"]))
     tables = [
         own.to_polars().select(pl.lit(name).alias("remedy"), *keys, *_SHOWN, shift=shift).with_row_index("\0order")
         for name, own in results.items()

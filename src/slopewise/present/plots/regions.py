@@ -36,6 +36,7 @@ def shade_regions(result: Result, drawn: drawing.Panels) -> None:
         spans = [*_positive_spans(x[own], low[own]), *_positive_spans(x[own], -high[own])]
         for start, stop in spans:
             ax.axvspan(start, stop, color=style.COLORS[4], alpha=0.12, linewidth=0, zorder=0)
-        if spans:
-            place = {"transform": ax.transAxes, "ha": "right", "va": "top"}
-            ax.text(0.99, 0.99, "Shaded: interval excludes 0", fontsize=8, color=style.GREY, **place)  # type: ignore[arg-type]
+        if spans:  # in the upper corner that the band leaves free
+            x_at, side = (0.01, "left") if high[own[0]] < high[own[-1]] else (0.99, "right")
+            words = "Shaded: interval excludes 0"
+            ax.text(x_at, 0.99, words, fontsize=8, color=style.GREY, transform=ax.transAxes, ha=side, va="top")
