@@ -192,7 +192,7 @@ def test_lr_test_of_alpha_halves_the_p_value():
         ("am ~ qsec", CARS, {}, "not nested"),
         ("am ~ wt", CARS, {"family": "probit"}, "not nested"),
         ("am ~ wt + offset(drat)", CARS, {}, "not nested"),
-        ("am ~ wt + hp + carb", CARS, {}, "smaller model first"),
+        ("am ~ wt + hp + I(hp**2)", CARS, {}, "smaller model first"),
         ("am ~ hp + wt", CARS, {}, "are the same"),
         ("am ~ wt", CARS[1:], {}, "different rows"),
         ("vs ~ wt", CARS, {}, "differ in their rows, outcome"),

@@ -34,4 +34,4 @@ def least_of(p_value: float, tests: int) -> float:
 
 
 def title_of(model: Model, name: str) -> str:
-    return model.variables[name].title if name in model.variables else name
+    return model.meaning("table").titles.get(name, name)

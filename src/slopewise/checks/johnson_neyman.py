@@ -107,13 +107,13 @@ def johnson_neyman(model: Model | Any, variable: str, moderator: str, **options:
         regions = [f"{_WORDS[sign]} from {marks[i]} to {marks[i + 1]}" for i, sign in enumerate(signs)]
         varying = [label(name) for key, name in zip(keys, names, strict=True) if series[key].n_unique() > 1]
         which = f" ({', '.join(varying)})" if varying else ""
-        notes.append(f"Along {own.title}, the effect of {title_of(model, variable)}{which} is {'; '.join(regions)}.")
+        notes.append(f"Along {title_of(model, moderator)}, the effect of {title_of(model, variable)}{which} is {'; '.join(regions)}.")
     schema: Any = {"series": pl.UInt32, "estimate": pl.Float64, "below": pl.String, "above": pl.String}
     values = pl.DataFrame(found, schema, orient="row")
     columns = [*series.select(keys)[values["series"]], *values.drop("series")]
     if own.clock:
         columns.append(own.decode(values["estimate"].to_numpy()).alias(DATED["estimate"]))
     level = percent(options.get("conf_level") or 0.95)
-    heading = f"Values of {own.title} where the {level} interval of the effect of {title_of(model, variable)} meets 0"
+    heading = f"Values of {title_of(model, moderator)} where the {level} interval of the effect of {title_of(model, variable)} meets 0"
     table = pl.DataFrame(columns)
     return _Regions.titled(table, model, heading, [*notes, *along.notes], errors=along.meaning.errors)
