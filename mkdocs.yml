@@ -27,6 +27,7 @@ nav:
       - guides/your-own-model.md
       - guides/standard-errors.md
       - guides/hypotheses.md
+      - guides/checks.md
       - guides/nulls-and-notes.md
       - guides/handing-in.md
       - guides/files.md

@@ -107,7 +107,9 @@ def johnson_neyman(model: Model | Any, variable: str, moderator: str, **options:
         regions = [f"{_WORDS[sign]} from {marks[i]} to {marks[i + 1]}" for i, sign in enumerate(signs)]
         varying = [label(name) for key, name in zip(keys, names, strict=True) if series[key].n_unique() > 1]
         which = f" ({', '.join(varying)})" if varying else ""
-        notes.append(f"Along {title_of(model, moderator)}, the effect of {title_of(model, variable)}{which} is {'; '.join(regions)}.")
+        notes.append(
+            f"Along {title_of(model, moderator)}, the effect of {title_of(model, variable)}{which} is {'; '.join(regions)}."
+        )
     schema: Any = {"series": pl.UInt32, "estimate": pl.Float64, "below": pl.String, "above": pl.String}
     values = pl.DataFrame(found, schema, orient="row")
     columns = [*series.select(keys)[values["series"]], *values.drop("series")]

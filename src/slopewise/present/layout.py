@@ -30,6 +30,11 @@ _HEADERS = {
     "predicted": "Predicted",
     "approximate": "Approx.",
     "naive": "Naive",
+    "check": "Check",
+    "flagged": "Flagged",
+    "verdict": "Verdict",
+    "below": "Below",
+    "above": "Above",
     "remedy": "Remedy",
     "shift": "Shift",
 }
@@ -142,7 +147,7 @@ def cells(row: dict[str, Any], digits: int = 3) -> dict[str, str]:
         elif name in ("statistic", "shift"):
             shown[name] = number(value, 2)
         else:
-            shown[name] = "" if value is None and name in ("outcome", "contrast") else label(value)
+            shown[name] = "" if value is None and name in ("outcome", "term", "contrast", "df") else label(value)
     if is_unbounded:
         shown["conf_high"] = f"{impact.THROUGH_INFINITY} {shown['conf_high']}"
     for name, dated in DATED.items():
@@ -174,7 +179,7 @@ def grid(result: Result, digits: int = 3, *, abridged: bool = False) -> TextTabl
     is_cut = abridged and table.height > _MOST_ROWS
     shown = pl.concat([table.head(_END_ROWS), table.tail(_END_ROWS)]) if is_cut else table
     rows = [list(cells(row, digits).values()) for row in shown.iter_rows(named=True)]
-    if DATED["estimate"] in table.columns:
+    if DATED["estimate"] in table.columns and "std_error" in table.columns:
         footer = f"The standard error is in days. {footer}".strip()
     table = table.drop(DATED.values(), strict=False)
     if is_cut:
