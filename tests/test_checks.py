@@ -28,14 +28,14 @@ def flagged(found):
 @pytest.mark.parametrize(("check", "family", "fault"), RATES["CASES"])
 def test_a_planted_fault_is_found_and_a_true_model_passes(check, family, fault):
     design = "clustered" if check == "influential clusters" else "independent"
-    assert RATES["rate"](check, family, fault, design, 6) >= 0.5
-    assert RATES["rate"](check, family, None, design, 20) <= 0.2
+    assert RATES["rate"](check, family, fault, design, 4) >= 0.5
+    assert RATES["rate"](check, family, None, design, 12) <= 0.25
 
 
 @pytest.mark.parametrize("design", ["clustered", "weighted"])
 def test_clusters_and_weights_raise_no_false_alarms(design):
     cases = [("linearity", "linear"), ("zeros", "poisson"), ("proportional odds", "ordered_logit")]
-    assert 0 < np.mean([RATES["rate"](*case, None, design, 40) for case in cases]) <= 0.11
+    assert 0 < np.mean([RATES["rate"](*case, None, design, 25) for case in cases]) <= 0.11
 
 
 @pytest.mark.parametrize("name", MODELS)

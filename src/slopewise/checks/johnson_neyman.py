@@ -87,7 +87,7 @@ def johnson_neyman(model: Model | Any, variable: str, moderator: str, **options:
         )
     keys = [key for key in along.keys if key != column_name(moderator)]
     series = along.to_polars().select(keys).with_row_index("\0row").group_by(keys, maintain_order=True).agg("\0row")
-    found, notes = [], []
+    found, notes, subject, axis = [], [], title_of(model, variable), title_of(model, moderator)
     for index, (*names, rows) in enumerate(series.iter_rows()):
         ends = limits[:, rows]
         first = np.flatnonzero(np.isfinite(ends).all(axis=0))[:1]
@@ -107,15 +107,13 @@ def johnson_neyman(model: Model | Any, variable: str, moderator: str, **options:
         regions = [f"{_WORDS[sign]} from {marks[i]} to {marks[i + 1]}" for i, sign in enumerate(signs)]
         varying = [label(name) for key, name in zip(keys, names, strict=True) if series[key].n_unique() > 1]
         which = f" ({', '.join(varying)})" if varying else ""
-        notes.append(
-            f"Along {title_of(model, moderator)}, the effect of {title_of(model, variable)}{which} is {'; '.join(regions)}."
-        )
+        notes.append(f"Along {axis}, the effect of {subject}{which} is {'; '.join(regions)}.")
     schema: Any = {"series": pl.UInt32, "estimate": pl.Float64, "below": pl.String, "above": pl.String}
     values = pl.DataFrame(found, schema, orient="row")
     columns = [*series.select(keys)[values["series"]], *values.drop("series")]
     if own.clock:
         columns.append(own.decode(values["estimate"].to_numpy()).alias(DATED["estimate"]))
     level = percent(options.get("conf_level") or 0.95)
-    heading = f"Values of {title_of(model, moderator)} where the {level} interval of the effect of {title_of(model, variable)} meets 0"
+    heading = f"Values of {axis} where the {level} interval of the effect of {subject} meets 0"
     table = pl.DataFrame(columns)
     return _Regions.titled(table, model, heading, [*notes, *along.notes], errors=along.meaning.errors)

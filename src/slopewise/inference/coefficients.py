@@ -23,7 +23,8 @@ from slopewise.predictors.base import LINK
 from slopewise.predictors.quoting import Quoted
 from slopewise.runtime.parallel import numerics
 
-_MOST_PROFILED = 2e6  # rows times coefficients, since each coefficient takes some fifty passes over the rows
+# Each coefficient takes some fifty passes over the rows, and a pass grows with the square of their number.
+_MOST_PROFILED = 1e8
 _PROFILED = "Limits and p-values are from the profile {}likelihood."
 _TOO_LARGE = "These are Wald's limits, for speed. limits='profile' gives those of the penalised likelihood."
 
@@ -35,7 +36,7 @@ def _profiled(model: FittedModel, limits: str | None, conf_level: float) -> tupl
     if limits is None:
         if not is_firth or sample is None or covariance is None or not covariance.is_model_based:
             return {}, []
-        if sample.compact.size * model.specification.size > _MOST_PROFILED:
+        if sample.compact.size * max(model.specification.size, 10) ** 3 > _MOST_PROFILED:
             return {}, [Note(Topic.PROFILE_LIMITS, _TOO_LARGE)]
     elif require_choice("limits", limits, ("wald", "profile")) == "wald":
         return {}, []
