@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from slopewise.inference.vcov import Bootstrap, Simulation
     from slopewise.public.estimates import Estimates
     from slopewise.public.model import Model
+    from slopewise.public.table import Table
     from slopewise.questions.changes import changes
     from slopewise.questions.compare_models import compare_models
     from slopewise.questions.curve import LogisticCurve
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from slopewise.views.interactions import plot_interactions
     from slopewise.views.profiles import plot_comparisons, plot_predictions, plot_slopes
     from slopewise.views.report import report
+    from slopewise.views.table import table
 
 __version__ = "0.1.0"
 
@@ -48,6 +50,7 @@ _MODULES = {
     "Options": "questions.options",
     "Simulation": "inference.vcov",
     "SlopewiseError": "errors",
+    "Table": "public.table",
     "avg_comparisons": "questions.effects",
     "avg_interactions": "questions.interactions",
     "avg_predictions": "questions.predictions",
@@ -80,15 +83,16 @@ _MODULES = {
     "residuals": "checks.residuals",
     "sink_rows": "questions.sink",
     "slopes": "questions.effects",
+    "table": "views.table",
 }
 
 __all__ = [
-    "Bootstrap", "Estimates", "LogisticCurve", "Model", "Options", "Simulation", "SlopewiseError", "avg_comparisons",
-    "avg_interactions", "avg_predictions", "avg_slopes", "changes", "check", "compare_models", "comparisons",
-    "datagrid", "fit", "from_coefficients", "from_sklearn", "from_statsmodels", "hypotheses", "interactions",
-    "johnson_neyman", "lr_test", "max_slopes", "midpoint", "odds_ratios", "percent_changes", "plot_comparisons",
-    "plot_curve", "plot_interactions", "plot_predictions", "plot_slopes", "predictions", "read", "report", "residuals",
-    "sink_rows", "slopes",
+    "Bootstrap", "Estimates", "LogisticCurve", "Model", "Options", "Simulation", "SlopewiseError", "Table",
+    "avg_comparisons", "avg_interactions", "avg_predictions", "avg_slopes", "changes", "check", "compare_models",
+    "comparisons", "datagrid", "fit", "from_coefficients", "from_sklearn", "from_statsmodels", "hypotheses",
+    "interactions", "johnson_neyman", "lr_test", "max_slopes", "midpoint", "odds_ratios", "percent_changes",
+    "plot_comparisons", "plot_curve", "plot_interactions", "plot_predictions", "plot_slopes", "predictions", "read",
+    "report", "residuals", "sink_rows", "slopes", "table",
 ]  # fmt: skip
 
 

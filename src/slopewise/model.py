@@ -1,6 +1,7 @@
 """The record of a fitted model: what every question is asked of."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from slopewise.arrays import Array
+from slopewise.data.codebook import Codebook
 from slopewise.data.pickling import UsedOnly
 from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
@@ -21,7 +23,7 @@ from slopewise.predictors.base import RESPONSE, Target
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
 from slopewise.sampling.covariance import Covariance
-from slopewise.sources.table import level_text
+from slopewise.sources.table import Level, level_text
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,17 @@ class Outcome:
     event: str | None = None  # such as "sex = male"
     column: str | None = None
     is_proportion: bool = False
+    level: str | None = None  # the value that is the event
+    written: str | None = None  # in the formula, where neither `column` nor `name` is that
+
+    @classmethod
+    def at_level(cls, name: str, level: Level, column: str | None = None) -> "Outcome":
+        return cls(name, f"{name} = {level_text(level)}", column, level=level_text(level))
+
+    @property
+    def key(self) -> str:
+        """What `labels` calls it."""
+        return self.written or self.column or self.name
 
     @property
     def subject(self) -> str:
@@ -59,6 +72,7 @@ class FittedModel:
     why_no_fit: str = "it was not fitted to data here"
     foreign: ForeignTerms | None = None
     recipe: str = ""  # Python that makes this model again
+    labels: Codebook = dataclasses.field(default_factory=Codebook)  # the user's own
 
     @property
     def nobs(self) -> int | None:
@@ -76,6 +90,19 @@ class FittedModel:
     @property
     def variables(self) -> Mapping[str, Variable]:
         return self.predictor.variables
+
+    @property
+    def codebook(self) -> Codebook:
+        """The file's labels, and over them the user's."""
+        return Codebook({name: own.label for name, own in self.variables.items() if own.label}) | self.labels
+
+    @property
+    def outcome_labels(self) -> dict[str, str]:
+        """Of its levels, and of the cuts between them as an ordered family names those."""
+        given = self.labels.levels.get(self.outcome.key, {})
+        names = {text: given.get(text, text) for text in map(level_text, self.family.levels)} if given else {}
+        cuts = {f"{low}|{high}": f"{names[low]}|{names[high]}" for low, high in itertools.pairwise(names)}
+        return {**given, **cuts, **{f"above {text}": f"above {name}" for text, name in names.items()}}
 
     def __reduce__(self) -> tuple[Any, ...]:
         clusters = self.covariance.sampling.columns if self.covariance else ()
@@ -119,13 +146,19 @@ class FittedModel:
             outcome=self.outcome.name,
             event=self.outcome.subject,
             outcome_kind=kind,
-            base_level=level_text(self.family.levels[0]) if kind == "categories" else "",
+            base_level=level_text(self.labels.level(self.outcome.key, self.family.levels[0]))
+            if kind == "categories"
+            else "",
             is_probability=self.is_probability(target),
             is_expectation=self._is_expectation(target),
             is_plural=quantity.is_plural,
             is_cumulative=kind == "ordered" and quantity.outcomes not in (self.family.levels, (None,)),
             errors=self.covariance.label if self.covariance else "",
-            titles={name: variable.label for name, variable in self.variables.items() if variable.label},
+            titles=self.codebook.titles,
+            levels=self.labels.levels,
+            outcome_levels=self.outcome_labels,
+            indicators=frozenset(name for name, variable in self.variables.items() if variable.kind == "binary"),
+            nobs=self.nobs,
             in_days=frozenset(name for name, variable in self.variables.items() if variable.clock),
             inputs=self.sample.rows.source.paths if self.sample else (),
         )

@@ -7,9 +7,11 @@ from typing import Any
 
 from slopewise import limits
 from slopewise.builders import equations
+from slopewise.builders.labelling import labelled
 from slopewise.builders.notes import fit_notes
 from slopewise.builders.outcomes import code_outcome, in_given_order
 from slopewise.data.block import COUNT, WEIGHT
+from slopewise.data.codebook import Labels
 from slopewise.data.inventory import TRIALS, Roles
 from slopewise.data.rows import MemoryRows
 from slopewise.data.sample import Sample, read_sample, reordered
@@ -180,6 +182,7 @@ def fit(
     zero: str | None = None,
     scale: str | None = None,
     nonparallel: bool | Sequence[str] | None = None,
+    labels: Labels | None = None,
 ) -> Model:
     """Fit a model by maximum likelihood. Rows with missing values are dropped and counted.
 
@@ -206,6 +209,8 @@ def fit(
         scale: The predictors of the log precision of a beta model, or of the log standard deviation of a binary or
             ordered model's latent error.
         nonparallel: The variables of an ordered model that have a coefficient for each cut, or `True` for all.
+        labels: Names to show in tables, sentences and figures: `{"inc": "Income", "sex": {"f": "Women"}}`, or
+            `"sex": ("Sex", {"f": "Women"})` for both. The label of a 0/1 outcome names its event.
     """
     kind = FAMILIES[require_choice("family", family, FAMILIES)]
     given = {COUNT: freq_weights, WEIGHT: sample_weights, TRIALS: trials}
@@ -260,5 +265,6 @@ def fit(
     options |= {"zero": zero, "scale": scale, "nonparallel": nonparallel}
     notes, recipe = fit_notes(found, coding.outcome, sample), _recipe(formula, source, options)
     model = Model(formula, found.predictor, coding.outcome, sample, found, notes=notes, recipe=recipe)
+    model = labelled(model, labels)
     own = suitable_covariance(model) if isinstance(errors, Default) else covariance(model, errors)
     return dataclasses.replace(model, covariance=own)

@@ -74,8 +74,7 @@ def _event_code(variable: Variable, event: Level) -> int:
 
 def _two_levels(family: Family, variable: Variable, event: Level) -> tuple[Family, Outcome, int]:
     code = _event_code(variable, event)
-    text = f"{variable.title} = {level_text(variable.levels[code])}"
-    return family, Outcome(variable.title, text, variable.name), code
+    return family, Outcome.at_level(variable.title, variable.levels[code], variable.name), code
 
 
 def _one_value(label: str, value: Level) -> SlopewiseError:
@@ -123,7 +122,8 @@ def _two_numbers(family: Family, atom: Atom, numeric: Numeric, title: str, found
     values = (plain(found.low), plain(found.high))
     family, outcome, code = _two_levels(family, Variable(numeric.label, "factor", values, label=title), event)
     if isinstance(atom, Call):
-        outcome = Outcome(title, title.removeprefix("I") if code and ex.is_step(numeric.expression) else outcome.event)
+        text = title.removeprefix("I") if code and ex.is_step(numeric.expression) else outcome.event
+        outcome = Outcome(title, text, level=outcome.level)
     if (values, code) != ((0, 1), 1):
         numeric = Numeric(numeric.label, ex.Comparison("==", numeric.expression, ex.Constant(values[code])))
     return Coding(family, outcome, OutcomeColumn(numeric))
@@ -143,7 +143,7 @@ def _of_trials(family: Family, numeric: Numeric, title: str, sample: Sample) -> 
         )
     if not (with_success and with_failure):
         raise _one_value(numeric.label, "all successes" if with_success else 0)
-    return Coding(family, Outcome(title, f"{title} in one trial"), OutcomeColumn(numeric))
+    return Coding(family, Outcome(title, f"{title} in one trial", written=numeric.label), OutcomeColumn(numeric))
 
 
 def _less_constants(expression: ex.Expression) -> tuple[ex.Expression, float]:

@@ -63,6 +63,8 @@ class ColumnGroup:
     columns: range
     levels: tuple[str, ...]  # empty unless the term is a factor or holds one
     reference: str | None
+    parts: tuple[Component, ...] = ()
+    picks: tuple[tuple[int, ...], ...] = ()  # for each column, which column of each part it is the product of
 
 
 def _lay_out(coding: Coding, start: int) -> tuple[Term, list[str], ColumnGroup]:
@@ -83,9 +85,8 @@ def _lay_out(coding: Coding, start: int) -> tuple[Term, list[str], ColumnGroup]:
     is_factors = factors and all(numeric.width is None for numeric in numerics.values())
     levels = tuple(" : ".join(f.levels[pick[axis]] for axis, f in factors.items()) for pick in picks if is_factors)
     left_out = coding[0][1] if len(coding) == 1 and factors else None
-    group = ColumnGroup(
-        label, range(start, start + width), levels, None if left_out is None else factors[0].levels[left_out]
-    )
+    reference = None if left_out is None else factors[0].levels[left_out]
+    group = ColumnGroup(label, range(start, start + width), levels, reference, tuple(parts), tuple(picks))
     return Term(tuple(factors.values()), tuple(numerics.values()), slots), names, group
 
 

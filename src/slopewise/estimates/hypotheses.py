@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers as abstract
+import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -26,6 +27,7 @@ from slopewise.sources.table import level_text
 
 AnyResult = TypeVar("AnyResult", bound=Result)
 Restated = tuple[list[pl.Series], Numbers]
+_MOST_RENAMED = 500  # rows
 _BARE = ("model", "equation", "outcome", "term", "contrast")
 _ADDED = (*STATISTICS, "df", "p_value_equiv")
 
@@ -35,19 +37,35 @@ def _row_names(result: Result) -> RowNames:
     return RowNames(len(result), terms, equations)
 
 
-def _row_labels(result: Result, rows: Sequence[int], within: Sequence[str] = ()) -> dict[int, str]:
-    """Each row by the labels that tell it from the others."""
+def _row_labels(
+    result: Result, rows: Sequence[int], within: Sequence[str] = (), *, is_shown: bool = False
+) -> dict[int, str]:
+    """Each row by the labels that tell it from the others. With `is_shown`, in the user's names."""
     keys = [key for key in result.keys if key not in within]
     telling = [key for key in keys if result[key].n_unique() > 1] or keys
     columns = [result[key].gather(list(rows)).to_list() for key in telling]
     labels = {}
     for index, row in enumerate(rows):
         parts = [(key, column[index]) for key, column in zip(telling, columns, strict=True)]
+        if is_shown:
+            shown = result.meaning.labelled(dict(parts))
+            parts = [(key if key in _BARE else result.meaning.titles.get(key, key), shown[key]) for key in telling]
         text = ", ".join(
             level_text(v) if k in _BARE else f"{k}={level_text(v)}" for k, v in parts if v is not None or k not in _BARE
         )
         labels[row] = f"({text or f'b{row}'})" if not text.isidentifier() else text
     return labels
+
+
+def _shown_terms(result: Result, terms: pl.Series, within: Sequence[str]) -> dict[str, str]:
+    """The names of hypotheses, with the rows that they mention in the user's names."""
+    meaning, rows = result.meaning, range(len(result))
+    if len(result) > _MOST_RENAMED or not (meaning.titles or meaning.levels or meaning.outcome_levels):
+        return {}
+    raw, shown = (_row_labels(result, rows, within, is_shown=is_shown).values() for is_shown in (False, True))
+    names = dict(zip(raw, shown, strict=True))
+    pattern = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})(?!\w)")
+    return {term: pattern.sub(lambda match: names[match[0]], term) for term in terms}
 
 
 def _by_scheme(result: Result, numbers: Numbers, scheme: str, by: Sequence[str]) -> Restated:
@@ -220,6 +238,7 @@ def test(
     elif hypothesis is not None:
         (keys, numbers), after = _restated(result, numbers, hypothesis, within), []
         meaning = _restated_meaning(meaning, hypothesis, keys[1:])
+        meaning = dataclasses.replace(meaning, titles={**_shown_terms(result, keys[0], within), **meaning.titles})
         if numbers.null is not None:
             notes.append(_null_note("no effect, which for a ratio is 1"))
     if (

@@ -6,7 +6,10 @@ Code chooses its words by the kinds and flags here. The fields that hold phrases
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
+
+from slopewise.data.codebook import Codebook
+from slopewise.sources.table import level_text
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,24 @@ class Change:
     low: str = ""
     high: str = ""  # of a step or a percent: its size as text, without the sign
     size: float = 0.0  # of a step or a percent
+
+
+@dataclass(frozen=True)
+class Regressor:
+    """The column behind a coefficient: a product of parts, each a variable or an expression."""
+
+    parts: tuple[str, ...]
+    levels: tuple[str | None, ...]  # of each part that is a factor, or the column of a basis
+    variables: frozenset[str]
+    reference: str | None = None  # of a lone factor
+
+    def title(self, codebook: Codebook, joiner: str = " × ") -> str:
+        whole = codebook.titles.get("".join(":".join(self.parts).split()))
+        return whole or joiner.join(map(codebook.term, self.parts)) or codebook.title("Intercept")
+
+    def level(self, codebook: Codebook, joiner: str = " × ") -> str:
+        pairs = zip(self.parts, self.levels, strict=True)
+        return joiner.join(codebook.level(part, level) for part, level in pairs if level is not None)
 
 
 @dataclass(frozen=True)
@@ -59,6 +80,11 @@ class Meaning:
 
     # Of the data.
     titles: Mapping[str, str] = field(default_factory=dict)  # of variables, where they have labels
+    levels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # their labels, by variable and level
+    outcome_levels: Mapping[str, str] = field(default_factory=dict)  # labels, also of the cuts between them
+    regressors: Mapping[str, Regressor] = field(default_factory=dict)  # of coefficients, by term
+    indicators: frozenset[str] = frozenset()  # the variables that hold 0 and 1
+    nobs: int | None = None  # of the model
     in_days: frozenset[str] = frozenset()  # the variables that are dates, times or durations
     inputs: tuple[Path, ...] = ()  # data files, which no output may overwrite
 
@@ -70,3 +96,55 @@ class Meaning:
     @property
     def population(self) -> str:
         return f"averaged over {self.averaged_over}" if self.averaged_over else self.profile
+
+    @property
+    def codebook(self) -> Codebook:
+        return Codebook(self.titles, self.levels)
+
+    def level_labels(self, column: str) -> Mapping[str, str]:
+        """Of the values in a result's column. A variable whose name is taken there has a trailing underscore."""
+        if column == "outcome":
+            return self.outcome_levels
+        if column in ("term", "contrast", "model", "equation") or not self.levels:
+            return {}
+        is_renamed = column not in self.levels and column in (*self.at, *self.by)
+        return self.levels.get(column.removesuffix("_") if is_renamed else column, {})
+
+    def _term(self, term: str, changes: tuple[Change, ...]) -> str:
+        codebook, regressor = self.codebook, self.regressors.get(term)
+        if len(changes) > 1 and any(change.variable in self.titles for change in changes):
+            joiner = " × " if self.verb == "interactions" else ", "
+            return joiner.join(codebook.title(change.variable) for change in changes)
+        if regressor is None:
+            return self.titles.get(term) or self.outcome_levels.get(term, term)
+        title, level = regressor.title(codebook), regressor.level(codebook)
+        if (title, level) == (regressor.title(Codebook()), regressor.level(Codebook())):
+            return term
+        return f"{title}: {level}" if level else title
+
+    def _contrast(self, contrast: str, changes: tuple[Change, ...]) -> str:
+        done, rest = "", contrast
+        for change in changes:
+            before, pair, after = rest.partition(f"{change.high} - {change.low}")
+            if pair and change.kind in ("levels", "values"):
+                high, low = (self.codebook.level(change.variable, level) for level in (change.high, change.low))
+                done, rest = f"{done}{before}{high} - {low}", after
+        return done + rest
+
+    def labelled(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """Some columns of a result's row, with labels in place of raw names and levels."""
+        shown = dict(row)
+        for column, value in row.items():
+            if value is not None and (labels := self.level_labels(column)):
+                shown[column] = labels.get(level_text(value), value)
+        if "term_" in row and self.verb == "hypotheses":  # the term that the hypotheses are within
+            shown["term_"] = self._term(row["term_"], ())
+        term, contrast = row.get("term"), row.get("contrast")
+        # A legend may name a term without its contrast, or the reverse.
+        matching = (own for key, own in self.changes.items() if term in (key[0], None) and contrast in (key[1], None))
+        changes = self.changes.get((term or "", contrast or "")) or next(matching, ())
+        if term is not None:
+            shown["term"] = self._term(term, changes)
+        if contrast is not None:
+            shown["contrast"] = self._contrast(contrast, changes)
+        return shown

@@ -8,9 +8,11 @@ import polars as pl
 from slopewise.arrays import Array
 from slopewise.data.variables import level_series
 from slopewise.design.expressions import Function
+from slopewise.design.terms import Categorical, Component
 from slopewise.errors import require_choice
 from slopewise.estimates.combinations import LO, Symbolic
 from slopewise.estimates.gradients import Gradients
+from slopewise.estimates.meaning import Regressor
 from slopewise.estimates.numbers import Numbers, check_conf_level
 from slopewise.estimates.result import Result
 from slopewise.estimates.scales import RATIO
@@ -27,6 +29,27 @@ from slopewise.runtime.parallel import numerics
 _MOST_PROFILED = 1e8
 _PROFILED = "Limits and p-values are from the profile {}likelihood."
 _TOO_LARGE = "These are Wald's limits, for speed. limits='profile' gives those of the penalised likelihood."
+
+
+def _level(part: Component, column: int) -> str | None:
+    if isinstance(part, Categorical):
+        return part.levels[column]
+    if part.width is None:
+        return None
+    return part.suffixes[column] if part.suffixes else str(column + 1)
+
+
+def regressors(model: FittedModel) -> dict[str, Regressor]:
+    """By the name of the column."""
+    found = {}
+    for design in model.specification.designs:
+        for group in design.groups:
+            parts = tuple(part.label for part in group.parts)
+            variables = frozenset(name for part in group.parts for name in part.variables)
+            for column, pick in zip(group.columns, group.picks, strict=True):
+                levels = tuple(map(_level, group.parts, pick))
+                found[design.names[column]] = Regressor(parts, levels, variables, group.reference)
+    return found
 
 
 def _profiled(model: FittedModel, limits: str | None, conf_level: float) -> tuple[dict[str, Array], list[Note]]:
@@ -70,7 +93,7 @@ def coefficient_table(
         numbers = _mixed(roles != Intercept.ORDINARY, numbers, ratios)
         meaning = dataclasses.replace(meaning, comparison="ratio")
     ancillary_rows = frozenset(np.flatnonzero(roles != Intercept.ORDINARY).tolist())
-    meaning = dataclasses.replace(meaning, ancillary_rows=ancillary_rows)
+    meaning = dataclasses.replace(meaning, ancillary_rows=ancillary_rows, regressors=regressors(model))
     keys = [pl.Series("term", [each.term for each in listed], dtype=pl.String)]
     if any(each.outcome is not None for each in listed):
         keys.insert(0, level_series("outcome", tuple(each.outcome for each in listed)))

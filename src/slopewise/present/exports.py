@@ -1,9 +1,12 @@
 """Results as text, Markdown, LaTeX, HTML, CSV and JSON. Users' text stays text in each."""
 
 import html as markup
+import itertools
 import json
 import re
 import textwrap
+from collections import Counter
+from collections.abc import Callable, Iterable
 
 import polars as pl
 from rich.cells import cell_len
@@ -12,13 +15,15 @@ from slopewise.estimates.result import Result
 from slopewise.present import layout
 from slopewise.present.latex import UNICODE_COMMAND, UNICODE_DEFINITION, latex_text
 from slopewise.present.layout import TextTable
-from slopewise.present.numerals import printable
+from slopewise.present.numerals import about_the_point, printable, with_minus
 from slopewise.sources.dates import days_of
 
 WIDTH = 100
 _JSON_TEXT_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
 _MARKDOWN = re.compile(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])")
-_DECIMAL = re.compile(r"<?-?[\d,]+(\.\d+|)")
+_DIGIT = re.compile(r"\d")
+_MARK_WIDTHS = {".": 0.5, ",": 0.5, "(": 0.65, ")": 0.65, "[": 0.65, "]": 0.65, "-": 1.1, "<": 1.1}  # in digits
+_LATEX_SIZES = ((95, r"\scriptsize\setlength{\tabcolsep}{2pt}"), (72, r"\footnotesize\setlength{\tabcolsep}{3pt}"))
 _FORMULA_START = r"^\s*[-+=@\t\r]"
 _PLAIN_NUMBER = r"^[-+]?[0-9]+\.?[0-9]*%?$"
 
@@ -33,40 +38,46 @@ def note_lines(notes: tuple[str, ...]) -> list[str]:
     return [wrapped(f"Note: {note}", "      ") for note in notes]
 
 
-def _padded(cell: str, width: int, to_right: bool) -> str:
-    room = " " * (width - cell_len(cell))
-    return room + cell if to_right else cell + room
+def _padded(cell: str, width: int, side: str) -> str:
+    room = width - cell_len(cell)
+    before = {"left": 0, "center": room // 2, "right": room}[side]
+    return " " * before + cell + " " * (room - before)
 
 
-def _on_the_point(cells: tuple[str, ...]) -> tuple[str, ...]:
-    """Padded on the right, so that the decimal points line up."""
-    tails = [len(match[1]) if (match := _DECIMAL.fullmatch(cell)) else None for cell in cells]
-    longest = max(filter(None, tails), default=0)
-    return tuple(
-        cell if tail is None else cell + " " * (longest - tail) for cell, tail in zip(cells, tails, strict=True)
-    )
+def _sides(grid: TextTable) -> list[str]:
+    numbers = "center" if grid.is_centred else "right"
+    return [numbers if is_numeric else "left" for is_numeric in grid.is_numeric]
+
+
+def _on_the_point(cell: str, room: tuple[int, int]) -> str:
+    """Padded, so that the decimal points of a column line up."""
+    parts = about_the_point(cell)
+    return parts[0].rjust(room[0]) + parts[1].ljust(room[1]) if parts and room[0] else cell
 
 
 def text(grid: TextTable, *, notes: bool = True) -> str:
+    sides, rooms = _sides(grid), [grid.point_room(index) for index in range(len(grid.headers))]
     body = [["  " + row[0], *row[1:]] if i in grid.indented else row for i, row in enumerate(grid.rows)]
-    columns = [
-        _on_the_point(c) if is_numeric else c
-        for c, is_numeric in zip(zip(*body, strict=True), grid.is_numeric, strict=False)
-    ]
-    lines = [list(map(printable, row)) for row in (grid.headers, *zip(*columns, strict=True))]
+    lines = [list(map(printable, row)) for row in (grid.headers, *(map(_on_the_point, row, rooms) for row in body))]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    head, *rows = ("  ".join(map(_padded, line, widths, grid.is_numeric)).rstrip() for line in lines)
-    rule = "-" * (sum(widths) + 2 * len(widths) - 2)
-    parts = [wrapped(grid.title), head, rule, *rows, rule, wrapped(grid.footer)]
+
+    def reach(first: int, count: int) -> int:
+        return sum(widths[first : first + count]) + 2 * (count - 1)
+
+    for name, first, count in itertools.chain(*reversed(grid.spans)):
+        widths[first + count - 1] += max(cell_len(printable(name)) - reach(first, count), 0)
+    above = []
+    for tier in grid.spans:
+        above.append("  ".join(_padded(printable(name), reach(*place), "center") for name, *place in tier).rstrip())
+        above.append("  ".join(("-" if name else " ") * reach(*place) for name, *place in tier).rstrip())
+    head, *rows = ("  ".join(map(_padded, line, widths, sides)).rstrip() for line in lines)
+    rule = "-" * reach(0, len(widths))
+    rows = [f"{rule}\n{row}" if index in grid.ruled else row for index, row in enumerate(rows)]
+    about = grid.legend(with_title=bool(grid.caption), notes=False)
+    parts = [wrapped(grid.caption or grid.title), *above, head, rule, *rows, rule, *map(wrapped, about)]
     if notes:
         parts += note_lines(grid.notes)
     return "\n".join(filter(None, parts))
-
-
-def _legend(grid: TextTable) -> list[str]:
-    """The paragraphs under a table that goes into a document, whose author puts a caption above it."""
-    about = f"{grid.title}. {grid.footer}".strip() if grid.title else grid.footer
-    return [part for part in (about, *(f"Note: {note}" for note in grid.notes)) if part]
 
 
 def _markdown_text(cell: str) -> str:
@@ -74,27 +85,78 @@ def _markdown_text(cell: str) -> str:
 
 
 def markdown(grid: TextTable) -> str:
-    rule = ["---:" if is_numeric else ":---" for is_numeric in grid.is_numeric]
-    rows = [list(map(_markdown_text, row)) for row in (grid.headers, *grid.rows)]
-    table = "".join(f"| {' | '.join(row)} |\n" for row in (rows[0], rule, *rows[1:]))
-    return table + "".join(f"\n{_markdown_text(part)}\n" for part in _legend(grid))
+    """It has one row of headers, so each repeats those that span it."""
+    rule = [{"left": ":---", "center": ":---:", "right": "---:"}[side] for side in _sides(grid)]
+    tiers = [[name for name, _, count in tier for _ in range(count)] for tier in grid.spans]
+    headers = [": ".join(filter(None, names)) for names in zip(*tiers, grid.headers, strict=True)]
+    head, *rows = (list(map(_markdown_text, row)) for row in (headers, *grid.rows))
+    for index in grid.indented:
+        rows[index][0] = f"&emsp;{rows[index][0]}"
+    for index in grid.headings:
+        rows[index][0] = f"*{rows[index][0]}*"
+    caption = f"**{_markdown_text(grid.caption.strip())}**\n\n" if grid.caption else ""
+    table = "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *rows))
+    return caption + table + "".join(f"\n{_markdown_text(part)}\n" for part in grid.legend(with_title=True))
+
+
+def _latex_number(number: str) -> str:
+    digits = number.rstrip("*")
+    stars = number[len(digits) :]
+    return latex_text(with_minus(digits)) + (f"$^{{{stars}}}$" if stars else "")
+
+
+def _latex_cells(grid: TextTable, column: int) -> list[str]:
+    """Phantoms of the marks that a number lacks line its point up with the others', with no package."""
+    if not grid.is_numeric[column]:
+        return [latex_text(row[column]) for row in grid.rows]
+    most: list[Counter[str]] = [Counter(), Counter()]
+    for head, tail in grid.numbers(column):
+        most = [most[0] | Counter(_DIGIT.sub("0", head)), most[1] | Counter(_DIGIT.sub("0", tail))]
+
+    def phantom(part: str, side: int) -> str:
+        lacking = sorted((most[side] - Counter(_DIGIT.sub("0", part))).elements(), key=lambda mark: mark == "*")
+        marks = _latex_number("".join(lacking).replace("-", "\N{MINUS SIGN}"))
+        return rf"\phantom{{{marks}}}" if lacking else ""
+
+    cells = []
+    for row in grid.rows:
+        cell = _latex_number(row[column])
+        if parts := about_the_point(row[column]):
+            cell = (phantom(parts[0], 0) if grid.is_centred else "") + cell + phantom(parts[1], 1)
+        cells.append(cell)
+    return cells
+
+
+def _tabular(grid: TextTable) -> list[str]:
+    lines = [rf"\begin{{tabular}}{{{''.join(side[0] for side in _sides(grid))}}}", r"\toprule"]
+    for tier in grid.spans:
+        lines.append(" & ".join(rf"\multicolumn{{{n}}}{{c}}{{{latex_text(name)}}}" for name, _, n in tier) + r" \\")
+        lines.append(" ".join(rf"\cmidrule(lr){{{first + 1}-{first + n}}}" for name, first, n in tier if name))
+    lines += [" & ".join(map(latex_text, grid.headers)) + r" \\", r"\midrule"]
+    columns = [_latex_cells(grid, column) for column in range(len(grid.headers))]
+    for index, (first, *others) in enumerate(zip(*columns, strict=True)):
+        if index in grid.ruled:
+            lines.append(r"\midrule")
+        if index in grid.headings:
+            first = rf"\textit{{{first}}}"
+        lines.append(" & ".join([rf"\quad {first}" if index in grid.indented else first, *others]) + r" \\")
+    return [*lines, r"\bottomrule", r"\end{tabular}"]
 
 
 def latex(grid: TextTable) -> str:
-    head, *rows = (" & ".join(map(latex_text, row, grid.is_numeric)) + r" \\" for row in (grid.headers, *grid.rows))
-    columns = "".join("r" if is_numeric else "l" for is_numeric in grid.is_numeric)
-    lines = [
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\toprule",
-        head,
-        r"\midrule",
-        *rows,
-        r"\bottomrule",
-        r"\end{tabular}",
-    ]
-    if legend := _legend(grid):
-        lines.append(r"\par\smallskip\noindent\parbox{\linewidth}{\footnotesize\raggedright")
-        lines += [*(latex_text(part) + r"\par" for part in legend), "}"]
+    lines, width = _tabular(grid), r"\linewidth"
+    if grid.caption:  # the table is boxed, so that its notes can be as wide as it is
+        rows = grid.rows or [grid.headers]
+        characters = sum(max(map(len, column)) + 2 for column in zip(grid.headers, *rows, strict=True))
+        size = next((size for most, size in _LATEX_SIZES if characters > most), "")
+        opening = [rf"\begin{{table}}[htbp]\centering{size}", rf"\caption{{{latex_text(grid.caption)}}}\smallskip"]
+        lines, width = [*opening, r"\sbox0{%", *lines[:-1], lines[-1] + r"}\centerline{\usebox0}"], r"\wd0"
+    if legend := grid.legend(with_title=True):
+        box = rf"\parbox{{{width}}}{{\footnotesize\raggedright"
+        lines.append(rf"\smallskip\centerline{{{box}" if grid.caption else rf"\par\smallskip\noindent{box}")
+        lines += [*(latex_text(part) + r"\par" for part in legend), "}}" if grid.caption else "}"]
+    if grid.caption:
+        lines.append(r"\end{table}")
     if any(UNICODE_COMMAND in line for line in lines):
         lines.insert(0, UNICODE_DEFINITION + "%")
     return "\n".join(lines) + "\n"
@@ -105,29 +167,62 @@ def escaped(text: str) -> str:
     return markup.escape(printable(text)).replace("$", "<span>&#36;</span>")
 
 
-def html(grid: TextTable, *, notes: bool = True) -> str:
-    def line(row: list[str], tag: str, indented: bool = False) -> str:
-        styles = [f"text-align:{'right' if is_numeric else 'left'}" for is_numeric in grid.is_numeric]
-        if indented:
-            styles[0] += ";padding-left:1.6em"
-        return (
-            "<tr>"
-            + "".join(f'<{tag} style="{s}">{escaped(c)}</{tag}>' for c, s in zip(row, styles, strict=True))
-            + "</tr>"
-        )
+def _digits_wide(part: str) -> float:
+    return sum(_MARK_WIDTHS.get(mark, 1.0) for mark in part)
 
-    below = [part for part in (grid.footer, *(f"Note: {note}" for note in grid.notes if notes)) if part]
-    cell = f'<td colspan="{len(grid.headers)}" style="text-align:left">{"<br>".join(map(escaped, below))}</td>'
+
+def _html_cells(grid: TextTable, column: int) -> list[str]:
+    """Each number has a box of one width, in which it starts so that its point is in line."""
+    numbers = grid.numbers(column) or [("", "")]
+    before, after = (max(map(_digits_wide, parts)) for parts in zip(*numbers, strict=True))
+    cells = []
+    for row in grid.rows:
+        cell = escaped(with_minus(row[column]) if grid.is_centred and column else row[column])
+        if grid.is_numeric[column] and (parts := about_the_point(row[column])):
+            box = f"min-width:{before + after:.3g}ch;text-indent:{before - _digits_wide(parts[0]):.3g}ch"
+            cell = f'<span style="display:inline-block;text-align:left;{box}">{cell}</span>'
+        cells.append(cell)
+    return cells
+
+
+def html(grid: TextTable, *, notes: bool = True) -> str:
+    sides = [f"text-align:{side};padding:.15em .6em" for side in _sides(grid)]
+    sides = [f"{side};white-space:nowrap" if own else side for side, own in zip(sides, grid.is_numeric, strict=True)]
+
+    def line(cells: Iterable[str], tag: str, index: int = -1) -> str:
+        styles = list(sides)
+        if index in grid.indented:
+            styles[0] += ";padding-left:1.6em"
+        if index in grid.headings:
+            styles[0] += ";font-style:italic"
+        rule = ' style="border-top:1px solid"' if index == 0 or index in grid.ruled else ""
+        inside = "".join(f'<{tag} style="{style}">{cell}</{tag}>' for cell, style in zip(cells, styles, strict=True))
+        return f"<tr{rule}>{inside}</tr>"
+
+    def spanning(name: str, count: int) -> str:
+        ruled = f'<div style="border-bottom:1px solid;margin:0 .4em">{escaped(name)}</div>' if name else ""
+        return f'<th colspan="{count}" style="text-align:center">{ruled}</th>'
+
+    below = "<br>".join(map(escaped, grid.legend(with_title=bool(grid.caption), notes=notes)))
+    # With no width of its own, a long note wraps and does not stretch the table.
+    cell = f'<td colspan="{len(grid.headers)}" style="text-align:left;font-size:90%;max-width:0">{below}</td>'
     foot = f"<tfoot><tr>{cell}</tr></tfoot>" if below else ""
-    caption = f"<caption>{escaped(grid.title)}</caption>" if grid.title else ""
-    return "\n".join(
-        [
-            '<table class="slopewise">',
-            f"{caption}<thead>{line(grid.headers, 'th')}</thead><tbody>",
-            *(line(row, "td", index in grid.indented) for index, row in enumerate(grid.rows)),
-            f"</tbody>{foot}</table>\n",
-        ]
-    )
+    title = grid.caption or grid.title
+    caption = f"<caption>{escaped(title)}</caption>" if title else ""
+    tiers = "".join(f"<tr>{''.join(spanning(name, count) for name, _, count in tier)}</tr>" for tier in grid.spans)
+    rows = zip(*(_html_cells(grid, column) for column in range(len(grid.headers))), strict=True)
+    table = [
+        '<table class="slopewise" style="border-collapse:collapse;font-variant-numeric:tabular-nums">',
+        f'{caption}<thead style="border-top:2px solid">{tiers}{line(map(escaped, grid.headers), "th")}</thead>',
+        '<tbody style="border-bottom:2px solid">',
+        *(line(row, "td", index) for index, row in enumerate(rows)),
+        f"</tbody>{foot}</table>\n",
+    ]
+    # A fragment cannot declare its encoding, so it is ASCII.
+    return "\n".join(table).encode("ascii", "xmlcharrefreplace").decode()
+
+
+STYLES: dict[str, Callable[[TextTable], str]] = {"text": text, "markdown": markdown, "latex": latex, "html": html}
 
 
 def _inert(column: pl.Series) -> pl.Series:
@@ -155,4 +250,4 @@ def render(result: Result, style: str, digits: int = 3) -> str:
     if style in ("csv", "json"):
         return (csv if style == "csv" else json_rows)(result.to_polars())
     grid = layout.grid(result, digits, abridged=style in ("text", "notebook"))
-    return {"text": text, "markdown": markdown, "latex": latex, "html": html, "notebook": html}[style](grid)
+    return STYLES["html" if style == "notebook" else style](grid)

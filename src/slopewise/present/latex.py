@@ -52,7 +52,7 @@ def _character(mark: str) -> str | None:
     return None
 
 
-def latex_text(text: str, is_numeric: bool = False) -> str:
+def latex_text(text: str) -> str:
     parts = []
     for is_lacking, run in itertools.groupby(printable(text), lambda mark: _character(mark) is None):
         marks = "".join(run)
@@ -61,5 +61,4 @@ def latex_text(text: str, is_numeric: bool = False) -> str:
             parts.append(f"{UNICODE_COMMAND}{{{marks}}}{{{numbers}}}")
         else:
             parts += [_character(mark) or "" for mark in marks]
-    escaped = re.sub(r"([-'])(?=\1)", r"\1{}", "".join(parts))  # TeX would join them into a dash or a quotation mark
-    return re.sub(r"^-(?=[\di])", "$-$", escaped) if is_numeric else escaped
+    return re.sub(r"([-'])(?=\1)", r"\1{}", "".join(parts))  # TeX would join them into a dash or a quotation mark

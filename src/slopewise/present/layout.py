@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from slopewise.estimates.meaning import Meaning
-from slopewise.estimates.result import DATED, Result
+from slopewise.estimates.result import DATED, RESERVED, Result
 from slopewise.present import impact, numerals
 from slopewise.present.numerals import NULL, capital, label, number
 
@@ -54,6 +54,10 @@ _COMPARED = {
 }
 
 
+Span = tuple[str, int, int]
+"""A header over several columns: its text, the first of them, and their number."""
+
+
 @dataclass
 class TextTable:
     headers: list[str]
@@ -63,6 +67,26 @@ class TextTable:
     footer: str = ""
     notes: tuple[str, ...] = ()
     indented: set[int] = field(default_factory=set)  # rows that stand under a heading
+    caption: str = ""  # the user's title, which stands above the table while `title` joins the footer
+    spans: list[list[Span]] = field(default_factory=list)  # rows of headers above `headers`, each of full width
+    headings: set[int] = field(default_factory=set)  # rows that open a panel
+    ruled: set[int] = field(default_factory=set)  # rows with a rule above them
+    is_centred: bool = False  # numeric columns stand under the middle of their headers, and not at the right
+
+    def numbers(self, column: int) -> list[tuple[str, str]]:
+        """Those of a column, each split at its decimal point."""
+        cells = (row[column] for row in self.rows if self.is_numeric[column])
+        return [parts for cell in cells if (parts := numerals.about_the_point(cell))]
+
+    def point_room(self, column: int) -> tuple[int, int]:
+        """The most characters before a column's decimal points, and from them on."""
+        numbers = self.numbers(column) or [("", "")]
+        return max(len(head) for head, _ in numbers), max(len(tail) for _, tail in numbers)
+
+    def legend(self, *, with_title: bool, notes: bool = True) -> list[str]:
+        """The paragraphs under the table."""
+        about = f"{self.title}. {self.footer}".strip() if self.title and with_title else self.footer
+        return [part for part in (about, *(f"Note: {note}" for note in self.notes if notes)) if part]
 
 
 def _odds_ratios(meaning: Meaning) -> str:
@@ -78,7 +102,7 @@ def joint_distribution(meaning: Meaning) -> str:
     return "chi-squared" if dof is None else f"F, with {round(dof, 1):,.10g} denominator degrees of freedom"
 
 
-def _subject(meaning: Meaning) -> str:
+def subject(meaning: Meaning) -> str:
     match meaning.verb:
         case "predictions":
             return capital(meaning.noun) if meaning.is_expectation else f"Predicted {meaning.noun}"
@@ -105,7 +129,7 @@ def _subject(meaning: Meaning) -> str:
 def title(result: Result) -> str:
     if result.meaning.heading:
         return result.meaning.heading
-    meaning, text = result.meaning, _subject(result.meaning)
+    meaning, text = result.meaning, subject(result.meaning)
     if meaning.is_transformed:
         text += " (transformed)"
     population = meaning.population
@@ -156,16 +180,23 @@ def cells(row: dict[str, Any], digits: int = 3) -> dict[str, str]:
     return shown
 
 
+def header(result: Result, column: str) -> str:
+    if column in _HEADERS or column in RESERVED:
+        return _HEADERS.get(column, column)
+    title = result.meaning.titles.get(column, column)
+    return column if title == column.rstrip("_") else title
+
+
 def _side_by_side(result: Result, digits: int) -> TextTable:
     keys, models = [key for key in result.keys if key != "model"], result["model"].unique(maintain_order=True).to_list()
     lines: dict[tuple[str, ...], dict[str, str]] = {}
     for row in result.to_polars().iter_rows(named=True):
-        shown = cells(row, digits)
+        shown = cells(result.meaning.labelled(row), digits)
         error = "" if shown["std_error"] == NULL else f" ({shown['std_error']})"
         lines.setdefault(tuple(shown[key] for key in keys), {})[row["model"]] = shown["estimate"] + error
     rows = [[*labels, *(found.get(model, "") for model in models)] for labels, found in lines.items()]
     footer = f"Standard errors in parentheses: {result.meaning.errors}." if result.meaning.errors else ""
-    headers = [*(_HEADERS.get(key, key) for key in keys), *models]
+    headers = [*(header(result, key) for key in keys), *models]
     return TextTable(headers, rows, [False] * len(keys) + [True] * len(models), title(result), footer, result.notes)
 
 
@@ -178,15 +209,19 @@ def grid(result: Result, digits: int = 3, *, abridged: bool = False) -> TextTabl
         table = table.drop("df")
     is_cut = abridged and table.height > _MOST_ROWS
     shown = pl.concat([table.head(_END_ROWS), table.tail(_END_ROWS)]) if is_cut else table
-    rows = [list(cells(row, digits).values()) for row in shown.iter_rows(named=True)]
+    rows = [list(cells(result.meaning.labelled(row), digits).values()) for row in shown.iter_rows(named=True)]
     if DATED["estimate"] in table.columns and "std_error" in table.columns:
         footer = f"The standard error is in days. {footer}".strip()
     table = table.drop(DATED.values(), strict=False)
     if is_cut:
         rows.insert(_END_ROWS, ["..."] * table.width)
         footer = f"{table.height:,} rows, of which the first and last {_END_ROWS} are shown. {footer}".strip()
-    headers = _HEADERS | limit_headers(result) | {"statistic": statistic_name(result)}
-    is_numeric = [column.dtype.is_numeric() for column in table]
+    headers = (
+        {name: header(result, name) for name in table.columns}
+        | limit_headers(result)
+        | {"statistic": statistic_name(result)}
+    )
+    is_numeric = [column.dtype.is_numeric() and not result.meaning.level_labels(column.name) for column in table]
     return TextTable(
         [headers.get(name, name) for name in table.columns], rows, is_numeric, title(result), footer, result.notes
     )

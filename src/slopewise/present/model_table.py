@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from slopewise.design.design import Design
+from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.result import Result
 from slopewise.families.equations import Intercept
 from slopewise.inference.coefficients import coefficient_table
@@ -20,6 +21,22 @@ _STATISTICS = {
 }  # fmt: skip
 
 
+_FURTHER_STATISTICS = {
+    "null_log_likelihood": ("Null log likelihood", 2), "lr_chi2": ("LR chi-squared", 2), "lr_df": ("LR df", 0),
+    "lr_p_value": ("LR p-value", 3), "cox_snell": ("Cox and Snell's R²", 3), "nagelkerke": ("Nagelkerke's R²", 3),
+    "tjur": ("Tjur's R²", 3), "efron": ("Efron's R²", 3), "mckelvey_zavoina": ("McKelvey and Zavoina's R²", 3),
+    "auc": ("AUC", 3), "correctly_classified": ("Correctly classified", 3), "pre": ("Reduction in error", 3),
+}  # fmt: skip
+
+
+def statistic(key: str, value: float | None) -> tuple[str, str]:
+    """A measure of fit: its name, and its value or nothing."""
+    name, places = (_STATISTICS | _FURTHER_STATISTICS).get(key, (key, None))
+    if value is None:
+        return name, ""
+    return name, numerals.p_value(value) if key == "lr_p_value" else numerals.number(value, places)
+
+
 def _further_equations(model: FittedModel) -> Iterator[str]:
     """Those that an argument of `fit` gives, each with what it models."""
     for equation, design in zip(model.specification.equations, model.specification.designs, strict=True):
@@ -34,9 +51,13 @@ def _further_equations(model: FittedModel) -> Iterator[str]:
             yield f"With a coefficient for each cut: {right}"
 
 
+def kind(model: FittedModel) -> str:
+    return f"{model.family.title} (Firth)" if model.fit and model.fit.is_firth else model.family.title
+
+
 def heading(model: FittedModel) -> list[str]:
     outcome, family = model.outcome, model.family
-    levels = [numerals.label(level) for level in family.levels]
+    levels = [numerals.label(model.labels.level(outcome.key, level)) for level in family.levels]
     if family.outcome_kind == "ordered":
         subject = f"Outcome: {outcome.name} ({' < '.join(levels)})"
     elif levels:
@@ -53,8 +74,12 @@ def heading(model: FittedModel) -> list[str]:
             for key, (name, places) in _STATISTICS.items()
             if found.get(key) is not None
         ]
-    kind = f"{family.title} (Firth)" if model.fit and model.fit.is_firth else family.title
-    return [f"{kind}: {model.formula}", subject, *_further_equations(model), *(["   ".join(facts)] if facts else [])]
+    return [
+        f"{kind(model)}: {model.formula}",
+        subject,
+        *_further_equations(model),
+        *(["   ".join(facts)] if facts else []),
+    ]
 
 
 def _line(name: str, row: dict[str, Any], digits: int) -> list[str]:
@@ -74,18 +99,21 @@ def _heading_line(text: str) -> TableRow:
     return False, [text, *[""] * len(_SHOWN)]
 
 
-def _terms(design: Design, rows: Mapping[int, dict[str, Any]], digits: int) -> Iterator[TableRow]:
+def _terms(design: Design, rows: Mapping[int, dict[str, Any]], meaning: Meaning, digits: int) -> Iterator[TableRow]:
     """Of one linear predictor. `rows` are by column, and lack an intercept that is not listed here."""
     for group in design.groups:
         if not (own := [rows[column] for column in group.columns if column in rows]):
             continue
         if not group.levels:
-            yield from ((False, _line(row["term"], row, digits)) for row in own)
+            yield from ((False, _line(meaning.labelled(row)["term"], row, digits)) for row in own)
             continue
-        yield _heading_line(group.label)
+        codebook, columns = meaning.codebook, [meaning.regressors[row["term"]] for row in own]
+        is_plain = columns[0].title(codebook, ":") == group.label
+        yield _heading_line(group.label if is_plain else columns[0].title(codebook))
         if group.reference is not None:
-            yield True, [group.reference, "(reference)", *[""] * (len(_SHOWN) - 1)]
-        yield from ((True, _line(level, row, digits)) for level, row in zip(group.levels, own, strict=True))
+            yield True, [codebook.level(group.label, group.reference), "(reference)", *[""] * (len(_SHOWN) - 1)]
+        levels = [column.level(codebook, " : " if is_plain else " × ") for column in columns]
+        yield from ((True, _line(level, row, digits)) for level, row in zip(levels, own, strict=True))
 
 
 def _lines(model: FittedModel, result: Result, digits: int) -> Iterator[TableRow]:
@@ -99,17 +127,18 @@ def _lines(model: FittedModel, result: Result, digits: int) -> Iterator[TableRow
         if each.role is Intercept.ORDINARY:
             predictors.setdefault((each.equation, each.outcome), {})[each.column] = row
         elif each.role is Intercept.CUT_POINT:
-            cuts.append((True, _line(row["term"], row, digits)))
+            cuts.append((True, _line(result.meaning.labelled(row)["term"], row, digits)))
         else:
             ancillaries.append((False, _line(row["term"], row, digits)))
     for number, ((index, label), rows) in enumerate(predictors.items()):
         if number:
             yield _heading_line("")
         if label is not None:
+            label = result.meaning.labelled({"outcome": label})["outcome"]
             yield _heading_line(f"[cut {label}]" if index else f"[{model.outcome.name} = {numerals.label(label)}]")
         elif len(predictors) > 1:
             yield _heading_line(f"[{specification.equations[index].name}]")
-        yield from _terms(specification.designs[index], rows, digits)
+        yield from _terms(specification.designs[index], rows, result.meaning, digits)
     if len(predictors) > 1 and (cuts or ancillaries):
         yield _heading_line("")
     if cuts:
@@ -139,6 +168,14 @@ def grid(model: FittedModel, digits: int = 3) -> TextTable:
         notes=result.notes,
         indented={index for index, (is_indented, _) in enumerate(lines) if is_indented},
     )
+
+
+def for_document(model: FittedModel, digits: int = 3) -> TextTable:
+    """With the facts that the printout has above the table beneath it."""
+    (_, subject, *facts), table = heading(model), grid(model, digits)
+    table.title = f"{kind(model)} coefficients"
+    table.footer = " ".join([*(f"{'; '.join(line.split('   '))}." for line in (subject, *facts)), table.footer]).strip()
+    return table
 
 
 def text(model: FittedModel, *, notes: bool = True, digits: int = 3) -> str:

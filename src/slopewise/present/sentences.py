@@ -1,5 +1,6 @@
 """Results in plain sentences, which describe the model's predictions and claim nothing about why."""
 
+import functools
 import math
 import re
 from collections.abc import Iterator
@@ -44,9 +45,18 @@ class _Row:
     def title(self, name: str) -> str:
         return self.meaning.titles.get(name, name)
 
+    @functools.cached_property
+    def shown(self) -> dict[str, Any]:
+        """Its values, with labels for names and levels."""
+        return self.meaning.labelled(self.values)
+
+    def ends(self, change: Change) -> tuple[str, str]:
+        level = self.meaning.codebook.level
+        return level(change.variable, change.low), level(change.variable, change.high)
+
     @property
     def quantity(self) -> str:
-        outcome = self.values.get("outcome")
+        outcome = self.shown.get("outcome")
         if outcome is None:
             return self.meaning.quantity
         return f"{self.meaning.quantity}{' ' if self.meaning.is_cumulative else ' = '}{label(outcome)}"
@@ -56,7 +66,7 @@ class _Row:
         return "are" if self.meaning.is_plural else "is"
 
     def settings(self, names: tuple[str, ...]) -> str:
-        return " and ".join(f"{self.title(name)} = {label(self.values[name])}" for name in names if name in self.values)
+        return " and ".join(f"{self.title(name)} = {label(self.shown[name])}" for name in names if name in self.values)
 
     @property
     def context(self) -> str:
@@ -80,7 +90,8 @@ class _Row:
             if is_days and change.kind == "step":
                 size += " day" if abs(change.size) == 1 else " days"
             return f"with {name} {'lower' if change.size < 0 else 'higher'} by {size}"
-        return f"with {name} = {change.high} rather than {change.low}"
+        low, high = self.ends(change)
+        return f"with {name} = {high} rather than {low}"
 
     def number(self, value: float, factor: float = 1) -> str:
         error = self.values.get("std_error")
@@ -210,7 +221,8 @@ def _first_differences(row: _Row) -> str:
     if np.isnan(values).any():
         return ""
     low, high = (row.number(value, factor) for value in values)
-    return f": it is {low}{unit} at {row.title(second.variable)} = {second.low}, and {high} at {second.high}"
+    start, end = row.ends(second)
+    return f": it is {low}{unit} at {row.title(second.variable)} = {start}, and {high} at {end}"
 
 
 def _interaction(row: _Row) -> str:
@@ -248,10 +260,10 @@ def _midpoint(row: _Row) -> str:
 
 
 def _named(row: _Row) -> str:
-    meaning, term, (factor, unit) = row.meaning, row.values["term"], units(row.meaning)
+    meaning, term, (factor, unit) = row.meaning, row.shown["term"], units(row.meaning)
     subject = f"the estimate of {term}"
     if meaning.verb == "coefficients" and row.position not in meaning.ancillary_rows:
-        outcome = "" if row.values.get("outcome") is None else f" for the outcome {label(row.values['outcome'])}"
+        outcome = "" if row.values.get("outcome") is None else f" for the outcome {label(row.shown['outcome'])}"
         equation = f" in the {row.values['equation']} equation" if "equation" in row.values else ""
         noun = "exponentiated coefficient" if meaning.comparison == "ratio" else "coefficient"
         subject = f"the {noun} of {term}{outcome}{equation}"
@@ -272,7 +284,7 @@ _CLAUSES |= dict.fromkeys(("coefficients", "hypotheses", "curve"), _named)
 
 def _sentence(row: _Row) -> str:
     if row.estimate is None:
-        name = " ".join(label(row.values[key]) for key in ("term", "contrast") if key in row.values)
+        name = " ".join(label(row.shown[key]) for key in ("term", "contrast") if key in row.values)
         return capital(f"{row.context}there is no estimate{f' for {name}' if name else ''}; see the notes.")
     return capital(f"{row.context}{_CLAUSES.get(row.meaning.verb, _effect)(row)}.")
 

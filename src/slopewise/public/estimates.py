@@ -1,9 +1,10 @@
 """The one type of every answer."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from slopewise.errors import SlopewiseError
 from slopewise.estimates.result import Result
+from slopewise.public.documents import Exportable
 from slopewise.runtime.forks import fork_guarded
 from slopewise.sources.output import PathLike, write_text
 
@@ -11,8 +12,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from slopewise.present.layout import TextTable
 
-class Estimates(Result):
+
+class Estimates(Result, Exportable):
     """A table of estimates with their uncertainty, which can say what it means.
 
     Attributes:
@@ -35,28 +38,23 @@ class Estimates(Result):
 
         return automatic.plot(self, ax)
 
+    def _layout(self, digits: int) -> "TextTable":
+        from slopewise.present import layout
+
+        return layout.grid(self, digits)
+
+    @property
+    def _inputs(self) -> tuple[Path, ...]:
+        return self.meaning.inputs
+
     @fork_guarded
-    def _rendered(self, style: str, path: PathLike | None, digits: int = 3) -> str:
+    def _rendered(self, style: str, path: PathLike | None) -> str:
         from slopewise.present import exports
 
-        if not isinstance(digits, int) or not 1 <= digits <= 15:
-            raise SlopewiseError(f"digits is {digits!r}. Give a whole number of significant digits from 1 to 15.")
-        text = exports.render(self, style, digits)
+        text = exports.render(self, style)
         if path is not None:
-            write_text(path, text, self.meaning.inputs)
+            write_text(path, text, self._inputs)
         return text
-
-    def to_markdown(self, path: PathLike | None = None, *, digits: int = 3) -> str:
-        """A Markdown table with its title and notes, also written to `path` if one is given."""
-        return self._rendered("markdown", path, digits)
-
-    def to_latex(self, path: PathLike | None = None, *, digits: int = 3) -> str:
-        """A LaTeX table with its title and notes, which needs booktabs; also written to `path` if one is given."""
-        return self._rendered("latex", path, digits)
-
-    def to_html(self, path: PathLike | None = None, *, digits: int = 3) -> str:
-        """An HTML table, also written to `path` if one is given."""
-        return self._rendered("html", path, digits)
 
     def to_csv(self, path: PathLike | None = None) -> str:
         """Every column at full precision. Text that a spreadsheet would run as a formula gets a leading apostrophe."""

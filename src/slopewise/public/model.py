@@ -1,13 +1,20 @@
 """The model that users hold."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from slopewise.errors import checks_keywords
 from slopewise.inference.coefficients import coefficient_table
 from slopewise.model import FittedModel
+from slopewise.public.documents import Exportable
 from slopewise.public.estimates import Estimates
 from slopewise.runtime.forks import fork_guarded
 
+if TYPE_CHECKING:
+    from slopewise.present.layout import TextTable
 
-class Model(FittedModel):
+
+class Model(FittedModel, Exportable):
     """A fitted model, from `fit` or one of the `from_` functions. It is immutable, and it pickles.
 
     Attributes:
@@ -33,6 +40,15 @@ class Model(FittedModel):
             >>> odds_ratios = model.coefficients(exponentiate=True, limits="profile")
         """
         return Estimates.of_record(coefficient_table(self, exponentiate, conf_level, limits))
+
+    def _layout(self, digits: int) -> "TextTable":
+        from slopewise.present import model_table
+
+        return model_table.for_document(self, digits)
+
+    @property
+    def _inputs(self) -> tuple[Path, ...]:
+        return self.sample.rows.source.paths if self.sample else ()
 
     def __repr__(self) -> str:
         from slopewise.present import model_table

@@ -15,7 +15,9 @@ def plot_calibration(model: Model) -> Figure:
     predicted = predictions(model, newdata=seen.rows, vcov=False)["estimate"].to_numpy().reshape(seen.outcomes.shape)
     for index, (level, x, y) in enumerate(zip(model.family.levels or (None,), predicted, seen.outcomes, strict=True)):
         look = style.series_style(index, len(predicted))
-        (handles[label(level)],) = ax.plot(*seen.binned(x, y), markersize=5, linewidth=0.8, **look)
+        (handles[label(model.labels.level(model.outcome.key, level))],) = ax.plot(
+            *seen.binned(x, y), markersize=5, linewidth=0.8, **look
+        )
     ends = np.array([ax.get_xlim(), ax.get_ylim()])
     ax.plot(*[[ends.min(), ends.max()]] * 2, color=style.GREY, linewidth=0.8, zorder=1)
     meaning = model.meaning("predictions")

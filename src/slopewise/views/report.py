@@ -121,7 +121,7 @@ def _profiles(model: Model, conditions: list[tuple[str, ...]], options: Options)
             model, {first: default_values(model, first, True, _PROFILE_POINTS), **dict.fromkeys(others)}, **options
         )
 
-    titles = {name: variable.title for name, variable in model.variables.items()}
+    titles = {name: model.codebook.title(name) for name in model.variables}
     return {f"By {' and '.join(titles[name] for name in names)}": drawing(names) for names in conditions}
 
 

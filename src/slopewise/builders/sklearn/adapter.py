@@ -9,9 +9,11 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.builders import foreign
+from slopewise.builders.labelling import labelled
 from slopewise.builders.sklearn.maximum import Problem, is_penalised, predicted
 from slopewise.builders.sklearn.pipeline import Monomial, Tracer
 from slopewise.data.block import COUNT, WEIGHT
+from slopewise.data.codebook import Labels
 from slopewise.data.sample import Sample
 from slopewise.design.compiler import Compiler
 from slopewise.design.design import Design, full_rank
@@ -27,7 +29,7 @@ from slopewise.notes import Note, Topic
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
-from slopewise.sources.table import level_text, plain
+from slopewise.sources.table import plain
 
 _LIBRARY = "scikit-learn"
 _FAMILIES = {"LogisticRegression": "logit", "LinearRegression": "linear", "PoissonRegressor": "poisson"}
@@ -74,7 +76,7 @@ def _outcome(final: Any, y: Any) -> tuple[Family, Outcome, Array | None]:
         except (TypeError, ValueError) as error:
             raise SlopewiseError("y must be numbers. Pass the y that was fitted.") from error
         is_binary = values is not None and family.is_least_squares and np.isin(values, (0, 1)).all()
-        return family, Outcome(name, f"{name} = 1" if is_binary else None), values
+        return family, Outcome.at_level(name, 1) if is_binary else Outcome(name), values
     if values is not None and not np.isin(values, final.classes_).all():
         raise SlopewiseError(
             f"y has values other than the classes {listing(final.classes_)}. Pass the y that was fitted."
@@ -84,7 +86,7 @@ def _outcome(final: Any, y: Any) -> tuple[Family, Outcome, Array | None]:
         None if values is None else np.searchsorted(final.classes_, values),
     )
     if len(levels) == 2:
-        return family, Outcome(name, f"{name} = {level_text(levels[1])}"), codes
+        return family, Outcome.at_level(name, levels[1]), codes
     return FAMILIES["multinomial"](levels), Outcome(name), codes
 
 
@@ -127,7 +129,13 @@ def _with_errors(model: Model, final: Any, problem: Problem) -> Model:
 
 @checks_keywords
 def from_sklearn(
-    estimator: Any, X: Any, y: Any = None, *, freq_weights: Any = None, sample_weights: Any = None
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    freq_weights: Any = None,
+    sample_weights: Any = None,
+    labels: Labels | None = None,
 ) -> Model:
     """A model from a fitted LogisticRegression, LinearRegression or PoissonRegressor, in the original variables.
 
@@ -137,6 +145,7 @@ def from_sklearn(
         y: Their outcomes. With them, an unpenalised fit gets standard errors.
         freq_weights: The `sample_weight` that was fitted, if it says how many observations each row stands for.
         sample_weights: The `sample_weight` that was fitted, if it holds survey weights. Implies robust errors.
+        labels: Names for variables and levels, as in `fit`.
     """
     is_pipeline = type(estimator).__name__ == "Pipeline"
     final, before = (
@@ -194,6 +203,7 @@ def from_sklearn(
         notes=sample.notes,
         recipe=f"sw.from_sklearn(estimator, X, y{keywords})",
     )
+    model = labelled(model, labels)
     foreign.prove(model, predictions, _LIBRARY, max(1e-6, 1e3 * np.finfo(predictions.dtype).eps))
     if coded is None:
         return _without_errors(model, "y was not given, so a penalty cannot be ruled out", "Pass y")

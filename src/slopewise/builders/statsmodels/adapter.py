@@ -7,6 +7,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.builders import foreign
+from slopewise.builders.labelling import labelled
 from slopewise.builders.statsmodels.covariance import cluster_columns, with_covariance
 from slopewise.builders.statsmodels.families import OtherGlm
 from slopewise.builders.statsmodels.outline import (
@@ -16,6 +17,7 @@ from slopewise.builders.statsmodels.outline import (
     used_rows,
 )
 from slopewise.builders.statsmodels.weights import weight_notes
+from slopewise.data.codebook import Labels
 from slopewise.errors import SlopewiseError, checks_keywords, counted
 from slopewise.families.equations import Intercept
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
@@ -119,12 +121,13 @@ def _check_result(result: Any) -> None:
 
 
 @checks_keywords
-def from_statsmodels(result: Any, data: Any = None) -> Model:
+def from_statsmodels(result: Any, data: Any = None, *, labels: Labels | None = None) -> Model:
     """A model from a fitted statsmodels result, with that result's covariance. Every verb does this on its own.
 
     Args:
         result: Of OLS, WLS, GLM, Logit, Probit, Poisson, NegativeBinomial, MNLogit or OrderedModel.
         data: The table that was fitted. Needed if it has since been edited, or for `by` columns with a fit from arrays.
+        labels: Names for variables and levels, as in `fit`.
     """
     _check_result(result)
     theirs = result.model
@@ -143,4 +146,4 @@ def from_statsmodels(result: Any, data: Any = None) -> Model:
     notes = (*missing, *model.sample.notes, *weight_notes(theirs))
     model = _with_terms(dataclasses.replace(model, notes=notes), model.specification, estimability, result, columns)
     foreign.prove(model, np.asarray(theirs.predict(np.asarray(result.params))), LIBRARY)
-    return with_covariance(_settled(model, result, columns), result, clusters)
+    return labelled(with_covariance(_settled(model, result, columns), result, clusters), labels)

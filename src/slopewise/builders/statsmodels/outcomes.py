@@ -50,17 +50,17 @@ def outcome_of(model: Any, family: Family, y: Any, has_trials: bool) -> tuple[Fa
     if family.outcome_kind in ("categories", "ordered"):
         name, levels = _levels(model)
         if len(levels) == 2:
-            return two_level_family(type(family))(), Outcome(name, f"{name} = {levels[1]}")
+            return two_level_family(type(family))(), Outcome.at_level(name, levels[1])
         return dataclasses.replace(family, levels=levels), Outcome(name)
     has_two_columns = not isinstance(model.endog_names, str)
     name = str(model.endog_names[0] if has_two_columns else model.endog_names)
     if has_two_columns and (dummy := _DUMMY.fullmatch(name)):  # statsmodels then models the first level
-        return family, Outcome(dummy[1] or dummy[2], f"{dummy[1] or dummy[2]} = {dummy[3]}")
+        return family, Outcome.at_level(dummy[1] or dummy[2], dummy[3])
     if has_trials:
         return family, Outcome(name, f"{name} in one trial")
     is_binomial = family.outcome_kind == "binary" or type(getattr(model, "family", None)).__name__ == "Binomial"
     if np.isin(y, (0, 1)).all() and (is_binomial or family.is_least_squares):
-        return family, Outcome(name, f"{name} = 1", name)
+        return family, Outcome.at_level(name, 1, name)
     if family.is_least_squares and (logged := log_linear(_expression(name))):
         return logged[0], Outcome(logged[1].name if isinstance(logged[1], Column) else unlogged_label(name))
     return family, Outcome(name, None, name, is_binomial)

@@ -49,9 +49,9 @@ def title_of(result: Result, name: str) -> str:
 
 def describe(result: Result, keys: Sequence[str], values: Key, *, bare: bool = False) -> str:
     """Such as "race: white - black, city = Boston"."""
-    found = dict(zip(keys, values, strict=True))
+    found = result.meaning.labelled(dict(zip(keys, values, strict=True)))
     term, contrast = found.get("term"), found.get("contrast")
-    effect = [title_of(result, term)] if term is not None else []
+    effect = [term] if term is not None else []
     effect += [contrast] if contrast is not None and (contrast != "dY/dX" or term is None) else []
     parts = [found["model"]] if "model" in found else []
     if "equation" in found and found["equation"] != term:

@@ -1,0 +1,133 @@
+"""Where each estimate of a result goes in a table of several: its panel, its row and its column."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from slopewise.data.codebook import Codebook
+from slopewise.estimates.meaning import Change, Meaning, Regressor
+from slopewise.estimates.result import Result
+from slopewise.present import layout
+from slopewise.present.numerals import capital, label
+
+_MOST_COLUMNS = 6  # for one result's outcomes or groups, which are otherwise panels
+_NO_AND_YES = (("0", "1"), ("False", "True"))
+_EQUATIONS = {"zero": "Zero equation", "scale": "Scale equation"}
+_ANCILLARIES = {"alpha": "Dispersion (alpha)"}
+
+
+@dataclass(frozen=True)
+class Place:
+    """A row. Estimates share it only if they are of the same variable, changed in the same way."""
+
+    term: str  # as written
+    title: str = dataclasses.field(compare=False)
+    level: str | None = None  # its name under the title, where it has one
+    reference: str | None = dataclasses.field(default=None, compare=False)
+    variables: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
+    is_auxiliary: bool = False  # an intercept, a cut point or a dispersion
+
+
+@dataclass(frozen=True)
+class Entry:
+    panel: str
+    place: Place
+    column: tuple[str, ...]  # under the result's own name
+    values: dict[str, Any]
+    is_tested: bool
+
+
+def _indicator(codebook: Codebook, name: str) -> Place:
+    """A 0/1 variable has one row, unless its values have names."""
+    title, variables = codebook.title(name), frozenset([name])
+    if name not in codebook.levels:
+        return Place(name, title, variables=variables)
+    return Place(name, title, codebook.level(name, "1"), codebook.level(name, "0"), variables)
+
+
+def _of_coefficient(meaning: Meaning, regressor: Regressor) -> Place:
+    # With every variable named, even as itself, a square is set as one.
+    codebook = Codebook({name: name for name in regressor.variables}) | meaning.codebook
+    term = ":".join(regressor.parts)
+    if term in meaning.indicators or (regressor.reference, *regressor.levels) in _NO_AND_YES:
+        return _indicator(codebook, term)
+    if len(regressor.parts) > 1:  # a:b and b:a are one term
+        term = ":".join(sorted(regressor.parts))
+    reference = regressor.reference and codebook.level(term, regressor.reference)
+    title, level = regressor.title(codebook), regressor.level(codebook) or None
+    return Place(term or "Intercept", title, level, reference, regressor.variables, not regressor.parts)
+
+
+def _of_effect(meaning: Meaning, row: dict[str, Any], changes: tuple[Change, ...], lows: set[str]) -> Place:
+    """`lows` are the levels that the contrasts of this row's term start from."""
+    codebook, shown, term, change = meaning.codebook, meaning.labelled(row), row["term"], changes[0]
+    variables = frozenset(change.variable for change in changes)
+    if len(changes) == 1 and change.kind == "levels" and len(lows) == 1:
+        if (change.low, change.high) in _NO_AND_YES:
+            return _indicator(codebook, term)
+        high, low = (codebook.level(term, level) for level in (change.high, change.low))
+        return Place(term, shown["term"], high, low, variables)
+    if all(change.kind == "slope" for change in changes):
+        return Place(term, shown["term"], variables=variables)
+    return Place(term, shown["term"], shown["contrast"], variables=variables)
+
+
+def _settings(result: Result, shown: dict[str, Any], keys: list[str]) -> str:
+    """Levels that are words speak for themselves, and numbers need their variable."""
+    parts = []
+    for key in keys:
+        if key == "outcome" and shown[key] is None:
+            continue
+        is_word = isinstance(shown[key], str) and len(keys) == 1 and shown[key].lower() not in ("yes", "no")
+        name = result.meaning.outcome if key == "outcome" else layout.header(result, key)
+        parts.append(shown[key] if is_word else f"{name} = {label(shown[key])}")
+    return ", ".join(parts)
+
+
+def _in_equation(result: Result, row: dict[str, Any], shown: dict[str, Any], is_ancillary: bool) -> str:
+    """The panel of a coefficient. The first equation has none, so that it shares rows with simpler models."""
+    if is_ancillary or row["equation"] == result["equation"][0]:
+        return ""
+    if row.get("outcome") is not None:
+        return f"At the cut {shown['outcome']}"
+    return _EQUATIONS.get(row["equation"], capital(row["equation"]))
+
+
+def entries(result: Result) -> Iterator[Entry]:
+    meaning, rows = result.meaning, result.to_polars().to_dicts()
+    others = [key for key in result.keys if key not in ("model", "equation", "term", "contrast")]
+    if "equation" in result.keys:
+        others = []
+    lows: dict[str, set[str]] = {}
+    for (term, _), (change, *_) in meaning.changes.items():
+        lows.setdefault(term, set()).add(change.low)
+    is_wide = len({tuple(row[key] for key in others) for row in rows}) > _MOST_COLUMNS
+    for position, row in enumerate(rows):
+        shown, is_ancillary = meaning.labelled(row), position in meaning.ancillary_rows
+        is_ancillary &= meaning.verb == "coefficients"
+        panel, across = "", others
+        if "term" not in row:
+            across = [key for key in others if key == "outcome" and len(others) > 1]
+            down = [key for key in others if key not in across]
+            title = ", ".join(meaning.outcome if key == "outcome" else layout.header(result, key) for key in down)
+            level = ", ".join(label(shown[key]) for key in down) or None
+            place = Place(", ".join(down), title or "All", level, variables=frozenset(down))
+        elif is_ancillary and meaning.outcome_kind == "ordered":
+            place = Place("cut points", "Cut points", shown["term"], is_auxiliary=True)
+        elif is_ancillary:
+            place = Place(row["term"], _ANCILLARIES.get(row["term"], capital(row["term"])), is_auxiliary=True)
+        elif meaning.verb == "coefficients":
+            place = _of_coefficient(meaning, meaning.regressors[row["term"]])
+        elif changes := meaning.changes.get((row["term"], row.get("contrast", ""))):
+            place = _of_effect(meaning, row, changes, lows[row["term"]])
+        else:
+            place = Place(row["term"], shown["term"], variables=frozenset([row["term"]]))
+        heading = _settings(result, shown, across)
+        if "equation" in row:
+            panel = _in_equation(result, row, shown, is_ancillary)
+        elif is_wide and "term" in row:
+            panel, heading = heading, ""
+        column = tuple(filter(None, (row.get("model"), heading)))
+        is_tested = not is_ancillary and meaning.verb not in ("predictions", "midpoint", "curve")
+        yield Entry(panel, place, column, row, is_tested)
