@@ -29,6 +29,7 @@ nav:
       - guides/hypotheses.md
       - guides/checks.md
       - guides/nulls-and-notes.md
+      - guides/tables.md
       - guides/handing-in.md
       - guides/files.md
       - guides/large-data.md

@@ -11,6 +11,7 @@ from slopewise.errors import SlopewiseError
 from slopewise.estimates import hypotheses
 from slopewise.families import FAMILIES
 from slopewise.present import model_table, sentences
+from slopewise.public.documents import Exportable
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.options import TRANSFORMS, Options
@@ -28,12 +29,14 @@ class Answer:
     result: Estimates | None = None
     text: str | None = None
     notes: tuple[str, ...] = ()
+    document: Exportable | None = None  # stands in for it in Word, LaTeX, HTML and Markdown
 
 
 def _fit(given: argparse.Namespace, source: Source, family: str | None = None) -> Model:
     options = values.given_only(
         given, "where", "event", "freq_weights", "sample_weights", "trials", *(() if family else ("firth",))
     )
+    options["labels"] = values.labels(given.label)
     equations = values.equations(given)
     if family in FAMILIES:  # one to compare with takes those that it can have
         equations = {name: terms for name, terms in equations.items() if FAMILIES[family]().with_option(name)}
@@ -63,7 +66,27 @@ def fit(given: argparse.Namespace, source: Source) -> Answer:
     result = _tested(model.coefficients(given.exponentiate, conf_level=given.conf_level, limits=given.limits), given)
     is_plain = not values.given_only(given, *_TESTS, "exponentiate", "limits") and given.conf_level == 0.95
     is_shown = is_plain and given.format == "table"
-    return Answer(result, model_table.text(model, notes=False, digits=given.digits) if is_shown else None, result.notes)
+    text = model_table.text(model, notes=False, digits=given.digits) if is_shown else None
+    return Answer(result, text, result.notes, model if is_plain and given.format == "docx" else None)
+
+
+def table(given: argparse.Namespace, source: Source) -> Answer:
+    names = values.split(given.names) if given.names else []
+    if names and not len(names) == len(set(names)) == len(given.formula):
+        raise SlopewiseError(f"--names must give a different name to each of the {len(given.formula)} formulas.")
+    models = [_fit(argparse.Namespace(**vars(given) | {"formula": formula}), source) for formula in given.formula]
+    fullest = max(models, key=lambda model: len(model.variables))
+    options: dict[str, Any] = {**values.options(fullest, given), **values.given_only(given, "title")}
+    for key in ("uncertainty", "fixed_effects", "statistics", "stars"):
+        if (words := getattr(given, key)) is not None:
+            options[key] = [] if words == "none" else values.split(words)
+    if "stars" in options:
+        options["stars"] = [values.number(word, "--stars") for word in options["stars"]]
+    items = dict(zip(names, models, strict=True)) if names else models
+    found = sw.table(
+        items, given.show, variables=values.variables(fullest, given.variables), notes=given.note, **options
+    )
+    return Answer(notes=tuple(found.notes), document=found)
 
 
 def verb(given: argparse.Namespace, source: Source) -> Answer:
@@ -136,7 +159,7 @@ def check(given: argparse.Namespace, source: Source) -> Answer:
 
 
 def plot(given: argparse.Namespace, source: Source) -> Answer:
-    from slopewise.present.plots.style import check_figure_path, save
+    from slopewise.present.plots.style import check_figure_path, save, text
 
     check_figure_path(given.output)
     model = _fit(given, source)
@@ -154,6 +177,8 @@ def plot(given: argparse.Namespace, source: Source) -> Answer:
     if given.points and kind not in ("predictions", "curve"):
         raise SlopewiseError("--points shows the data beside predictions. Add --condition, and leave --variables out.")
     figure = getattr(sw, f"plot_{kind}")(model, *arguments, **values.options(model, given), **extras)
+    if given.title:
+        figure.suptitle(text(given.title, 70))
     save(figure, given.output, figure.estimates.meaning.inputs)
     return Answer(notes=figure.estimates.notes)
 
@@ -162,7 +187,7 @@ def report(given: argparse.Namespace, source: Source) -> Answer:
     from slopewise.views.report import write_report
 
     options: Options = {"vcov": values.question_vcov(given), "conf_level": given.conf_level}
-    return Answer(notes=write_report(_fit(given, source), given.output, None, options))
+    return Answer(notes=write_report(_fit(given, source), given.output, given.title, options))
 
 
 def _published_effects(model: Model, at: dict[str, Any]) -> list[Estimates]:
@@ -219,5 +244,5 @@ def coefficients(given: argparse.Namespace) -> Answer:
     )
 
 
-WITH_DATA = {"check": check, "explain": explain, "fit": fit, "plot": plot, "report": report}
+WITH_DATA = {"check": check, "explain": explain, "fit": fit, "plot": plot, "report": report, "table": table}
 WITH_DATA |= dict.fromkeys(("predictions", "comparisons", "slopes", "interactions", "changes"), verb)

@@ -11,6 +11,7 @@ FORMATS = ("table", "csv", "json", "markdown", "latex", "html")
 TYPES = ("response", "link", "zero", "count", "positive")
 PLOTS = ("predictions", "slopes", "comparisons", "interactions", "curve")
 _EXAMPLE = 'example:penguins "sex ~ flipper_length_mm + species"'
+_POSITIONALS = {"coefficients": "TERM=COEFFICIENT ...", "table": "DATA FORMULA..."}
 COMMANDS = {
     "explain": (
         "the main job: coefficients, average effects, and what they mean",
@@ -26,6 +27,10 @@ COMMANDS = {
     ),
     "changes": ("changes of +1, +SD and marginal, with the predictions from and to", f"{_EXAMPLE} --amounts +sd,range"),
     "check": ("what a referee would test, and how far an effect moves", f"{_EXAMPLE} --focus flipper_length_mm"),
+    "table": (
+        "models side by side, for Word, LaTeX, HTML or Markdown",
+        'example:penguins "sex ~ body_mass_g" "sex ~ body_mass_g + species" -o table.docx',
+    ),
     "plot": ("a figure, as PNG, SVG or PDF", f"{_EXAMPLE} --condition flipper_length_mm,species -o profile.png"),
     "report": ("one HTML file with findings, tables and figures", f"{_EXAMPLE} -o report.html"),
     "coefficients": (
@@ -35,14 +40,19 @@ COMMANDS = {
 }
 
 
-def _data(parser: argparse.ArgumentParser) -> None:
+def _data(parser: argparse.ArgumentParser, command: str) -> None:
     parser.add_argument(
         "data",
         metavar="DATA",
         help="a file (CSV, TSV, gzip, Parquet, Excel, Stata, SPSS, SAS), a quoted glob, - for standard input, or "
         "example:penguins",
     )
-    parser.add_argument("formula", metavar="FORMULA", help='in quotes, such as "y ~ x * g + I(x**2)"')
+    parser.add_argument(
+        "formula",
+        metavar="FORMULA",
+        nargs="+" if command == "table" else None,
+        help='in quotes, such as "y ~ x * g + I(x**2)"',
+    )
     files = parser.add_argument_group("reading the data").add_argument
     files("--encoding", help="of a text file that is not UTF-8, such as cp1252")
     files("--separator", help="between cells, such as ';' or tab (default: found from the file)")
@@ -58,6 +68,13 @@ def _data(parser: argparse.ArgumentParser) -> None:
     model = parser.add_argument_group("the model").add_argument
     model("--family", default="logit", help=f"{', '.join(FAMILIES)} (default: logit)")
     model("--where", metavar="CONDITION", help="fit only these rows: \"age >= 18 and sex == 'f'\"")
+    model(
+        "--label",
+        metavar="NAME=TEXT",
+        action="append",
+        default=[],
+        help="a name to show: inc=Income, or 'sex[f]=Women' for a level; may be repeated",
+    )
     model("--event", help="the outcome value whose probability is modelled")
     model("--order", metavar="LEVELS", help="the outcome's levels, lowest or base first: low,mid,high")
     model("--freq-weights", metavar="COLUMN", help="how many observations each row stands for")
@@ -139,6 +156,17 @@ def _question(parser: argparse.ArgumentParser, command: str, many: dict[str, Any
         add("--points", action="store_true", help="show the observed data beside predictions")
 
 
+def _table(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the table").add_argument
+    add("--show", choices=("effects", "coefficients", "odds_ratios"), default="effects", help="default: effects")
+    add("--names", help="of the columns: Crude,Adjusted (default: their numbers)")
+    add("--uncertainty", metavar="KINDS", help="any of errors,limits,p_values, or none")
+    add("--stars", metavar="LEVELS", help="the p-values that each earn one, or none (default: 0.05,0.01,0.001)")
+    add("--fixed-effects", metavar="NAMES", help="shown as Yes or No, or none (default: factors of over 12 levels)")
+    add("--statistics", metavar="NAMES", help="of fit, such as aic,bic,auc, or none")
+    add("--note", metavar="TEXT", action="append", help="a sentence for the foot; may be repeated")
+
+
 def _tests(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("tests").add_argument
     add("--hypothesis", help="a null value, an equation such as 'b1 - b0 = 0', reference, sequential or pairwise")
@@ -149,6 +177,7 @@ def _tests(parser: argparse.ArgumentParser) -> None:
 
 def _output(parser: argparse.ArgumentParser, command: str) -> None:
     add = parser.add_argument_group("output").add_argument
+    add("--title", help="of the table, figure or report")
     if command in ("plot", "report"):
         add("-o", "--output", required=True, metavar="FILE", help="the file to write")
         return
@@ -161,7 +190,12 @@ def _output(parser: argparse.ArgumentParser, command: str) -> None:
         metavar="N",
         help="significant digits in tables (default: 3)",
     )
-    add("-o", "--output", metavar="FILE", help="write here instead; a name that ends in .parquet gives Parquet")
+    add(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="write here instead; a name that ends in .docx gives Word, and in .parquet, Parquet",
+    )
 
 
 def _published(parser: argparse.ArgumentParser, many: dict[str, Any]) -> None:
@@ -189,14 +223,13 @@ def _parser(words: Literal[1, "+"]) -> argparse.ArgumentParser:
     for command, (purpose, example) in COMMANDS.items():
         own = commands.add_parser(
             command, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False,
-            usage=f"slopewise {command} {'TERM=COEFFICIENT ...' if command == 'coefficients' else 'DATA FORMULA'} "
-            "[options]",
+            usage=f"slopewise {command} {_POSITIONALS.get(command, 'DATA FORMULA')} [options]",
             epilog=f"example:\n  slopewise {command} {example}", formatter_class=argparse.RawDescriptionHelpFormatter,
         )  # fmt: skip
         if command == "coefficients":
             _published(own, many)
         else:
-            _data(own)
+            _data(own, command)
         if command == "fit":
             own.add_argument("--exponentiate", action="store_true", help="give odds ratios or rate ratios")
             own.add_argument("--limits", choices=("wald", "profile"), help="default: wald, but profile with --firth")
@@ -205,8 +238,10 @@ def _parser(words: Literal[1, "+"]) -> argparse.ArgumentParser:
             own.add_argument("--plot", metavar="FILE", help="also draw the checks, as PNG, SVG or PDF")
         if command not in ("fit", "check", "report", "coefficients"):
             _question(own, command, many)
-        if command not in ("check", "plot", "report", "coefficients"):
+        if command not in ("check", "plot", "report", "coefficients", "table"):
             _tests(own)
+        if command == "table":
+            _table(own)
         _output(own, command)
     return parser
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from slopewise.cli import commands, terminal, values
-from slopewise.cli.parser import parse
+from slopewise.cli.parser import FORMATS, parse
 from slopewise.errors import SlopewiseError
 from slopewise.present import exports, layout
 from slopewise.sources.output import check_target, replacing, write_text
@@ -21,6 +21,7 @@ _BY_ENDING = {
     ".md": "markdown",
     ".tex": "latex",
     ".html": "html",
+    ".docx": "docx",
     ".parquet": "parquet",
 }
 
@@ -42,22 +43,33 @@ def _cluster(address: str | None) -> Iterator[None]:
         yield
 
 
+def _text(answer: commands.Answer, given: argparse.Namespace) -> str:
+    result, document = answer.result, answer.document or answer.result
+    assert document is not None
+    if given.format in ("csv", "json"):
+        assert result is not None
+        return exports.render(result, given.format)
+    if given.format != "table":
+        return getattr(document, f"to_{given.format}")(digits=given.digits, title=given.title)
+    if answer.text:
+        return f"{exports.wrapped(given.title)}\n\n{answer.text}\n" if given.title else f"{answer.text}\n"
+    is_on_screen = not given.output and sys.stdout is not None and sys.stdout.isatty()
+    if result is not None and result.meaning.per_row and is_on_screen:
+        return exports.text(layout.grid(result, given.digits, abridged=True), notes=False) + "\n"
+    return exports.text(document._captioned(given.digits, given.title), notes=False) + "\n"
+
+
 def _deliver(answer: commands.Answer, given: argparse.Namespace) -> None:
-    result = answer.result
+    result, document = answer.result, answer.document or answer.result
     if result is not None and given.format == "parquet":
         with replacing(given.output, result.meaning.inputs) as scratch:
             result.to_polars().write_parquet(scratch)
-    elif result is not None:
-        if given.format == "table":
-            is_on_screen = not given.output and sys.stdout is not None and sys.stdout.isatty()
-            grid = layout.grid(result, given.digits, abridged=result.meaning.per_row and is_on_screen)
-            text = (answer.text or exports.text(grid, notes=False)) + "\n"
-        else:
-            text = exports.render(result, given.format, given.digits)
-        if given.output:
-            write_text(given.output, text, result.meaning.inputs)
-        else:
-            terminal.show(text)
+    elif document is not None and given.format == "docx":
+        document.to_docx(given.output, digits=given.digits, title=given.title)
+    elif document is not None and given.output:
+        write_text(given.output, _text(answer, given), document._inputs)
+    elif document is not None:
+        terminal.show(_text(answer, given))
     for line in exports.note_lines(answer.notes):
         terminal.tell(line)
 
@@ -87,6 +99,10 @@ def _parsed(arguments: Sequence[str] | None) -> argparse.Namespace:
 def run(arguments: Sequence[str] | None) -> None:
     given = _parsed(arguments)
     given.format = _format(given)
+    if given.format in FORMATS and Path(given.output or "").suffix.lower() == ".docx":
+        raise SlopewiseError(f"Word would not open {given.output} as {given.format}. Drop --format.")
+    if given.command == "table" and given.format in ("csv", "json", "parquet"):
+        raise SlopewiseError(f"A table is laid out for reading. For {given.format}, use slopewise slopes or fit.")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a table is for this terminal; the other formats are for files
         sys.stdout.reconfigure(encoding=None if given.format == "table" else "utf-8", errors="backslashreplace")
     if given.command == "coefficients":

@@ -3,6 +3,7 @@
 import argparse
 import csv
 import math
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from slopewise.questions.options import Options
 from slopewise.sources.files import open_source
 from slopewise.sources.readers import FileOptions
 from slopewise.sources.table import Source
+
+_LABEL = re.compile(r"([^=\[]+\[.*?\]|[^=]+)=(.*)", re.DOTALL)
 
 
 def split(text: str) -> list[str]:
@@ -107,6 +110,16 @@ def equations(given: argparse.Namespace) -> dict[str, Any]:
     if isinstance(given.nonparallel, str):
         found["nonparallel"] = split(given.nonparallel)
     return found
+
+
+def labels(words: Sequence[str]) -> dict[str, str] | None:
+    """NAME=TEXT, or NAME[LEVEL]=TEXT."""
+    found = {}
+    for word in words:
+        if not (match := _LABEL.fullmatch(word)):
+            raise SlopewiseError(f"--label {word} has no text. Write inc=Income, or 'sex[f]=Women' for a level.")
+        found[match[1].strip()] = match[2].strip()
+    return found or None
 
 
 def _counts(text: str) -> list[Any]:

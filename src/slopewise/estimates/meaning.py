@@ -3,6 +3,7 @@
 Code chooses its words by the kinds and flags here. The fields that hold phrases are only ever printed.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any, Literal
 
 from slopewise.data.codebook import Codebook
 from slopewise.sources.table import level_text
+
+_CLUSTERS = re.compile(r"\S+(?= \(\d)")  # a column, before the number of its clusters
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,10 @@ class Meaning:
     @property
     def codebook(self) -> Codebook:
         return Codebook(self.titles, self.levels)
+
+    @property
+    def labelled_errors(self) -> str:
+        return _CLUSTERS.sub(lambda match: self.codebook.title(match[0]), self.errors)
 
     def level_labels(self, column: str) -> Mapping[str, str]:
         """Of the values in a result's column. A variable whose name is taken there has a trailing underscore."""

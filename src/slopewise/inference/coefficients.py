@@ -31,11 +31,12 @@ _PROFILED = "Limits and p-values are from the profile {}likelihood."
 _TOO_LARGE = "These are Wald's limits, for speed. limits='profile' gives those of the penalised likelihood."
 
 
-def _level(part: Component, column: int) -> str | None:
+def _level(model: FittedModel, part: Component, column: int) -> str | None:
     if isinstance(part, Categorical):
         return part.levels[column]
-    if part.width is None:
-        return None
+    if part.width is None:  # a 0/1 variable is a factor to the reader, once its values have names
+        variable = model.variables.get(part.label)
+        return "1" if variable and variable.kind == "binary" and variable.name in model.labels.levels else None
     return part.suffixes[column] if part.suffixes else str(column + 1)
 
 
@@ -47,7 +48,7 @@ def regressors(model: FittedModel) -> dict[str, Regressor]:
             parts = tuple(part.label for part in group.parts)
             variables = frozenset(name for part in group.parts for name in part.variables)
             for column, pick in zip(group.columns, group.picks, strict=True):
-                levels = tuple(map(_level, group.parts, pick))
+                levels = tuple(_level(model, *pair) for pair in zip(group.parts, pick, strict=True))
                 found[design.names[column]] = Regressor(parts, levels, variables, group.reference)
     return found
 

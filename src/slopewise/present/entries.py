@@ -87,10 +87,10 @@ def _settings(result: Result, shown: dict[str, Any], keys: list[str]) -> str:
 
 def _in_equation(result: Result, row: dict[str, Any], shown: dict[str, Any], is_ancillary: bool) -> str:
     """The panel of a coefficient. The first equation has none, so that it shares rows with simpler models."""
-    if is_ancillary or row["equation"] == result["equation"][0]:
-        return ""
     if row.get("outcome") is not None:
         return f"At the cut {shown['outcome']}"
+    if is_ancillary or (row["equation"] == result["equation"][0] and row["equation"] not in _EQUATIONS):
+        return ""
     return _EQUATIONS.get(row["equation"], capital(row["equation"]))
 
 

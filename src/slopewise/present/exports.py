@@ -15,7 +15,7 @@ from slopewise.estimates.result import Result
 from slopewise.present import layout
 from slopewise.present.latex import UNICODE_COMMAND, UNICODE_DEFINITION, latex_text
 from slopewise.present.layout import TextTable
-from slopewise.present.numerals import about_the_point, printable, with_minus
+from slopewise.present.numerals import printable, with_minus
 from slopewise.sources.dates import days_of
 
 WIDTH = 100
@@ -23,7 +23,7 @@ _JSON_TEXT_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
 _MARKDOWN = re.compile(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])")
 _DIGIT = re.compile(r"\d")
 _MARK_WIDTHS = {".": 0.5, ",": 0.5, "(": 0.65, ")": 0.65, "[": 0.65, "]": 0.65, "-": 1.1, "<": 1.1}  # in digits
-_LATEX_SIZES = ((95, r"\scriptsize\setlength{\tabcolsep}{2pt}"), (72, r"\footnotesize\setlength{\tabcolsep}{3pt}"))
+_LATEX_SIZES = ((86, r"\scriptsize\setlength{\tabcolsep}{2pt}"), (66, r"\footnotesize\setlength{\tabcolsep}{3pt}"))
 _FORMULA_START = r"^\s*[-+=@\t\r]"
 _PLAIN_NUMBER = r"^[-+]?[0-9]+\.?[0-9]*%?$"
 
@@ -49,16 +49,20 @@ def _sides(grid: TextTable) -> list[str]:
     return [numbers if is_numeric else "left" for is_numeric in grid.is_numeric]
 
 
-def _on_the_point(cell: str, room: tuple[int, int]) -> str:
-    """Padded, so that the decimal points of a column line up."""
-    parts = about_the_point(cell)
-    return parts[0].rjust(room[0]) + parts[1].ljust(room[1]) if parts and room[0] else cell
+def _on_the_point(grid: TextTable, column: int) -> list[str]:
+    """Padded, so that the decimal points line up."""
+    (before, after), cells = grid.point_room(column), []
+    for index, row in enumerate(grid.rows):
+        if parts := grid.split(index, column):
+            cells.append(parts[0].rjust(before) + parts[1].ljust(after))
+        else:
+            cells.append(f"  {row[0]}" if not column and index in grid.indented else row[column])
+    return cells
 
 
 def text(grid: TextTable, *, notes: bool = True) -> str:
-    sides, rooms = _sides(grid), [grid.point_room(index) for index in range(len(grid.headers))]
-    body = [["  " + row[0], *row[1:]] if i in grid.indented else row for i, row in enumerate(grid.rows)]
-    lines = [list(map(printable, row)) for row in (grid.headers, *(map(_on_the_point, row, rooms) for row in body))]
+    sides, columns = _sides(grid), [_on_the_point(grid, column) for column in range(len(grid.headers))]
+    lines = [list(map(printable, row)) for row in (grid.headers, *zip(*columns, strict=True))]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
 
     def reach(first: int, count: int) -> int:
@@ -119,9 +123,9 @@ def _latex_cells(grid: TextTable, column: int) -> list[str]:
         return rf"\phantom{{{marks}}}" if lacking else ""
 
     cells = []
-    for row in grid.rows:
+    for index, row in enumerate(grid.rows):
         cell = _latex_number(row[column])
-        if parts := about_the_point(row[column]):
+        if parts := grid.split(index, column):
             cell = (phantom(parts[0], 0) if grid.is_centred else "") + cell + phantom(parts[1], 1)
         cells.append(cell)
     return cells
@@ -145,12 +149,13 @@ def _tabular(grid: TextTable) -> list[str]:
 
 def latex(grid: TextTable) -> str:
     lines, width = _tabular(grid), r"\linewidth"
+    characters = sum(max(map(len, column)) + 2 for column in zip(grid.headers, *grid.rows, strict=True))
+    size = next((size for most, size in _LATEX_SIZES if characters > most), "")
     if grid.caption:  # the table is boxed, so that its notes can be as wide as it is
-        rows = grid.rows or [grid.headers]
-        characters = sum(max(map(len, column)) + 2 for column in zip(grid.headers, *rows, strict=True))
-        size = next((size for most, size in _LATEX_SIZES if characters > most), "")
         opening = [rf"\begin{{table}}[htbp]\centering{size}", rf"\caption{{{latex_text(grid.caption)}}}\smallskip"]
         lines, width = [*opening, r"\sbox0{%", *lines[:-1], lines[-1] + r"}\centerline{\usebox0}"], r"\wd0"
+    elif size:
+        lines = [rf"\noindent{{{size}%", *lines, "}"]
     if legend := grid.legend(with_title=True):
         box = rf"\parbox{{{width}}}{{\footnotesize\raggedright"
         lines.append(rf"\smallskip\centerline{{{box}" if grid.caption else rf"\par\smallskip\noindent{box}")
@@ -176,9 +181,9 @@ def _html_cells(grid: TextTable, column: int) -> list[str]:
     numbers = grid.numbers(column) or [("", "")]
     before, after = (max(map(_digits_wide, parts)) for parts in zip(*numbers, strict=True))
     cells = []
-    for row in grid.rows:
+    for index, row in enumerate(grid.rows):
         cell = escaped(with_minus(row[column]) if grid.is_centred and column else row[column])
-        if grid.is_numeric[column] and (parts := about_the_point(row[column])):
+        if parts := grid.split(index, column):
             box = f"min-width:{before + after:.3g}ch;text-indent:{before - _digits_wide(parts[0]):.3g}ch"
             cell = f'<span style="display:inline-block;text-align:left;{box}">{cell}</span>'
         cells.append(cell)

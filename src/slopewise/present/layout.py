@@ -72,11 +72,17 @@ class TextTable:
     headings: set[int] = field(default_factory=set)  # rows that open a panel
     ruled: set[int] = field(default_factory=set)  # rows with a rule above them
     is_centred: bool = False  # numeric columns stand under the middle of their headers, and not at the right
+    foot: int | None = None  # the first row of facts about a model, whose numbers are not lined up with estimates
+
+    def split(self, row: int, column: int) -> tuple[str, str] | None:
+        """A cell that stands on its column's decimal point, as what comes before that and the rest."""
+        if not self.is_numeric[column] or (self.foot is not None and row >= self.foot):
+            return None
+        return numerals.about_the_point(self.rows[row][column])
 
     def numbers(self, column: int) -> list[tuple[str, str]]:
         """Those of a column, each split at its decimal point."""
-        cells = (row[column] for row in self.rows if self.is_numeric[column])
-        return [parts for cell in cells if (parts := numerals.about_the_point(cell))]
+        return [parts for row in range(len(self.rows)) if (parts := self.split(row, column))]
 
     def point_room(self, column: int) -> tuple[int, int]:
         """The most characters before a column's decimal points, and from them on."""
@@ -139,7 +145,7 @@ def title(result: Result) -> str:
 
 
 def _footer(result: Result) -> str:
-    errors = result.meaning.errors
+    errors = result.meaning.labelled_errors
     return f"Standard errors: {errors}." if errors else ""
 
 

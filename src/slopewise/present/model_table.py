@@ -34,7 +34,9 @@ def statistic(key: str, value: float | None) -> tuple[str, str]:
     name, places = (_STATISTICS | _FURTHER_STATISTICS).get(key, (key, None))
     if value is None:
         return name, ""
-    return name, numerals.p_value(value) if key == "lr_p_value" else numerals.number(value, places)
+    if key == "lr_p_value":
+        return name, numerals.p_value(value)
+    return name, numerals.number(value) if places is None else f"{value:z,.{places}f}"
 
 
 def _further_equations(model: FittedModel) -> Iterator[str]:
@@ -164,7 +166,7 @@ def grid(model: FittedModel, digits: int = 3) -> TextTable:
         headers[:width],
         [line[:width] for _, line in lines],
         [False, *[True] * (width - 1)],
-        footer=f"Standard errors: {model.covariance.label}." if model.covariance else "",
+        footer=f"Standard errors: {result.meaning.labelled_errors}." if model.covariance else "",
         notes=result.notes,
         indented={index for index, (is_indented, _) in enumerate(lines) if is_indented},
     )

@@ -1,11 +1,12 @@
 """Several models or results side by side, as a journal prints them."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from slopewise.errors import SlopewiseError
+from slopewise.errors import SlopewiseError, counted
 from slopewise.estimates.result import Result
 from slopewise.present import layout, numerals
 from slopewise.present.entries import Entry, Place, entries
@@ -27,6 +28,7 @@ _KINDS = {
     "lnratio": "Log ratios", "lnor": "Log odds ratios", "lift": "Relative changes", "percent": "Percent changes",
     "eyex": "Elasticities", "eydx": "Semi-elasticities",
 }  # fmt: skip
+_AVERAGES = ("slopes", "comparisons", "predictions", "interactions")
 UNCERTAINTIES = tuple(_UNDERNEATH)
 
 
@@ -68,14 +70,17 @@ def merged(orders: Iterable[Iterable[T]]) -> list[T]:
 
 def _places(row: Iterable[Entry], digits: int) -> int:
     """The same for a whole row: `digits`, or more where an estimate or its error would otherwise be lost."""
-    needed = []
+    sizes, needed = [], []
     for entry in row:
         estimate, error = (numerals.magnitude(entry.values.get(key)) for key in ("estimate", "std_error"))
-        if sizes := [size for size in (estimate, error) if size is not None]:
-            is_negligible = error is None or error < max(sizes) - 8
-            usual = min(digits, digits + 1 - max(sizes))
-            needed.append(max(usual, digits - 2 - max(sizes), 0 if is_negligible else -min(error or 0, 0)))
-    return max(needed, default=digits)
+        if own := [size for size in (estimate, error) if size is not None]:
+            sizes.append(max(own))
+            is_error_real = error is not None and error >= max(own) - 8
+            needed += [
+                min(digits, digits + 1 - max(own)),
+                -(error if error is not None and is_error_real else max(own)),
+            ]
+    return max([*needed, digits - 2 - max(sizes)]) if sizes else digits
 
 
 def _estimate(entry: Entry, places: int, digits: int, stars: Sequence[float]) -> str:
@@ -138,13 +143,23 @@ def _term_rows(
                 yield False, ["", *cells]
 
 
+def _called(names: Sequence[tuple[str, ...]], everyone: Sequence[tuple[str, ...]]) -> str:
+    """Some items, with a whole group under the group's name."""
+    called = []
+    for own in names:
+        is_whole = all(other in names for other in everyone if other[0] == own[0])
+        called.append(own[0] if is_whole else " ".join(own))
+    return ", ".join(dict.fromkeys(called))
+
+
 def _by_source(table: RegressionTable, texts: Sequence[Iterable[str]]) -> list[str]:
     """Each text once, after the names of the items that it holds for unless that is all of them."""
-    holders: dict[str, list[str]] = {}
-    for item, own in zip(table.items, texts, strict=True):
+    holders: dict[str, list[tuple[str, ...]]] = {}
+    everyone = [item.names for item in table.items]
+    for names, own in zip(everyone, texts, strict=True):
         for text in dict.fromkeys(own):
-            holders.setdefault(text, []).append(" ".join(item.names))
-    return [text if len(own) == len(texts) else f"{', '.join(own)}: {text}" for text, own in holders.items()]
+            holders.setdefault(text, []).append(names)
+    return [text if own == everyone else f"{_called(own, everyone)}: {text}" for text, own in holders.items()]
 
 
 def _footer(table: RegressionTable, shown: Sequence[Entry]) -> str:
@@ -161,10 +176,13 @@ def _footer(table: RegressionTable, shown: Sequence[Entry]) -> str:
         words = {"level": min(levels), "marks": _p_marks(table.uncertainty)[1]}
         parts += [_UNDERNEATH[kind].format(**words) + "." for kind in table.uncertainty]
     # The row at the foot has only the kind of error, and the details are here.
-    errors = [(item.result.meaning.errors, item.facts.get("Standard errors", "")) for item in table.items]
+    errors = [(item.result.meaning.labelled_errors, item.facts.get("Standard errors", "")) for item in table.items]
     parts += _by_source(
         table, [[f"Errors are {full}."] if full.lower() != short.lower() and full else [] for full, short in errors]
     )
+    has_ratios = any(item.result.meaning.comparison == "ratio" for item in table.items)
+    if has_ratios and any(entry.place.is_auxiliary and not entry.is_tested for entry in shown):
+        parts.append("Cut points and dispersions are not exponentiated.")
     if any(entry.place.reference is not None for entry in shown):
         parts.append(f"{REFERENCE} = reference level.")
     if table.stars and any(entry.is_tested and entry.values.get("p_value") is not None for entry in shown):
@@ -216,7 +234,8 @@ def grid(table: RegressionTable, digits: int = 3) -> TextTable:
         facts = [{"Estimates": item.kind, **own} for item, own in zip(table.items, facts, strict=True)]
     firsts = dict(reversed(columns))
     if names := [name for name in merged(facts) if any(own.get(name) for own in facts)]:
-        shown.ruled.add(len(shown.rows))
+        shown.foot = len(shown.rows)
+        shown.ruled.add(shown.foot)
     for name in names:
         shown.rows.append([name, *(facts[at].get(name, "") if own == firsts[at] else "" for at, own in columns)])
     shown.caption, shown.footer = table.title, _footer(table, list(itertools.chain(*listed)))
@@ -224,15 +243,19 @@ def grid(table: RegressionTable, digits: int = 3) -> TextTable:
     return shown
 
 
-def described(result: Result) -> tuple[str, str]:
+def described(result: Result, *, is_of_sample: bool = False) -> tuple[str, str]:
     """What a result's numbers are: in full, and in a word or two."""
     meaning = result.meaning
     if meaning.verb == "coefficients" and meaning.comparison != "ratio":
         return "Coefficients", "Coefficients"
+    if "outcome" in result.keys and meaning.is_probability and meaning.outcome_kind in ("categories", "ordered"):
+        each = meaning.quantity if meaning.is_cumulative else f"probability of each level of {meaning.outcome}"
+        meaning = dataclasses.replace(meaning, quantity=each)
     text = layout.subject(meaning)
-    if meaning.averaged_over and meaning.verb in ("slopes", "comparisons", "predictions", "interactions"):
+    is_of_sample |= meaning.averaged_over == counted(meaning.nobs or 0, "row")
+    if is_of_sample and meaning.verb in _AVERAGES and meaning.comparison in ("difference", "dydx"):
         text = f"Average {text[0].lower()}{text[1:]}"
-    if meaning.profile:
-        text = f"{text}, {meaning.profile}"
+    elif meaning.population:
+        text = f"{text}, {meaning.population}"
     kind = _KINDS.get(meaning.verb) or _KINDS.get(meaning.comparison, "Estimates")
     return (f"{text} (transformed)", "Transformed") if meaning.is_transformed else (text, kind)

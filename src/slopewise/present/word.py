@@ -18,7 +18,7 @@ from rich.cells import cell_len
 from slopewise import limits
 from slopewise.errors import SlopewiseError
 from slopewise.present.layout import TextTable
-from slopewise.present.numerals import about_the_point, printable, with_minus
+from slopewise.present.numerals import printable, with_minus
 from slopewise.sources.output import PathLike, replacing
 
 _ROWS = limits.Limit(2_000, "rows")
@@ -27,7 +27,7 @@ _NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 _FONT = "Times New Roman"
 _POINTS, _SMALLEST_POINTS = 10.0, 7.0
 _MARGIN = 5.4  # points, on each side of a cell
-_PORTRAIT, _LANDSCAPE = 450.0, 648.0  # points of text, on both A4 and Letter
+_PORTRAIT, _LANDSCAPE = 468.0, 648.0  # points of text
 _HEAVY, _LIGHT = 8, 4  # eighths of a point
 _KEPT_TOGETHER = 45  # rows
 
@@ -118,7 +118,7 @@ def _body(table: Any, grid: TextTable, style: Any, widths: list[float], points: 
         for index, (cell, text) in enumerate(zip(_add_row(table), row, strict=True)):
             is_numeric = grid.is_numeric[index]
             paragraph = _write(cell, with_minus(text) if is_numeric else text, style, keeps_with_next=keeps)
-            if is_numeric and about_the_point(text):
+            if grid.split(at, index):
                 paragraph.paragraph_format.tab_stops.add_tab_stop(Pt(stops[index]), WD_TAB_ALIGNMENT.DECIMAL)
             elif is_numeric:
                 paragraph.alignment = WD_ALIGN_PARAGRAPH.CENTER
@@ -137,7 +137,7 @@ def write(grid: TextTable, path: PathLike, inputs: Iterable[Path] = ()) -> Path:
     document, widths = docx.Document(), _widths(grid)
     section, margins, page = document.sections[0], 2 * _MARGIN * len(widths), _PORTRAIT
     section.left_margin = section.right_margin = Inches(1)
-    if sum(widths) * (_POINTS - 1) + margins > _PORTRAIT:
+    if sum(widths) * (_POINTS - 1.5) + margins > _PORTRAIT:
         section.orientation, page = WD_ORIENT.LANDSCAPE, _LANDSCAPE
         section.page_width, section.page_height = section.page_height, section.page_width
     points = max(_SMALLEST_POINTS, min(_POINTS, int(2 * (page - margins) / sum(widths)) / 2))

@@ -49,7 +49,7 @@ def _named(items: Any) -> Named:
             raise SlopewiseError(f"Two columns are named {names[-1]!r}. Give each its own name.")
         if isinstance(item, Result) and (item.numbers is None or "rowid" in item.keys):
             raise SlopewiseError(
-                f"{' '.join(names)} is a joint test or has a result for each row, so it has no place beside others. "
+                f"{' '.join(names)} holds tests, or a result for each row, so it has no place beside estimates. "
                 "Use an avg_ verb, or the result's own to_docx."
             )
         if isinstance(item, Result):
@@ -150,7 +150,8 @@ def _asked(names: tuple[str, ...], model: Model, show: str, variables: Mapping[s
     if show == "effects":
         if variables:
             result = avg_slopes(model, variables, **options)
-            return Item(names, result, *regression_table.described(result))
+            is_of_sample = all(options.get(key) is None for key in ("newdata", "where", "wts"))
+            return Item(names, result, *regression_table.described(result, is_of_sample=is_of_sample))
         # A model with none of the variables keeps its column, for the rows at the foot.
         result = model.coefficients()
         return Item(names, dataclasses.replace(result, _table=result.to_polars().clear()), "", "")
@@ -185,8 +186,9 @@ def _statistics(models: Mapping[Any, Model], wanted: Sequence[str] | None) -> di
 
 
 def _error_kind(result: Result) -> str:
-    """The first words of its name. The whole goes in the note."""
-    return numerals.capital(result.meaning.errors.split(",")[0].split(" by ")[0])
+    """Its name, shortened. The whole goes in the note."""
+    name = result.meaning.errors.removeprefix("unconditional, ")
+    return numerals.capital(name.split(",")[0].split(" by ")[0].split(" of ")[0])
 
 
 def _stars(stars: Any) -> list[float]:
@@ -201,7 +203,7 @@ def _feet(
 ) -> list[dict[str, str]]:
     models = {names: item for names, item in items.items() if isinstance(item, Model)}
     fit = _statistics(models, None if statistics is None else _words(statistics))
-    families = {names: model_table.kind(model) for names, model in models.items()}
+    families = {names: model_table.kind(model).replace(" regression", "") for names, model in models.items()}
     outcomes = {own.names: own.result.meaning.event for own in asked}
     feet = []
     for own in asked:
@@ -271,6 +273,7 @@ def table(
             f"{listing(options)} cannot change a finished result. Pass it to the verb, or give models."
         )
     known = [name for item in named.values() for name in _variables_of(item)]
+    known += [name for model in models.values() for name in model.variables]
     terms = ["Intercept", *(":".join(own.parts) for model in models.values() for own in regressors(model).values())]
     terms = [] if show == "effects" else terms
     terms += [entry.place.term for item in named.values() if isinstance(item, Result) for entry in entries(item)]
@@ -287,7 +290,8 @@ def table(
     asked = []
     for names, item in named.items():
         if isinstance(item, Model):
-            own = {name: hows[name] for name in _variables_of(item) if name in hows and name not in folded}
+            present = item.variables if chosen else _variables_of(item)
+            own = {name: hows[name] for name in present if name in hows and name not in folded}
             asked.append(_asked(names, item, show, own, options))
         else:
             asked.append(Item(names, item, *regression_table.described(item)))
