@@ -54,9 +54,9 @@ class Matrix:
     def of(cls, design: Design, block: Block, conditioner: Array | None = None) -> "Matrix":
         """Built once for each block, however often the block is reweighted."""
         key = (design, id(conditioner))
-        if key not in block.memo:
-            block.memo[key] = cls(design, block, conditioner), conditioner  # held, so that its id stays its own
-        return block.memo[key][0]
+        if (held := block.memo.get(key)) is None:
+            held = block.memo[key] = cls(design, block, conditioner), conditioner  # so that its id stays its own
+        return held[0]
 
     def _coded(self, without: Collection[int]) -> list[TermValues]:
         return [term for index, term in self.coded.items() if index not in without]
@@ -92,12 +92,15 @@ class Matrix:
 
     def gram(self, weights: Array | None) -> Array:
         """X' diag(w) X: (rows,) to (columns, columns)."""
-        least, most = (1, 1) if weights is None else (weights.min(), weights.max())
-        if weights is None or least == most:
-            square = np.dot(self.dense, self.dense.T) * least
-        elif least >= 0 or most <= 0:
-            rooted = self.dense * np.sqrt(np.abs(weights))  # a product with its own transpose costs half as much
-            square = np.dot(rooted, rooted.T) * (1 if least >= 0 else -1)
+        if weights is None:
+            square = np.dot(self.dense, self.dense.T)
+        elif weights[0] == weights[-1] and (weights == weights[0]).all():  # as in least squares
+            square = np.dot(self.dense, self.dense.T) * weights[0]
+        elif weights.min() >= 0:
+            rooted = self.dense * np.sqrt(weights)  # a product with its own transpose costs half as much
+            square = np.dot(rooted, rooted.T)
+        elif weights.max() <= 0:
+            return -self.gram(-weights)
         else:
             square = np.dot(self.dense * weights, self.dense.T)
         return self._with_coded(self, square, weights)
