@@ -205,7 +205,7 @@ def test_a_level_of_zeros_leaves_the_others_effects(name, level):
     data, options = parts(1500), {"scale": "~ z + g"} if name.startswith("hetero") else {}
     data.loc[data.g == level, MODELS[name][0]] = 0
     others = data[data.g != level]
-    model, rest = fit(name, data, **options), fit(name, others, **options)
+    model, rest = (fit(name, rows, vcov="model", **options) for rows in (data, others))
     assert_same(*(sw.predictions(each, newdata=others[:5]) for each in (model, rest)), 1e-5)
     share = len(others) / len(data)
     np.testing.assert_allclose(column(sw.avg_slopes(model, "x")), share * column(sw.avg_slopes(rest, "x")), 1e-5)
