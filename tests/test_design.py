@@ -92,13 +92,6 @@ def test_splines_keep_their_knots_and_extend_linearly(data, term):
     assert noted(step, "extended linearly") and not noted(slope, "extended linearly")
 
 
-def test_a_hidden_square_or_product_is_noted(data):
-    data = data.assign(z2=data.z**2 / 100, xb=data.x * data.b)
-    assert noted(sw.avg_slopes(sw.fit("y ~ z + z2", data)), "holds z2 fixed. Write I(z**2)")
-    assert noted(sw.fit("y ~ x + b + xb", data), "Write x:b")
-    assert sw.fit("y ~ x + z + b", data).notes == ()
-
-
 def test_misspellings_get_the_nearest_names(data):
     model = sw.fit("y ~ amount + g", data.assign(g=data.g.map({"a": "north", "b": "south", "c": "east"})))
     for pattern, call in {

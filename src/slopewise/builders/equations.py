@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from slopewise.data.sample import Sample
 from slopewise.design.compiler import Compiler
 from slopewise.design.design import Design
 from slopewise.design.formula import Formula, label_of
+from slopewise.design.links.search import find_links
 from slopewise.errors import SlopewiseError, listing, unknown
 from slopewise.families import FAMILIES
 from slopewise.families.base import Family
@@ -65,6 +67,15 @@ def _nonparallel_variables(formula: Formula, nonparallel: Any) -> set[str]:
 
 def _is_of(atom: Any, name: str) -> bool:
     return label_of(atom) in (f"C({name})", f"factor({name})")
+
+
+def with_links(specification: Specification, sample: Sample, linked: bool) -> Specification:
+    """With the links among its predictors, if they are wanted."""
+    if not isinstance(linked, bool):
+        raise SlopewiseError(f"linked is {linked!r}. Give True, or False to keep every column apart.")
+    if not linked:
+        return specification
+    return dataclasses.replace(specification, links=find_links(sample, specification.explanatory))
 
 
 def specify(

@@ -161,7 +161,11 @@ def _recipe(formula: str, source: Source, options: Mapping[str, Any]) -> str:
         for name, value in options.items()
         if value is not None
     }
-    settings = [f"{name}={text}" for name, text in shown.items() if text not in ("False", "'logit'") or name == "event"]
+    settings = [
+        f"{name}={text}"
+        for name, text in shown.items()
+        if text not in ("False", "'logit'") or name in ("event", "linked")
+    ]
     return f"sw.fit({', '.join([repr(formula), source.recipe or 'data', *settings])})"
 
 
@@ -173,6 +177,7 @@ def fit(
     *,
     vcov: Any = None,
     where: str | None = None,
+    linked: bool = True,
     event: Level = None,
     order: Sequence[Level] | None = None,
     freq_weights: str | None = None,
@@ -198,6 +203,8 @@ def fit(
             data show that they would not cover.
         where: A condition that picks the rows to fit, such as `"age >= 18 and sex == 'f'"`. It may use any column,
             with `and`, `or`, `not` and `in`.
+        linked: Move together the columns that were made from one another, such as `age` and `age_squared`, or the
+            dummies of one factor. A note states each link that is found.
         event: The outcome value whose probability is modelled. By default the second level, or "yes" or "true".
         order: The outcome's levels in order. The first is the base of a multinomial model.
         freq_weights: A column that says how many identical observations each row stands for.
@@ -251,12 +258,14 @@ def fit(
         _check_firth(chosen, weights)
     specification = equations.specify(chosen, parsed, others, nonparallel, Compiler(sample.variables, sample.rows))
     check_size(specification, sample.nobs)
+    specification = equations.with_links(specification, sample, linked)
     with refusing_undefined(sample.rows):
         found = MaximumLikelihood.of(specification, sample.compact, is_firth=firth)
     options = {
         "family": family,
         "vcov": vcov,
         "where": where,
+        "linked": None if linked else False,
         "event": event,
         "order": order,
         "freq_weights": freq_weights,

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from slopewise.data.sample import Sample
-from slopewise.design.hidden import hidden_product_notes
 from slopewise.errors import listing
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.model import Outcome
@@ -76,5 +75,5 @@ def fit_notes(fit: MaximumLikelihood, outcome: Outcome, sample: Sample) -> tuple
         notes.append(
             Note(Topic.FIT, "Firth's penalty keeps the coefficients finite, and pulls probabilities toward one half.")
         )
-    notes += [note for design in specification.designs for note in hidden_product_notes(design, sample.glimpse)]
+    notes += specification.links.notes
     return tuple(dict.fromkeys(notes))

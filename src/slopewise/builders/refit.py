@@ -16,7 +16,7 @@ from slopewise.builders.fit import check_size, roles_for
 from slopewise.builders.notes import fit_notes
 from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import MemoryRows, in_memory
-from slopewise.data.sample import Sample, read_sample
+from slopewise.data.sample import Sample, read_sample, thinned
 from slopewise.design.compiler import Compiler, declared_factor, refuse_unknown_functions
 from slopewise.design.design import Design, full_rank
 from slopewise.design.formula import FACTOR_FUNCTIONS, Formula
@@ -70,7 +70,8 @@ def _with_rows(sample: Sample, keep: Array) -> Sample:
     chosen = np.flatnonzero(keep)
     rows = MemoryRows(rows.block.take(chosen), rows.source, _positions(rows)[chosen])
     nobs = round(rows.block.counts().sum())
-    return dataclasses.replace(sample, rows=rows, compact=sample.observations(rows), nobs=nobs)
+    glimpse = thinned(rows, len(next(iter(sample.glimpse.values())))).block.columns
+    return dataclasses.replace(sample, rows=rows, compact=sample.observations(rows), nobs=nobs, glimpse=glimpse)
 
 
 def _positions(rows: MemoryRows) -> Array:
@@ -200,6 +201,7 @@ def refit(
     if fit.is_firth and not isinstance(specification.family, Logit):
         raise SlopewiseError("Firth's penalty is for the logit alone, so this model has no other family.")
     check_size(specification, sample.nobs)
+    specification = equations.with_links(specification, sample, own.links.were_sought)
     with refusing_undefined(sample.rows):
         found = MaximumLikelihood.of(specification, sample.compact, is_firth=fit.is_firth)
     changed = dataclasses.replace(

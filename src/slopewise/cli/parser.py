@@ -75,6 +75,7 @@ def _data(parser: argparse.ArgumentParser, command: str) -> None:
         default=[],
         help="a name to show: inc=Income, or 'sex[f]=Women' for a level; may be repeated",
     )
+    model("--no-linked", action="store_true", help="keep apart columns made from one another, such as age and age2")
     model("--event", help="the outcome value whose probability is modelled")
     model("--order", metavar="LEVELS", help="the outcome's levels, lowest or base first: low,mid,high")
     model("--freq-weights", metavar="COLUMN", help="how many observations each row stands for")

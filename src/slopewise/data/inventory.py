@@ -178,6 +178,10 @@ def _too_many_levels(name: str, count: int) -> SlopewiseError:
     )
 
 
+def _every(step: int, column: Array | Coded) -> Array | Coded:
+    return Coded(column.codes[::step].copy(), column.levels) if isinstance(column, Coded) else column[::step].copy()
+
+
 @dataclass(frozen=True)
 class Inventory:
     size: int
@@ -187,7 +191,7 @@ class Inventory:
     weightless: int
     moments: dict[str, Moments]
     tallies: dict[str, Tally]
-    glimpse: dict[str, Array]  # of the numbers, in some rows
+    glimpse: dict[str, Array | Coded]  # the variables in some rows
     clocks: dict[str, Clock]
     undecided: int = 0
 
@@ -207,7 +211,7 @@ class Inventory:
             found = list(ordered_map(summarise, [*numbers, *factors], threaded=complete.size > _THREADED_ROWS))
         named = list(zip([*numbers, *factors], found, strict=True))
         moments = {name: summary for name, summary in named if isinstance(summary, Moments)}
-        glimpse = {name: np.array(complete.columns[name][:: 1 + complete.size // _GLIMPSE_ROWS]) for name in numbers}  # type: ignore[index]
+        glimpse = {name: _every(1 + complete.size // _GLIMPSE_ROWS, complete.columns[name]) for name, _ in named}
         tallies = {name: summary for name, summary in named if isinstance(summary, Tally)}
         table = complete.table
         clocks = {name: Clock.of(table.times(name)) for name in numbers if table.kind(name) == "time"}

@@ -19,7 +19,7 @@ from slopewise.errors import SlopewiseError, counted, listing
 from slopewise.notes import Note, Topic
 from slopewise.sources.frames import PolarsTable
 from slopewise.sources.streams import Stream
-from slopewise.sources.table import Level, Source, Table
+from slopewise.sources.table import Coded, Level, Source, Table
 
 
 def split_trials(block: Block) -> Block:
@@ -41,7 +41,7 @@ class Sample:
     nobs: int
     notes: tuple[str, ...]
     compact: Rows  # the observations, with identical ones merged
-    glimpse: Mapping[str, Array]  # the numeric variables in a few thousand rows
+    glimpse: Mapping[str, Array]  # the variables in a few thousand rows
     incomplete: int = 0  # rows dropped for missing values
     weights_are_precisions: bool = False  # as those of weighted least squares are
     outcome: Callable[[Block], Block] | None = None  # which added the outcome to the rows
@@ -146,7 +146,10 @@ def read_sample(
         round(inventory.nobs),
         _notes(inventory, roles),
         rows,
-        inventory.glimpse,
+        {
+            name: variables[name].recode(own) if isinstance(own, Coded) else own
+            for name, own in inventory.glimpse.items()
+        },
         inventory.incomplete,
     )
 

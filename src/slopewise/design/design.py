@@ -13,6 +13,7 @@ from slopewise.arrays import Array
 from slopewise.data.variables import Variable
 from slopewise.design.compiler import Compiler
 from slopewise.design.formula import Formula
+from slopewise.design.links.links import UNLINKED, Links
 from slopewise.design.terms import Categorical, Component, Numeric, Term
 from slopewise.errors import SlopewiseError
 
@@ -187,11 +188,14 @@ class Design:
         """The positions of the terms that hold any of these variables."""
         return tuple(sorted({index for name in names for index in self._terms_of.get(name, ())}))
 
-    def derivative(self, names: Sequence[str]) -> list[Term]:
-        """The terms of the design's derivative in one variable, or its cross-derivative in two."""
-        terms = [self.terms[index] for index in self.touching(names[:1])]
+    def derivative(self, names: Sequence[str], links: Links = UNLINKED, held: Collection[str] = ()) -> list[Term]:
+        """The terms of the design's derivative in one variable, or its cross-derivative in two.
+
+        Derived columns move too, unless they are `held`.
+        """
+        terms = [self.terms[index] for index in self.touching([names[0], *links.following(names[:1], held)])]
         for name in names:
-            terms = [slope for term in terms if name in term.variables for slope in term.derivatives(name)]
+            terms = [slope for term in terms for slope in links.derivatives(term, name, held)]
         return terms
 
     def columns_of(self, indices: Iterable[int]) -> Array:

@@ -82,7 +82,7 @@ class ByLevel(Expression):
     def value(self, scope: Scope) -> Any:
         codes = scope[self.name]
         if isinstance(codes, Shares):
-            return (self.table @ codes.values)[..., None, None]
+            return np.tensordot(self.table, codes.values[:, None, None] if codes.values.ndim == 1 else codes.values, 1)
         return self.table[..., np.atleast_2d(codes).astype(np.intp)]
 
     @functools.cached_property

@@ -171,7 +171,8 @@ class Term:
             codes = scope[factor.name]
             if isinstance(codes, Shares):
                 moved = np.moveaxis(slots, axis, -1)
-                slots, values = moved.reshape(*moved.shape[:-2], -1), _outer(values, codes.values[:, None, None])
+                shares = codes.values[:, None, None] if codes.values.ndim == 1 else codes.values
+                slots, values = moved.reshape(*moved.shape[:-2], -1), _outer(values, shares)
             else:
                 codes = np.atleast_2d(codes).astype(np.intp)
                 cell, axis = cell * len(factor.levels) + codes if axis else codes, axis + 1

@@ -11,7 +11,7 @@ f^(k+1) . d_1 ... d_k, and through each d_i, with the derivative that is left wh
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -81,7 +81,7 @@ class RegressionOnBlock(BlockPredictor):
 
     def _matrix(self, equation: int, scenarios: Scenarios, scope: Scope) -> ScenarioMatrix:
         design = self.specification.designs[equation]
-        touched = design.touching(scenarios.names)
+        touched = design.touching(self.specification.links.moved_by(scenarios.names))
         if equation not in self._untouched or self._untouched[equation].touched != touched:
             self._untouched[equation] = UntouchedTerms(design, self.block, touched)
         return ScenarioMatrix(design.width, [design.terms[i] for i in touched], scope, self._untouched[equation])
@@ -130,7 +130,7 @@ class RegressionOnBlock(BlockPredictor):
     def _point(self, scenarios: Scenarios, target: Target, order: int, *, keep: bool) -> _Point:
         if (key := (scenarios, target, order)) in self._points:
             return self._points[key]
-        quantity, scope = self.quantity(target), scenarios(self.block)
+        quantity, scope = self.quantity(target), scenarios(self.block, self.specification.links)
         matrices = [self._matrix(equation, scenarios, scope) for equation in range(len(self.coefficients))]
         eta = [matrix.times(own) for matrix, own in zip(matrices, self.coefficients, strict=True)]
         if self.estimability is not None and not quantity.response.is_linear:
@@ -140,18 +140,20 @@ class RegressionOnBlock(BlockPredictor):
             self._points[key] = point
         return point
 
-    def _direction(self, names: Sequence[str], scope: Scope) -> _Direction:
+    def _direction(self, names: Sequence[str], scope: Scope, held: Collection[str]) -> _Direction:
         matrices = [
             ScenarioMatrix(design.width, terms, scope) if terms else None
-            for design, terms in zip(self.specification.designs, self.specification.derivative(names), strict=True)
+            for design, terms in zip(
+                self.specification.designs, self.specification.derivative(names, held), strict=True
+            )
         ]
         pairs = zip(matrices, self.coefficients, strict=True)
         return _Direction(matrices, [None if matrix is None else matrix.times(own).total for matrix, own in pairs])
 
-    def _terms(self, wrt: Sequence[str], scope: Scope) -> list[list[_Direction]]:
+    def _terms(self, wrt: Sequence[str], scope: Scope, held: Collection[str]) -> list[list[_Direction]]:
         """The directions d_1 ... d_k of each term in the table above."""
-        each = [self._direction([name], scope) for name in wrt]
-        return [each, [self._direction(wrt, scope)]] if len(wrt) == 2 else [each]
+        each = [self._direction([name], scope, held) for name in wrt]
+        return [each, [self._direction(wrt, scope, held)]] if len(wrt) == 2 else [each]
 
     def _jacobian(self, point: _Point, terms: Sequence[Sequence[_Direction]], scenarios: int) -> RegressionJacobian:
         f, parts = point.expansion, []
@@ -170,7 +172,7 @@ class RegressionOnBlock(BlockPredictor):
         try:
             # Every variable's slope is taken at the same point, so that one is kept.
             point = self._point(scenarios, target, len(wrt) + with_jacobian, keep=bool(wrt) and scenarios.count == 1)
-            terms = self._terms(wrt, point.scope)
+            terms = self._terms(wrt, point.scope, scenarios.fixed)
         except Undefined as error:
             raise Undefined(error.args[0], scenarios if scenarios.names else None) from None
         f = point.expansion
@@ -180,7 +182,9 @@ class RegressionOnBlock(BlockPredictor):
         jacobian = self._jacobian(point, terms, scenarios.count)
         if self.estimability is not None and self.estimability.separation:
             # A row that is put in a separated cell is at a bound, where the delta method sees no uncertainty at all.
-            is_put = self.estimability.separation.set_by(point.scope, scenarios.fixed)
+            is_put = self.estimability.separation.set_by(
+                point.scope, self.specification.links.moved_by(scenarios.fixed)
+            )
             jacobian = jacobian.scaled(np.where(is_put & jacobian.is_zero(), np.nan, 1.0))
         return value, jacobian
 

@@ -38,7 +38,7 @@ class Regression(Predictor):
 
     @property
     def explanatory(self) -> tuple[str, ...]:
-        return self.specification.explanatory
+        return tuple(name for name in self.specification.explanatory if name not in self.specification.links.unlisted)
 
     @property
     def is_separated(self) -> bool:

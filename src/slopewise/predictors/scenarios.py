@@ -1,6 +1,6 @@
 """Settings of the variables, laid over the rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import Block
+from slopewise.design.links.links import UNLINKED, Links
 from slopewise.errors import listing
 
 
@@ -23,11 +24,26 @@ class Scenarios:
     def names(self) -> list[str]:
         return list({**self.fixed, **self.moves})
 
-    def __call__(self, block: Block) -> Mapping[str, Any]:
-        """The block's columns, with those that change as (scenarios, rows|1)."""
-        scope = {**block.columns, **{name: values[:, None] for name, values in self.fixed.items()}}
-        for name, (factor, step) in self.moves.items():
-            scope[name] = scope[name] * factor[:, None] + step[:, None]
+    def __call__(self, block: Block, links: Links = UNLINKED) -> Mapping[str, Any]:
+        """The block's columns, with those that change as (scenarios, rows|1).
+
+        Derived columns follow their roots, unless they are set themselves. A move of one starts from there.
+        """
+        scope = {**block.columns, **{name: values[:, None] for name, values in links.cleared(self.fixed).items()}}
+
+        def move(names: Iterable[str]) -> None:
+            for name in names:
+                factor, step = self.moves[name]
+                scope[name] = scope[name] * factor[:, None] + step[:, None]
+
+        move(name for name in self.moves if name not in links.derived)
+        for name, (factor, step) in self.moves.items():  # a factor of 0 sets a dummy, which clears the rest
+            for other, values in links.cleared({name: step}).items():
+                if other not in self.moves:
+                    scope[other] = np.where(factor[:, None] == 0, values[:, None], scope[other])
+        for name in links.following([*self.names, *links.siblings(self.names)], self.fixed):
+            scope[name] = links.derived[name].value(scope)
+        move(name for name in self.moves if name in links.derived)
         return scope
 
     def __str__(self) -> str:

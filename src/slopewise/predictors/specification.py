@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -12,6 +12,7 @@ from slopewise.arrays import Array
 from slopewise.data.variables import Variable
 from slopewise.design.design import OFFSET, PADDING, Design
 from slopewise.design.expressions import Column, Expression
+from slopewise.design.links.links import UNLINKED, Links
 from slopewise.design.terms import Term
 from slopewise.families.base import Family
 from slopewise.families.equations import Equation, Intercept
@@ -27,6 +28,7 @@ class Specification:
 
     family: Family
     designs: tuple[Design, ...]
+    links: Links = UNLINKED  # they play no part in the fit, only in questions
 
     @classmethod
     def of(cls, family: Family, design: Design, **others: Design) -> "Specification":
@@ -37,7 +39,7 @@ class Specification:
     def in_family(self, family: Family) -> "Specification":
         """For a family whose equations are some of these."""
         by_argument = {each.argument: design for each, design in zip(self.equations, self.designs, strict=True)}
-        return Specification(family, tuple(by_argument[each.argument] for each in family.equations))
+        return Specification(family, tuple(by_argument[each.argument] for each in family.equations), self.links)
 
     def null(self) -> "Specification":
         """With no predictors."""
@@ -102,13 +104,13 @@ class Specification:
         return (term for design in self.designs for term in design.terms)
 
     @functools.cached_property
-    def _derivatives(self) -> dict[tuple[str, ...], list[list[Term]]]:
+    def _derivatives(self) -> dict[object, list[list[Term]]]:
         return {}
 
-    def derivative(self, names: Sequence[str]) -> list[list[Term]]:
+    def derivative(self, names: Sequence[str], held: Collection[str] = ()) -> list[list[Term]]:
         """For each equation, the terms of its design's derivative. They are worked out once, and not on every block."""
-        if (key := tuple(names)) not in self._derivatives:
-            self._derivatives[key] = [design.derivative(names) for design in self.designs]
+        if (key := (tuple(names), frozenset(self.links.derived.keys() & held))) not in self._derivatives:
+            self._derivatives[key] = [design.derivative(names, self.links, held) for design in self.designs]
         return self._derivatives[key]
 
     @functools.cached_property
@@ -122,13 +124,19 @@ class Specification:
             is_itself = not term.factors and [part.expression for part in term.numerics] == [Column(name)]
             return int(term.slots[0]) if is_itself and len(touched) == 1 and term.slots[0] < design.width else None
 
-        found = {name: [column(design, name) for design in self.designs] for name in self.variables}
+        found = {
+            name: [column(design, name) for design in self.designs] for name in self.variables.keys() - self.links.roots
+        }
         return {name: cast(list[int], columns) for name, columns in found.items() if None not in columns}
 
     @functools.cached_property
     def _compound_expressions(self) -> list[Expression]:
         every = (part.expression for term in self.terms for part in term.numerics)
         return [expression for expression in every if not isinstance(expression, Column)]
+
+    def reaches(self, name: str, variables: Collection[str]) -> bool:
+        """Whether a change of one variable changes any of these: it is among them, or some are derived from it."""
+        return name in variables or any(other in variables for other in self.links.following([name]))
 
     def within(self, kind: Callable[[Expression], bool]) -> set[str]:
         """The variables inside any expression of this kind, which is never a bare column."""

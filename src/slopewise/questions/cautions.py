@@ -1,14 +1,17 @@
 """Notes on what a question's scenarios ask of the model."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
 from slopewise.data.block import Shares
-from slopewise.data.rows import MemoryRows
+from slopewise.data.rows import MemoryRows, Rows
 from slopewise.design.bases import is_spline
 from slopewise.design.expressions import is_step
+from slopewise.design.links.links import switched
 from slopewise.engine.estimand import Effect, Population
+from slopewise.errors import counted, listing
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 
@@ -33,7 +36,30 @@ def extrapolation_note(model: FittedModel, name: str, values: np.ndarray) -> Ite
         )
 
 
+def disagreement_notes(model: FittedModel, rows: Rows, absent: Collection[str]) -> Iterator[Note]:
+    """On derived columns of newdata that are not what their roots would make them. `absent` ones were not read."""
+    for name, link in model.specification.links.derived.items():
+        if name in absent or not link.roots.isdisjoint(absent):
+            continue
+        if count := rows.reduce(link.disagreements):
+            roots = listing(sorted(link.roots))
+            yield Note(
+                Topic.LINKED_COLUMNS,
+                f"In {counted(count, 'row')} of newdata, {name} does not agree with {roots}. It is taken as given "
+                f"until the question changes {roots}. Leave it out of newdata to have it worked out.",
+            )
+
+
+def _clash_notes(model: FittedModel, effects: Sequence[Effect]) -> Iterator[Note]:
+    for factor, effect in itertools.product(model.specification.links.factors, effects):
+        fixed = effect.scenarios.fixed
+        if np.max(sum(switched(own, fixed[own.name]) for own in factor.members if own.name in fixed)) > 1 + 1e-9:
+            text = f"No row has more than one of {listing(factor.names)}, so setting several to 1 is an extrapolation."
+            yield Note(Topic.EXTRAPOLATION, text)
+
+
 def scenario_notes(model: FittedModel, population: Population, effects: Sequence[Effect]) -> Iterator[Note]:
+    yield from dict.fromkeys(_clash_notes(model, effects))
     design = model.specification
     splined, stepped = design.within(is_spline), design.within(is_step)
     for name in stepped & {name for effect in effects for name in effect.wrt}:

@@ -147,7 +147,10 @@ def discrete(model: FittedModel, name: str, how: Any = None, centered: bool = Fa
     if variable.is_discrete:
         is_unit_step = variable.kind == "binary" and isinstance(how, numbers.Real) and how == 1
         how = "reference" if how is None or is_unit_step else how
-        return _levels(variable, how) if isinstance(how, str) else _given_pair(variable, how)
+        found = _levels(variable, how) if isinstance(how, str) else _given_pair(variable, how)
+        # A dummy's siblings are set here, so that `at` yields for the whole factor.
+        fixed = model.specification.links.cleared(found.scenarios.fixed)
+        return dataclasses.replace(found, scenarios=Scenarios(found.scenarios.count, fixed))
     if variable.clock and (how is None or isinstance(how, (numbers.Real, *TIME_TYPES)) or resembles_time(how)):
         return _step_in_days(name, 1 if how is None else how, centered)
     if how is None or isinstance(how, numbers.Real):
@@ -175,6 +178,10 @@ def finite_slope(name: str, eps: float, label: str) -> Contrasts:
 def _cross(first: Contrasts, second: Contrasts, joiner: str) -> Contrasts:
     """Crosses the contrasts of the two, and their scenarios."""
     term = f"{first.term}{joiner}{second.term}"
+    if second.term in first.scenarios.fixed:
+        raise SlopewiseError(
+            f"{first.term} and {second.term} code levels of one factor, so no row can change in both. Ask for each."
+        )
     size = max(len(first.labels) * len(second.labels), first.scenarios.count * second.scenarios.count)
     limits.GRID_CELLS.check(size, f"Crossing {term}", "Compare fewer levels or variables.")
     inputs = first.inputs[:, None, :, None] * second.scenarios.count + second.inputs[None, :, None, :]

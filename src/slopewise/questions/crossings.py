@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slopewise.arrays import Array
+from slopewise.data.block import Block
 from slopewise.data.rows import MemoryRows
 from slopewise.design.expressions import Constant, Quotient
 from slopewise.engine.estimand import Effect, Estimand, Population
@@ -50,7 +51,11 @@ class LinkCurves:
         return len(self.model.predictor.quantity(self.target).outcomes)
 
     def _rows(self, profiles: Array, x: Array) -> MemoryRows:
-        return MemoryRows(self.profiles.block.take(profiles).with_columns({self.name: x}), self.profiles.source)
+        links, block = self.model.specification.links, self._block(profiles, x)
+        return MemoryRows(links.filled(links.following([self.name]), block), self.profiles.source)
+
+    def _block(self, profiles: Array, x: Array) -> Block:
+        return self.profiles.block.take(profiles).with_columns({self.name: x})
 
     def measure(self, profiles: Array, x: Array, vcov: Vcov, *, with_slopes: bool = False) -> Measured:
         """At (points,) of both. The estimates are flat over (eta and perhaps its slope, cuts, points)."""
@@ -79,10 +84,13 @@ class LinkCurves:
         near_zero = np.outer([low, high], 1 / (1 + _DOUBLINGS)).ravel()
         beyond = [low - (high - low) * _DOUBLINGS, high + (high - low) * _DOUBLINGS, near_zero]
         x = np.unique(np.concatenate([np.linspace(low, high, _GRID_POINTS), *beyond]))
+        specification, links = self.model.specification, self.model.specification.links
+        for name in links.following([self.name]):
+            scope = self._block(np.full(len(x), profile), x).columns
+            x = x[np.isfinite(np.ravel(links.derived[name].expression.value(scope)))]
         scope = self._rows(np.full(len(x), profile), x).block.columns
-        parts = [
-            part for term in self.model.specification.terms for part in term.numerics if self.name in part.variables
-        ]
+        numerics = (part for term in specification.terms for part in term.numerics)
+        parts = [part for part in numerics if specification.reaches(self.name, part.variables)]
         return x[np.logical_and.reduce([np.isfinite(part.unchecked(scope)).all(axis=(0, 1)) for part in parts])]
 
 

@@ -18,11 +18,13 @@ from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, in_memory
 from slopewise.data.sample import Sample, encode
 from slopewise.data.variables import Variable, level_series
 from slopewise.design.conditions import is_alternative
+from slopewise.design.terms import refusing_undefined
 from slopewise.engine.estimand import Population
 from slopewise.errors import SlopewiseError, counted, listing, unknown
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
-from slopewise.questions.grids import PROFILES, profile_table, sample_of
+from slopewise.questions.cautions import disagreement_notes
+from slopewise.questions.grids import PROFILES, profile_table, roles_of, sample_of
 from slopewise.questions.subsets import Subset
 from slopewise.sources.files import as_source
 from slopewise.sources.frames import PolarsTable
@@ -87,8 +89,7 @@ def _new_rows(model: FittedModel, source: Source, provided: Collection[str]) -> 
             f"{listing(source.names)}. "
             "Add it, or fill in typical values with sw.datagrid(model, ...)."
         )
-    factors = tuple(source.require(name) for name, variable in variables.items() if variable.kind == "factor")
-    roles = Roles(tuple(source.require(name) for name in variables if name not in factors), factors)
+    roles = roles_of(variables, [source.require(name) for name in variables])
     rows: Rows
     if isinstance(source, Stream):
         names = roles.names or list(source.names[:1])
@@ -124,15 +125,19 @@ def _base(model: FittedModel, newdata: Any, provided: Mapping[str, float], withi
         raise unknown("newdata", newdata, PROFILES)
     source = PolarsTable(profile_table(model, profile, {}, provided, within)) if profile else as_source(newdata)
     # A variable that is set for every row is read only to be grouped by, which has its own way to the source.
-    rows, height = _new_rows(model, source, provided)
+    links = model.specification.links
+    derived = [name for name in links.derived if name not in source.names and name not in provided]
+    rows, height = _new_rows(model, source, [*provided, *derived])
     if not rows.size:
         raise SlopewiseError(f"newdata has {'no complete rows' if height else 'no rows'}. Check it for missing values.")
     if profile == "atmeans":
         rows = rows.mapped(functools.partial(_at_shares, model, within))
     rows = rows.mapped(functools.partial(_with_placeholders, provided))
+    notes = [] if profile else list(disagreement_notes(model, rows, [*provided, *derived]))
+    with refusing_undefined(rows):
+        rows = rows.mapped(functools.partial(links.filled, derived))
     if profile and model.sample:
         return Domain(Population(rows, rows), profile=_DESCRIPTIONS[profile], held="fixed")
-    notes = []
     if rows.size < height:
         lost = counted(height - rows.size, "row")
         notes.append(Note(Topic.DROPPED_ROWS, f"{lost} of newdata with missing values cannot be predicted."))

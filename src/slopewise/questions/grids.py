@@ -1,7 +1,8 @@
 """Values to set variables to: the `at` argument, `datagrid`, and typical rows."""
 
+import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,16 @@ import polars as pl
 from slopewise import limits
 from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
-from slopewise.data.sample import Sample
+from slopewise.data.inventory import Roles
+from slopewise.data.sample import Sample, encode
 from slopewise.data.variables import Variable
+from slopewise.design.links.links import Dummies
+from slopewise.design.terms import refusing_undefined
 from slopewise.errors import SlopewiseError, unknown
 from slopewise.model import FittedModel
 from slopewise.predictors.scenarios import Scenarios
 from slopewise.public.model import Model
+from slopewise.sources.frames import PolarsTable
 
 PROFILES = ("mean", "median", "atmeans", "balanced")
 
@@ -32,6 +37,12 @@ def sample_of(model: FittedModel, job: str) -> Sample:
             f"{job} needs data, and this model has none. Give values with newdata=, or data= to the model."
         )
     return model.sample
+
+
+def roles_of(variables: Mapping[str, Variable], names: Collection[str]) -> Roles:
+    """For reading these variables from new rows."""
+    factors = tuple(name for name in names if variables[name].kind == "factor")
+    return Roles(tuple(name for name in names if name not in factors), factors)
 
 
 def _listed(variable: Variable, values: Any) -> Any:
@@ -67,18 +78,34 @@ def _typical(model: FittedModel, variable: Variable, profile: str, within: Sampl
     return (within.variables[variable.name] if within else variable).typical()
 
 
+def _commonest(factor: Dummies, within: Sample | None) -> Array:
+    """(1,): the position of the mode among the factor's levels."""
+    members = [within.variables[name] for name in factor.names] if within else factor.members
+    shares = [member.shares[member.code(1)] for member in members]
+    return np.argmax(np.round(shares if factor.is_complete else [1 - sum(shares), *shares], 12), keepdims=True)
+
+
 def profile_table(
     model: FittedModel, profile: str, values: Mapping[str, Any], skip: Iterable[str] = (), within: Sample | None = None
 ) -> pl.DataFrame:
     """The grid of `values`, with the other variables typical of the sample, or of the part of it `within`.
 
-    Those in `skip` will be set later, and are left out.
+    Those in `skip` will be set later, and are left out, as are derived columns that are not among the `values`.
     """
     variables = {name: variable for name, variable in model.variables.items() if name not in skip}
+    links = model.specification.links
+    variables = {name: variable for name, variable in variables.items() if name not in links.derived}
+    factors = [each for each in links.factors if all(name in variables for name in each.names)]
     if profile == "balanced":
-        values = {name: None for name, variable in variables.items() if variable.is_discrete}
+        dummies = {name for each in links.factors for name in each.names}
+        values = {name: None for name, variable in variables.items() if variable.is_discrete and name not in dummies}
     cells = grid(model, values)
-    columns: dict[str, Array] = dict(cells.fixed)
+    for factor in factors:
+        if values.keys().isdisjoint(factor.names):
+            levels = Scenarios(len(factor.names) + (not factor.is_complete), factor.levels())
+            cells = cells.crossed(levels if profile == "balanced" else levels.take(_commonest(factor, within)))
+            limits.GRID_CELLS.check(cells.count, "The grid", "Give fewer values.")
+    columns: dict[str, Array] = links.cleared(cells.fixed)
     columns |= {
         k: np.full(cells.count, _typical(model, v, profile, within)) for k, v in variables.items() if k not in columns
     }
@@ -88,4 +115,11 @@ def profile_table(
 
 def datagrid(model: Model | Any, /, **values: Any) -> pl.DataFrame:
     """Rows for `newdata`: all combinations of the values, with other numbers at their means and factors at modes."""
-    return profile_table(as_model(model), "mean", values)
+    model = as_model(model)
+    table, links = profile_table(model, "mean", values), model.specification.links
+    if not (absent := [name for name in links.derived if name not in values]):
+        return table
+    rows = encode(roles_of(model.variables, links.roots), model.variables, PolarsTable(table))
+    with refusing_undefined(rows):
+        columns = rows.mapped(functools.partial(links.filled, absent)).block.columns
+    return table.with_columns(model.variables[name].decode(np.array(columns[name])) for name in absent)

@@ -79,10 +79,11 @@ class Labels:
         variables, outcome = dict(model.variables), model.outcome.column
         if self.domain.population.is_sample and model.sample and outcome and outcome in model.sample.variables:
             variables = {outcome: model.sample.variables[outcome]} | variables
+        without = model.specification.links.moved_by([*without, *self.setting.at.fixed])
         return [
             variable.decode(columns[name]).alias(self.name(name))
             for name, variable in variables.items()
-            if name not in self.setting.at.fixed and name not in without and not isinstance(columns[name], Shares)
+            if name not in without and not isinstance(columns[name], Shares)
         ]
 
     def meaning(self, asked: Meaning, contrasts: Sequence[Contrasts], errors: str) -> Meaning:
@@ -92,7 +93,9 @@ class Labels:
             for each in contrasts
             for label, change in zip(each.labels, each.changes, strict=True)
         }
-        has_others = len(self.model.variables.keys() - fixed.keys()) > max(map(len, changes.values()), default=0)
+        links = self.model.specification.links
+        free = self.model.variables.keys() - links.moved_by(fixed) - links.derived.keys()
+        has_others = len(free) > max(map(len, changes.values()), default=0)
         titles = {
             self.name(name): asked.titles.get(name, source.labels.get(name, name)) for name in (*fixed, *domain.levels)
         }

@@ -14,6 +14,7 @@ from slopewise.builders.any_model import as_model
 from slopewise.data.block import Block
 from slopewise.data.rows import MemoryRows
 from slopewise.data.variables import Variable
+from slopewise.design.links.links import Links
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.result import DATED
@@ -39,11 +40,13 @@ from slopewise.sources.table import level_text
 _SEARCHED_PROFILES = limits.Limit(1_000, "profiles to search")
 
 
-def _profiles(rows: MemoryRows, at: Scenarios) -> MemoryRows:
+def _profiles(rows: MemoryRows, at: Scenarios, links: Links) -> MemoryRows:
     """Each combination of `at` with each row."""
     limits.GRID_CELLS.check(at.count * rows.size, "The midpoint's profiles", "Give fewer rows or values.")
     block: Block = rows.block.take(np.tile(np.arange(rows.size), at.count))
-    return MemoryRows(block.with_columns({name: np.repeat(v, rows.size) for name, v in at.fixed.items()}), rows.source)
+    fixed = links.cleared(at.fixed)
+    block = block.with_columns({name: np.repeat(values, rows.size) for name, values in fixed.items()})
+    return MemoryRows(links.filled(links.following(fixed, fixed), block), rows.source)
 
 
 def _search(curves: LinkCurves, places: Array, probability: float) -> tuple[Array, Array, list[Note]]:
@@ -132,7 +135,10 @@ def midpoint(model: Model | Any, variable: str, *, probability: float = 0.5, **o
     newdata = "mean" if options.get("newdata") is None else options["newdata"]
     setting = Setting.of(model, {**options, "newdata": newdata}, averaged=False, sets={variable: start})
     domain, level = find_domain(model, setting.rows), float(link.quantile(np.array(probability)))
-    curves = LinkCurves(model, variable, _profiles(domain.held_rows, setting.at), level, setting.conf_level)
+    links = model.specification.links
+    if held := [name for name in links.following([variable]) if name in setting.at.fixed]:
+        raise SlopewiseError(f"{held[0]} moves with {variable}, so a midpoint cannot hold it. Drop it from at=.")
+    curves = LinkCurves(model, variable, _profiles(domain.held_rows, setting.at, links), level, setting.conf_level)
     searched: list[Note] = []
     places = np.argwhere(np.ones((curves.profiles.size, curves.cuts)))
     with np.errstate(all="ignore"):

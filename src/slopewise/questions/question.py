@@ -59,11 +59,12 @@ class Setting:
             raise SlopewiseError(
                 "wts= weights an average, and this result has a row for each row. Use the avg_ verb, or by=."
             )
+        cleared = model.specification.links.cleared(at.fixed)
         rows = RowChoice(
             options.get("newdata"),
             by=tuple(name for name in by if name not in at.fixed),
             wts=wts if averaged else None,
-            provided={name: values[0] for name, values in at.fixed.items()} | dict(sets or {}),
+            provided={name: values[0] for name, values in cleared.items()} | dict(sets or {}),
             where=options.get("where"),
         )
         return cls(target, at, rows, averaged, vcov, conf_level, options.get("hypothesis"), transform_of(options))

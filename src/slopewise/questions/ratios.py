@@ -66,7 +66,8 @@ def _linear_equations(model: FittedModel, target: Target, name: str) -> list[int
         return link_equations(model) if zero is None else [0]
     # Unless the counts are truncated, a mean of two parts is exp(xb) times one less the zero equation's probability.
     is_truncated = target.name == "positive" or (model.has_hurdle and isinstance(model.family, Counts))
-    return None if is_truncated or (zero is not None and name in model.specification.designs[zero].variables) else [0]
+    is_in_zero = zero is not None and model.specification.reaches(name, model.specification.designs[zero].variables)
+    return None if is_truncated or is_in_zero else [0]
 
 
 def _varies(model: FittedModel, setting: Setting, one: contrasts.Contrasts, is_exact: bool) -> bool:
@@ -75,10 +76,11 @@ def _varies(model: FittedModel, setting: Setting, one: contrasts.Contrasts, is_e
     others = set(model.variables) if equations is None else set()
     for index in equations or ():
         design = specification.designs[index]
-        others.update(name for term in design.terms if one.term in term.variables for name in term.variables)
+        reached = (term.variables for term in design.terms if specification.reaches(one.term, term.variables))
+        others.update(name for variables in reached for name in variables)
         if specification.equations[index].intercept is Intercept.UNIT:  # the scale divides every coefficient
             others.update(design.variables)
-    if others - {one.term, *setting.at.fixed, *setting.rows.by}:
+    if specification.links.behind(others - {one.term}) - {one.term, *setting.at.fixed, *setting.rows.by}:
         return True
     starts_anywhere = one.term in one.scenarios.moves and one.term not in setting.at.fixed
     if equations is None:
@@ -162,7 +164,7 @@ def percent_changes(model: Model | Any, variables: Any = None, **options: Unpack
             f"{model.outcome.name}. Use avg_comparisons(comparison='lift') instead."
         )
     setting, meaning = _on_log_scale(model, "percent_changes", ratio, options)
-    logged = model.specification.only_within(is_logarithm)
+    logged = model.specification.only_within(is_logarithm) - model.specification.links.roots
     each = []
     for name, how in contrasts.chosen(model, variables).items():
         is_elasticity = how is None and name in logged and not model.variables[name].is_discrete

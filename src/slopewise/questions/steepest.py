@@ -46,7 +46,8 @@ def moderators(model: FittedModel, name: str, equations: Sequence[int] | None = 
         others.update(other for term in specification.derivative([name])[index] for other in term.variables)
         if specification.equations[index].intercept is Intercept.UNIT:  # the scale divides every slope
             others.update(design.variables)
-        if name in others or name in specification.within(is_step):
+        others = specification.links.behind(others - {name}) | (others & {name})
+        if name in others or specification.reaches(name, specification.within(is_step)):
             return None
     return others
 

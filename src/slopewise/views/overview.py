@@ -23,7 +23,8 @@ _MOST_INTERACTIONS = 6
 def product_pairs(model: Model) -> list[tuple[str, str]]:
     """The pairs of predictors that share a term."""
     order = {name: position for position, name in enumerate(model.predictor.explanatory)}
-    shared = (sorted(term.variables & order.keys(), key=order.__getitem__) for term in model.specification.terms)
+    held = (model.specification.links.behind(term.variables) for term in model.specification.terms)
+    shared = (sorted(names & order.keys(), key=order.__getitem__) for names in held)
     return list(dict.fromkeys(pair for names in shared for pair in itertools.combinations(names, 2)))
 
 
@@ -72,7 +73,11 @@ class Overview:
         by_type = {
             name: avg_slopes(model, own, **{**others, "type": name})
             for name, reached in (_parts(model) if target == RESPONSE else {}).items()
-            if (own := {variable: how for variable, how in names.items() if variable in reached})
+            if (
+                own := {
+                    variable: how for variable, how in names.items() if model.specification.reaches(variable, reached)
+                }
+            )
         }
         return cls(
             effects,

@@ -9,6 +9,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.builders import foreign
+from slopewise.builders.equations import with_links
 from slopewise.builders.labelling import labelled
 from slopewise.builders.sklearn.maximum import Problem, is_penalised, predicted
 from slopewise.builders.sklearn.pipeline import Monomial, Tracer
@@ -136,6 +137,7 @@ def from_sklearn(
     freq_weights: Any = None,
     sample_weights: Any = None,
     labels: Labels | None = None,
+    linked: bool = True,
 ) -> Model:
     """A model from a fitted LogisticRegression, LinearRegression or PoissonRegressor, in the original variables.
 
@@ -146,6 +148,8 @@ def from_sklearn(
         freq_weights: The `sample_weight` that was fitted, if it says how many observations each row stands for.
         sample_weights: The `sample_weight` that was fitted, if it holds survey weights. Implies robust errors.
         labels: Names for variables and levels, as in `fit`.
+        linked: Move together the columns that were made from one another, such as `age` and `age_squared`, or the
+            dummies of one factor. A note states each link that is found.
     """
     is_pipeline = type(estimator).__name__ == "Pipeline"
     final, before = (
@@ -186,7 +190,7 @@ def from_sklearn(
     sample = foreign.foreign_sample(frame, names, tracer.levels, column, weights)
     design = _design(sample, names, monomials)
     dense = _dense(columns)
-    specification = Specification.of(family, design)
+    specification = with_links(Specification.of(family, design), sample, linked)
     mapped, estimability = foreign.column_map(
         specification, sample, np.column_stack([np.full(len(dense), float(final.fit_intercept)), dense]), _LIBRARY
     )
@@ -195,12 +199,13 @@ def from_sklearn(
     parameters = (mapped @ (theirs[:, 1:] - theirs[:, :1] if family.levels else theirs)).ravel()
     formula = f"{outcome.name} ~ {' + '.join(group.label for group in design.groups if group.label != 'Intercept')}"
     keywords = "".join(f", {given[role][0]}={given[role][0]}" for role in weights)
+    keywords += "" if linked else ", linked=False"
     model = Model(
         formula,
         Regression(specification, parameters, estimability),
         outcome,
         sample,
-        notes=sample.notes,
+        notes=(*sample.notes, *specification.links.notes),
         recipe=f"sw.from_sklearn(estimator, X, y{keywords})",
     )
     model = labelled(model, labels)

@@ -7,6 +7,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.builders import foreign
+from slopewise.builders.equations import with_links
 from slopewise.builders.labelling import labelled
 from slopewise.builders.statsmodels.covariance import cluster_columns, with_covariance
 from slopewise.builders.statsmodels.families import OtherGlm
@@ -121,13 +122,15 @@ def _check_result(result: Any) -> None:
 
 
 @checks_keywords
-def from_statsmodels(result: Any, data: Any = None, *, labels: Labels | None = None) -> Model:
+def from_statsmodels(result: Any, data: Any = None, *, labels: Labels | None = None, linked: bool = True) -> Model:
     """A model from a fitted statsmodels result, with that result's covariance. Every verb does this on its own.
 
     Args:
         result: Of OLS, WLS, GLM, Logit, Probit, Poisson, NegativeBinomial, MNLogit or OrderedModel.
         data: The table that was fitted. Needed if it has since been edited, or for `by` columns with a fit from arrays.
         labels: Names for variables and levels, as in `fit`.
+        linked: Move together the columns that were made from one another, such as `age` and `age_squared`, or the
+            dummies of one factor. A note states each link that is found.
     """
     _check_result(result)
     theirs = result.model
@@ -143,7 +146,8 @@ def from_statsmodels(result: Any, data: Any = None, *, labels: Labels | None = N
         if dropped
         else []
     )
-    notes = (*missing, *model.sample.notes, *weight_notes(theirs))
-    model = _with_terms(dataclasses.replace(model, notes=notes), model.specification, estimability, result, columns)
+    specification = with_links(model.specification, model.sample, linked)
+    notes = (*missing, *model.sample.notes, *weight_notes(theirs), *specification.links.notes)
+    model = _with_terms(dataclasses.replace(model, notes=notes), specification, estimability, result, columns)
     foreign.prove(model, np.asarray(theirs.predict(np.asarray(result.params))), LIBRARY)
     return labelled(with_covariance(_settled(model, result, columns), result, clusters), labels)
