@@ -24,7 +24,7 @@ INSIDE = "\0inside"  # 1 in the rows that meet a question's where=
 class Shares:
     """A factor held at the shares of its levels instead of at one level."""
 
-    values: Array  # (levels,)
+    values: Array  # (levels,); in the scope of some scenarios it may be (levels, scenarios|1, rows|1)
 
 
 class Block:

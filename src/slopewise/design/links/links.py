@@ -117,7 +117,7 @@ class Links:
 
     def filled(self, names: Collection[str], block: Block) -> Block:
         """With these derived columns worked out from their roots."""
-        columns = {}
+        columns: dict[str, Array | Shares] = {}
         for name in names:
             values = self.derived[name].value(block.columns)
             if not isinstance(values, Shares):
