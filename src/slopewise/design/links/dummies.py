@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -111,7 +112,8 @@ class Meetings:
         """Sets that never meet, where chance cannot explain that, given how many sets might have been found."""
         pool = [index for index, own in enumerate(self.features) if own.is_dummy and own.name not in without]
         stems, free = [_stem(own.name) for own in self.features], set(pool)
-        for seed in sorted(pool, key=lambda index: -self.counts[index]):
+        alike = Counter(stems[index] for index in pool)
+        for seed in sorted(pool, key=lambda index: (-alike[stems[index]], -self.counts[index])):
             if seed not in free:
                 continue
             members, is_apart = [seed], self.both[seed] == 0

@@ -14,6 +14,7 @@ from slopewise.design.links.columns import Feature, Rounding
 
 _EVIDENCE = 14.0  # the logarithm of the odds against so close a fit by chance
 _LEAST_ROWS = 8
+_LEAST_VALUES = 10
 _POWERS = (2, 3, 4, 5, 0.5, 1 / 3, -1, -2, -0.5, 1.5)
 
 
@@ -150,9 +151,12 @@ def first_that_fits(
         closeness = math.log(bend / (off + 1e-9 * bend))
         if closeness < math.log(5) or spare * closeness < _EVIDENCE:
             continue
+        is_exact = off < 1e-3 * y.std()
+        if not is_exact and len(np.unique(y)) < _LEAST_VALUES:  # a year or a grade is no rounded function
+            continue
         expression = ex.total(*(ex.times(Constant(w), term) for w, term in zip(weights, form.terms, strict=True)))
         slack = off / y.std() if form.is_weighted else 0.0
-        found = Candidate(target, tuple(parents), expression, form.text, form.parameters, slack, off < 1e-3 * y.std())
+        found = Candidate(target, tuple(parents), expression, form.text, form.parameters, slack, is_exact)
         if not found.misses(scope):
             return found
     return None
