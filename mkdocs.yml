@@ -24,6 +24,8 @@ nav:
       - guides/log-models.md
       - guides/several-outcomes.md
       - guides/several-parts.md
+      - guides/subsets.md
+      - guides/linked-columns.md
       - guides/your-own-model.md
       - guides/standard-errors.md
       - guides/hypotheses.md
