@@ -21,6 +21,7 @@ nav:
       - guides/logistic-curve.md
       - guides/interactions.md
       - guides/resumes.md
+      - guides/exposure.md
       - guides/log-models.md
       - guides/several-outcomes.md
       - guides/several-parts.md

@@ -1,15 +1,17 @@
-"""Runs the examples of docs/gallery.md, and saves each figure as the image that follows it."""
+"""Runs the examples of the pages with figures, and saves each figure as the image that follows it."""
 
+import contextlib
 import re
+import tempfile
 from pathlib import Path
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).resolve().parent.parent / "docs"
 
 if __name__ == "__main__":
-    scope = {}
-    for code, image in re.findall(
-        r"```python\n(.*?)```\n+(?:!\[.*?\]\((.*?)\))?", (DOCS / "gallery.md").read_text(), re.DOTALL
-    ):
-        exec(code, scope)
-        if image:
-            scope["figure"].savefig(DOCS / image, dpi=110)
+    for page in (DOCS / "gallery.md", DOCS / "guides/exposure.md"):
+        scope = {}
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            for code, image in re.findall(r"```python\n(.*?)```\n+(?:!\[.*?\]\((.*?)\))?", page.read_text(), re.DOTALL):
+                exec(code, scope)
+                if image:
+                    scope["figure"].savefig(page.parent / image, dpi=110)

@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from slopewise.errors import SlopewiseError
     from slopewise.inference.vcov import Bootstrap, Simulation
     from slopewise.public.estimates import Estimates
+    from slopewise.public.exposure import Exposure
     from slopewise.public.model import Model
     from slopewise.public.table import Table
     from slopewise.questions.changes import changes
     from slopewise.questions.compare_models import compare_models
     from slopewise.questions.curve import LogisticCurve
     from slopewise.questions.effects import avg_comparisons, avg_slopes, comparisons, slopes
+    from slopewise.questions.exposure import exposure
     from slopewise.questions.grids import datagrid
     from slopewise.questions.hypotheses import hypotheses
     from slopewise.questions.interactions import avg_interactions, interactions
@@ -45,6 +47,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "Bootstrap": "inference.vcov",
     "Estimates": "public.estimates",
+    "Exposure": "public.exposure",
     "LogisticCurve": "questions.curve",
     "Model": "public.model",
     "Options": "questions.options",
@@ -60,6 +63,7 @@ _MODULES = {
     "compare_models": "questions.compare_models",
     "comparisons": "questions.effects",
     "datagrid": "questions.grids",
+    "exposure": "questions.exposure",
     "fit": "builders.fit",
     "from_coefficients": "builders.coefficients",
     "from_sklearn": "builders.sklearn.adapter",
@@ -87,9 +91,9 @@ _MODULES = {
 }
 
 __all__ = [
-    "Bootstrap", "Estimates", "LogisticCurve", "Model", "Options", "Simulation", "SlopewiseError", "Table",
+    "Bootstrap", "Estimates", "Exposure", "LogisticCurve", "Model", "Options", "Simulation", "SlopewiseError", "Table",
     "avg_comparisons", "avg_interactions", "avg_predictions", "avg_slopes", "changes", "check", "compare_models",
-    "comparisons", "datagrid", "fit", "from_coefficients", "from_sklearn", "from_statsmodels", "hypotheses",
+    "comparisons", "datagrid", "exposure", "fit", "from_coefficients", "from_sklearn", "from_statsmodels", "hypotheses",
     "interactions", "johnson_neyman", "lr_test", "max_slopes", "midpoint", "odds_ratios", "percent_changes",
     "plot_comparisons", "plot_curve", "plot_interactions", "plot_predictions", "plot_slopes", "predictions", "read",
     "report", "residuals", "sink_rows", "slopes", "table",

@@ -115,10 +115,12 @@ def _compared(given: argparse.Namespace, source: Source, model: Model, chosen: A
     models = {given.family: model} | {
         family: _fit(given, source, family) for family in values.split(given.compare) if family != given.family
     }
-    return sw.compare_models(models, chosen, **options)
+    return sw.compare_models(models, chosen, comparison=given.comparison, **options)
 
 
 def explain(given: argparse.Namespace, source: Source) -> Answer:
+    if given.comparison and not given.compare:
+        raise SlopewiseError("--comparison goes with --compare here. For one model, use slopewise comparisons.")
     model = _fit(given, source)
     chosen, options = values.variables(model, given.variables), values.options(model, given)
     compared = _compared(given, source, model, chosen, options) if given.compare else None
@@ -157,6 +159,28 @@ def check(given: argparse.Namespace, source: Source) -> Answer:
     if given.plot:
         save(found.plot(), given.plot, found.meaning.inputs)
     return Answer(found.effects or found, found.text(given.digits), model.notes)
+
+
+def exposure(given: argparse.Namespace, source: Source) -> Answer:
+    if given.plot:
+        from slopewise.present.plots.style import check_figure_path, save
+
+        check_figure_path(given.plot)
+    elif given.measure:
+        raise SlopewiseError("--measure chooses what the forest shows. Add --plot FILE, or drop it.")
+    model = _fit(given, source)
+    found = sw.exposure(
+        model,
+        values.variables(model, [given.variable]),
+        values.names(given.subgroups, source.names),
+        where=given.among,
+        wts=False if given.wts == "none" else given.wts,
+        vcov=values.question_vcov(given),
+        conf_level=given.conf_level,
+    )
+    if given.plot:
+        save(found.plot(measure=given.measure), given.plot, found.meaning.inputs)
+    return Answer(found, notes=found.notes)
 
 
 def plot(given: argparse.Namespace, source: Source) -> Answer:
@@ -245,5 +269,13 @@ def coefficients(given: argparse.Namespace) -> Answer:
     )
 
 
-WITH_DATA = {"check": check, "explain": explain, "fit": fit, "plot": plot, "report": report, "table": table}
+WITH_DATA = {
+    "check": check,
+    "explain": explain,
+    "exposure": exposure,
+    "fit": fit,
+    "plot": plot,
+    "report": report,
+    "table": table,
+}
 WITH_DATA |= dict.fromkeys(("predictions", "comparisons", "slopes", "interactions", "changes"), verb)

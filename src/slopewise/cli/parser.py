@@ -31,6 +31,10 @@ COMMANDS = {
         "models side by side, for Word, LaTeX, HTML or Markdown",
         'example:penguins "sex ~ body_mass_g" "sex ~ body_mass_g + species" -o table.docx',
     ),
+    "exposure": (
+        "one exposure's effects: crude beside adjusted, and within subgroups",
+        'example:penguins "body_mass_g ~ sex + species" --family gamma --variable sex --subgroups island --plot f.pdf',
+    ),
     "plot": ("a figure, as PNG, SVG or PDF", f"{_EXAMPLE} --condition flipper_length_mm,species -o profile.png"),
     "report": ("one HTML file with findings, tables and figures", f"{_EXAMPLE} -o report.html"),
     "coefficients": (
@@ -151,6 +155,7 @@ def _question(parser: argparse.ArgumentParser, command: str, many: dict[str, Any
         add("--amounts", help="any of +1,+sd,marginal,range,iqr (default: the first three)")
     if command == "explain":
         add("--compare", metavar="FAMILIES", help="fit these too, and set their effects side by side: linear,probit")
+        add("--comparison", help="that --compare sets side by side, such as ratio (default: the slopes)")
     if command == "plot":
         add("--kind", choices=PLOTS, help="default: predictions with --condition alone, else slopes")
         add("--condition", metavar="NAMES", **many, help="the x axis, then a variable for colour, then one for panels")
@@ -166,6 +171,16 @@ def _table(parser: argparse.ArgumentParser) -> None:
     add("--fixed-effects", metavar="NAMES", help="shown as Yes or No, or none (default: factors of over 12 levels)")
     add("--statistics", metavar="NAMES", help="of fit, such as aic,bic,auc, or none")
     add("--note", metavar="TEXT", action="append", help="a sentence for the foot; may be repeated")
+
+
+def _exposure(parser: argparse.ArgumentParser, many: dict[str, Any]) -> None:
+    add = parser.add_argument_group("the question").add_argument
+    add("--variable", "--variables", "--focus", required=True, metavar="NAME", help="the exposure: x, or x=20,30")
+    add("--subgroups", metavar="NAMES", **many, help="columns, for each of which the interaction is fitted")
+    add("--among", metavar="CONDITION", help="average over only these rows, keeping all in the fit: 'treated == 1'")
+    add("--wts", metavar="COLUMN", help="averaging weights, or none")
+    add("--plot", metavar="FILE", help="also draw the forest, as PNG, SVG or PDF")
+    add("--measure", choices=("ratio", "difference", "odds_ratio"), help="that the forest shows (default: ratio)")
 
 
 def _tests(parser: argparse.ArgumentParser) -> None:
@@ -237,9 +252,11 @@ def _parser(words: Literal[1, "+"]) -> argparse.ArgumentParser:
         if command == "check":
             own.add_argument("--focus", metavar="VARIABLE", help="show its average effect under each remedy")
             own.add_argument("--plot", metavar="FILE", help="also draw the checks, as PNG, SVG or PDF")
-        if command not in ("fit", "check", "report", "coefficients"):
+        if command == "exposure":
+            _exposure(own, many)
+        elif command not in ("fit", "check", "report", "coefficients"):
             _question(own, command, many)
-        if command not in ("check", "plot", "report", "coefficients", "table"):
+        if command not in ("exposure", "check", "plot", "report", "coefficients", "table"):
             _tests(own)
         if command == "table":
             _table(own)

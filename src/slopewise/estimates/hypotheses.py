@@ -221,6 +221,8 @@ def test(
     transform: Transform | None = None,
 ) -> AnyResult:
     numbers, meaning, notes = result.numbers, result.meaning, list(result.notes)
+    if meaning.verb == "exposure":
+        raise SlopewiseError("An exposure's rows come from several fits. Test the result of avg_comparisons instead.")
     if numbers is None:
         raise SlopewiseError("A joint test has no estimates to test further. Pass the result that it was made from.")
     within = _within(result, by, hypothesis)

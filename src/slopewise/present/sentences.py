@@ -270,11 +270,11 @@ def _named(row: _Row) -> str:
     elif meaning.comparison == "equation" and "=" in re.sub(r"\([^()]*\)", "", term):
         subject = f"in {term}, the left side minus the right"
     p_value = row.values.get("p_value")
-    tested = "" if p_value is None or meaning.verb != "hypotheses" else f", p {_relation(p_value)}"
+    tested = "" if p_value is None or meaning.verb != "hypotheses" else f", p {relation(p_value)}"
     return f"{subject} is {row.value(factor, after=unit)}{tested}"
 
 
-def _relation(p_value: float) -> str:
+def relation(p_value: float) -> str:
     return "< 0.001" if p_value < 0.001 else f"= {p_value:.3f}"
 
 
@@ -329,7 +329,7 @@ def findings(result: Result, most: int = MOST_SENTENCES, *, strongest: bool = Fa
         statistic, dof, p_value = table.row(0)
         return [
             f"The joint test gives {statistic:.2f} on {dof} degrees of freedom "
-            f"({layout.joint_distribution(meaning)}), p {_relation(p_value)}."
+            f"({layout.joint_distribution(meaning)}), p {relation(p_value)}."
         ]
     if _is_summarised(result, most):
         return list(_summaries(result))

@@ -47,6 +47,8 @@ def _named(items: Any) -> Named:
         names = (*above, f"({number})") if is_numbered else above
         if names in found:
             raise SlopewiseError(f"Two columns are named {names[-1]!r}. Give each its own name.")
+        if isinstance(item, Result) and item.meaning.verb == "exposure":
+            raise SlopewiseError("The result of exposure is a table already. Use its own to_docx or to_latex.")
         if isinstance(item, Result) and (item.numbers is None or "rowid" in item.keys):
             raise SlopewiseError(
                 f"{' '.join(names)} holds tests, or a result for each row, so it has no place beside estimates. "
