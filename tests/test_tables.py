@@ -92,6 +92,8 @@ def test_results_stand_beside_each_other(data, tmp_path):
     lines = rows(sw.table(results), tmp_path)
     assert row(lines, "+1")[1] == row(lines, "+2")[0] == "" and row(lines, "+1")[0] and row(lines, "+2")[1]
     assert "*" not in repr(sw.table(sw.avg_predictions(model, by="g")))
+    unsure = sw.avg_comparisons(sw.fit("d ~ x", data), "x", comparison="nnt")
+    assert "to infinity to -" in repr(sw.table(unsure))
     assert "d == 1" in repr(sw.table(model, where="d == 1"))
     compared = sw.compare_models({"logit": model, "linear": sw.fit("y ~ x + g", data, "linear")})
     assert rows(sw.table(compared), tmp_path)[0] == ["", "logit", "linear"]

@@ -69,9 +69,6 @@ def _with_titles(note: str, codebook: Codebook) -> str:
 
 
 def with_codebook(model: Model, codebook: Codebook) -> Model:
-    titles = [codebook.titles[name] for name in model.variables if name in codebook.titles]
-    if twice := [title for title in titles if titles.count(title) > 1]:
-        raise SlopewiseError(f"Two predictors would both be called {twice[0]!r}. Give each its own label.")
     merged = model.labels | codebook
     outcome = _outcome(dataclasses.replace(model.outcome, written=model.outcome.key), merged)
     notes = tuple(_with_titles(note, merged) for note in model.notes)
@@ -82,6 +79,9 @@ def labelled(model: Model, labels: Labels | None) -> Model:
     if labels is None:
         return model
     codebook = parse_labels(labels, columns_of(model), functools.partial(levels_in, [model]))
+    titles = [codebook.titles[name] for name in model.variables if name in codebook.titles]
+    if twice := [title for title in titles if titles.count(title) > 1]:
+        raise SlopewiseError(f"Two predictors would both be called {twice[0]!r}. Give each its own label.")
     plain = {**codebook.titles, **{f"{k}[{at}]": v for k, own in codebook.levels.items() for at, v in own.items()}}
     recipe = f"{model.recipe.removesuffix(')')}, labels={plain!r})"
     return dataclasses.replace(with_codebook(model, codebook), recipe=recipe)

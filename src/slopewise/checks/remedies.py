@@ -132,4 +132,5 @@ def effects_under_remedies(model: Model, focus: str, flagged: Collection[str], c
     ]
     table = pl.concat(tables).sort("\0order", maintain_order=True).drop("\0order")
     heading = f"Average effect of {title_of(model, focus)} on the {original.meaning.noun}, under each remedy"
-    return Tabulated.titled(table, model, heading, notes, errors=original.meaning.errors, conf_level=conf_level)
+    errors, changes = original.meaning.errors, original.meaning.changes
+    return Tabulated.titled(table, model, heading, notes, errors=errors, changes=changes, conf_level=conf_level)

@@ -72,6 +72,7 @@ class TextTable:
     headings: set[int] = field(default_factory=set)  # rows that open a panel
     ruled: set[int] = field(default_factory=set)  # rows with a rule above them
     is_centred: bool = False  # numeric columns stand under the middle of their headers, and not at the right
+    key: str = ""  # to the stars
     foot: int | None = None  # the first row of facts about a model, whose numbers are not lined up with estimates
 
     def split(self, row: int, column: int) -> tuple[str, str] | None:
@@ -92,7 +93,7 @@ class TextTable:
     def legend(self, *, with_title: bool, notes: bool = True) -> list[str]:
         """The paragraphs under the table."""
         about = f"{self.title}. {self.footer}".strip() if self.title and with_title else self.footer
-        return [part for part in (about, *(f"Note: {note}" for note in self.notes if notes)) if part]
+        return [part for part in (about, self.key, *(f"Note: {note}" for note in self.notes if notes)) if part]
 
 
 def _odds_ratios(meaning: Meaning) -> str:

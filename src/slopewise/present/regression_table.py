@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from slopewise.errors import SlopewiseError, counted
 from slopewise.estimates.result import Result
-from slopewise.present import layout, numerals
+from slopewise.present import impact, layout, numerals
 from slopewise.present.entries import Entry, Place, entries
 from slopewise.present.layout import Span, TextTable
 
@@ -26,7 +26,7 @@ _KINDS = {
     "predictions": "Predictions", "coefficients": "exp(b)", "odds_ratios": "Odds ratios", "hypotheses": "Hypotheses",
     "interactions": "Interactions", "dydx": "Effects", "difference": "Effects", "ratio": "Ratios",
     "lnratio": "Log ratios", "lnor": "Log odds ratios", "lift": "Relative changes", "percent": "Percent changes",
-    "eyex": "Elasticities", "eydx": "Semi-elasticities",
+    "nnt": "Numbers needed", "eyex": "Elasticities", "eydx": "Semi-elasticities",
 }  # fmt: skip
 _AVERAGES = ("slopes", "comparisons", "predictions", "interactions")
 UNCERTAINTIES = tuple(_UNDERNEATH)
@@ -93,7 +93,8 @@ def _underneath(entry: Entry, kind: str, places: int, digits: int, marks: str) -
     values = entry.values
     if kind == "limits":
         ends = [values.get(key) for key in ("conf_low", "conf_high")]
-        return "" if ends == [None, None] else f"[{', '.join(numerals.number(end, places, digits) for end in ends)}]"
+        joiner = f" {impact.THROUGH_INFINITY} " if impact.passes_infinity(*ends) else ", "
+        return "" if ends == [None, None] else f"[{joiner.join(numerals.number(end, places, digits) for end in ends)}]"
     value = values.get("std_error" if kind == "errors" else "p_value")
     if value is None or (kind == "p_values" and not entry.is_tested):
         return ""
@@ -185,9 +186,13 @@ def _footer(table: RegressionTable, shown: Sequence[Entry]) -> str:
         parts.append("Cut points and dispersions are not exponentiated.")
     if any(entry.place.reference is not None for entry in shown):
         parts.append(f"{REFERENCE} = reference level.")
-    if table.stars and any(entry.is_tested and entry.values.get("p_value") is not None for entry in shown):
-        parts.append(", ".join(f"{'*' * count} p < {level:g}" for count, level in enumerate(table.stars, 1)) + ".")
     return " ".join([*parts, *table.notes])
+
+
+def _key(stars: Sequence[float], shown: Sequence[Entry]) -> str:
+    if not stars or not any(entry.is_tested and entry.values.get("p_value") is not None for entry in shown):
+        return ""
+    return ", ".join(f"{'*' * count} p < {level:g}" for count, level in enumerate(stars, 1)) + "."
 
 
 def grid(table: RegressionTable, digits: int = 3) -> TextTable:
@@ -238,7 +243,8 @@ def grid(table: RegressionTable, digits: int = 3) -> TextTable:
         shown.ruled.add(shown.foot)
     for name in names:
         shown.rows.append([name, *(facts[at].get(name, "") if own == firsts[at] else "" for at, own in columns)])
-    shown.caption, shown.footer = table.title, _footer(table, list(itertools.chain(*listed)))
+    every = list(itertools.chain(*listed))
+    shown.caption, shown.footer, shown.key = table.title, _footer(table, every), _key(table.stars, every)
     shown.notes = tuple(_by_source(table, [item.result.notes for item in table.items]))
     return shown
 

@@ -299,7 +299,7 @@ def table(
             asked.append(Item(names, item, *regression_table.described(item)))
     controls = {names: _controls(model, folded, chosen, show) for names, model in models.items()}
     feet = _feet(named, asked, controls, statistics)
-    default = "limits" if all(own.result.meaning.comparison == "ratio" for own in asked) else "errors"
+    default = "limits" if all(own.result.meaning.comparison in ("ratio", "nnt") for own in asked) else "errors"
     kinds = [default] if uncertainty is None else _words(uncertainty or None)
     content = RegressionTable(
         [dataclasses.replace(own, facts=foot) for own, foot in zip(asked, feet, strict=True)],
