@@ -110,6 +110,27 @@ def test_a_foreign_fit_gets_the_same_checks():
     np.testing.assert_allclose(column(found, "statistic"), column(sw.check(ours, "wt"), "statistic"), 1e-4)
 
 
+def test_columns_made_by_hand_are_checked_as_the_formula_would_be():
+    data = (
+        public("MASS", "birthwt")
+        .eval("age2 = age ** 2")
+        .eval("black = (race == 2) * 1")
+        .eval("other = (race == 3) * 1")
+    )
+    by_hand = sw.check(sw.fit("low ~ age + age2 + lwt + black + other", data), "age")
+    written = sw.check(sw.fit("low ~ age + I(age**2) + lwt + C(race)", data), "age")
+    assert flagged(by_hand) == flagged(written)
+    np.testing.assert_allclose(column(by_hand.effects), column(written.effects), 1e-5)
+    assert "overlap" not in flagged(sw.check(sw.fit("low ~ age + black + other", data), "black"))
+
+
+def test_labels_appear():
+    labels = {"hp": "Power", "am": ("Gearbox", {0: "Automatic", 1: "Manual"})}
+    text = repr(sw.check(sw.fit("mpg ~ hp + C(am)", CARS, "linear", labels=labels), "am"))
+    assert "The effect of Power bends" in text
+    assert "Manual - Automatic" in text
+
+
 def test_bad_input_is_refused():
     model = sw.fit("am ~ wt", CARS)
     with refuses("predictor to focus on"):

@@ -57,6 +57,11 @@ def test_another_family_fewer_rows_and_other_errors():
     assert_same(refit(model, vcov="~firm"), sw.fit("y ~ x + z", DATA, vcov="~firm"))
 
 
+def test_a_crude_model_keeps_the_columns_made_from_its_variable():
+    data = USED.with_columns(x2=pl.col("x") ** 2)
+    assert_same(refit(sw.fit("y ~ x + x2 + z", data), only=["x"]), sw.fit("y ~ x + I(x**2)", data))
+
+
 def test_a_foreign_fit_keeps_its_clusters():
     frame = USED.to_pandas()
     theirs = smf.logit("y ~ x + z", frame).fit(disp=0, cov_type="cluster", cov_kwds={"groups": frame["firm"]})

@@ -185,6 +185,8 @@ def refit(
     main, added = own.designs[0], list(products)
     if only is None and add is None and not added and family is None and not nonparallel and keep is None:
         return dataclasses.replace(model, covariance=_covariance(model, errors, model.covariance))
+    if only is not None:  # with the columns that were made from them
+        only = own.links.moved_by(only)
     if keep is not None:
         sample = _with_rows(sample, keep)
     if add is not None:

@@ -149,11 +149,15 @@ def link(model: Model) -> Iterator[Finding]:
 
 
 def main_terms(model: Model) -> dict[frozenset[str], Component]:
-    """The first part in which each variable, or each function of several, enters the main equation."""
+    """The first part in which each variable, or each function of several, enters the main equation.
+
+    A column that was made from others is left out, as their powers and products in the formula are.
+    """
     found: dict[frozenset[str], Component] = {}
     for product in model.specification.designs[0].products:
         for part in product:
-            found.setdefault(part.variables, part)
+            if part.variables.isdisjoint(model.specification.links.unlisted):
+                found.setdefault(part.variables, part)
     return found
 
 
@@ -189,6 +193,12 @@ def linearity(model: Model) -> Iterator[Finding]:
         yield Finding.of("linearity", found["p_value"] < LEVEL, fault, remedy, label, **found)
 
 
+def other_terms(model: Model, focus: str) -> list[Component]:
+    """The main terms that stay as they are when the focus changes."""
+    moved = model.specification.links.moved_by([focus])
+    return [part for names, part in main_terms(model).items() if names.isdisjoint(moved)]
+
+
 def is_wide(part: Component) -> bool:
     return isinstance(part, Categorical) and len(part.levels) > WIDE
 
@@ -199,7 +209,7 @@ def focus_products(model: Model, focus: str) -> list[Product]:
     if (own := terms.get(frozenset([focus]))) is None or is_wide(own):
         return []
     present = {frozenset(product) for product in model.specification.designs[0].products}
-    pairs = [(own, part) for names, part in terms.items() if focus not in names and not is_wide(part)]
+    pairs = [(own, part) for part in other_terms(model, focus) if not is_wide(part)]
     return [pair for pair in pairs if frozenset(pair) not in present]
 
 

@@ -105,7 +105,8 @@ def johnson_neyman(model: Model | Any, variable: str, moderator: str, **options:
         signs = [int(ends[0, first[0]] > 0) - int(ends[1, first[0]] < 0), *(above for _, _, above in crossings)]
         marks = [own.text(value, 4) for value in (grid[0], *(value for value, _, _ in crossings), grid[-1])]
         regions = [f"{_WORDS[sign]} from {marks[i]} to {marks[i + 1]}" for i, sign in enumerate(signs)]
-        varying = [label(name) for key, name in zip(keys, names, strict=True) if series[key].n_unique() > 1]
+        shown = along.meaning.labelled(dict(zip(keys, names, strict=True)))
+        varying = [label(name) for key, name in shown.items() if series[key].n_unique() > 1]
         which = f" ({', '.join(varying)})" if varying else ""
         notes.append(f"Along {axis}, the effect of {subject}{which} is {'; '.join(regions)}.")
     schema: Any = {"series": pl.UInt32, "estimate": pl.Float64, "below": pl.String, "above": pl.String}
@@ -116,4 +117,6 @@ def johnson_neyman(model: Model | Any, variable: str, moderator: str, **options:
     level = percent(options.get("conf_level") or 0.95)
     heading = f"Values of {axis} where the {level} interval of the effect of {subject} meets 0"
     table = pl.DataFrame(columns)
-    return _Regions.titled(table, model, heading, [*notes, *along.notes], errors=along.meaning.errors)
+    return _Regions.titled(
+        table, model, heading, [*notes, *along.notes], errors=along.meaning.errors, changes=along.meaning.changes
+    )

@@ -41,7 +41,7 @@ def _calibration(ax: Axes, model: Model, block: Block) -> None:
         bins = np.unique(np.quantile(own, np.arange(1, _BINS) / _BINS)).searchsorted(own)
         total, *sums = (np.bincount(bins, weights * part) for part in (1, own, seen))
         means = [part[total > 0] / total[total > 0] for part in sums]
-        name = style.text(label(levels[index]), 20) if levels else None
+        name = style.text(label(model.labels.level(model.outcome.key, levels[index])), 20) if levels else None
         ax.plot(*means, markersize=4, linewidth=0.8, label=name, **style.series_style(index, len(fitted)))
     _diagonal(ax)
     if levels:
@@ -82,7 +82,8 @@ def _remedies(ax: Axes, model: Model, effects: Estimates) -> None:
         y = np.array([remedies.index(name) for name in own["remedy"]]) + 0.7 * ((index + 0.5) / len(series) - 0.5)
         estimate, low, high = (own[name].to_numpy().astype(float) for name in ("estimate", "conf_low", "conf_high"))
         ax.hlines(y, low, high, color=look["color"], linewidth=1.2)
-        ax.plot(estimate, y, markersize=4, label=style.text(", ".join(label(own[key][0]) for key in keys), 24), **look)
+        shown = effects.meaning.labelled(own.row(0, named=True))
+        ax.plot(estimate, y, markersize=4, label=style.text(", ".join(label(shown[key]) for key in keys), 24), **look)
         ax.axvline(estimate[remedies.index(ORIGINAL)], color=look["color"], linewidth=0.6, linestyle=":")
     ax.set_yticks(range(len(remedies)), [style.text(name, 24) for name in remedies])
     ax.invert_yaxis()

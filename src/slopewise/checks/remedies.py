@@ -29,7 +29,7 @@ from slopewise.sampling.schemes import Clustered
 
 ORIGINAL = "As fitted"
 _MOST_ROWS = 5
-_SHOWN = ("estimate", "std_error", "p_value", "conf_low", "conf_high")
+_SHOWN = ("estimate", "std_error", "conf_low", "conf_high")
 
 Remedy = tuple[str, Callable[[], Model]]
 
@@ -118,7 +118,6 @@ def _remedies(model: Model, focus: str, flagged: Collection[str]) -> Iterator[Re
 def effects_under_remedies(model: Model, focus: str, flagged: Collection[str], conf_level: float) -> Tabulated:
     """`shift` is how far each estimate lies from the original, in the larger of their standard errors."""
     original = avg_slopes(model, focus, conf_level=conf_level)
-    keys = [key for key in original.keys if key != "term"]
     results, notes = {ORIGINAL: original}, []
     for name, make in _remedies(model, focus, flagged):
         try:
@@ -127,7 +126,9 @@ def effects_under_remedies(model: Model, focus: str, flagged: Collection[str], c
             notes.append(f"{name}, there is no estimate. {error}")
     shift = (pl.col("estimate") - original["estimate"]) / pl.max_horizontal("std_error", pl.lit(original["std_error"]))
     tables = [
-        own.to_polars().select(pl.lit(name).alias("remedy"), *keys, *_SHOWN, shift=shift).with_row_index("\0order")
+        own.to_polars()
+        .select(pl.lit(name).alias("remedy"), *original.keys, *_SHOWN, shift=shift)
+        .with_row_index("\0order")
         for name, own in results.items()
     ]
     table = pl.concat(tables).sort("\0order", maintain_order=True).drop("\0order")

@@ -7,7 +7,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.checks.finding import Finding, title_of
-from slopewise.checks.form import is_wide, main_terms
+from slopewise.checks.form import is_wide, main_terms, other_terms
 from slopewise.data.block import OUTCOME, Block
 from slopewise.design.design import Design, full_rank
 from slopewise.design.matrix import Matrix, block_rows
@@ -71,7 +71,7 @@ def _as_outcome(name: str, code: int, block: Block) -> Block:
 def propensities(model: Model, focus: str) -> Propensities | None:
     """None where overlap has no meaning. Empty where the other predictors tell the levels apart without fail."""
     terms, variable = main_terms(model), model.variables[focus]
-    others, own = [part for names, part in terms.items() if focus not in names], terms.get(frozenset([focus]))
+    others, own = other_terms(model, focus), terms.get(frozenset([focus]))
     if not variable.is_discrete or not others or own is None or is_wide(own):
         return None
     specification, rows = Specification.of(Logit(), _additive(model, others)), model.fitted("This check")[1].compact
