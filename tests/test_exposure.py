@@ -40,6 +40,7 @@ def test_a_number_needed_passes_through_infinity():
     needed = sw.avg_comparisons(sw.fit("y ~ h + x", DATA), ["h", "x"], comparison="nnt")
     assert needed["conf_low"][0] > 0 > needed["conf_high"][0]
     assert all("to infinity to" in text for text in (repr(needed), needed.explain(), needed.to_html()))
+    assert "to infinity to" in sw.table([needed], uncertainty="limits").to_markdown()
     assert needed.summary().select("positive", "negative", "neither").rows() == [(0, 0, 1), (1, 0, 0)]
     axes = needed.plot().axes[0]
     assert axes.xaxis.get_major_formatter()(0, 0) == "∞"
@@ -93,6 +94,15 @@ def test_a_curved_number_interacts_through_all_its_terms():
     expected = sw.avg_comparisons(full, {"x": [-1, 1]}, comparison="ratio", by="h")
     row = found.rows(model="adjusted", subgroup="h", measure="ratio")[0]
     assert limits(row) == pytest.approx(limits(first(expected)))
+
+
+@pytest.mark.parametrize(("linked", "spelt"), [({"x": [-1, 1]}, {"x": [-1, 1]}), ("gb", {"g": ["a", "b"]})])
+def test_linked_columns_belong_to_the_exposure(linked, spelt):
+    data = DATA.assign(x2=DATA.x**2, gb=(DATA.g == "b") * 1, gc=(DATA.g == "c") * 1)
+    one = sw.exposure(sw.fit("y ~ b + x + x2 + gb + gc", data), linked, "h")
+    other = sw.exposure(sw.fit("y ~ b + x + I(x**2) + g", data), spelt, "h")
+    for name in ("estimate", "conf_low", "p_interaction", "p_product"):
+        np.testing.assert_allclose(one[name], other[name], rtol=1e-6)
 
 
 def test_the_forest_prints_the_numbers_that_it_draws(found):

@@ -86,7 +86,7 @@ class _Analysis:
     def counts(self, model: Model, subgroup: str | None = None) -> dict[tuple[Any, int], Row]:
         """By subgroup level and contrast: all the rows of the fit, without their sampling weights."""
         variable = model.variables[self.name]
-        if not variable.is_discrete:
+        if not variable.is_discrete or model.specification.links.siblings([self.name]):  # whose 0 is several levels
             return {}
         options: Any = {**self.options, "by": [*filter(None, [subgroup]), self.name], "wts": None, "where": None}
         domain = find_domain(model, Setting.of(model, options, averaged=True).rows)
@@ -166,10 +166,17 @@ class _Analysis:
             self.notes += [Note(getattr(n, "topic", Topic.FIT), f"By {self.titles[subgroup]}: {n}") for n in new]
 
 
+def _own_columns(model: Model, name: str) -> list[str]:
+    """The variable, the other dummies of its factor, and the columns that are functions of those alone."""
+    links = model.specification.links
+    direct = [name, *links.siblings([name])]
+    return direct + [own for own in links.following(direct, direct) if links.behind([own]) <= set(direct)]
+
+
 def _own_terms(model: Model, name: str) -> list[Product]:
     """Those in this variable alone, such as a number and its square."""
-    products = model.specification.designs[0].products
-    return [own for own in products if own and all(part.variables == {name} for part in own)]
+    products, columns = model.specification.designs[0].products, set(_own_columns(model, name))
+    return [own for own in products if own and all(part.variables <= columns for part in own)]
 
 
 def _with_own_terms(model: Model, name: str) -> Model:
@@ -188,8 +195,8 @@ def _with_interaction(model: Model, name: str, subgroup: str) -> tuple[Model, li
 
 def _check_subgroup(model: Model, name: str, subgroup: str) -> None:
     rows, variable = model.fitted("exposure")[1].rows, model.variables.get(subgroup)
-    if subgroup in (name, model.outcome.column):
-        role = "exposure" if subgroup == name else "outcome"
+    if subgroup in (*_own_columns(model, name), model.outcome.column):
+        role = "outcome" if subgroup == model.outcome.column else "exposure"
         raise SlopewiseError(f"{subgroup} is the {role}, so it cannot also define subgroups. Choose another column.")
     remedy = "Add a column of a few groups to the table, and name that in subgroups"
     if variable and not variable.is_discrete:
@@ -276,7 +283,7 @@ def exposure(
     errors = errors.seeded() if isinstance(errors, Drawn) else errors  # so that all measures share their draws
     analysis = _Analysis(name, how, pairs, {"where": where, "wts": wts, "vcov": errors, "conf_level": conf_level})
     measures, is_constant = _measures(model), has_odds(model) and moderators(model, name) == set()
-    crude = refit(model, only=[name])
+    crude = refit(model, only=_own_columns(model, name))
     analysis.add_overall("crude", crude, measures, with_conditional=False)
     analysis.add_overall("adjusted", model, measures, with_conditional=is_constant)
     meaning = analysis.compare(model, "difference").meaning
@@ -295,5 +302,5 @@ def exposure(
     changes = {(name, label): change for label, change in zip(pairs.labels, pairs.changes, strict=True)}
     titles, levels = {**meaning.titles, **analysis.titles}, {**meaning.levels, **analysis.levels}
     meaning = dataclasses.replace(meaning, verb="exposure", titles=titles, levels=levels, changes=changes)
-    others = tuple(other for other in model.predictor.explanatory if other != name)
+    others = tuple(other for other in model.predictor.explanatory if other not in _own_columns(model, name))
     return Exposure(table, _LABELS, None, meaning, tuple(dict.fromkeys(analysis.notes)), conf_level, others)

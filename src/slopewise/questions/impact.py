@@ -60,6 +60,9 @@ def removals(model: FittedModel, variables: Any) -> tuple[list[Contrasts], list[
         if variables is not None or len(stepped) == len(each):
             raise SlopewiseError(f"An attributable fraction needs a low value of {listing(stepped)}. {remedy}")
         notes = [Note(Topic.QUESTION, f"Left out {listing(stepped)}, for want of a low value. {remedy}")]
+    if dummies := [one.term for one in each if model.specification.links.siblings([one.term])]:
+        text = f"The fraction attributable to {listing(dummies)} is the whole factor's: all its dummies are cleared."
+        notes.append(Note(Topic.LINKED_COLUMNS, text))
     return [_against_observed(model, one) for one in each if one.term not in stepped], notes
 
 

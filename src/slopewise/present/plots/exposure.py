@@ -111,7 +111,9 @@ def _scale(ax: Axes, values: Any, *, is_ratio: bool) -> None:
     span = np.ptp(logs) or 1
     ax.set_xscale("log")
     ax.set_xlim(*np.exp(logs + np.array([-0.08, 0.08]) * span))
-    ax.xaxis.set_major_locator(MaxNLocator(4) if span < 1.5 else LogLocator(subs=(1, 2, 5) if span < 5 else (1,)))
+    ax.xaxis.set_major_locator(
+        MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]) if span < 1.5 else LogLocator(subs=(1, 2, 5) if span < 5 else (1,))
+    )
     ax.xaxis.set_minor_locator(NullLocator())
     ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
 
