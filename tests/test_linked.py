@@ -183,3 +183,8 @@ def test_a_link_must_hold_in_every_row_and_may_show_in_few():
         "square",
         "rare",
     ]
+
+
+def test_a_column_of_two_values_is_no_curve(data):
+    table = data.assign(year=1978 + 3 * data.post, late=data.post * (10 + data.z / 10))
+    assert not links_of(sw.fit("y ~ year + late", table))

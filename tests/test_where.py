@@ -114,3 +114,24 @@ def test_the_command_line_picks_rows(data, tmp_path, capsys):
     data.to_csv(tmp_path / "d.csv", index=False)
     main(["slopes", str(tmp_path / "d.csv"), FORMULA, "--where", "sex == 'f'", "--among", "treated == 1"])
     assert f"{((data.sex == 'f') & (data.treated == 1)).sum()} rows where" in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_plot_shows_the_points_of_the_subset(data):
+    figure = sw.plot_predictions(sw.fit(FORMULA, data), "x", points=True, where="sex == 'f'")
+    (rug,) = (line for line in figure.axes[0].lines if line.get_marker() == "|")
+    np.testing.assert_array_equal(rug.get_xdata(), data.x[data.sex == "f"])
+
+
+def test_labelled_values_go_by_label_or_code(data, tmp_path):
+    table = data[["y", "x", "treated"]].assign(arm=np.arange(len(data)) % 3 + 1)
+    table.to_stata(tmp_path / "d.dta", value_labels={"arm": {1: "None", 2: "Low", 3: "High"}})
+    for where in ("arm == 'High'", "arm == 3", "arm > 2", "arm >= 'High'"):
+        model = pickle.loads(pickle.dumps(sw.fit(FORMULA, tmp_path / "d.dta", where=where)))
+        assert_same(sw.avg_slopes(model, where=where), sw.avg_slopes(sw.fit(FORMULA, table[table.arm == 3])))
+
+
+def test_models_of_separate_rows_are_independent(data):
+    models = {sex: sw.fit(FORMULA, data, where=f"sex == {sex!r}", vcov="HC0") for sex in "fm"}
+    errors = [sw.avg_slopes(model, "x")["std_error"][0] for model in models.values()]
+    difference = sw.hypotheses(sw.compare_models(models, "x"), "b1 - b0 = 0")
+    np.testing.assert_allclose(difference["std_error"], np.hypot(*errors), rtol=1e-6)

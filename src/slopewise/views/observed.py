@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from slopewise.arrays import Array
 from slopewise.data.block import OUTCOME
-from slopewise.data.rows import MemoryRows
+from slopewise.data.rows import MemoryRows, Rows
 from slopewise.data.sample import thinned
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError
@@ -18,10 +18,18 @@ from slopewise.predictors.base import RESPONSE, Target
 from slopewise.present.plots import style
 from slopewise.present.plots.drawing import Panels, nudge
 from slopewise.public.model import Model
+from slopewise.questions.subsets import Subset
 from slopewise.sources.table import Level
 
 _MOST_ROWS = 50_000
 _BINS = 10
+
+
+def _rows_where(rows: Rows, where: str | None) -> Rows:
+    if where is None:
+        return rows
+    subset = Subset.of(rows, where)
+    return subset.whole.inside(subset.size)
 
 
 @dataclass(frozen=True)
@@ -32,9 +40,9 @@ class Observed:
     levels: tuple[Level, ...]  # of the outcomes
 
     @classmethod
-    def of(cls, model: Model, target: Target = RESPONSE) -> "Observed":
+    def of(cls, model: Model, target: Target = RESPONSE, where: str | None = None) -> "Observed":
         """What the target is the expectation of, in the rows where that is seen."""
-        rows = None if model.sample is None else thinned(model.sample.rows, _MOST_ROWS)
+        rows = None if model.sample is None else thinned(_rows_where(model.sample.rows, where), _MOST_ROWS)
         if rows is None or OUTCOME not in rows.block.columns:
             raise SlopewiseError("This model has no observed outcomes to show. Leave points out, or use sw.fit.")
         y, is_of_counts = rows.block.columns[OUTCOME], isinstance(model.family, Counts)

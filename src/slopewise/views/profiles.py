@@ -97,7 +97,7 @@ def plot_predictions(
         raise SlopewiseError(
             "Observed points belong on the scale of the outcome. Drop points, or hypothesis and transform."
         )
-    seen = observed.Observed.of(model, target_of(options)) if points else None
+    seen = observed.Observed.of(model, target_of(options), options.get("where")) if points else None
     drawn = _along_condition(result, ax)
     if seen is not None:
         names = dict(zip(result.meaning.at, options["at"] or (), strict=True))

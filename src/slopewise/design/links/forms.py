@@ -141,6 +141,8 @@ def first_that_fits(
     if len(y) < _LEAST_ROWS or not bend > 1e-9 * y.std() > 0:
         return None
     points = len(np.unique(sum(column / (column.std() or 1) * math.pi**k for k, column in enumerate(columns))))
+    distinct = len(np.unique(y))
+    points = min(points, distinct)  # rows that share one value, as zeros do, are fitted by one weight
     precision = 1 / (target.rounding.error(y) + 1e-3 * y.std())
     for form in forms:
         values = np.array([np.broadcast_to(np.ravel(term.value(scope)), len(y)) for term in form.terms])
@@ -152,7 +154,7 @@ def first_that_fits(
         if closeness < math.log(5) or spare * closeness < _EVIDENCE:
             continue
         is_exact = off < 1e-3 * y.std()
-        if not is_exact and len(np.unique(y)) < _LEAST_VALUES:  # a year or a grade is no rounded function
+        if not is_exact and distinct < _LEAST_VALUES:  # a year or a grade is no rounded function
             continue
         expression = ex.total(*(ex.times(Constant(w), term) for w, term in zip(weights, form.terms, strict=True)))
         slack = off / y.std() if form.is_weighted else 0.0
