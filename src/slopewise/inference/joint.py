@@ -16,7 +16,16 @@ from slopewise.data.rows import MemoryRows, Rows
 from slopewise.errors import SlopewiseError
 from slopewise.inference.covariance import covariance
 from slopewise.inference.overlap import Overlap, rows_of, shared_keys
-from slopewise.inference.sandwich import Observations, member_of, own_sandwich, sandwich, sandwiches
+from slopewise.inference.sandwich import (
+    Observations,
+    member_of,
+    own_sandwich,
+    sandwich,
+    sandwich_label,
+    sandwiches,
+    stata_dof,
+    stata_factor,
+)
 from slopewise.inference.vcov import CR1, CR2, Bootstrap, ModelBased, NoErrors, Sandwich, Vcov
 from slopewise.model import FittedModel
 from slopewise.runtime.parallel import numerics
@@ -148,25 +157,34 @@ class _SideBySide(Averaging):
         return self._of_each([part.shares for part in self.parts], block)
 
 
-def _own_dof(model: FittedModel, alone: Covariance) -> float | None:
-    """Another library's fit may have chosen the normal distribution."""
-    return None if model.foreign is not None and model.foreign.dof is None else alone.variance.common_dof
+def _own_correction(
+    number: int, models: Sequence[FittedModel], vcovs: Sequence[Sandwich], joint: SandwichVariance
+) -> tuple[list[float], float | None]:
+    """The factors that make a model's part of each joint meat what it is alone, and its degrees of freedom."""
+    model, vcov, span = models[number], vcovs[number], joint.models[number].span
+    if joint.clusters is None:
+        shared = stata_factor(models, vcovs[0], models[-1].nobs or 0)
+        factors, dof = [stata_factor([model], vcov, model.nobs or 0) / shared], stata_dof([model], None)
+    else:  # its own sandwich counts the clusters that inform it
+        alone = sandwich(model, vcov).variance
+        assert isinstance(alone, SandwichVariance)
+        traces = [
+            (np.trace(own), np.trace(meat[span, span])) for own, meat in zip(alone.meats, joint.meats, strict=True)
+        ]
+        factors, dof = [own / shared if shared > 0 else 1.0 for own, shared in traces], alone.common_dof
+    is_normal = model.foreign is not None and model.foreign.dof is None  # as another library's fit chose
+    return factors, None if is_normal else dof
 
 
 def _as_alone(
-    joint: SandwichVariance, models: Sequence[FittedModel], alone: Sequence[Covariance], averages: Sequence[int]
+    joint: SandwichVariance, models: Sequence[FittedModel], vcovs: Sequence[Sandwich], averages: Sequence[int]
 ) -> JointVariance:
-    """With each model's own factor for small samples. `averages` is how many each has, if there are any."""
-    meats, widths = [], [part.span.stop - part.span.start for part in joint.models]
-    for way, meat in enumerate(joint.meats):
-        factors = []
-        for part, own in zip(joint.models, alone, strict=True):
-            assert isinstance(own.variance, SandwichVariance)
-            shared = np.trace(meat[part.span, part.span])
-            factors.append(np.sqrt(np.trace(own.variance.meats[way]) / shared) if shared > 0 else 1.0)
-        scale = np.repeat(factors * 2 if averages else factors, [*widths, *averages])
-        meats.append(meat * np.outer(scale, scale))
-    return JointVariance.of_sandwich(joint, meats, list(map(_own_dof, models, alone)))
+    """With each model's own correction for small samples. `averages` is how many each has, if there are any."""
+    factors, dofs = zip(*(_own_correction(number, models, vcovs, joint) for number in range(len(models))), strict=True)
+    widths = [part.span.stop - part.span.start for part in joint.models]
+    scales = np.repeat(np.sqrt(factors * 2 if averages else factors), [*widths, *averages], axis=0).T
+    meats = [meat * np.outer(scale, scale) for meat, scale in zip(joint.meats, scales, strict=True)]
+    return JointVariance.of_sandwich(joint, meats, dofs)
 
 
 def _joint(
@@ -191,10 +209,9 @@ def _joint(
     variance, labels = found[0].variance, [found[0].label]
     assert isinstance(variance, SandwichVariance)
     if not variance.is_corrected:
-        alone = [sandwich(model, vcov) for model, vcov in zip(models, vcovs, strict=True)]
-        variance = _as_alone(variance, models, alone, [len(own.group_of_estimates) for own in averagings])
+        variance = _as_alone(variance, models, vcovs, [len(own.group_of_estimates) for own in averagings])
         if len(set(vcovs)) > 1:
-            labels = list(dict.fromkeys(own.label for own in alone))
+            labels = list(dict.fromkeys(sandwich_label(vcov, {}) for vcov in vcovs))
     return [dataclasses.replace(own, variance=variance, label=f"joint, {' and '.join(labels)}") for own in found]
 
 

@@ -35,20 +35,19 @@ def _positions(rows: MemoryRows) -> Array:
     return np.arange(rows.size) if rows.kept is None else rows.kept
 
 
-def _same_values(first: FittedModel, second: FittedModel, name: str, own: Array, others: Array) -> bool:
-    """At the places `own` and `others`, each (rows,), among the two models' rows."""
+def _same_values(first: FittedModel, second: FittedModel, name: str) -> bool:
     one, other = (
-        model.fitted("compare_models")[1].variables[name].decode(rows_of(model).block.columns[name][places])
-        for model, places in ((first, own), (second, others))
+        model.fitted("compare_models")[1].variables[name].decode(rows_of(model).block.columns[name])
+        for model in (first, second)
     )
     if one.dtype != other.dtype:
         one, other = one.cast(pl.Float64, strict=False), other.cast(pl.Float64, strict=False)
     return bool((one == other).all())
 
 
-def _agree(first: FittedModel, second: FittedModel, own: Array, others: Array) -> bool:
+def _agree(first: FittedModel, second: FittedModel) -> bool:
     shared = first.fitted("compare_models")[1].variables.keys() & second.fitted("compare_models")[1].variables.keys()
-    return all(_same_values(first, second, name, own, others) for name in shared)
+    return all(_same_values(first, second, name) for name in shared)
 
 
 def _common_columns(one: Table, other: Table) -> list[str]:
@@ -67,7 +66,7 @@ def _have_same_rows(first: FittedModel, second: FittedModel) -> bool:
     numbers = [name for name in shared if one.source.kind(name) == other.source.kind(name) == "number"]
     columns = ([rows.aligned(rows.source.numbers(name)) for rows in (one, other)] for name in numbers)
     is_alike = not numbers or any(np.array_equal(own, others, equal_nan=True) for own, others in columns)
-    return is_alike and _agree(first, second, np.arange(one.size), np.arange(one.size))
+    return is_alike and _agree(first, second)
 
 
 def _same_column(one: Table, other: Table, name: str) -> bool:

@@ -60,7 +60,7 @@ def _meats(ingredients: Ingredients, vcov: Sandwich, observations: Observations)
     return [row_meat(ingredients, rows, sample.nobs, is_weighted=is_weighted)], []
 
 
-def _stata_factor(models: Sequence[FittedModel], vcov: Sandwich, units: int) -> float:
+def stata_factor(models: Sequence[FittedModel], vcov: Sandwich, units: int) -> float:
     """On a meat with this many units. Several models share only the part that they all have."""
     model, nobs = models[0], models[0].nobs
     assert nobs is not None
@@ -74,7 +74,7 @@ def _stata_factor(models: Sequence[FittedModel], vcov: Sandwich, units: int) -> 
     return units / max(units - 1, 1) * ((nobs - 1) / max(residual_dof(model), 1) if is_least_squares else 1)
 
 
-def _stata_dof(models: Sequence[FittedModel], clusters: int | None) -> float | None:
+def stata_dof(models: Sequence[FittedModel], clusters: int | None) -> float | None:
     """Several models share the normal distribution, unless another library's fit asked for t."""
     if len(models) == 1:
         asking = [model for model in models if uses_t(model)]
@@ -96,7 +96,7 @@ def _averaged_part(ingredients: Ingredients, meats: Sequence[Meat]) -> AveragedP
     )
 
 
-def _label(vcov: Sandwich, counts: dict[str, int]) -> str:
+def sandwich_label(vcov: Sandwich, counts: dict[str, int]) -> str:
     if not counts:
         names = {CR2: "robust (HC2)", **{name: name for name in HETEROSKEDASTIC}}
         return names.get(vcov.correction, "robust")
@@ -160,14 +160,14 @@ def sandwiches(
         ModelPart(span, [meat.leverages[index] for meat in meats[:2]]) for index, span in enumerate(ingredients.spans)
     ]
     variance = SandwichVariance(
-        [meat.matrix * _stata_factor(models, vcov, meat.units) for meat in meats],
+        [meat.matrix * stata_factor(models, vcov, meat.units) for meat in meats],
         parts,
         clusters,
         ingredients.is_corrected,
-        None if ingredients.is_corrected else _stata_dof(models, clusters),
+        None if ingredients.is_corrected else stata_dof(models, clusters),
         _averaged_part(ingredients, meats),
     )
-    shared = Covariance(np.empty(0), variance, _label(vcov, counts), vcov.sampling, tuple(_notes(variance)))
+    shared = Covariance(np.empty(0), variance, sandwich_label(vcov, counts), vcov.sampling, tuple(_notes(variance)))
     shared = dataclasses.replace(shared, correction=vcov.correction)
     found = []
     for model, member, part in zip(models, members, parts, strict=True):
