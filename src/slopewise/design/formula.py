@@ -144,6 +144,29 @@ def calls_in(node: Node, wanted: Callable[[Call], bool]) -> Iterator[Call]:
         yield from calls_in(child, wanted)
 
 
+def _combined(node: Node) -> list[str]:
+    """The columns of one fixed effect: `firm`, or `state^year`, which may also be written `state:year`."""
+    match node:
+        case Name(text) | Call("C" | "factor", (Name(text),), ()):
+            return [text]
+        case Raised():
+            return [name for part in children(node) for name in _combined(part)]
+        case Chain(first, rest) if first is not None and rest[0][0] == ":":
+            return [name for part in children(node) for name in _combined(part)]
+    raise SlopewiseError(
+        "After | come the columns whose effects are absorbed, as in 'y ~ x | firm + state^year'. Put other terms "
+        "before the bar, and write a random effect in parentheses."
+    )
+
+
+def _fixed_effects(node: Node | None) -> tuple[tuple[str, ...], ...]:
+    if node is None:
+        return ()
+    is_sum = isinstance(node, Chain) and node.first is not None and all(sign == "+" for sign, _ in node.rest)
+    effects = (tuple(dict.fromkeys(_combined(part))) for part in (children(node) if is_sum else [node]))
+    return tuple({frozenset(names): names for names in effects}.values())
+
+
 @dataclass(frozen=True)
 class Formula:
     text: str
@@ -151,17 +174,20 @@ class Formula:
     terms: tuple[Product, ...]  # the intercept is the empty product
     offsets: tuple[Call, ...]
     predictors: tuple[str, ...]  # outside offsets, in the order written
+    absorbed: tuple[tuple[str, ...], ...] = ()  # the fixed effects, each the columns whose combinations are its groups
 
     @classmethod
-    def parse(cls, text: str, columns: Sequence[str] = ()) -> "Formula":
+    def parse(cls, text: str, columns: Sequence[str] = (), *, may_absorb: bool = False) -> "Formula":
         """`columns` are what a `.` stands for."""
-        outcome, right = parse_formula(text)
+        outcome, right, after_bar = parse_formula(text)
+        if (absorbed := _fixed_effects(after_bar)) and not may_absorb:
+            raise SlopewiseError(f"Effects after | cannot be absorbed here. Write C({absorbed[0][0]}) as a term.")
         if not isinstance(outcome, Name | Call):
             raise SlopewiseError(
                 f"The left of ~ must be one outcome, but it is {text.split('~')[0].strip()!r}. "
                 "Put arithmetic in I(...). For successes out of trials, pass trials=."
             )
-        own = set(names_in(outcome))
+        own = {*names_in(outcome), *itertools.chain(*absorbed)}
         others = [name for name in columns if name and name not in own]
         terms = _sum(right, others, [()])
         for term in terms:
@@ -173,7 +199,8 @@ class Formula:
         kept = sorted((term for term in terms if not any(map(is_offset, term))), key=len)
         used = {name for term in kept for atom in term for name in names_in(atom)}
         written = [name for word in names_in(right) for name in (others if word == "." else [word])]
-        return cls(text, outcome, tuple(kept), offsets, tuple(name for name in dict.fromkeys(written) if name in used))
+        predictors = tuple(name for name in dict.fromkeys(written) if name in used)
+        return cls(text, outcome, tuple(kept), offsets, predictors, absorbed)
 
     @property
     def atoms(self) -> list[Atom]:

@@ -207,7 +207,8 @@ def parse_condition(text: str) -> Node:
     return node
 
 
-def parse_formula(text: str) -> tuple[Node, Node]:
+def parse_formula(text: str) -> tuple[Node, Node, Node | None]:
+    """The outcome, the predictors, and any fixed effects, which follow a bar."""
     if not isinstance(text, str) or "~" not in text:
         shown = repr(text) if isinstance(text, str) else f"a {type(text).__name__}"
         raise SlopewiseError(f"The formula must be text of the form 'outcome ~ x + z', but it is {shown[:80]}.")
@@ -215,8 +216,9 @@ def parse_formula(text: str) -> tuple[Node, Node]:
     outcome = parser.chain(FORMULA)
     parser.expect("~")
     predictors = parser.chain(FORMULA)
+    absorbed = parser.chain(FORMULA) if parser.accept("|") else None
     parser.finish()
-    return outcome, predictors
+    return outcome, predictors, absorbed
 
 
 def parse_terms(text: str) -> Node:
