@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from slopewise.questions.ratios import odds_ratios, percent_changes
     from slopewise.questions.sink import sink_rows
     from slopewise.questions.steepest import max_slopes
+    from slopewise.sampling.survey import Survey
     from slopewise.sources.files import read
     from slopewise.views.curves import plot_curve
     from slopewise.views.interactions import plot_interactions
@@ -53,6 +54,7 @@ _MODULES = {
     "Options": "questions.options",
     "Simulation": "inference.vcov",
     "SlopewiseError": "errors",
+    "Survey": "sampling.survey",
     "Table": "public.table",
     "avg_comparisons": "questions.effects",
     "avg_interactions": "questions.interactions",
@@ -91,7 +93,8 @@ _MODULES = {
 }
 
 __all__ = [
-    "Bootstrap", "Estimates", "Exposure", "LogisticCurve", "Model", "Options", "Simulation", "SlopewiseError", "Table",
+    "Bootstrap", "Estimates", "Exposure", "LogisticCurve", "Model", "Options", "Simulation", "SlopewiseError", "Survey",
+    "Table",
     "avg_comparisons", "avg_interactions", "avg_predictions", "avg_slopes", "changes", "check", "compare_models",
     "comparisons", "datagrid", "exposure", "fit", "from_coefficients", "from_sklearn", "from_statsmodels", "hypotheses",
     "interactions", "johnson_neyman", "lr_test", "max_slopes", "midpoint", "odds_ratios", "percent_changes",

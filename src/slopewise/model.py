@@ -23,6 +23,7 @@ from slopewise.predictors.base import RESPONSE, Target
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
 from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.schemes import Independent
 from slopewise.sources.table import Level, level_text
 
 
@@ -105,8 +106,8 @@ class FittedModel:
         return {**given, **cuts, **{f"above {text}": f"above {name}" for text, name in names.items()}}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        clusters = self.covariance.sampling.columns if self.covariance else ()
-        return object.__new__, (type(self),), UsedOnly(vars(self), clusters)
+        sampling = self.covariance.sampling if self.covariance else Independent()
+        return object.__new__, (type(self),), UsedOnly(vars(self), sampling.columns, sampling.weight_columns)
 
     def fitted(self, job: str) -> tuple[MaximumLikelihood, Sample]:
         if self.fit is None or self.sample is None:

@@ -30,6 +30,8 @@ from slopewise.inference.covariance import covariance, suitable_covariance
 from slopewise.inference.vcov import Default, Sandwich, parse_vcov
 from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
+from slopewise.sampling.designs import read_design
+from slopewise.sampling.survey import Survey
 from slopewise.sources import totals
 from slopewise.sources.files import as_source
 from slopewise.sources.table import Level, Source, level_text
@@ -155,9 +157,22 @@ def _check_firth(family: Family, weights: Mapping[str, str]) -> None:
         )
 
 
+def _check_survey(survey: Survey, vcov: Any, freq_weights: str | None, sample_weights: str | None) -> None:
+    if not isinstance(survey, Survey):
+        raise SlopewiseError("survey= takes a design, such as sw.Survey(weights='w', strata='stratum', psu='psu').")
+    if vcov is not None:
+        raise SlopewiseError(
+            "A survey's design sets the fit's errors. Drop vcov=, or pass it to avg_slopes and the like."
+        )
+    if freq_weights is not None:
+        raise SlopewiseError("A survey needs a row for each respondent, so it takes no freq_weights. Repeat the rows.")
+    if sample_weights not in (None, survey.weights):
+        raise SlopewiseError(f"A survey holds its own weights. Write sw.Survey(weights={sample_weights!r}, ...).")
+
+
 def _recipe(formula: str, source: Source, options: Mapping[str, Any]) -> str:
     shown = {
-        name: repr(value) if isinstance(value, str | int | float | list | tuple) else name
+        name: repr(value) if isinstance(value, str | int | float | list | tuple | Survey) else name
         for name, value in options.items()
         if value is not None
     }
@@ -182,6 +197,7 @@ def fit(
     order: Sequence[Level] | None = None,
     freq_weights: str | None = None,
     sample_weights: str | None = None,
+    survey: Survey | None = None,
     trials: str | None = None,
     firth: bool = False,
     zero: str | None = None,
@@ -209,6 +225,7 @@ def fit(
         order: The outcome's levels in order. The first is the base of a multinomial model.
         freq_weights: A column that says how many identical observations each row stands for.
         sample_weights: A column of survey weights. Implies robust errors.
+        survey: A `Survey`: weights with strata and PSUs, or with replicate weights. It sets the errors.
         trials: A column of trials, of which the outcome counts the successes.
         firth: Use Firth's penalised logit, whose coefficients are always finite.
         zero: The predictors of the logit for a zero, in a zero-inflated or hurdle model, such as `"~ x + z"`. By
@@ -220,7 +237,9 @@ def fit(
             `"sex": ("Sex", {"f": "Women"})` for both. The label of a 0/1 outcome names its event.
     """
     kind = FAMILIES[require_choice("family", family, FAMILIES)]
-    given = {COUNT: freq_weights, WEIGHT: sample_weights, TRIALS: trials}
+    if survey is not None:
+        _check_survey(survey, vcov, freq_weights, sample_weights)
+    given = {COUNT: freq_weights, WEIGHT: survey.weights if survey else sample_weights, TRIALS: trials}
     weights = {key: name for key, name in given.items() if name is not None}
     if firth:
         _check_firth(kind(), weights)
@@ -234,6 +253,7 @@ def fit(
         )
     clusters = errors.sampling.columns if isinstance(errors, Sandwich) else ()
     reserved = [source.require(name) for name in (*weights.values(), *clusters)]
+    reserved += survey.columns(source) if survey else []
     columns = [name for name in source.names if name not in reserved]
     parsed = Formula.parse(formula, columns)
     others = equations.parse_equations(parsed, {"zero": zero, "scale": scale}, columns)
@@ -248,6 +268,8 @@ def fit(
         where=condition,
     )
     assert parsed.outcome is not None
+    if survey is not None:
+        errors = Sandwich(read_design(survey, sample))
     coding = code_outcome(kind, parsed.outcome, sample, event)
     sample = sample.with_outcome(coding.column)
     # With two levels there is one cut, so every variable is as nonparallel as it can be.
@@ -270,7 +292,7 @@ def fit(
         "order": order,
         "freq_weights": freq_weights,
     }
-    options |= {"sample_weights": sample_weights, "trials": trials, "firth": firth}
+    options |= {"sample_weights": sample_weights, "survey": survey, "trials": trials, "firth": firth}
     options |= {"zero": zero, "scale": scale, "nonparallel": nonparallel}
     notes, recipe = fit_notes(found, coding.outcome, sample), _recipe(formula, source, options)
     model = Model(formula, found.predictor, coding.outcome, sample, found, notes=notes, recipe=recipe)

@@ -18,7 +18,7 @@ from slopewise.fitting.scores import LikelihoodScores
 from slopewise.inference.covariance import model_based
 from slopewise.predictors.quoting import Quoted
 from slopewise.public.model import Model
-from slopewise.sampling.schemes import Clustered, Way
+from slopewise.sampling.schemes import Way
 
 _POSITION = "\0position"
 
@@ -74,9 +74,9 @@ def _by_cluster(scores: LikelihoodScores, directions: Array, way: Way, block: Bl
 def cluster_shifts(model: Model, jacobian: Array) -> Iterator[tuple[Way, Array, Array]]:
     """For each way of clustering, the clusters' codes and their first-order shifts, (clusters, estimates)."""
     fit, sample = model.fitted("This check")
-    if model.covariance is None or not isinstance(model.covariance.sampling, Clustered):
+    if model.covariance is None or model.covariance.sampling.clusters is None:
         return
-    scores, (rows, ways) = fit.scores(sample), model.covariance.sampling.coded(sample.rows)
+    scores, (rows, ways) = fit.scores(sample), model.covariance.sampling.clusters.coded(sample.rows)
     directions = scores.whitening @ (jacobian @ scores.root).T
     for way in ways[:2]:
         visit = functools.partial(_by_cluster, scores, directions, way)

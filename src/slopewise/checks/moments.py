@@ -17,7 +17,8 @@ from slopewise.data.block import WEIGHT, Block
 from slopewise.data.groups import Segments
 from slopewise.fitting.likelihood import Likelihood
 from slopewise.public.model import Model
-from slopewise.sampling.schemes import Clustered, Way
+from slopewise.sampling.designs import Replicated
+from slopewise.sampling.schemes import Way
 
 Moment = Callable[[Block, list[Array]], Array]
 """From a block and its linear predictors to (moments, rows), for one unit in each row."""
@@ -72,8 +73,12 @@ class _Moments:
         own, whole = self._influences(directions, block)
         return np.array([whole, whole**2, whole**3, own**2]) @ copies(block)
 
+    def of_rows(self, directions: Array, block: Block) -> Array:
+        """(moments, rows): the influence of all the units in each."""
+        return self._influences(directions, block)[1] * copies(block)
+
     def by_cluster(self, directions: Array, way: Way, block: Block) -> list[tuple[Array, Array]]:
-        values = np.vstack([self._influences(directions, block)[1] * copies(block), block.fit_weights_or_ones()])
+        values = np.vstack([self.of_rows(directions, block), block.fit_weights_or_ones()])
         return cluster_sums(way, values, block)
 
 
@@ -98,8 +103,13 @@ def moment_test(model: Model, moment: Moment, count: int = 1) -> Tested:
     total, squares, cubes, unadjusted = rows.reduce(functools.partial(own.powers, directions), block_rows=size)
     sampling, units = model.covariance.sampling if model.covariance else None, rows.reduce(_count_units)
     found = [(_unskewed(total, squares, cubes, units), units - 1)]
-    if isinstance(sampling, Clustered):
-        (rows, ways), found = sampling.coded(rows), []
+    if isinstance(sampling, Replicated):
+        held = sampling.held(rows)
+        each = np.hstack([own.of_rows(directions, block) for block in held.block.split(size)])
+        deviations = np.array([each @ sampling.multipliers(held, r) - total for r in range(len(sampling.names))])
+        found = [(total / np.sqrt(sampling.scales @ deviations**2), sampling.dof)]
+    elif sampling is not None and sampling.clusters is not None:
+        (rows, ways), found = sampling.clusters.coded(rows), []
         for way in ways[:2]:
             sums = merged_sums(rows.reduce(functools.partial(own.by_cluster, directions, way), block_rows=size))[1]
             sums, weights = sums[:, :-1], sums[:, -1]

@@ -25,7 +25,6 @@ from slopewise.inference.vcov import CR2, Sandwich
 from slopewise.public.model import Model
 from slopewise.questions.effects import avg_slopes
 from slopewise.sampling.covariance import Covariance
-from slopewise.sampling.schemes import Clustered
 
 ORIGINAL = "As fitted"
 _MOST_ROWS = 5
@@ -66,8 +65,8 @@ def _without_rows(model: Model, focus: str, count: int) -> Model:
 
 
 def _without_cluster(model: Model, key: str, code: int) -> Model:
-    assert model.covariance is not None and isinstance(model.covariance.sampling, Clustered)
-    rows = model.covariance.sampling.coded(_rows(model))[0]
+    assert model.covariance is not None and model.covariance.sampling.clusters is not None
+    rows = model.covariance.sampling.clusters.coded(_rows(model))[0]
     assert isinstance(rows, MemoryRows)
     return refit(model, keep=rows.block.columns[key] != code)
 
@@ -107,7 +106,7 @@ def _remedies(model: Model, focus: str, flagged: Collection[str]) -> Iterator[Re
         yield "With robust errors", changed(vcov=Sandwich(correction=CR2))
     count = min(_MOST_ROWS, max((sample.rows.size if TRIALS in sample.roles.weights else sample.nobs) // 100, 1))
     yield f"Without {counted(count, 'most influential row')}", functools.partial(_without_rows, model, focus, count)
-    if model.covariance is not None and isinstance(model.covariance.sampling, Clustered):
+    if model.covariance is not None and model.covariance.sampling.clusters is not None:
         for way, codes, shifts in cluster_shifts(model, _jacobian(model, focus)):
             code = codes[_pull(shifts.T).argmax()]
             yield f"Without {way.described(code)}", functools.partial(_without_cluster, model, way.key, code)

@@ -37,6 +37,7 @@ def _fit(given: argparse.Namespace, source: Source, family: str | None = None) -
         given, "where", "event", "freq_weights", "sample_weights", "trials", *(() if family else ("firth",))
     )
     options["labels"] = values.labels(given.label)
+    options["survey"] = values.survey(given)
     options["linked"] = not given.no_linked
     equations = values.equations(given)
     if family in FAMILIES:  # one to compare with takes those that it can have

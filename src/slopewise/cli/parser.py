@@ -44,6 +44,19 @@ COMMANDS = {
 }
 
 
+def _survey(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("a survey's design").add_argument
+    add("--weights", metavar="COLUMN", help="sampling weights")
+    add("--strata", metavar="COLUMN", help="strata")
+    add("--psu", metavar="COLUMN", help="primary sampling units, within strata (default: each row)")
+    add("--fpc", metavar="COLUMN", help="each stratum's population of PSUs, or its sampling rate")
+    add("--lonely", choices=("refuse", "center", "certain"), help="for a stratum of one PSU (default: refuse)")
+    add("--replicates", metavar="COLUMNS", help="replicate weights: w1,w2,w3, or a quoted pattern such as 'repwt*'")
+    add("--method", choices=("brr", "jackknife", "bootstrap", "sdr"), help="by which the replicates were made")
+    add("--fay", type=float, metavar="NUMBER", help="Fay's coefficient, for brr")
+    add("--scales", metavar="NUMBERS", help="on the replicates' squared deviations: one for all, or one for each")
+
+
 def _data(parser: argparse.ArgumentParser, command: str) -> None:
     parser.add_argument(
         "data",
@@ -97,11 +110,12 @@ def _data(parser: argparse.ArgumentParser, command: str) -> None:
         const=True,
         help="with a coefficient for each cut of an ordered model; all, if none is named",
     )
+    _survey(parser)
     errors = parser.add_argument_group("uncertainty").add_argument
     errors(
         "--vcov",
-        help="model, robust, HC0 to HC3, '~firm', '~firm+year', 'CR1~firm', unconditional, simulation, bootstrap "
-        "or none; by default, what suits the data",
+        help="model, robust, HC0 to HC3, '~firm', '~firm+year', 'CR1~firm', unconditional, conditional, simulation, "
+        "bootstrap or none; by default, what suits the data",
     )
     errors("--cluster", metavar="COLUMN", help="clusters for unconditional, simulation or bootstrap")
     errors("--draws", type=int, default=1000, help="for simulation or bootstrap (default: 1000)")

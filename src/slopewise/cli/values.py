@@ -16,6 +16,7 @@ from slopewise.inference.vcov import FOR_QUESTIONS, Bootstrap, Simulation
 from slopewise.public.model import Model
 from slopewise.questions.grids import PROFILES, variable_of
 from slopewise.questions.options import Options
+from slopewise.sampling.survey import Survey
 from slopewise.sources.files import open_source
 from slopewise.sources.readers import FileOptions
 from slopewise.sources.table import Source
@@ -136,11 +137,27 @@ def fit_vcov(given: argparse.Namespace) -> Any:
     return False if given.vcov == "none" else given.vcov
 
 
+def survey(given: argparse.Namespace) -> Survey | None:
+    found = given_only(given, "weights", "strata", "psu", "fpc", "lonely", "replicates", "method", "fay", "scales")
+    if not found:
+        return None
+    if given.sample_weights and "weights" not in found:
+        found["weights"] = given.sample_weights
+    if "fpc" in found:
+        found["fpc"] = number_or_text(found["fpc"])
+    if "replicates" in found:
+        found["replicates"] = split(found["replicates"])
+    if "scales" in found:
+        scales = [number(word, "--scales") for word in split(found["scales"])]
+        found["scales"] = scales[0] if len(scales) == 1 else scales
+    return Survey(**found)
+
+
 def question_vcov(given: argparse.Namespace) -> Any:
     if given.vcov in ("simulation", "bootstrap"):
         # One seed for all the questions of a command, so that they share their draws.
         return ((Simulation if given.vcov == "simulation" else Bootstrap)(given.draws, given.seed)).seeded()
-    return given.vcov if given.vcov == "unconditional" else None
+    return given.vcov if given.vcov in FOR_QUESTIONS else None
 
 
 def options(model: Model, given: argparse.Namespace) -> Options:

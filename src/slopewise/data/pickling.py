@@ -12,9 +12,9 @@ from slopewise.sources.streams import StreamExcerpt
 
 
 @fork_guarded
-def _used_only(sample: Sample, clusters: Sequence[str]) -> Sample:
+def _used_only(sample: Sample, clusters: Sequence[str], weights: Sequence[str]) -> Sample:
     rows, roles = sample.rows, sample.roles
-    names = list(dict.fromkeys([*roles.names, *clusters]))
+    names = list(dict.fromkeys([*roles.names, *clusters, *weights]))
     source: Any
     if isinstance(rows, MemoryRows):
         selecting = [name for name in roles.where.names if name not in roles.numbers] if roles.where else []
@@ -32,13 +32,13 @@ def _used_only(sample: Sample, clusters: Sequence[str]) -> Sample:
 class UsedOnly(dict[str, Any]):
     """A model's fields. The copy module shares pickle's protocol, but a copy keeps every column."""
 
-    def __init__(self, fields: Mapping[str, Any], clusters: Sequence[str]) -> None:
+    def __init__(self, fields: Mapping[str, Any], clusters: Sequence[str], weights: Sequence[str]) -> None:
         super().__init__(fields)
-        self.clusters = clusters
+        self.clusters, self.weights = clusters, weights
 
     def __deepcopy__(self, memo: object) -> dict[str, Any]:
         return dict(self)  # they are immutable
 
     def __reduce__(self) -> tuple[Any, ...]:
-        sample = self["sample"] and _used_only(self["sample"], self.clusters)
+        sample = self["sample"] and _used_only(self["sample"], self.clusters, self.weights)
         return dict, ({**self, "sample": sample},)

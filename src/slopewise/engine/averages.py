@@ -125,7 +125,7 @@ class Plan:
         weights, sums = block.average_weights(), []
         for value in self.row_values(block, draws):
             if weights is not None and not self.predictor.is_estimable:  # a row of no weight may have no value
-                value = np.where(weights > 0, value, 0)
+                value = np.where(weights != 0, value, 0)
             sums.append(segments.weighted_sum(value, weights))
         total = segments.sum(np.ones((1, 1, 1, 1)) if weights is None else weights.reshape(1, -1, 1, block.size))
         sums.append(np.broadcast_to(total, (*sums[0].shape[:3], 1)))

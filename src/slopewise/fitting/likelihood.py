@@ -66,7 +66,7 @@ class Likelihood:
         if not self.separation:
             return found
         # A row that a bootstrap draw left out may be impossible in that draw's fit.
-        return Contributions(*(np.where(block.counts() > 0, part, 0) for part in found))
+        return Contributions(*(np.where(block.counts() != 0, part, 0) for part in found))
 
     def sum_scores(self, block: Block, scores: Array, segments: Segments) -> Array:
         """X's: (all predictors, rows) to (segments, parameters)."""

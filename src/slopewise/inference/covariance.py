@@ -11,14 +11,17 @@ from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import SumOfSquares
 from slopewise.fitting.likelihood import Likelihood
 from slopewise.inference.defaults import reason_for_sandwich
+from slopewise.inference.replicates import replicate_covariance
 from slopewise.inference.sandwich import residual_dof, sandwich, uses_t
 from slopewise.inference.supplied import supplied_root
-from slopewise.inference.vcov import CR2, Default, ModelBased, NoErrors, Sandwich, Supplied, Vcov
+from slopewise.inference.surveys import ignored_design_notes
+from slopewise.inference.vcov import CR2, Conditional, Default, ModelBased, NoErrors, Sandwich, Supplied, Vcov
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.predictors.separation import Separation
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.designs import Replicated
 
 
 def _residual_moments(likelihood: Likelihood, parameters: Array, block: Block) -> tuple[Array, Array]:
@@ -75,10 +78,12 @@ def covariance(model: FittedModel, vcov: Vcov) -> Covariance | None:
         match vcov:
             case NoErrors():
                 return None
-            case Default():
+            case Default() | Conditional():
                 return model.covariance
             case Supplied():
                 return _supplied(model, vcov)
+            case Sandwich(sampling=Replicated() as design):
+                return replicate_covariance(model, design)
             case Sandwich():
                 return sandwich(model, vcov)
             case ModelBased():
@@ -86,5 +91,6 @@ def covariance(model: FittedModel, vcov: Vcov) -> Covariance | None:
                 lacks_variance = model.outcome.is_proportion and dispersion is None and not model.family.has_density
                 if lacks_variance or (model.sample is not None and model.sample.has_sampling_weights):
                     return sandwich(model, Sandwich())
-                return model_based(model, dispersion)
+                found = model_based(model, dispersion)
+                return dataclasses.replace(found, notes=tuple(ignored_design_notes([model])))
     raise SlopewiseError(f"vcov={vcov!r} belongs to a question, not to the model. Pass it to avg_slopes and the like.")

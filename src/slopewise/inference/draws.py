@@ -15,12 +15,15 @@ from slopewise.data.rows import MemoryRows, Rows, in_memory
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.gradients import Gradients
 from slopewise.inference.sandwich import own_sandwich
+from slopewise.inference.surveys import survey_of
 from slopewise.inference.vcov import Bootstrap, SharedBootstrap, Simulation
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.predictors.base import Predictor
+from slopewise.predictors.regression import Regression
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.designs import NO_BOOTSTRAP
 from slopewise.sampling.sandwich_variance import SandwichVariance
 from slopewise.sampling.schemes import Clustered, Independent, Resample, Sampling, resampler_of_trials
 
@@ -74,6 +77,23 @@ class Simulated(ParameterDraws):
             yield Batch(range(part.start, part.stop), self.parameters[:, part], None)
 
 
+def with_every_level(levels: Array | None, counts: Array) -> Array:
+    """An ordered level that was not drawn has a probability of 0, where its cuts meet or are infinite.
+
+    A trace of its rows keeps the cuts apart and finite, and leaves all else as in the fit without that level.
+    Both arrays are (rows,); `levels` is None unless the outcome is ordered.
+    """
+    if levels is None:
+        return counts
+    is_lost = np.bincount(levels, counts)[levels] == 0
+    return np.where(is_lost, _TRACE / np.bincount(levels)[levels], counts)
+
+
+def is_alike(refit: Regression, full: Regression) -> bool:
+    """Whether they differ only in their parameters."""
+    return refit.specification is full.specification and refit.estimability is full.estimability
+
+
 class _Refit(NamedTuple):
     number: int
     parameters: Array
@@ -85,6 +105,8 @@ _IN_MEMORY = "The bootstrap", "Use vcov='unconditional' or 'simulation'"
 
 def resampled(model: FittedModel, request: Bootstrap) -> Sampling:
     """What the bootstrap redraws, if it can run at all."""
+    if survey_of(model) is not None:
+        raise SlopewiseError(NO_BOOTSTRAP)
     in_memory(model.fitted("The bootstrap")[1].rows, *_IN_MEMORY)
     if request.cluster:
         return Clustered.parse(request.cluster)
@@ -131,30 +153,19 @@ class Bootstrapped(ParameterDraws):
             self.resample = _resampled_among(sampling, *request.among)
         self.label = f"{request.draws:,} bootstrap draws of {drawn}"
 
-    def _with_every_level(self, counts: Array) -> Array:
-        """An ordered level that was not drawn has a probability of 0, where its cuts meet or are infinite.
-
-        A trace of its rows keeps the cuts apart and finite, and leaves all else as in the fit without that level.
-        """
-        if self.levels is None:
-            return counts
-        is_lost = np.bincount(self.levels, counts)[self.levels] == 0
-        return np.where(is_lost, _TRACE / np.bincount(self.levels)[self.levels], counts)
-
     def _refits(self) -> Iterator[tuple[Predictor | None, _Refit]]:
         rng, failed = np.random.default_rng(self.seed), 0
         for number in range(self.total):
             counts = self.resample(rng)
             try:
                 with numerics():
-                    fit = self.fit.refit(self.rows.with_counts(self._with_every_level(counts)))
+                    fit = self.fit.refit(self.rows.with_counts(with_every_level(self.levels, counts)))
             except SlopewiseError as error:
                 if (failed := failed + 1) > _MOST_FAILED * self.total:
                     raise SlopewiseError(f"Over half of the bootstrap refits failed. The last said: {error}") from error
                 continue
-            found, own = fit.predictor, self.fit.predictor
-            is_alike = found.specification is own.specification and found.estimability is own.estimability
-            yield None if is_alike else found, _Refit(number, found.parameters, counts)
+            found = fit.predictor
+            yield None if is_alike(found, self.fit.predictor) else found, _Refit(number, found.parameters, counts)
         if failed:
             self.notes.append(
                 Note(Topic.ERRORS, f"{failed:,} of {self.total:,} bootstrap refits failed, and are left out.")

@@ -16,6 +16,7 @@ from slopewise.data.rows import MemoryRows, Rows
 from slopewise.errors import SlopewiseError
 from slopewise.inference.covariance import covariance
 from slopewise.inference.overlap import Overlap, rows_of, shared_keys
+from slopewise.inference.replicates import ReplicateCovariance, with_one_variance
 from slopewise.inference.sandwich import (
     Observations,
     member_of,
@@ -30,6 +31,7 @@ from slopewise.inference.vcov import CR1, CR2, Bootstrap, ModelBased, NoErrors, 
 from slopewise.model import FittedModel
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.designs import Replicated, SurveyDesign
 from slopewise.sampling.influence import Averaging, Scores
 from slopewise.sampling.joint_variance import JointVariance
 from slopewise.sampling.members import Member
@@ -101,11 +103,11 @@ def _same_partition(one: Array, other: Array) -> bool:
 
 def _have_same_clusters(models: Sequence[FittedModel], sampling: Sampling, overlap: Overlap) -> bool:
     """One name may hold other clusters in another model's table, as when each fit was given an array of them."""
-    if not isinstance(sampling, Clustered):
+    if (clusters := sampling.clusters) is None:
         return True
-    together, _ = sampling.coded(overlap.rows)
+    together, _ = clusters.coded(overlap.rows)
     for model, places in zip(models, overlap.places, strict=True):
-        rows, ways = sampling.coded(rows_of(model))
+        rows, ways = clusters.coded(rows_of(model))
         assert isinstance(rows, MemoryRows) and isinstance(together, MemoryRows)
         own, shared = rows.block.columns, together.block.columns
         if not all(_same_partition(own[way.key], shared[way.key][places]) for way in ways):
@@ -123,6 +125,8 @@ def _own_sandwiches(models: Sequence[FittedModel], vcov: Vcov, overlap: Overlap)
         return [Sandwich(Clustered.parse(vcov.cluster))] * len(models)
     remedy = "Say which rows are independent, with vcov='~cluster' or 'robust'"
     sampling, *others = {own_sandwich(model, "compare_models", remedy).sampling for model in models}
+    if others and any(isinstance(own, SurveyDesign) for own in (sampling, *others)):
+        raise SlopewiseError("The models' survey designs differ. Fit each to the whole table, with the same survey=.")
     if others or not _have_same_clusters(models, sampling, overlap):
         raise SlopewiseError(
             "The models are clustered differently. Say which to use, with vcov='~cluster' or 'robust'."
@@ -208,7 +212,7 @@ def _joint(
     found = sandwiches(models, members, vcovs[0], observations, _SideBySide.of(averagings) if averagings else None)
     variance, labels = found[0].variance, [found[0].label]
     assert isinstance(variance, SandwichVariance)
-    if not variance.is_corrected:
+    if not variance.is_corrected and not isinstance(vcovs[0].sampling, SurveyDesign):
         variance = _as_alone(variance, models, vcovs, [len(own.group_of_estimates) for own in averagings])
         if len(set(vcovs)) > 1:
             labels = list(dict.fromkeys(sandwich_label(vcov, {}) for vcov in vcovs))
@@ -246,7 +250,11 @@ def with_joint_covariance(models: Mapping[str, M], asked: Vcov, overlap: Overlap
     """The models share one variance, so that their results are correlated."""
     each = list(models.values())
     with numerics():
-        found = _joint(each, _own_sandwiches(each, asked, overlap), overlap, [rows_of(model) for model in each])
+        vcovs = _own_sandwiches(each, asked, overlap)
+        if isinstance(vcovs[0].sampling, Replicated):
+            found = with_one_variance([m.covariance for m in each if isinstance(m.covariance, ReplicateCovariance)])
+        else:
+            found = _joint(each, vcovs, overlap, [rows_of(model) for model in each])
         if isinstance(asked, ModelBased):
             found = _model_based(each, found)
     return {

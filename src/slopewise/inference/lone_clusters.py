@@ -19,7 +19,6 @@ from slopewise.estimates.spread import DeltaMethod
 from slopewise.inference.vcov import Bootstrap, Vcov
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.sandwich_variance import NEGLIGIBLE, ModelPart, SandwichVariance
-from slopewise.sampling.schemes import Clustered
 
 _RESTS_ON = 0.25  # of an average's model-based variance. Beyond this, what a sandwich leaves out is too much
 
@@ -56,9 +55,9 @@ def _lends_effects(covariance: Covariance, plan: Plan, estimand: Estimand) -> Ar
     The clusters are dealt into two halves, and the average over each is checked against the other's directions.
     """
     variance, lends = _lone_variance(covariance), np.zeros((), dtype=bool)
-    assert variance is not None and isinstance(covariance.sampling, Clustered)
+    assert variance is not None and covariance.sampling.clusters is not None
     part = _own_part(variance, covariance.root)
-    rows, ways = covariance.sampling.coded(estimand.population.whole)
+    rows, ways = covariance.sampling.clusters.coded(estimand.population.whole)
     for way, leverage in zip(ways, part.leverages, strict=False):
         directions, owners = leverage.alone
         for half in set((1 - owners % 2).tolist()):
@@ -95,7 +94,7 @@ def _has_no_error(spread: DeltaMethod, covariance: Covariance, plan: Plan, estim
         found = np.zeros_like(depends)
     else:
         found = shares > _RESTS_ON
-    if isinstance(covariance.sampling, Clustered) and (depends & ~found).any():
+    if covariance.sampling.clusters is not None and (depends & ~found).any():
         found |= depends & _lends_effects(covariance, plan, estimand)
     return found
 

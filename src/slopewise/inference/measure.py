@@ -22,13 +22,16 @@ from slopewise.inference import lone_clusters
 from slopewise.inference.covariance import covariance
 from slopewise.inference.draws import Bootstrapped, ParameterDraws, Simulated, resampled
 from slopewise.inference.replay import draw_averages, draw_rows
+from slopewise.inference.replicated_averages import replicated_averages
+from slopewise.inference.replicates import ReplicateCovariance
 from slopewise.inference.sandwich import own_sandwich
 from slopewise.inference.unconditional import Averaged, unconditional
-from slopewise.inference.vcov import Bootstrap, Drawn, Sandwich, Simulation, Unconditional, Vcov
+from slopewise.inference.vcov import Bootstrap, Conditional, Drawn, Sandwich, Simulation, Unconditional, Vcov
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.designs import SurveyDesign
 from slopewise.sampling.sandwich_variance import SandwichVariance
 
 _KEPT_NUMBERS = 4_000_000  # a row-level result keeps its joint uncertainty up to this size
@@ -81,11 +84,14 @@ def _first_order(
     """By the delta method, and unconditional where that is asked for or needed. The `covariances` share a variance."""
     found = [(own.spread(each.gradients), own) for each, own in zip(asked, covariances, strict=True)]
     is_needed = (
-        not isinstance(vcov, Bootstrap)  # which redraws the rows that are averaged
+        not isinstance(vcov, Bootstrap | Conditional)  # the first redraws the rows that are averaged
         and sum(len(each.gradients) for each in asked) <= limits.JOINT_ESTIMATES.most
         and any(_needs_unconditional(each, *pair) for each, pair in zip(asked, found, strict=True))
     )
-    if is_needed or isinstance(vcov, Unconditional):
+    is_of_survey = isinstance(covariances[0].sampling, SurveyDesign) and asked[0].estimand.population.is_sample
+    if is_needed or isinstance(vcov, Unconditional) or (is_of_survey and not isinstance(vcov, Conditional)):
+        if replicated := [own for own in covariances if isinstance(own, ReplicateCovariance)]:
+            return [replicated_averages(each, own) for each, own in zip(asked, replicated, strict=True)]
         model = dataclasses.replace(asked[0].model, covariance=covariances[0])
         remedy = "Keep the fit's errors, or use vcov='simulation'"
         found = unconditional(asked, own_sandwich(model, "vcov='unconditional'", remedy))
@@ -109,7 +115,7 @@ def _with_first_order(spread: Spread, first_order: Spread | None, own: Covarianc
     """A simulation from a corrected sandwich takes its degrees of freedom. The bootstrap has no need of them."""
     if first_order is None or own is None or not isinstance(own.variance, SandwichVariance):
         return spread
-    uses_t = isinstance(vcov, Simulation) and own.variance.is_corrected
+    uses_t = isinstance(vcov, Simulation) and own.variance.draws_use_t
     if isinstance(spread, Draws) and isinstance(first_order, DeltaMethod):
         return dataclasses.replace(spread, first_order=first_order, uses_t=uses_t)
     if isinstance(spread, Separate) and uses_t:

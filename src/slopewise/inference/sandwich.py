@@ -13,12 +13,14 @@ from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import Rows
 from slopewise.data.sample import Sample
 from slopewise.errors import SlopewiseError, listing
+from slopewise.inference.surveys import ignored_design_notes, linearised
 from slopewise.inference.vcov import CR2, HETEROSKEDASTIC, Sandwich
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.predictors.quoting import Quoted
 from slopewise.sampling.cluster_meat import cluster_meat
 from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.designs import Stratified
 from slopewise.sampling.influence import Averaging
 from slopewise.sampling.members import Ingredients, Meat, Member
 from slopewise.sampling.row_meat import row_meat
@@ -144,15 +146,9 @@ def member_of(model: FittedModel, vcov: Sandwich) -> Member:
     return Member(fit.scores(sample, _LEVERAGE_POWERS.get(vcov.correction, 0)))
 
 
-def sandwiches(
-    models: Sequence[FittedModel],
-    members: Sequence[Member],
-    vcov: Sandwich,
-    observations: Observations,
-    averaging: Averaging | None = None,
-) -> list[Covariance]:
-    """For each model. They share one variance, whose coordinates are each model's in turn and then any averages'."""
-    ingredients = Ingredients(members, vcov.correction == CR2, averaging)
+def _of_units(
+    models: Sequence[FittedModel], ingredients: Ingredients, vcov: Sandwich, observations: Observations
+) -> tuple[SandwichVariance, str, list[Way]]:
     meats, ways = _meats(ingredients, vcov, observations)
     counts = {way.name: meat.units for way, meat in zip(ways, meats, strict=False) if way.sign > 0}
     clusters = min(counts.values(), default=None)
@@ -167,10 +163,29 @@ def sandwiches(
         None if ingredients.is_corrected else stata_dof(models, clusters),
         _averaged_part(ingredients, meats),
     )
-    shared = Covariance(np.empty(0), variance, sandwich_label(vcov, counts), vcov.sampling, tuple(_notes(variance)))
+    return variance, sandwich_label(vcov, counts), ways
+
+
+def sandwiches(
+    models: Sequence[FittedModel],
+    members: Sequence[Member],
+    vcov: Sandwich,
+    observations: Observations,
+    averaging: Averaging | None = None,
+) -> list[Covariance]:
+    """For each model. They share one variance, whose coordinates are each model's in turn and then any averages'."""
+    general = []
+    if isinstance(vcov.sampling, Stratified):
+        ingredients = Ingredients(members, False, averaging)
+        variance, label, ways = linearised(models, ingredients, vcov.sampling, observations.rows)
+    else:
+        ingredients = Ingredients(members, vcov.correction == CR2, averaging)
+        variance, label, ways = _of_units(models, ingredients, vcov, observations)
+        general = [*_notes(variance), *ignored_design_notes(models)]
+    shared = Covariance(np.empty(0), variance, label, vcov.sampling, tuple(general))
     shared = dataclasses.replace(shared, correction=vcov.correction)
     found = []
-    for model, member, part in zip(models, members, parts, strict=True):
+    for model, member, part in zip(models, members, variance.models, strict=True):
         root = np.pad(member.scores.root, [(0, 0), (part.span.start, len(variance.meats[0]) - part.span.stop)])
         notes = (*shared.notes, *_lone_notes(model, variance, root, part, ways))
         found.append(dataclasses.replace(shared, root=root, notes=notes))

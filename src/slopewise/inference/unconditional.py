@@ -11,6 +11,7 @@ import numpy as np
 from slopewise import limits
 from slopewise.arrays import Array
 from slopewise.data.block import GROUP, INSIDE, Block
+from slopewise.data.groups import Segments
 from slopewise.data.selection import inside
 from slopewise.engine.averages import Averages, Outputs, Plan
 from slopewise.engine.estimand import Estimand
@@ -60,6 +61,16 @@ class _OverRows(Averaging):
     def influence(self, block: Block) -> Array:
         return self._zero_outside(self._influence, len(self.group_of_estimates), block)
 
+    def sum_influences(self, block: Block, segments: Segments) -> Array:
+        if self.groups > 1 or INSIDE in block.columns:
+            return super().sum_influences(block, segments)
+        # An influence is linear in the rows' values, so those can be summed first.
+        sums = self.plan.sum_values(self.plan.predictor.parameters[:, None], block, segments)[..., 0]
+        deviations = (sums[:, :-1] - sums[:, -1:] * self.averages.values[:, 0]) / self.averages.weights[0]
+        inputs, slopes = self._partials
+        direct = np.einsum("soky,oyk->soy", deviations[:, inputs], slopes[:, 0])
+        return np.nan_to_num(direct, posinf=0, neginf=0).reshape(len(segments), -1)
+
     def _shares(self, block: Block) -> Array:
         group, shares = self._groups_and_shares(block)
         return (group == np.arange(self.groups)[:, None]) * shares
@@ -90,13 +101,17 @@ class Averaged(NamedTuple):
         return self.outputs.gradients
 
 
-def _over_rows(own: Averaged, estimates: int) -> _OverRows:
-    """`estimates` is the number in the whole question, which sets how many rows a block can hold."""
-    if not own.estimand.population.is_sample:
+def require_sample(estimand: Estimand) -> None:
+    if not estimand.population.is_sample:
         raise SlopewiseError(
             "vcov='unconditional' counts the sampling of the estimation rows, so it needs averages over them. "
             "Drop newdata= and set values with at=, or use vcov='robust'."
         )
+
+
+def _over_rows(own: Averaged, estimates: int) -> _OverRows:
+    """`estimates` is the number in the whole question, which sets how many rows a block can hold."""
+    require_sample(own.estimand)
     groups, block_rows = len(own.averages.groups), min(own.plan.block_rows, max(256, (1 << 20) // estimates))
     group_of_estimates = np.arange(len(own.gradients)) // own.plan.outcomes % groups
     return _OverRows(own.plan, own.averages, block_rows, groups, group_of_estimates)
@@ -116,7 +131,9 @@ def _single_sandwich(own: Averaged, vcov: Sandwich, averaging: Averaging) -> Cov
 def unconditional(asked: Sequence[Averaged], vcov: Sandwich) -> list[tuple[DeltaMethod, Covariance]]:
     """For each model, the spread of its estimates and the covariance behind that. They all share one variance."""
     estimates = sum(len(own.gradients) for own in asked)
-    limits.JOINT_ESTIMATES.check(estimates, "With unconditional errors, the question", "Ask for fewer groups.")
+    limits.JOINT_ESTIMATES.check(
+        estimates, "With unconditional errors, the question", "Ask for fewer groups, or use vcov='conditional'."
+    )
     averagings = [_over_rows(own, estimates) for own in asked]
     if len(asked) == 1:
         covariances = [_single_sandwich(asked[0], vcov, averagings[0])]

@@ -17,7 +17,7 @@ from slopewise.sampling.schemes import Clustered, Independent, Sampling
 CR1, CR2 = "CR1", "CR2"  # Stata's correction for small samples, and Bell and McCaffrey's
 HETEROSKEDASTIC = ("HC0", "HC1", "HC2", "HC3")
 KINDS = ("model", "robust", *HETEROSKEDASTIC)
-FOR_QUESTIONS = ("unconditional", "simulation", "bootstrap")
+FOR_QUESTIONS = ("unconditional", "conditional", "simulation", "bootstrap")
 
 
 class Vcov:
@@ -54,6 +54,13 @@ class Supplied(Vcov):
 
 @dataclass(frozen=True)
 class Unconditional(Vcov):
+    belongs_to_question = True
+
+
+@dataclass(frozen=True)
+class Conditional(Vcov):
+    """The model's own errors, with the rows that are averaged held fixed, even in a survey."""
+
     belongs_to_question = True
 
 
@@ -106,6 +113,7 @@ _BY_NAME: dict[str, Vcov] = {
     "robust": Sandwich(),
     **{name: Sandwich(correction=name) for name in HETEROSKEDASTIC},
     "unconditional": Unconditional(),
+    "conditional": Conditional(),
     "simulation": Simulation(),
     "bootstrap": Bootstrap(),
 }

@@ -12,6 +12,7 @@ from slopewise.inference.overlap import Overlap, check_apart, check_one_table
 from slopewise.inference.vcov import (
     DEFAULT,
     Bootstrap,
+    Conditional,
     Drawn,
     NoErrors,
     SharedBootstrap,
@@ -33,7 +34,7 @@ def _shared(vcov: Vcov, overlap: Overlap, number: int) -> Vcov:
     if isinstance(vcov, Bootstrap):
         among = None if overlap.is_complete else (overlap.rows, overlap.places[number])
         return SharedBootstrap(vcov.draws, vcov.seed, vcov.cluster, among)
-    return vcov if isinstance(vcov, NoErrors | Unconditional | Drawn) else DEFAULT
+    return vcov if isinstance(vcov, NoErrors | Conditional | Unconditional | Drawn) else DEFAULT
 
 
 def _check_independent(models: Mapping[str, FittedModel], vcov: Vcov) -> None:

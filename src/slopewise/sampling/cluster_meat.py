@@ -47,7 +47,7 @@ def _sum_influences(ingredients: Ingredients, with_leverages: bool, block: Block
             segments.sum(tallies),
         ]
     if (averaging := ingredients.averaging) is not None:
-        parts += [segments.sum(averaging.influence(block) * counts), segments.sum(averaging.shares(block) * counts)]
+        parts += [averaging.sum_influences(block, segments), segments.sum(averaging.shares(block) * counts)]
     return np.hstack(parts)
 
 
@@ -83,7 +83,7 @@ def _corrected(
     return corrected, Leverage(spectra, working_variance(member, rows, is_weighted=is_weighted), rest)
 
 
-def _lone_clusters(member: Member, rows: Rows, way: Way) -> Leverage:
+def lone_clusters(member: Member, rows: Rows, way: Way) -> Leverage:
     found = sum_by(rows, way.key, way.size, functools.partial(_sum_leverages, member), member.spelt_out_rows())
     spectra = cluster_spectra(member, rows, way.key, found.ids[found.sums[:, 0] > 0.99])
     return Leverage(spectra, np.eye(member.scores.whitening.shape[1]))
@@ -102,7 +102,7 @@ def cluster_meat(ingredients: Ingredients, rows: Rows, way: Way, *, is_weighted:
         if ingredients.is_corrected:
             scores, leverage = _corrected(member, rows, way, found.ids, scores, tallies[:, 3:], is_weighted=is_weighted)
         elif way.sign > 0 and is_singular(scores.T @ scores, tallies[:, 1:3].sum(axis=0)):
-            leverage = _lone_clusters(member, rows, way)
+            leverage = lone_clusters(member, rows, way)
         influences.append(scores)
         leverages.append(leverage)
         informs += tallies[:, 0]

@@ -53,6 +53,10 @@ class Averaging(ABC):
     def influence(self, block: Block) -> Array:
         """(estimates, rows), for one observation in each row."""
 
+    def sum_influences(self, block: Block, segments: Segments) -> Array:
+        """(segments, estimates), of all their observations."""
+        return segments.sum(self.influence(block) * block.counts())
+
     @abstractmethod
     def shares(self, block: Block) -> Array:
         """(groups, rows): each observation's share in the weight of each group."""

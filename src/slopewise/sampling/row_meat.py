@@ -47,8 +47,8 @@ def _row_leverages(member: Member, least: float, trials: Array | float, block: B
     if len(design) == 1:
         inflated = scores / np.sqrt(1 - leverages[0])
     else:  # (I - P)^(-1/2) is close to I + P / 2
-        inflated = scores + np.einsum("abn,bcn,cn->an", curvatures[0], design, _whitened(scores, design)) / 2
-    corrected = _whitened(np.where(is_pooled, inflated, scores), design)
+        inflated = scores + np.einsum("abn,bcn,cn->an", curvatures[0], design, whitened_scores(scores, design)) / 2
+    corrected = whitened_scores(np.where(is_pooled, inflated, scores), design)
     pooled = Pooled.of(leverages[-1], copies * is_pooled)
     if not len(rows := np.flatnonzero(~is_pooled)):
         return _RowLeverages(corrected, [], pooled)
@@ -57,7 +57,7 @@ def _row_leverages(member: Member, least: float, trials: Array | float, block: B
     return _RowLeverages(corrected, [spectra], pooled)
 
 
-def _whitened(scores: Array, design: Array) -> Array:
+def whitened_scores(scores: Array, design: Array) -> Array:
     """(all predictors, rows) and (all predictors, coordinates, rows) to (coordinates, rows)."""
     return scores[0] * design[0] if len(design) == 1 else np.einsum("an,acn->cn", scores, design)
 
@@ -87,7 +87,9 @@ def _stacked_square(ingredients: Ingredients, leasts: list[float], block: Block)
             kept.append((found.spectra, found.pooled))
         else:
             own = member.own_block(block)
-            influences.append(_whitened(member.scores.of_predictors(own), member.scores.design(own, whitened=True)))
+            influences.append(
+                whitened_scores(member.scores.of_predictors(own), member.scores.design(own, whitened=True))
+            )
     moments = np.zeros(0)
     if averaging is not None:
         shares = averaging.shares(block) * trials
@@ -111,8 +113,13 @@ def _with_residuals(members: list[Member], visit: Callable[[Block], Any], block:
     return visit(block), np.array([_residuals(member, block) for member in members])
 
 
-def _lone_rows(member: Member, block: Block) -> list[Spectra]:
+def _lone_spectra(member: Member, block: Block) -> list[Spectra]:
     return _row_leverages(member, 0.99, 1.0, block).spectra
+
+
+def lone_rows(member: Member, rows: Rows) -> Leverage:
+    spectra = rows.reduce(functools.partial(_lone_spectra, member), block_rows=member.spelt_out_rows())
+    return Leverage(spectra, np.eye(member.scores.whitening.shape[1]))
 
 
 def row_meat(ingredients: Ingredients, rows: Rows, nobs: int, *, is_weighted: bool) -> Meat:
@@ -135,8 +142,7 @@ def row_meat(ingredients: Ingredients, rows: Rows, nobs: int, *, is_weighted: bo
             working = working_variance(member, rows, is_weighted=is_weighted)
             leverages.append(Leverage(spectra, working, pooled))
         elif is_singular(matrix[span, span], residuals[index]):
-            spectra = rows.reduce(functools.partial(_lone_rows, member), block_rows=member.spelt_out_rows())
-            leverages.append(Leverage(spectra, np.eye(span.stop - span.start)))
+            leverages.append(lone_rows(member, rows))
         else:
             leverages.append(Leverage([], np.eye(span.stop - span.start)))
     return Meat(matrix, leverages, nobs, moments)

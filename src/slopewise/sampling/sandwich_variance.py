@@ -116,6 +116,11 @@ class SandwichVariance(Variance):
         return self.is_corrected or self.residual_dof is not None
 
     @property
+    def draws_use_t(self) -> bool:
+        """Whether limits from a simulation are widened to its degrees of freedom."""
+        return self.is_corrected
+
+    @property
     def common_dof(self) -> float | None:
         return self.residual_dof
 

@@ -25,6 +25,16 @@ class Sampling(ABC):
         """Of the table, that it reads."""
         return ()
 
+    @property
+    def weight_columns(self) -> tuple[str, ...]:
+        """Those that it reads besides, as numbers."""
+        return ()
+
+    @property
+    def clusters(self) -> "Clustered | None":
+        """The groups of rows that were drawn together, if they are known."""
+        return None
+
     def require(self, job: str, remedy: str) -> "Sampling":
         """Itself, if a job can repeat what it assumes."""
         return self
@@ -124,6 +134,10 @@ class Clustered(Sampling):
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for way in self.ways for name in way))
+
+    @property
+    def clusters(self) -> "Clustered":
+        return self
 
     def coded(self, rows: Rows) -> tuple[Rows, list[Way]]:
         """With a column of codes for each way and, where there are two, for their intersections."""

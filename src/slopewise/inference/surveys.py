@@ -1,0 +1,64 @@
+"""The variance of a survey with strata and PSUs, and what the footer says of any survey."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from slopewise.data.rows import Rows
+from slopewise.errors import counted
+from slopewise.model import FittedModel
+from slopewise.notes import Note, Topic
+from slopewise.sampling.designs import Stratified, SurveyDesign
+from slopewise.sampling.members import Ingredients
+from slopewise.sampling.sandwich_variance import AveragedPart, ModelPart, SandwichVariance
+from slopewise.sampling.schemes import Way
+from slopewise.sampling.survey_meat import survey_meat
+from slopewise.sampling.survey_variance import LinearisedVariance
+
+
+def survey_of(model: FittedModel) -> SurveyDesign | None:
+    sampling = model.covariance.sampling if model.covariance else None
+    return sampling if isinstance(sampling, SurveyDesign) else None
+
+
+def survey_label(models: Sequence[FittedModel], design: str, dof: float) -> str:
+    """The population is that for which a fit's rows stand."""
+    label, fits = f"survey design, {design}, {counted(int(dof), 'degree')} of freedom", []
+    for model in models:
+        fit, sample = model.fitted("A survey")
+        fits += [f"{fit.at.weight:,.0f}"] if sample.has_sampling_weights else []
+    return f"{label}, population size {' and '.join(dict.fromkeys(fits))}" if fits else label
+
+
+def ignored_design_notes(models: Sequence[FittedModel]) -> list[Note]:
+    text = "These errors ignore the survey's design. Leave vcov out to use it."
+    return [Note(Topic.ERRORS, text)] if any(map(survey_of, models)) else []
+
+
+def linearised(
+    models: Sequence[FittedModel], ingredients: Ingredients, design: Stratified, rows: Rows
+) -> tuple[SandwichVariance, str, list[Way]]:
+    """The variance, its label, and the PSUs unless they are rows."""
+    meat, averaging = survey_meat(ingredients, rows, design), ingredients.averaging
+    counts = (meat.in_fits if averaging is None else meat.in_groups).any(axis=0)
+    strata, psus = int(counts.sum()), int(meat.sizes[counts].sum())
+    groups, averaged = np.empty(0, np.intp), None
+    if averaging is not None:
+        groups, span = averaging.group_of_estimates, slice(ingredients.spans[-1].stop, None)
+        averaged = AveragedPart(span, (meat.in_groups @ (meat.sizes - 1))[None, groups], meat.is_of_one_psu[groups])
+    variance = LinearisedVariance(
+        [meat.matrix],
+        [ModelPart(span, [own]) for span, own in zip(ingredients.spans, meat.leverages, strict=True)],
+        int(meat.sizes.sum()),
+        residual_dof=psus - strata,
+        averaged=averaged,
+        stratum_dof=meat.sizes - 1,
+        in_fits=meat.in_fits,
+        in_averages=meat.in_groups[groups],
+    )
+    described = f"{counted(strata, 'stratum', 'strata')}, {counted(psus, 'PSU')}"
+    if design.survey.fpc is not None:
+        described += " from a finite population"
+    if lonely := int((meat.sizes[counts] == 1).sum()):
+        described += f" ({lonely:,} lonely, {'centred' if design.survey.lonely == 'center' else 'taken as certain'})"
+    return variance, survey_label(models, described, psus - strata), meat.ways

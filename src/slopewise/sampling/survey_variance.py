@@ -1,0 +1,99 @@
+"""Variances whose degrees of freedom are a survey design's."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.errors import SlopewiseError, counted
+from slopewise.estimates.variance import Variance
+from slopewise.sampling.sandwich_variance import NEGLIGIBLE, SandwichVariance
+
+
+def adjusted_wald(dof: float, rank: int, estimates: int) -> tuple[float, float]:
+    """Korn and Graubard's (1990) F. The covariance has no rank above `dof`, so that rank may hide restrictions."""
+    if rank > dof or rank == dof < estimates:
+        raise _too_many(estimates, dof)
+    return (dof - rank + 1) / dof, dof - rank + 1
+
+
+def _too_many(restrictions: int, dof: float) -> SlopewiseError:
+    return SlopewiseError(
+        f"The joint test has {counted(restrictions, 'restriction')}, and the design, with "
+        f"{counted(int(dof), 'degree')} of freedom, cannot tell their covariance. Test fewer at once."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class LinearisedVariance(SandwichVariance):
+    """An estimate has the PSUs less the strata of its own subpopulation or, if it is no average, of its fit."""
+
+    stratum_dof: Array = field(kw_only=True)  # (strata,)
+    in_fits: Array = field(kw_only=True)  # (models, strata): whether it has rows there
+    in_averages: Array = field(kw_only=True)  # (averages, strata): the same
+
+    @property
+    def draws_use_t(self) -> bool:
+        return True
+
+    def _strata(self, gradients: Array) -> Array:
+        """(estimates, strata): those that count."""
+        of_fits = np.column_stack([gradients[:, part.span].any(axis=1) for part in self.models])
+        found = (of_fits | ~of_fits.any(axis=1, keepdims=True)) @ self.in_fits
+        if self.averaged is None:
+            return found
+        of_averages = gradients[:, self.averaged.span] != 0
+        return np.where(of_averages.any(axis=1, keepdims=True), of_averages * 1.0 @ self.in_averages > 0, found)
+
+    def dof(self, gradients: Array) -> Array:
+        if self.in_fits.all() and self.in_averages.all():
+            return np.full(len(gradients), self.stratum_dof.sum())
+        if self.averaged is None and len(self.models) == 1:
+            return np.full(len(gradients), self.in_fits[0] @ self.stratum_dof)
+        return self._strata(gradients) @ self.stratum_dof
+
+    def dof_of_many(self, gradients: Array) -> Array:
+        return self.dof(gradients)
+
+    def joint_test(self, gradients: Array, rank: int) -> tuple[float, float | None]:
+        dof = self._strata(np.nan_to_num(gradients)).any(axis=0) @ self.stratum_dof
+        return adjusted_wald(float(dof), rank, len(gradients))
+
+    def _too_few(self, restrictions: int) -> SlopewiseError:
+        return _too_many(restrictions, self.residual_dof or 0)
+
+
+@dataclass(frozen=True, eq=False)
+class ReplicateVariance(Variance):
+    """The first coordinates are the replicates' scaled deviations from the full estimate.
+
+    Any others are directions that some replicate leaves open, as when it drops the only PSU that has a level. An
+    estimate that moves along one has no error.
+    """
+
+    replicates: int
+
+    def of(self, gradients: Array) -> Array:
+        squares = np.square(gradients)
+        variances, unsettled = squares[:, : self.replicates].sum(axis=1), squares[:, self.replicates :].sum(axis=1)
+        return np.where(unsettled > NEGLIGIBLE * variances, np.nan, variances)
+
+    def matrix(self, gradients: Array) -> Array:
+        return gradients[:, : self.replicates] @ gradients[:, : self.replicates].T
+
+    @property
+    def uses_t(self) -> bool:
+        return True
+
+    @property
+    def common_dof(self) -> float:
+        return self.replicates - 1
+
+    def dof(self, gradients: Array) -> Array:
+        return np.full(len(gradients), float(self.common_dof))
+
+    def root(self) -> Array:
+        raise SlopewiseError("Replicate weights give their own draws, so there is no simulation. Leave vcov out.")
+
+    def joint_test(self, gradients: Array, rank: int) -> tuple[float, float | None]:
+        return adjusted_wald(self.common_dof, rank, len(gradients))
