@@ -12,7 +12,7 @@ from slopewise.estimates.spread import DeltaMethod
 from slopewise.inference.draws import Batch, ParameterDraws, is_alike
 from slopewise.inference.replay import draw_averages
 from slopewise.inference.replicates import ReplicateCovariance
-from slopewise.inference.unconditional import Averaged, require_sample
+from slopewise.inference.unconditional import Averaged, require_sample, unconditional_label
 from slopewise.notes import Note, Topic
 from slopewise.predictors.regression import Regression
 from slopewise.sampling.covariance import Covariance
@@ -56,5 +56,5 @@ def replicated_averages(asked: Averaged, own: ReplicateCovariance) -> tuple[Delt
         text = "An average that some replicate cannot give, as when it drops all of a group, has no standard error."
         notes += (Note(Topic.NULLS, text),)
     gradients = Gradients(np.pad(deviations, [(0, 0), (0, own.root.shape[1] - draws.total)]))
-    labelled = dataclasses.replace(own, label=f"unconditional, {own.label}", notes=notes)
+    labelled = dataclasses.replace(own, label=unconditional_label(asked, own), notes=notes)
     return DeltaMethod(gradients, own.variance), labelled

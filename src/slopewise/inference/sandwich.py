@@ -13,7 +13,7 @@ from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import Rows
 from slopewise.data.sample import Sample
 from slopewise.errors import SlopewiseError, listing
-from slopewise.inference.surveys import ignored_design_notes, linearised
+from slopewise.inference.surveys import fewer_strata_notes, ignored_design_notes, linearised
 from slopewise.inference.vcov import CR2, HETEROSKEDASTIC, Sandwich
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
@@ -174,10 +174,10 @@ def sandwiches(
     averaging: Averaging | None = None,
 ) -> list[Covariance]:
     """For each model. They share one variance, whose coordinates are each model's in turn and then any averages'."""
-    general = []
     if isinstance(vcov.sampling, Stratified):
         ingredients = Ingredients(members, False, averaging)
         variance, label, ways = linearised(models, ingredients, vcov.sampling, observations.rows)
+        general = fewer_strata_notes(variance)
     else:
         ingredients = Ingredients(members, vcov.correction == CR2, averaging)
         variance, label, ways = _of_units(models, ingredients, vcov, observations)

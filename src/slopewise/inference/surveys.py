@@ -35,6 +35,16 @@ def ignored_design_notes(models: Sequence[FittedModel]) -> list[Note]:
     return [Note(Topic.ERRORS, text)] if any(map(survey_of, models)) else []
 
 
+def fewer_strata_notes(variance: SandwichVariance) -> list[Note]:
+    if variance.averaged is None or (fewest := variance.averaged.dof.min()) == variance.residual_dof:
+        return []
+    text = (
+        f"Some averages have no rows in some strata, which leaves as few as {counted(fewest, 'degree')} of freedom. "
+        "The column df has each one's."
+    )
+    return [Note(Topic.ERRORS, text)]
+
+
 def linearised(
     models: Sequence[FittedModel], ingredients: Ingredients, design: Stratified, rows: Rows
 ) -> tuple[SandwichVariance, str, list[Way]]:

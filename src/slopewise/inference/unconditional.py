@@ -23,6 +23,7 @@ from slopewise.inference.sandwich import Observations, member_of, sandwiches
 from slopewise.inference.vcov import Sandwich
 from slopewise.model import FittedModel
 from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.designs import SurveyDesign
 from slopewise.sampling.influence import Averaging
 from slopewise.sampling.sandwich_variance import SandwichVariance
 
@@ -101,6 +102,18 @@ class Averaged(NamedTuple):
         return self.outputs.gradients
 
 
+def _total_weight(block: Block) -> float:
+    return float(block.fit_weights_or_ones().sum())
+
+
+def unconditional_label(own: Averaged, covariance: Covariance) -> str:
+    population, label = own.estimand.population, f"unconditional, {covariance.label}"
+    is_weighted = isinstance(covariance.sampling, SurveyDesign) and covariance.sampling.survey.weights is not None
+    if is_weighted and population.with_outside is not None:
+        return f"{label}, subpopulation {population.rows.reduce(_total_weight):,.0f}"
+    return label
+
+
 def require_sample(estimand: Estimand) -> None:
     if not estimand.population.is_sample:
         raise SlopewiseError(
@@ -146,6 +159,6 @@ def unconditional(asked: Sequence[Averaged], vcov: Sandwich) -> list[tuple[Delta
         count, coordinates = len(own.gradients), own.gradients.take() @ covariance.root
         coordinates[:, start : start + count] += np.eye(count)
         start += count
-        labelled = dataclasses.replace(covariance, label=f"unconditional, {covariance.label}")
+        labelled = dataclasses.replace(covariance, label=unconditional_label(own, covariance))
         found.append((DeltaMethod(Gradients(coordinates), covariance.variance), labelled))
     return found

@@ -7,7 +7,9 @@ import numpy as np
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, counted
 from slopewise.estimates.variance import Variance
-from slopewise.sampling.sandwich_variance import NEGLIGIBLE, SandwichVariance
+from slopewise.sampling.sandwich_variance import SandwichVariance
+
+_MOST_UNSETTLED = 0.05  # of an estimate's variance, so that an average may hold a few rows of a level that is lost
 
 
 def adjusted_wald(dof: float, rank: int, estimates: int) -> tuple[float, float]:
@@ -76,7 +78,7 @@ class ReplicateVariance(Variance):
     def of(self, gradients: Array) -> Array:
         squares = np.square(gradients)
         variances, unsettled = squares[:, : self.replicates].sum(axis=1), squares[:, self.replicates :].sum(axis=1)
-        return np.where(unsettled > NEGLIGIBLE * variances, np.nan, variances)
+        return np.where(unsettled > _MOST_UNSETTLED * variances, np.nan, variances)
 
     def matrix(self, gradients: Array) -> Array:
         return gradients[:, : self.replicates] @ gradients[:, : self.replicates].T

@@ -19,7 +19,7 @@ from slopewise.sources.table import Source, level_text
 STREAM_BYTES = 200_000_000
 STREAM_TEXT_BYTES = 500_000_000  # higher, because each pass must parse text anew
 STREAM_ROWS = 5_000_000
-EXAMPLES = ("penguins",)
+EXAMPLES = ("penguins", "nhanes")
 
 
 def _is_large(path: Path) -> bool:
@@ -90,7 +90,7 @@ def read(
 
     Args:
         path: A CSV, TSV, gzip, Zip, Parquet, Feather, Excel, Stata, SPSS or SAS file, a glob, `"-"` or
-            `"example:penguins"`.
+            `"example:penguins"` or `"example:nhanes"`.
         encoding: Of a text file that is not UTF-8.
         separator: Between cells. Found from the file by default.
         decimal: `"."` or `","`. Found from the file by default.
