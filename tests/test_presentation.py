@@ -105,13 +105,15 @@ def test_profiles_draw_exactly_the_numbers_and_leave_the_settings_alone(model):
     assert dict(mpl.rcParams) == before
 
 
-def test_a_forest_keeps_each_label_with_its_number(model):
+def test_a_forest_keeps_each_label_with_its_number(model, data):
     ax = Figure().subplots()
     assert sw.plot_slopes(model, ["z", "g"], ax=ax) is ax.figure
     (points,) = drawn_lines(ax.figure)
-    assert [label.get_text() for label in ax.get_yticklabels()] == ["z", "g: b - a", "g: c - a"]
+    sd = float(f"{data.z.std():.2g}")
+    names = [f"z: slope per {sd:g} (1 SD)", "g: b - a", "g: c - a"]
+    assert [label.get_text() for label in ax.get_yticklabels()] == names
     assert list(points.get_ydata()) == [0, 1, 2]
-    np.testing.assert_array_equal(points.get_xdata(), column(sw.avg_slopes(model, ["z", "g"])))
+    np.testing.assert_array_equal(points.get_xdata(), column(sw.avg_slopes(model, ["z", "g"])) * [sd, 1, 1])
 
 
 def test_the_curve_marks_its_midpoint_and_steps(data):

@@ -158,6 +158,7 @@ class FittedModel:
             titles=self.codebook.titles,
             levels=self.labels.levels,
             outcome_levels=self.outcome_labels,
+            variables=self.variables,
             indicators=frozenset(name for name, variable in self.variables.items() if variable.kind == "binary"),
             nobs=self.nobs,
             in_days=frozenset(name for name, variable in self.variables.items() if variable.clock),

@@ -159,6 +159,8 @@ def reordered(variable: Variable, levels: Collection[Level]) -> Variable:
     order = list(dict.fromkeys([*map(variable.code, levels), *range(len(variable.levels))]))
     shares = tuple(variable.shares[code] for code in order)
     values = variable.values and tuple(variable.values[code] for code in order)
+    if variable.declared and len(order) > 2 and order[1:] == sorted(order[1:]):
+        variable = dataclasses.replace(variable, column_order=variable.levels)
     return dataclasses.replace(
         variable, levels=tuple(variable.levels[code] for code in order), shares=shares, values=values
     )

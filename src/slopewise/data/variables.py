@@ -49,6 +49,7 @@ class Variable:
     of_numbers: bool = False  # a factor by C() alone, so that a bare mention of it is still a number
     values: tuple[float, ...] = ()  # of a factor's levels in arithmetic: their numbers, days or labelled codes
     clock: Clock | None = None  # of a number that counts days
+    column_order: tuple[Level, ...] = ()  # a category's levels, before one was put first as the reference
 
     @property
     def is_discrete(self) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from slopewise.data.codebook import Codebook
+from slopewise.data.variables import Variable
 from slopewise.sources.table import level_text
 
 _CLUSTERS = re.compile(r"\S+(?= \(\d)")  # a column, before the number of its clusters
@@ -24,6 +25,13 @@ class Change:
     low: str = ""
     high: str = ""  # of a step or a percent: its size as text, without the sign
     size: float = 0.0  # of a step or a percent
+
+    @property
+    def contrast(self) -> str:
+        """As the column `contrast` has it."""
+        if self.kind in ("step", "percent"):
+            return f"{'+' if self.size > 0 else '-'}{self.high}{'%' if self.kind == 'percent' else ''}"
+        return "dY/dX" if self.kind == "slope" else f"{self.high} - {self.low}"
 
 
 @dataclass(frozen=True)
@@ -86,6 +94,7 @@ class Meaning:
     levels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # their labels, by variable and level
     outcome_levels: Mapping[str, str] = field(default_factory=dict)  # labels, also of the cuts between them
     regressors: Mapping[str, Regressor] = field(default_factory=dict)  # of coefficients, by term
+    variables: Mapping[str, Variable] = field(default_factory=dict)  # for the order of levels, and numbers' spreads
     indicators: frozenset[str] = frozenset()  # the variables that hold 0 and 1
     nobs: int | None = None  # of the model
     in_days: frozenset[str] = frozenset()  # the variables that are dates, times or durations

@@ -16,7 +16,7 @@ from slopewise.errors import SlopewiseError
 from slopewise.families.counts import Counts
 from slopewise.predictors.base import RESPONSE, Target
 from slopewise.present.plots import style
-from slopewise.present.plots.drawing import Panels, nudge
+from slopewise.present.plots.drawing import Panels
 from slopewise.public.model import Model
 from slopewise.questions.subsets import Subset
 from slopewise.sources.table import Level
@@ -25,7 +25,7 @@ _MOST_ROWS = 50_000
 _BINS = 10
 
 
-def _rows_where(rows: Rows, where: str | None) -> Rows:
+def rows_where(rows: Rows, where: str | None) -> Rows:
     if where is None:
         return rows
     subset = Subset.of(rows, where)
@@ -42,7 +42,7 @@ class Observed:
     @classmethod
     def of(cls, model: Model, target: Target = RESPONSE, where: str | None = None) -> "Observed":
         """What the target is the expectation of, in the rows where that is seen."""
-        rows = None if model.sample is None else thinned(_rows_where(model.sample.rows, where), _MOST_ROWS)
+        rows = None if model.sample is None else thinned(rows_where(model.sample.rows, where), _MOST_ROWS)
         if rows is None or OUTCOME not in rows.block.columns:
             raise SlopewiseError("This model has no observed outcomes to show. Leave points out, or use sw.fit.")
         y, is_of_counts = rows.block.columns[OUTCOME], isinstance(model.family, Counts)
@@ -112,13 +112,8 @@ def add_points(model: Model, seen: Observed, drawn: Panels, x: str, name_of: Cal
                     for place, mask in masks.items()
                     if mask.any()
                 }
-                ax.plot(
-                    list(means.values()),
-                    np.array(list(means)) + nudge(lane, len(drawn.colors)),
-                    "x",
-                    color=color,
-                    markersize=4,
-                )
+                places, values = np.array(list(means)) + drawn.nudge(lane, len(drawn.colors)), list(means.values())
+                ax.plot(*((places, values) if drawn.is_upright else (values, places)), "x", color=color, markersize=4)
             elif seen.levels == (None,):
                 scatter(ax, along[chosen], y[chosen], color if len(drawn.colors) > 1 else style.GREY, lane)
             elif chosen.any():

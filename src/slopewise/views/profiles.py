@@ -8,16 +8,17 @@ from matplotlib.figure import Figure
 
 from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords
-from slopewise.present.plots import drawing, style
+from slopewise.present.plots import automatic, drawing, steps, style
 from slopewise.present.plots.regions import shade_regions
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.contrasts import chosen
-from slopewise.questions.effects import avg_comparisons, avg_slopes
+from slopewise.questions.effects import SLOPES, avg_comparisons, avg_slopes
 from slopewise.questions.grids import sample_of
 from slopewise.questions.options import Options, settings_of, target_of
 from slopewise.questions.predictions import avg_predictions
 from slopewise.views import observed
+from slopewise.views.moderators import add_distribution
 
 _POINTS = 50
 
@@ -56,9 +57,9 @@ def _with_condition(model: Model, condition: Any, options: Options) -> Options:
 
 def _along_condition(result: Estimates, ax: Any) -> drawing.Panels:
     if result.meaning.verb == "hypotheses":
-        return drawing.effects_forest(result, ax)
+        return automatic.effects(result, ax)
     x, *others = result.meaning.at
-    return drawing.along(result, x, [*others, *result.meaning.by], ax)
+    return automatic.along(result, x, [*others, *result.meaning.by], ax)
 
 
 def _figure(drawn: drawing.Panels, result: Estimates) -> Figure:
@@ -105,17 +106,32 @@ def plot_predictions(
     return _figure(drawn, result)
 
 
+def _by_comparable_steps(model: Model, variables: Any, options: Any) -> dict[str, Any] | None:
+    """With a standard deviation for each number that was given no change, if several variables share the axis."""
+    wanted = chosen(model, variables)
+    if len(wanted) < 2 or options["cross"] or options.get("hypothesis") is not None:
+        return None
+    if isinstance(options["comparison"], str) and options["comparison"] in (*SLOPES, "attributable"):
+        return None
+    sizes = {name: steps.rounded_sd(model.variables[name], model.nobs) for name, how in wanted.items() if how is None}
+    return wanted | sizes if any(sizes.values()) else None
+
+
 def _plot_effects(
     ask: Callable[..., Estimates], model: Model, variables: Any, condition: Any, ax: Any, draw: bool, options: Any
 ) -> Figure | Estimates:
-    result = ask(model, variables, **(options if condition is None else _with_condition(model, condition, options)))
+    options = options if condition is None else _with_condition(model, condition, options)
+    result = ask(model, variables, **options)
     if not draw:
         return result
     if condition is None:
-        return _figure(drawing.effects_forest(result, ax), result)
+        resized = _by_comparable_steps(model, variables, options) if ask is avg_comparisons else None
+        return _figure(automatic.effects(ask(model, resized, **options) if resized else result, ax), result)
     drawn = _along_condition(result, ax)
     if ask is avg_slopes:
         shade_regions(result, drawn)
+    if result.meaning.verb != "hypotheses":
+        add_distribution(model, next(iter(options["at"])), drawn, options.get("where"))
     return _figure(drawn, result)
 
 
@@ -124,7 +140,15 @@ def plot_slopes(
     model: Model | Any, variables: Any = None, condition: Any = None, *, slope: str = "dydx", eps: float | None = None,
     ax: Any = None, draw: bool = True, **options: Unpack[Options],
 ) -> Figure | Estimates:  # fmt: skip
-    """A forest plot of `avg_slopes` or, with `condition` as in `plot_predictions`, the slopes along a moderator."""
+    """A forest plot of `avg_slopes` or, with `condition` as in `plot_predictions`, the slopes along a moderator.
+
+    Where variables share the axis, a number's slope is drawn per standard deviation, as its label says. `draw=False`
+    and the figure's `estimates` are per unit. A moderator's distribution is drawn under its effects.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g * bill_depth_mm + species", "example:penguins")
+        >>> figure = sw.plot_slopes(model, "body_mass_g", condition="bill_depth_mm")
+    """
     return _plot_effects(
         avg_slopes, as_model(model), variables, condition, ax, draw, {**options, "slope": slope, "eps": eps}
     )
@@ -136,6 +160,15 @@ def plot_comparisons(
     centered: bool = False, cross: bool = False, eps: float | None = None, ax: Any = None, draw: bool = True,
     **options: Unpack[Options],
 ) -> Figure | Estimates:  # fmt: skip
-    """A forest plot of `avg_comparisons` or, with `condition`, the comparisons along a moderator."""
+    """A forest plot of `avg_comparisons` or, with `condition`, the comparisons along a moderator.
+
+    Where variables share the axis, a number that was given no change rises by a standard deviation, as its label says.
+    In `draw=False` and the figure's `estimates` it rises by 1. Periods or ordered levels, against their reference, are
+    drawn as an event study.
+
+    Example:
+        >>> model = sw.fit("body_mass_g ~ C(year, ref=2008) + species", "example:penguins", "linear")
+        >>> figure = sw.plot_comparisons(model, "year")
+    """
     settings = {"comparison": comparison, "centered": centered, "cross": cross, "eps": eps}
     return _plot_effects(avg_comparisons, as_model(model), variables, condition, ax, draw, {**options, **settings})

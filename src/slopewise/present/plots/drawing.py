@@ -16,8 +16,8 @@ from slopewise.present.plots import style
 from slopewise.sources.dates import days_of
 
 Key = tuple[Any, ...]
-_FOREST_ROWS = limits.Limit(400, "rows")
-_FEW_LEVELS = 12
+FOREST_ROWS = limits.Limit(400, "rows")
+FEW_LEVELS = 12
 _OWN = ("model", "equation", "outcome", "term", "contrast")
 
 
@@ -29,7 +29,12 @@ class Panels:
     colors: dict[Key, Any]
     panel_keys: Sequence[str]
     color_keys: Sequence[str]
-    places: dict[Key, int] | None = None  # of a forest's rows
+    places: dict[Key, float] | None = None  # of a forest's rows, or of the levels along the x axis
+    is_upright: bool = False  # the levels run along the x axis
+
+    def nudge(self, index: int, count: int) -> float:
+        """How far a group's points lie from the middle of their level."""
+        return (0.35 if self.is_upright else 0.7) * ((index + 0.5) / count - 0.5)
 
 
 def groups(result: Result, keys: Sequence[str]) -> dict[Key, list[int]]:
@@ -73,7 +78,7 @@ def _numbers(result: Result) -> tuple[Array, Array, Array]:
     return estimate, low, high
 
 
-def _finish(result: Result, drawn: Panels, handles: dict[str, Any], is_own: bool, used: Sequence[str]) -> Panels:
+def finish(result: Result, drawn: Panels, handles: dict[str, Any], is_own: bool, used: Sequence[str]) -> Panels:
     axes, fixed = list(drawn.axes.values()), [key for key in result.meaning.at if key not in used]
     for key, ax in drawn.axes.items():
         if heading := describe(result, [*drawn.panel_keys, *fixed], (*key, *(result[name][0] for name in fixed))):
@@ -84,7 +89,7 @@ def _finish(result: Result, drawn: Panels, handles: dict[str, Any], is_own: bool
     return drawn
 
 
-def _label_axes(axes: list[Axes], is_own: bool, x: str | tuple[str, ...], y: str | tuple[str, ...] = "") -> None:
+def label_axes(axes: list[Axes], is_own: bool, x: str | tuple[str, ...], y: str | tuple[str, ...] = "") -> None:
     """Along the outer edges of our own grid, and on each of the user's axes."""
     columns = axes[0].get_gridspec().ncols if is_own else 1  # type: ignore[union-attr]
     for index, ax in enumerate(axes):
@@ -125,9 +130,11 @@ def lines(result: Result, x: str, color_keys: Sequence[str], panel_keys: Sequenc
         style.value_axis(own.yaxis, result.meaning, result.no_effect)
         if is_timed:
             style.time_axis(own.xaxis, result[x])
+        elif result[x].dtype.is_integer():
+            own.locator_params(axis="x", integer=True)
     unit = " (days)" if result[x].dtype == pl.Duration else ""
-    _label_axes(axes, ax is None, x=title_of(result, x) + unit, y=style.value_label(result.meaning))
-    return _finish(
+    label_axes(axes, ax is None, x=title_of(result, x) + unit, y=style.value_label(result.meaning))
+    return finish(
         result,
         Panels(dict(zip(by_panel, axes, strict=True)), colors, panel_keys, color_keys),
         handles,
@@ -136,17 +143,47 @@ def lines(result: Result, x: str, color_keys: Sequence[str], panel_keys: Sequenc
     )
 
 
-def nudge(index: int, count: int) -> float:
-    """How far a group's points lie from the middle of their row."""
-    return 0.7 * ((index + 0.5) / count - 0.5)
+def intervals(result: Result, drawn: Panels, place: Array, *, is_joined: bool = False) -> dict[str, Any]:
+    """Draws points with their limits at `place`, (estimates,), and fills in the colours. Returns the legend's keys."""
+    by_panel, by_color = groups(result, drawn.panel_keys), groups(result, drawn.color_keys)
+    limits.PANELS.check(len(by_color), "The figure", "Give fewer groups.")
+    (estimate, low, high), handles = _numbers(result), {}
+    bars = Axes.vlines if drawn.is_upright else Axes.hlines
+    # A limit that is infinite, or null beside one that is known, becomes a dotted line to the edge of the panel.
+    is_open, open_ended = ~np.isfinite([low, high]) & ~(np.isnan(low) & np.isnan(high)), []
+    near_low, near_high = np.where(is_open, estimate, [low, high])
+    for index, (key, members) in enumerate(by_color.items()):
+        look: dict[str, Any] = style.series_style(index, len(by_color)) | ({} if is_joined else {"linestyle": ""})
+        drawn.colors[key], shifted = look["color"], place + drawn.nudge(index, len(by_color))
+        for panel, inside in by_panel.items():
+            own, rows = drawn.axes[panel], np.intersect1d(members, inside)
+            rows = rows[np.argsort(place[rows], kind="stable")]
+            bars(own, shifted[rows], near_low[rows], near_high[rows], color=look["color"], linewidth=1.5)
+            open_ended.append((own, rows[is_open[:, rows].any(axis=0)], shifted, look["color"]))
+            x, y = (shifted, estimate) if drawn.is_upright else (estimate, shifted)
+            (handles[describe(result, drawn.color_keys, key, bare=True)],) = own.plot(
+                x[rows], y[rows], markersize=4.5, linewidth=1.2, **look
+            )
+    for own in drawn.axes.values():
+        axis = own.yaxis if drawn.is_upright else own.xaxis
+        if result.meaning.comparison == "ratio":
+            style.log_axis_if_wide(axis, np.concatenate([estimate, low, high]))
+        style.value_axis(axis, result.meaning, result.no_effect)
+        if DATED["estimate"] in result:
+            style.time_axis(axis, result[DATED["estimate"]])
+    for own, rows, shifted, color in open_ended:
+        if len(rows):
+            edges = own.set_ylim(own.get_ylim()) if drawn.is_upright else own.set_xlim(own.get_xlim())
+            start, end = np.where(is_open[:, rows], np.array(edges)[:, None], estimate[rows])
+            bars(own, shifted[rows], start, end, color=color, linewidth=1.2, linestyle=":")
+    return handles
 
 
 def forest(
     result: Result, row_keys: Sequence[str], color_keys: Sequence[str], panel_keys: Sequence[str], ax: Any
 ) -> Panels:
     by_row, by_panel, by_color = (groups(result, keys) for keys in (row_keys, panel_keys, color_keys))
-    _FOREST_ROWS.check(len(by_row), "The figure", "Plot fewer variables or levels at a time.")
-    limits.PANELS.check(len(by_color), "The figure", "Give fewer groups.")
+    FOREST_ROWS.check(len(by_row), "The figure", "Plot fewer variables or levels at a time.")
     is_one_variable = len(row_keys) == 1 and row_keys[0] not in _OWN
     names = [style.text(describe(result, row_keys, key, bare=is_one_variable), 44, 3) for key in by_row]
     tallest = max(name.count("\n") + 1 for name in names)
@@ -166,72 +203,27 @@ def forest(
     place = np.empty(len(result))
     for position, members in enumerate(by_row.values()):
         place[members] = position
-    (estimate, low, high), handles, colors = _numbers(result), {}, {}
-    # A limit that is infinite, or null beside one that is known, becomes a dotted line to the edge of the panel.
-    is_open, open_ended = ~np.isfinite([low, high]) & ~(np.isnan(low) & np.isnan(high)), []
-    near_low, near_high = np.where(is_open, estimate, [low, high])
-    for index, (key, members) in enumerate(by_color.items()):
-        look: dict[str, Any] = style.series_style(index, len(by_color)) | {"linestyle": ""}
-        colors[key], shift = look["color"], nudge(index, len(by_color))
-        for own, inside in zip(axes, by_panel.values(), strict=True):
-            rows = np.intersect1d(members, inside)
-            own.hlines(place[rows] + shift, near_low[rows], near_high[rows], color=look["color"], linewidth=1.5)
-            open_ended.append((own, rows[is_open[:, rows].any(axis=0)], shift, look["color"]))
-            (handles[describe(result, color_keys, key, bare=True)],) = own.plot(
-                estimate[rows], place[rows] + shift, markersize=4.5, **look
-            )
+    places = {key: float(position) for position, key in enumerate(by_row)}
+    drawn = Panels(dict(zip(by_panel, axes, strict=True)), {}, panel_keys, color_keys, places)
+    handles = intervals(result, drawn, place)
     for own, inside in zip(axes, by_panel.values(), strict=True):
         own.set_yticks(range(len(names)), names)
         own.set_ylim(len(names) - 0.4, -0.6)
         own.tick_params(axis="y", length=0)
-        if result.meaning.comparison == "ratio":
-            style.log_axis_if_wide(own.xaxis, np.concatenate([estimate, low, high]))
-        style.value_axis(own.xaxis, result.meaning, result.no_effect)
         if np.ptp(result.no_effect) > 0 and not result.meaning.is_transformed:
             marks, middle = np.take(result.no_effect, inside), place[inside]
             own.vlines(marks, middle - 0.5, middle + 0.5, color=style.GREY, linewidth=0.8, zorder=1)
-        if DATED["estimate"] in result:
-            style.time_axis(own.xaxis, result[DATED["estimate"]])
-    for own, rows, shift, color in open_ended:
-        if len(rows):
-            edges = own.set_xlim(own.get_xlim())
-            left, right = np.where(is_open[:, rows], np.array(edges)[:, None], estimate[rows])
-            own.hlines(place[rows] + shift, left, right, color=color, linewidth=1.2, linestyle=":")
-    _label_axes(
+    label_axes(
         axes,
         ax is None,
         x=style.value_label(result.meaning),
         y=title_of(result, row_keys[0]) if is_one_variable else "",
     )
-    drawn = Panels(
-        dict(zip(by_panel, axes, strict=True)), colors, panel_keys, color_keys, {key: i for i, key in enumerate(by_row)}
-    )
-    return _finish(result, drawn, handles, ax is None, [*row_keys, *color_keys, *panel_keys])
+    return finish(result, drawn, handles, ax is None, [*row_keys, *color_keys, *panel_keys])
 
 
 def is_continuous(result: Result, name: str) -> bool:
     dtype = result[name].dtype
     if dtype.is_temporal():
         return result[name].n_unique() > 2
-    return dtype.is_numeric() and name != "rowid" and result[name].n_unique() > (2 if dtype.is_float() else _FEW_LEVELS)
-
-
-def along(result: Result, x: str, others: Sequence[str], ax: Any) -> Panels:
-    """Along `x`, with a colour for the first of `others` that varies and a panel for each combination of the rest."""
-    rest = varying(result, [*others, "model", "outcome"])
-    lone = ["outcome"] if "outcome" in result.keys and "outcome" not in rest else []  # named in the heading
-    effect = [key for key in ("term", "contrast") if key in result and result.meaning.verb != "hypotheses"]
-    if not rest and effect and result["term"].n_unique() == 1 and varying(result, ["contrast"]):
-        rest, effect = ["contrast"], ["term"]
-    if is_continuous(result, x):
-        return lines(result, x, rest[:1], [*lone, *effect, *rest[1:]], ax)
-    return forest(result, [x], rest[:1], [*lone, *effect, *rest[1:]], ax)
-
-
-def effects_forest(result: Result, ax: Any) -> Panels:
-    if "equation" in result.keys:
-        return forest(result, result.keys, [], [], ax)
-    rows = [key for key in ("term", "contrast") if key in result.keys]
-    colors = varying(result, [key for key in result.keys if key not in (*rows, "outcome")])
-    outcome = ["outcome"] if "outcome" in result.keys else []
-    return forest(result, rows, colors, outcome, ax) if rows else forest(result, outcome, colors, [], ax)
+    return dtype.is_numeric() and name != "rowid" and result[name].n_unique() > (2 if dtype.is_float() else FEW_LEVELS)
