@@ -97,6 +97,7 @@ class Meaning:
     variables: Mapping[str, Variable] = field(default_factory=dict)  # for the order of levels, and numbers' spreads
     indicators: frozenset[str] = frozenset()  # the variables that hold 0 and 1
     nobs: int | None = None  # of the model
+    nobs_by_model: Mapping[str, int | None] = field(default_factory=dict)  # where models are compared
     in_days: frozenset[str] = frozenset()  # the variables that are dates, times or durations
     inputs: tuple[Path, ...] = ()  # data files, which no output may overwrite
 

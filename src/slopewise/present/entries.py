@@ -1,14 +1,17 @@
 """Where each estimate of a result goes in a table of several: its panel, its row and its column."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import polars as pl
+
 from slopewise.data.codebook import Codebook
 from slopewise.estimates.meaning import Change, Meaning, Regressor
 from slopewise.estimates.result import Result
-from slopewise.present import layout
+from slopewise.present import layout, order
 from slopewise.present.numerals import capital, label
 
 _MOST_COLUMNS = 6  # for one result's outcomes or groups, which are otherwise panels
@@ -27,6 +30,8 @@ class Place:
     reference: str | None = dataclasses.field(default=None, compare=False)
     variables: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
     is_auxiliary: bool = False  # an intercept, a cut point or a dispersion
+    beside: str = ""  # in an interaction whose rows are one variable's levels, the change of the other
+    levels: tuple[str, ...] = dataclasses.field(default=(), compare=False)  # all of them, if they have an order
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,23 @@ def _of_effect(meaning: Meaning, row: dict[str, Any], changes: tuple[Change, ...
     return Place(term, shown["term"], shown["contrast"], variables=variables)
 
 
+def _ordered_levels(meaning: Meaning, name: str) -> tuple[str, ...]:
+    places = order.places(meaning.variables[name]) if name in meaning.variables else None
+    return tuple(meaning.codebook.level(name, text) for text in places or ())
+
+
+def _of_period(meaning: Meaning, term: str, period: Change, other: Change) -> Place:
+    """Of an interaction with ordered levels, as in an event study."""
+    codebook, name = meaning.codebook, period.variable
+    title = codebook.title(other.variable)
+    if other.kind != "slope":
+        high, low = (codebook.level(other.variable, level) for level in (other.high, other.low))
+        title += f" ({f'{high} - {low}' if other.low else other.contrast})"
+    high, low = (codebook.level(name, level) for level in (period.high, period.low))
+    variables = frozenset([name, other.variable])
+    return Place(term, f"{title} × {codebook.title(name)}", high, low, variables, beside=other.contrast)
+
+
 def _settings(result: Result, shown: dict[str, Any], keys: list[str]) -> str:
     """Levels that are words speak for themselves, and numbers need their variable."""
     parts = []
@@ -94,7 +116,19 @@ def _in_equation(result: Result, row: dict[str, Any], shown: dict[str, Any], is_
     return _EQUATIONS.get(row["equation"], capital(row["equation"]))
 
 
+def _beside_effects(result: Result) -> Result:
+    """Tests within each term and contrast take those effects' rows, and head columns as models do."""
+    contrast = "contrast_" if "contrast_" in result.keys else "contrast"
+    if result.meaning.verb != "hypotheses" or not {"term_", contrast} <= {*result.keys} or "model" in result.keys:
+        return result
+    names = {"term": "model", "term_": "term", contrast: "contrast"}
+    tests = [result.meaning.titles.get(test, test) for test in result["term"]]
+    table = result.to_polars().with_columns(pl.Series("term", tests)).rename(names)
+    return dataclasses.replace(result, _table=table, keys=tuple(names.get(key, key) for key in result.keys))
+
+
 def entries(result: Result) -> Iterator[Entry]:
+    result = _beside_effects(result)
     meaning, rows = result.meaning, result.to_polars().to_dicts()
     others = [key for key in result.keys if key not in ("model", "equation", "term", "contrast")]
     if "equation" in result.keys:
@@ -102,11 +136,13 @@ def entries(result: Result) -> Iterator[Entry]:
     lows: dict[str, set[str]] = {}
     for (term, _), (change, *_) in meaning.changes.items():
         lows.setdefault(term, set()).add(change.low)
+    periods = order.periods(meaning, list(meaning.changes.values())) if meaning.verb == "interactions" else None
+    ordered_levels = functools.cache(functools.partial(_ordered_levels, meaning))
     is_wide = len({tuple(row[key] for key in others) for row in rows}) > _MOST_COLUMNS
     for position, row in enumerate(rows):
         shown, is_ancillary = meaning.labelled(row), position in meaning.ancillary_rows
         is_ancillary &= meaning.verb == "coefficients"
-        panel, across = "", others
+        panel, across, factor = "", others, None
         if "term" not in row:
             across = [key for key in others if key == "outcome" and len(others) > 1]
             down = [key for key in others if key not in across]
@@ -120,9 +156,15 @@ def entries(result: Result) -> Iterator[Entry]:
         elif meaning.verb == "coefficients":
             place = _of_coefficient(meaning, meaning.regressors[row["term"]])
         elif changes := meaning.changes.get((row["term"], row.get("contrast", ""))):
-            place = _of_effect(meaning, row, changes, lows[row["term"]])
+            if periods is None:
+                place = _of_effect(meaning, row, changes, lows[row["term"]])
+            else:
+                period, other = changes[periods[0]], changes[1 - periods[0]]
+                place, factor = _of_period(meaning, row["term"], period, other), period.variable
         else:
             place = Place(row["term"], shown["term"], variables=frozenset([row["term"]]))
+        if place.level is not None:
+            place = dataclasses.replace(place, levels=ordered_levels(factor or place.term))
         heading = _settings(result, shown, across)
         if "equation" in row:
             panel = _in_equation(result, row, shown, is_ancillary)

@@ -23,7 +23,8 @@ _JSON_TEXT_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
 _MARKDOWN = re.compile(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])")
 _DIGIT = re.compile(r"\d")
 _MARK_WIDTHS = {".": 0.5, ",": 0.5, "(": 0.65, ")": 0.65, "[": 0.65, "]": 0.65, "-": 1.1, "<": 1.1}  # in digits
-_LATEX_SIZES = ((86, r"\scriptsize\setlength{\tabcolsep}{2pt}"), (66, r"\footnotesize\setlength{\tabcolsep}{3pt}"))
+_LATEX_SIZES = ((86, r"\scriptsize"), (66, r"\footnotesize"))
+_LATEX_PADDING = 20  # points, which the columns of a wide table share
 _FORMULA_START = r"^\s*[-+=@\t\r]"
 _PLAIN_NUMBER = r"^[-+]?[0-9]+\.?[0-9]*%?$"
 
@@ -112,7 +113,7 @@ def _latex_number(number: str) -> str:
 def _latex_cells(grid: TextTable, column: int) -> list[str]:
     """Phantoms of the marks that a number lacks line its point up with the others', with no package."""
     if not grid.is_numeric[column]:
-        return [latex_text(row[column]) for row in grid.rows]
+        return [latex_text(with_minus(row[column])) for row in grid.rows]
     most: list[Counter[str]] = [Counter(), Counter()]
     for head, tail in grid.numbers(column):
         most = [most[0] | Counter(_DIGIT.sub("0", head)), most[1] | Counter(_DIGIT.sub("0", tail))]
@@ -142,22 +143,26 @@ def _tabular(grid: TextTable) -> list[str]:
         if index in grid.ruled:
             lines.append(r"\midrule")
         if index in grid.headings:
-            first = rf"\textit{{{first}}}"
+            lines.append(rf"\multicolumn{{{len(columns)}}}{{l}}{{\textit{{{first}}}}} \\")
+            continue
         lines.append(" & ".join([rf"\quad {first}" if index in grid.indented else first, *others]) + r" \\")
     return [*lines, r"\bottomrule", r"\end{tabular}"]
 
 
 def latex(grid: TextTable) -> str:
     lines, width = _tabular(grid), r"\linewidth"
-    characters = sum(max(map(len, column)) + 2 for column in zip(grid.headers, *grid.rows, strict=True))
+    rows = [row for index, row in enumerate(grid.rows) if index not in grid.headings]
+    characters = sum(max(map(len, column)) + 2 for column in zip(grid.headers, *rows, strict=True))
     size = next((size for most, size in _LATEX_SIZES if characters > most), "")
+    if size:
+        size += rf"\setlength{{\tabcolsep}}{{{min(max(_LATEX_PADDING // len(grid.headers), 2), 5)}pt}}"
     if grid.caption:  # the table is boxed, so that its notes can be as wide as it is
         opening = [rf"\begin{{table}}[htbp]\centering{size}", rf"\caption{{{latex_text(grid.caption)}}}\smallskip"]
         lines, width = [*opening, r"\sbox0{%", *lines[:-1], lines[-1] + r"}\centerline{\usebox0}"], r"\wd0"
     elif size:
         lines = [rf"\noindent{{{size}%", *lines, "}"]
     if legend := grid.legend(with_title=True):
-        box = rf"\parbox{{{width}}}{{\footnotesize\raggedright"
+        box = rf"\parbox{{{width}}}{{\footnotesize\raggedright\frenchspacing"
         lines.append(rf"\smallskip\centerline{{{box}" if grid.caption else rf"\par\smallskip\noindent{box}")
         lines += [*(latex_text(part) + r"\par" for part in legend), "}}" if grid.caption else "}"]
     if grid.caption:
@@ -182,7 +187,7 @@ def _html_cells(grid: TextTable, column: int) -> list[str]:
     before, after = (max(map(_digits_wide, parts)) for parts in zip(*numbers, strict=True))
     cells = []
     for index, row in enumerate(grid.rows):
-        cell = escaped(with_minus(row[column]) if grid.is_centred and column else row[column])
+        cell = escaped(with_minus(row[column]) if grid.is_centred else row[column])
         if parts := grid.split(index, column):
             box = f"min-width:{before + after:.3g}ch;text-indent:{before - _digits_wide(parts[0]):.3g}ch"
             cell = f'<span style="display:inline-block;text-align:left;{box}">{cell}</span>'

@@ -143,7 +143,7 @@ def _footer(result: ExposureResult) -> str:
         )
         parts.append(f"Wald tests of the adjusted models' product terms: {'; '.join(tests)}.")
     if result.meaning.errors:
-        parts.append(f"Standard errors: {result.meaning.errors}.")
+        parts.append(f"Standard errors: {result.meaning.labelled_errors}.")
     return " ".join(parts)
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from slopewise.errors import SlopewiseError, counted
 from slopewise.estimates.result import Result
+from slopewise.notes import Topic
 from slopewise.present import impact, layout, numerals
 from slopewise.present.entries import Entry, Place, entries
 from slopewise.present.layout import Span, TextTable
@@ -15,6 +16,8 @@ from slopewise.present.layout import Span, TextTable
 T = TypeVar("T")
 Column = tuple[int, tuple[str, ...]]
 """The position of a result, and the headers under its own."""
+Block = tuple[str, str, bool]
+"""Tells the rows that stand under one title from all others."""
 
 REFERENCE = "ref."
 _UNDERNEATH = {
@@ -41,6 +44,7 @@ class Item:
     description: str  # what its numbers are
     kind: str  # the same in a word or two
     facts: Mapping[str, str] = field(default_factory=dict)  # the rows at the foot
+    has_fixed_effects: bool = False  # so that its intercept is only that of their reference levels
 
 
 @dataclass(frozen=True)
@@ -130,7 +134,10 @@ def _term_rows(
     if first.level is not None:
         yield False, [first.title, *[""] * len(columns)]
     rows = {place.level: row for place, row in found.items()}
-    for level in dict.fromkeys([*filter(None, references.values()), *rows]):
+    levels = list(dict.fromkeys([*filter(None, references.values()), *rows]))
+    if {*levels} <= {*first.levels}:  # a reference period stands in its turn
+        levels = [level for level in first.levels if level in rows or level in references.values()]
+    for level in levels:
         row = rows.get(level, {})
         places, marks = _places(row.values(), digits), _p_marks(table.uncertainty)[0]
         cells = [REFERENCE if level is not None and references.get(column) == level else "" for column in columns]
@@ -195,20 +202,32 @@ def _key(stars: Sequence[float], shown: Sequence[Entry]) -> str:
     return ", ".join(f"{'*' * count} p < {level:g}" for count, level in enumerate(stars, 1)) + "."
 
 
+def _is_shown(table: RegressionTable, item: Item, place: Place) -> bool:
+    return table.rank(place) is not None and not (item.has_fixed_effects and place.term == "Intercept")
+
+
+def _block(place: Place) -> Block:
+    return place.term, place.beside, place.level is None
+
+
+def _notes(item: Item, shown: Sequence[Entry]) -> list[str]:
+    """Without those that explain missing numbers, if none of the numbers shown is missing."""
+    is_whole = all(
+        entry.values["estimate"] is not None and entry.values.get("std_error") is not None for entry in shown
+    )
+    return [note for note in item.result.notes if not (is_whole and getattr(note, "topic", None) is Topic.NULLS)]
+
+
 def grid(table: RegressionTable, digits: int = 3) -> TextTable:
-    listed = [[entry for entry in entries(item.result) if table.rank(entry.place) is not None] for item in table.items]
+    listed = [[entry for entry in entries(item.result) if _is_shown(table, item, entry.place)] for item in table.items]
     columns: list[Column] = [
         (index, column) for index, own in enumerate(listed) for column in dict.fromkeys(e.column for e in own) or [()]
     ]
-    found: dict[str, dict[tuple[str, bool], dict[Place, dict[Column, Entry]]]] = {}
+    found: dict[str, dict[Block, dict[Place, dict[Column, Entry]]]] = {}
     for index, own in enumerate(listed):
         for entry in own:
             place = entry.place
-            row = (
-                found.setdefault(entry.panel, {})
-                .setdefault((place.term, place.level is None), {})
-                .setdefault(place, {})
-            )
+            row = found.setdefault(entry.panel, {}).setdefault(_block(place), {}).setdefault(place, {})
             if (index, entry.column) in row:
                 raise SlopewiseError(
                     f"{' '.join(table.items[index].names)} has two estimates for {place.title}. Ask for each once."
@@ -228,7 +247,8 @@ def grid(table: RegressionTable, digits: int = 3) -> TextTable:
             shown.headings.add(len(shown.rows))
             shown.ruled |= {len(shown.rows)} - {0}
             shown.rows.append([panel, *[""] * len(columns)])
-        for term in sorted(terms.values(), key=position):
+        blocks = merged([_block(e.place) for e in own if e.panel == panel] for own in listed)
+        for term in sorted((terms[block] for block in blocks), key=position):
             order = merged([e.place for e in own if e.panel == panel and e.place in term] for own in listed)
             for is_indented, cells in _term_rows(table, {place: term[place] for place in order}, columns, digits):
                 if is_indented:
@@ -238,14 +258,17 @@ def grid(table: RegressionTable, digits: int = 3) -> TextTable:
     if len({item.kind for item in table.items if item.kind}) > 1:
         facts = [{"Estimates": item.kind, **own} for item, own in zip(table.items, facts, strict=True)]
     firsts = dict(reversed(columns))
-    if names := [name for name in merged(facts) if any(own.get(name) for own in facts)]:
+    feet = [dict(facts[at]) if own == firsts[at] else {} for at, own in columns]
+    for foot, (at, own) in zip(feet, columns, strict=True):
+        if nobs := table.items[at].result.meaning.nobs_by_model.get(own[0] if own else ""):
+            foot["N"] = f"{nobs:,}"
+    if names := [name for name in merged(facts) if any(foot.get(name) for foot in feet)]:
         shown.foot = len(shown.rows)
         shown.ruled.add(shown.foot)
-    for name in names:
-        shown.rows.append([name, *(facts[at].get(name, "") if own == firsts[at] else "" for at, own in columns)])
+    shown.rows += [[name, *(foot.get(name, "") for foot in feet)] for name in names]
     every = list(itertools.chain(*listed))
     shown.caption, shown.footer, shown.key = table.title, _footer(table, every), _key(table.stars, every)
-    shown.notes = tuple(_by_source(table, [item.result.notes for item in table.items]))
+    shown.notes = tuple(_by_source(table, list(map(_notes, table.items, listed))))
     return shown
 
 

@@ -117,7 +117,7 @@ def _body(table: Any, grid: TextTable, style: Any, widths: list[float], points: 
         keeps = len(grid.rows) <= _KEPT_TOGETHER or is_last or not grid.rows[at + 1][0] or not any(row[1:])
         for index, (cell, text) in enumerate(zip(_add_row(table), row, strict=True)):
             is_numeric = grid.is_numeric[index]
-            paragraph = _write(cell, with_minus(text) if is_numeric else text, style, keeps_with_next=keeps)
+            paragraph = _write(cell, with_minus(text), style, keeps_with_next=keeps)
             if grid.split(at, index):
                 paragraph.paragraph_format.tab_stops.add_tab_stop(Pt(stops[index]), WD_TAB_ALIGNMENT.DECIMAL)
             elif is_numeric:

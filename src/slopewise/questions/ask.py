@@ -113,6 +113,8 @@ def ask_each(questions: Mapping[str, Question], models: Mapping[str, FittedModel
     meaning = dataclasses.replace(
         max(meanings, key=lambda each: bool(each.held)),
         changes={key: change for each in meanings for key, change in each.changes.items()},
+        variables={name: own for each in reversed(meanings) for name, own in each.variables.items()},
+        nobs_by_model={name: result.meaning.nobs for name, result in results.items()},
     )
     meaning = dataclasses.replace(
         meaning,

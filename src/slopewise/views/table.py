@@ -162,6 +162,8 @@ def _asked(names: tuple[str, ...], model: Model, show: str, variables: Mapping[s
     result = model.coefficients(show == "odds_ratios", conf_level=options.get("conf_level", 0.95))
     if show == "odds_ratios":
         return Item(names, result, *_ratio_names(model, result))
+    if model.family.is_least_squares and model.family.ratio:  # nothing else in the table says that it was logged
+        return Item(names, result, f"Coefficients, on the {result.meaning.noun}", "Coefficients, log scale")
     base = f", against {result.meaning.base_level}" if result.meaning.base_level else ""
     return Item(names, result, f"Coefficients{base}", "Coefficients")
 
@@ -214,7 +216,7 @@ def _feet(
         rows["Model"] = families.get(names, "") if len(set(families.values())) > 1 else ""
         for row in regression_table.merged(controls.values()):
             rows[row] = "" if names not in models else "Yes" if row in controls[names] else "No"
-        rows["N"] = "" if meaning.nobs is None or "model" in own.result.keys else f"{meaning.nobs:,}"
+        rows["N"] = "" if meaning.nobs is None or meaning.nobs_by_model else f"{meaning.nobs:,}"
         feet.append(rows | fit.get(names, {}) | {"Standard errors": _error_kind(own.result)})
     return feet
 
@@ -294,7 +296,8 @@ def table(
         if isinstance(item, Model):
             present = item.variables if chosen else _variables_of(item)
             own = {name: hows[name] for name in present if name in hows and name not in folded}
-            asked.append(_asked(names, item, show, own, options))
+            is_folded = "Intercept" not in chosen and any(name in item.variables for name in folded)
+            asked.append(dataclasses.replace(_asked(names, item, show, own, options), has_fixed_effects=is_folded))
         else:
             asked.append(Item(names, item, *regression_table.described(item)))
     controls = {names: _controls(model, folded, chosen, show) for names, model in models.items()}
