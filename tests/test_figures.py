@@ -110,3 +110,22 @@ def test_a_finished_step_of_one_gets_its_own_axis(panel):
     assert (ticks(shared.yaxis), ticks(own.yaxis)) == (["treated: 1 - 0", "age: +1"], ["income: +1"])
     assert points(own)[0, 0] == column(result)[0]
     assert len(points(result.plot(Figure().subplots()).axes[0])) == 3
+
+
+def test_a_table_sets_differences_beside_their_effects_with_each_groups_rows(panel):
+    models = {name: sw.fit("won ~ g + age", panel, where=where) for name, where in [("A", "t < 0"), ("B", "t >= 0")]}
+    both = sw.compare_models(models)
+    gaps = sw.hypotheses(both, "pairwise", by=["term", "contrast"])
+    rows = {line.split()[0]: line.split()[1:] for line in str(sw.table([both, gaps], stars=False)).splitlines()}
+    first, second = (column(sw.avg_slopes(model))[0] for model in models.values())
+    assert rows["b"] == [f"{value:.3f}" for value in (first, second, second - first)]
+    assert rows["N"] == ["240", "160"]
+
+
+def test_a_table_with_fixed_effects_says_only_what_bears_on_its_rows(panel):
+    firms = panel.assign(firm=panel.index // 20)
+    model = sw.fit("log(income) ~ C(t, ref=-1) + C(firm)", firms, "linear", vcov="~firm")
+    text = str(sw.table(model, "coefficients"))
+    assert "log scale of income" in text and "Intercept" not in text and "single cluster" not in text
+    text = str(sw.table(model, "coefficients", variables=["Intercept", "t"]))
+    assert "Intercept" in text and "single cluster" in text

@@ -8,7 +8,7 @@ from pathlib import Path
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 
 if __name__ == "__main__":
-    for page in (DOCS / "gallery.md", DOCS / "guides/exposure.md"):
+    for page in (DOCS / "gallery.md", DOCS / "guides/exposure.md", DOCS / "guides/event-study.md"):
         scope = {}
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             for code, image in re.findall(r"```python\n(.*?)```\n+(?:!\[.*?\]\((.*?)\))?", page.read_text(), re.DOTALL):

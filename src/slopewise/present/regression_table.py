@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import numpy as np
+
 from slopewise.errors import SlopewiseError, counted
 from slopewise.estimates.result import Result
 from slopewise.notes import Topic
@@ -259,8 +261,8 @@ def grid(table: RegressionTable, digits: int = 3) -> TextTable:
         facts = [{"Estimates": item.kind, **own} for item, own in zip(table.items, facts, strict=True)]
     firsts = dict(reversed(columns))
     feet = [dict(facts[at]) if own == firsts[at] else {} for at, own in columns]
-    for foot, (at, own) in zip(feet, columns, strict=True):
-        if nobs := table.items[at].result.meaning.nobs_by_model.get(own[0] if own else ""):
+    for foot, (at, path) in zip(feet, columns, strict=True):
+        if path and (nobs := table.items[at].result.meaning.nobs_by_model.get(path[0])):
             foot["N"] = f"{nobs:,}"
     if names := [name for name in merged(facts) if any(foot.get(name) for foot in feet)]:
         shown.foot = len(shown.rows)
@@ -280,11 +282,12 @@ def described(result: Result, *, is_of_sample: bool = False) -> tuple[str, str]:
     if "outcome" in result.keys and meaning.is_probability and meaning.outcome_kind in ("categories", "ordered"):
         each = meaning.quantity if meaning.is_cumulative else f"probability of each level of {meaning.outcome}"
         meaning = dataclasses.replace(meaning, quantity=each)
-    text = layout.subject(meaning)
+    is_difference = meaning.verb == "hypotheses" and "term_" in result.keys and np.all(result.no_effect == 0)
+    text = f"Differences between estimates for the {meaning.noun}" if is_difference else layout.subject(meaning)
     is_of_sample |= meaning.averaged_over == counted(meaning.nobs or 0, "row")
     if is_of_sample and meaning.verb in _AVERAGES and meaning.comparison in ("difference", "dydx"):
         text = f"Average {text[0].lower()}{text[1:]}"
     elif meaning.population:
         text = f"{text}, {meaning.population}"
-    kind = _KINDS.get(meaning.verb) or _KINDS.get(meaning.comparison, "Estimates")
+    kind = "Differences" if is_difference else _KINDS.get(meaning.verb) or _KINDS.get(meaning.comparison, "Estimates")
     return (f"{text} (transformed)", "Transformed") if meaning.is_transformed else (text, kind)
