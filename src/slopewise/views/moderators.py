@@ -45,7 +45,7 @@ def _histogram(x: Array, weights: Array, ends: tuple[float, float]) -> tuple[Arr
     gap, width = np.diff(inside).min(), np.ptp(inside) / _BINS
     width = gap * np.ceil(width / gap)
     edges = np.arange(inside[0] - gap / 2, inside[-1] + width, width)
-    return edges[:-1] + width / 2, np.histogram(x, edges, weights=weights)[0], 0.9 * width
+    return edges[:-1] + width / 2, np.histogram(x, edges, weights=weights)[0], min(0.9 * width, np.ptp(inside) / 12)
 
 
 def _at_levels(variable: Variable, found: Distribution, drawn: Panels) -> Array:

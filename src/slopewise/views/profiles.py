@@ -109,7 +109,8 @@ def plot_predictions(
 def _by_comparable_steps(model: Model, variables: Any, options: Any) -> dict[str, Any] | None:
     """With a standard deviation for each number that was given no change, if several variables share the axis."""
     wanted = chosen(model, variables)
-    if len(wanted) < 2 or options["cross"] or options.get("hypothesis") is not None:
+    # Half a standard deviation down could leave the range of a logarithm.
+    if len(wanted) < 2 or options["cross"] or options["centered"] or options.get("hypothesis") is not None:
         return None
     if isinstance(options["comparison"], str) and options["comparison"] in (*SLOPES, "attributable"):
         return None

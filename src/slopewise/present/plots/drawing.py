@@ -130,8 +130,8 @@ def lines(result: Result, x: str, color_keys: Sequence[str], panel_keys: Sequenc
         style.value_axis(own.yaxis, result.meaning, result.no_effect)
         if is_timed:
             style.time_axis(own.xaxis, result[x])
-        elif result[x].dtype.is_integer():
-            own.locator_params(axis="x", integer=True)
+        elif np.ptp(along) >= 2 and along.min() % 1 == along.max() % 1 == 0:  # as years are
+            own.locator_params(axis="x", integer=True, nbins=7)
     unit = " (days)" if result[x].dtype == pl.Duration else ""
     label_axes(axes, ax is None, x=title_of(result, x) + unit, y=style.value_label(result.meaning))
     return finish(

@@ -161,8 +161,14 @@ def time_axis(axis: Axis, times: pl.Series) -> None:
     axis.set_major_formatter(dates.DateFormatter("%H:%M") if is_time else dates.ConciseDateFormatter(locator, zone))
 
 
+class _Percents(PercentFormatter):
+    def format_pct(self, x: float, display_range: float) -> str:
+        """With no idle decimals, for which neighbouring ticks have no room."""
+        return self.fix_minus(f"{round(100 * x, 12):z.10g}%")
+
+
 def as_percent(axis: Axis) -> None:
-    axis.set_major_formatter(PercentFormatter(1, is_latex=True, symbol="%"))
+    axis.set_major_formatter(_Percents(1))
 
 
 def _inverse_tick(value: float, _: int) -> str:
