@@ -22,6 +22,7 @@ nav:
       - guides/interactions.md
       - guides/resumes.md
       - guides/exposure.md
+      - guides/event-study.md
       - guides/log-models.md
       - guides/several-outcomes.md
       - guides/several-parts.md
