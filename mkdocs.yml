@@ -30,6 +30,7 @@ nav:
       - guides/linked-columns.md
       - guides/your-own-model.md
       - guides/standard-errors.md
+      - guides/surveys.md
       - guides/hypotheses.md
       - guides/checks.md
       - guides/nulls-and-notes.md

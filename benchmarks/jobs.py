@@ -39,6 +39,10 @@ def slopewise(job, data, formula):
 
     if job == "fit":
         return lambda: sw.fit(formula, data).coefficients().to_polars()
+    if job in ("linearised", "replicates"):
+        fay = sw.Survey("w", replicates="r*", method="brr", fay=0.5)
+        design = fay if job == "replicates" else sw.Survey("w", "stratum", "psu")
+        return lambda: sw.avg_slopes(sw.fit(formula, data, survey=design)).to_polars()
     if job == "inflated":
         return lambda: sw.avg_slopes(sw.fit(formula, data, "zero_inflated_negbin", zero=f"~ {ZERO}")).to_polars()
     model = sw.fit(_choice(formula), data, "multinomial") if job == "multinomial" else sw.fit(formula, data)
@@ -100,6 +104,19 @@ def glum(job, data, formula):
         return model.fit(data, store_covariance_matrix=True).covariance_matrix_
 
     return fit
+
+
+def svy(job, data, formula):
+    """It has no formulas, so the square is a column. Its own kind of table is made beforehand."""
+    import polars as pl
+    from svy import Cat, Cross, Design, Sample
+
+    numbers, factors = [f"x{k}" for k in range(8)], ["school", "region", "job"]
+    table = pl.from_pandas(data[["y", "w", "stratum", "psu", *numbers, *factors]])
+    table = table.with_columns(pl.col(factors).cast(pl.String), square=pl.col("x0") ** 2)
+    terms = [*numbers, "square", *map(Cat, factors), Cross("x1", "x2"), Cross("x3", Cat("school"))]
+    design = Design(stratum="stratum", psu="psu", wgt="w")
+    return lambda: Sample(table, design).glm.fit("y", x=terms, family="binomial").margins()
 
 
 def plain(job, data, formula):

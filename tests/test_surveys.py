@@ -158,6 +158,12 @@ def test_what_rests_on_one_psu_has_no_error(data, design):
         assert result["std_error"].is_null().to_list() == is_rare and noted(result, "no standard error")
 
 
+def test_a_replicate_that_loses_the_highest_level_has_no_last_cut(data):
+    data["level"] = data.level.where((data.stratum == 0) & (data.psu == 0), data.level.clip(0, 1))
+    found = sw.fit("level ~ x", data, "ordered_logit", survey=JACKKNIFE).coefficients()
+    assert found["std_error"].is_null().to_list() == [False, False, True]
+
+
 def test_a_replicate_in_which_the_family_is_simpler(data):
     data["count"] = np.random.default_rng(0).binomial(40, 0.1, len(data))
     data.loc[[0, 15, 30], "count"] = [25, 0, 22]  # all in the first PSU
@@ -235,6 +241,7 @@ def test_bad_designs_are_refused(data, change, design, words):
     [
         ({"weights": [1, 2]}, "one column's name"),
         ({"lonely": "adjust"}, "center"),
+        ({"strata": "a", "psu": "a"}, "both 'a'"),
         ({"method": "brr"}, "replicates="),
         ({"replicates": "jk*"}, "method="),
         ({"replicates": "jk*", "method": "fay"}, "fay=0.5"),

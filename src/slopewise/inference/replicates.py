@@ -30,7 +30,19 @@ class ReplicateCovariance(Covariance):
     refits: Sequence[Regression] = ()
 
 
-def _refits(model: FittedModel, design: Replicated) -> Iterator[Regression]:
+def _infinite_cuts(full: Regression, levels: Array | None, counts: Array) -> Array:
+    """(parameters, directions): those past which an ordered outcome's `levels` have no `counts`. Both are (rows,)."""
+    identity = np.eye(len(full.parameters))
+    if levels is None:
+        return identity[:, :0]
+    is_found = np.bincount(levels, counts) != 0
+    is_infinite = (np.cumsum(is_found) == 0)[:-1] | (np.cumsum(is_found[::-1]) == 0)[::-1][1:]
+    cuts = full.specification.by_equation(np.arange(len(identity)))[1]
+    return identity[:, cuts[:, is_infinite].ravel()]
+
+
+def _refits(model: FittedModel, design: Replicated) -> Iterator[tuple[Regression, Array]]:
+    """Each with its `_infinite_cuts`."""
     fit, sample = model.fitted("A design of replicate weights")
     rows = design.held(sample.rows)
     observed = design.held(sample.observations(rows.with_values(_ROW, np.arange(rows.size))))
@@ -46,10 +58,11 @@ def _refits(model: FittedModel, design: Replicated) -> Iterator[Regression]:
             weighted = held.with_counts(with_every_level(levels, counts))
             try:
                 found = fit.refit(weighted)
-                yield (found.refit(weighted) if scale > _JACKKNIFE_SCALE else found).predictor
+                found = found.refit(weighted) if scale > _JACKKNIFE_SCALE else found
             except SlopewiseError as error:
                 raise SlopewiseError(f"The fit with the replicate weights {name!r} failed. {error}") from error
             advance(1)
+            yield found.predictor, _infinite_cuts(fit.predictor, levels, counts)
 
 
 def _deviation(refit: Regression, full: Regression) -> tuple[Array, Array]:
@@ -75,8 +88,9 @@ def _as_long_as_errors(directions: Array, root: Array) -> Array:
 
 
 def replicate_covariance(model: FittedModel, design: Replicated) -> ReplicateCovariance:
-    refits, full = tuple(_refits(model, design)), model.fitted("This vcov")[0].predictor
-    deviations, unsettled = zip(*(_deviation(refit, full) for refit in refits), strict=True)
+    (refits, cuts), full = zip(*_refits(model, design), strict=True), model.fitted("This vcov")[0].predictor
+    deviations, unseen = zip(*(_deviation(refit, full) for refit in refits), strict=True)
+    unsettled = [np.hstack(pair) for pair in zip(unseen, cuts, strict=True)]
     root, notes = np.column_stack(deviations) * np.sqrt(design.scales), []
     known = 0 if full.estimability is None else full.estimability.unseen.shape[1]
     if names := [name for name, own in zip(design.names, unsettled, strict=True) if own.shape[1] > known]:

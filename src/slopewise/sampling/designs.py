@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -45,6 +45,14 @@ class Strata:
     centring: Array  # the share of the square of a stratum's total that is taken off those
 
 
+def _require_pairs(sizes: Iterable[int]) -> None:
+    if max(sizes) < 2:
+        raise SlopewiseError(
+            "No stratum has two PSUs, so all are lonely and the design gives no variance. Check strata= and psu=, and "
+            "that they are not swapped."
+        )
+
+
 @dataclass(frozen=True)
 class Stratified(SurveyDesign):
     """PSUs that were drawn independently within strata."""
@@ -65,11 +73,7 @@ class Stratified(SurveyDesign):
             raise changed_data()
         sizes, rates = np.array([known[level] for level in levels]).T
         is_lonely = sizes == 1
-        if is_lonely.all():
-            raise SlopewiseError(
-                "No stratum has two PSUs, so the design gives no variance. Check strata= and psu=, and that they are "
-                "not swapped."
-            )
+        _require_pairs(sizes.tolist())
         if self.survey.lonely == "refuse" and len(refused := np.flatnonzero(is_lonely & (rates < 1))):
             names = listing([level_text(levels[place]) for place in refused.tolist()], 5)
             raise SlopewiseError(
@@ -240,5 +244,6 @@ def read_design(survey: Survey, sample: Sample) -> SurveyDesign:
         design.check(design.held(sample.rows))
         return design
     sizes = census.rows if survey.psu is None else Counter(stratum for stratum, _ in census.psus)
+    _require_pairs(sizes.values())
     rates = _rates(survey, sizes, census.populations)
     return Stratified(survey, frozenset((level, size, rates[level]) for level, size in sizes.items()))

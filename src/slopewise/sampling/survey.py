@@ -60,6 +60,8 @@ class Survey:
                 raise SlopewiseError(f"{argument}= is one column's name. Add that column to the table, and name it.")
         if not isinstance(self.fpc, str | abstract.Real | None):
             raise SlopewiseError("fpc= is one column's name, or one number. Give that of the first stage.")
+        if self.psu is not None and self.psu == self.strata:
+            raise SlopewiseError(f"strata= and psu= are both {self.psu!r}, so every PSU is lonely. Drop one of them.")
         require_choice("rule for lonely PSUs", self.lonely, LONELY)
         if self.replicates is not None:
             self._check_replicates()
