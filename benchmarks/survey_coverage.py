@@ -1,4 +1,4 @@
-"""How often a survey's 95% intervals cover the values in the population that it was drawn from. Prints a Markdown table.
+"""How often a survey's 95% intervals cover the values in its population. Prints a Markdown table.
 
 The population has 24 strata of 80 PSUs of 100 people. Strata and PSUs differ in their level and in the effect of `t`.
 Each sample takes PSUs from every stratum, and then people, more often those with the outcome. The truth is the same

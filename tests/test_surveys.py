@@ -275,3 +275,10 @@ def test_the_command_line(data, words, design, vcov, tmp_path, capsys):
     assert main(["slopes", str(tmp_path / "d.csv"), "y ~ x", "--format", "csv", *words.split()]) == 0
     found = pl.read_csv(capsys.readouterr().out.encode())
     assert_same(found, sw.avg_slopes(sw.fit("y ~ x", data, survey=design), vcov=vcov), columns=WITH_DF)
+
+
+@pytest.mark.parametrize("design", [DESIGN, JACKKNIFE])
+def test_rows_written_to_a_file_have_the_designs_errors(data, design, tmp_path):
+    model = sw.fit("y ~ x", data, survey=design)
+    sw.sink_rows(tmp_path / "rows.parquet", sw.slopes, model)
+    assert_same(pl.read_parquet(tmp_path / "rows.parquet"), sw.slopes(model), columns=WITH_DF)
