@@ -35,15 +35,18 @@ def reference(ax):
 @pytest.mark.parametrize("variables", [["treated", "t"], ["t", "treated"]])
 def test_an_event_study_runs_through_time_with_its_reference(panel, variables):
     labels = {"t": "Years since", "treated": ("Group", {0: "Control", 1: "Treated"})}
-    result = sw.avg_interactions(sw.fit("y ~ treated * C(t, ref=-1)", panel, "linear", labels=labels), variables)
+    model = sw.fit("y ~ treated * C(t, ref=-1)", panel, "linear", labels=labels)
+    result = sw.avg_interactions(model, variables)
     (ax,) = result.plot().axes
     means = panel.groupby(["treated", "t"]).y.mean()
     gaps = (means[1] - means[0]).to_numpy()
     np.testing.assert_allclose(points(ax), [[place, gaps[place] - gaps[2]] for place in (0, 1, 3, 4)])
     assert ticks(ax.xaxis) == ["-3", "-2", "-1", "0", "1"] and reference(ax) == [[2, 0]]
     assert ax.get_xlabel().startswith("Years since") and ax.get_title() == "Group: Treated - Control"
-    rows = [line.split()[:2] for line in str(sw.table(result)).splitlines() if line.startswith("  ")]
-    assert [row[0] for row in rows if len(row) == 2] == ticks(ax.xaxis) and ["-1", "ref."] in rows
+    cells = ["ref." if place == 2 else f"{gap - gaps[2]:.3f}" for place, gap in enumerate(gaps)]
+    for table in (sw.table(result, stars=False), sw.table(model, "coefficients", variables="treated:t", stars=False)):
+        rows = [tuple(line.split()) for line in str(table).splitlines() if line.startswith("  ")]
+        assert [row for row in rows if len(row) == 2] == list(zip(ticks(ax.xaxis), cells, strict=True))
 
 
 @pytest.mark.parametrize(

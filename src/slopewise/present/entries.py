@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from slopewise.estimates.meaning import Change, Meaning, Regressor
 from slopewise.estimates.result import Result
 from slopewise.present import layout, order
 from slopewise.present.numerals import capital, label
+from slopewise.sources.table import level_text
 
 _MOST_COLUMNS = 6  # for one result's outcomes or groups, which are otherwise panels
 _NO_AND_YES = (("0", "1"), ("False", "True"))
@@ -30,7 +31,7 @@ class Place:
     reference: str | None = dataclasses.field(default=None, compare=False)
     variables: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
     is_auxiliary: bool = False  # an intercept, a cut point or a dispersion
-    beside: str = ""  # in an interaction whose rows are one variable's levels, the change of the other
+    beside: tuple[str | None, ...] = ()  # where an interaction's rows are periods: the other variable and its change
     levels: tuple[str, ...] = dataclasses.field(default=(), compare=False)  # all of them, if they have an order
 
 
@@ -92,7 +93,33 @@ def _of_period(meaning: Meaning, term: str, period: Change, other: Change) -> Pl
         title += f" ({f'{high} - {low}' if other.low else other.contrast})"
     high, low = (codebook.level(name, level) for level in (period.high, period.low))
     variables = frozenset([name, other.variable])
-    return Place(term, f"{title} × {codebook.title(name)}", high, low, variables, beside=other.contrast)
+    return Place(
+        term, f"{title} × {codebook.title(name)}", high, low, variables, beside=(other.variable, other.contrast)
+    )
+
+
+def _product_by_period(
+    meaning: Meaning, regressor: Regressor, ordered_levels: Callable[[str], tuple[str, ...]], columns: Collection[Any]
+) -> Place | None:
+    """The same for a coefficient. `columns` are the parts and levels of every regressor."""
+    codebook, parts = meaning.codebook, regressor.parts
+    counts = [len(ordered_levels(part)) if level else 0 for part, level in zip(parts, regressor.levels, strict=True)]
+    if len(parts) != 2 or max(counts) < 3 or ":".join(parts) in codebook.titles:
+        return None
+    at = counts.index(max(counts))
+    name, level, other, beside = parts[at], regressor.levels[at], parts[1 - at], regressor.levels[1 - at]
+    first = level_text(meaning.variables[name].levels[0])
+    has_reference = (parts, (beside, first) if at else (first, beside)) not in columns
+    title = codebook.term(other) + ("" if beside is None else f" ({codebook.level(other, beside)})")
+    return Place(
+        ":".join(sorted(parts)),
+        f"{title} × {codebook.title(name)}",
+        codebook.level(name, level),
+        codebook.level(name, first) if has_reference else None,
+        regressor.variables,
+        beside=(other, beside),
+        levels=ordered_levels(name),
+    )
 
 
 def _settings(result: Result, shown: dict[str, Any], keys: list[str]) -> str:
@@ -138,6 +165,7 @@ def entries(result: Result) -> Iterator[Entry]:
         lows.setdefault(term, set()).add(change.low)
     periods = order.periods(meaning, list(meaning.changes.values())) if meaning.verb == "interactions" else None
     ordered_levels = functools.cache(functools.partial(_ordered_levels, meaning))
+    columns = {(own.parts, own.levels) for own in meaning.regressors.values()}
     is_wide = len({tuple(row[key] for key in others) for row in rows}) > _MOST_COLUMNS
     for position, row in enumerate(rows):
         shown, is_ancillary = meaning.labelled(row), position in meaning.ancillary_rows
@@ -154,7 +182,10 @@ def entries(result: Result) -> Iterator[Entry]:
         elif is_ancillary:
             place = Place(row["term"], _ANCILLARIES.get(row["term"], capital(row["term"])), is_auxiliary=True)
         elif meaning.verb == "coefficients":
-            place = _of_coefficient(meaning, meaning.regressors[row["term"]])
+            regressor = meaning.regressors[row["term"]]
+            place = _product_by_period(meaning, regressor, ordered_levels, columns) or _of_coefficient(
+                meaning, regressor
+            )
         elif changes := meaning.changes.get((row["term"], row.get("contrast", ""))):
             if periods is None:
                 place = _of_effect(meaning, row, changes, lows[row["term"]])
@@ -163,7 +194,7 @@ def entries(result: Result) -> Iterator[Entry]:
                 place, factor = _of_period(meaning, row["term"], period, other), period.variable
         else:
             place = Place(row["term"], shown["term"], variables=frozenset([row["term"]]))
-        if place.level is not None:
+        if place.level is not None and not place.levels:
             place = dataclasses.replace(place, levels=ordered_levels(factor or place.term))
         heading = _settings(result, shown, across)
         if "equation" in row:

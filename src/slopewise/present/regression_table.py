@@ -18,7 +18,7 @@ from slopewise.present.layout import Span, TextTable
 T = TypeVar("T")
 Column = tuple[int, tuple[str, ...]]
 """The position of a result, and the headers under its own."""
-Block = tuple[str, str, bool]
+Block = tuple[str, tuple[str | None, ...], bool]
 """Tells the rows that stand under one title from all others."""
 
 REFERENCE = "ref."
