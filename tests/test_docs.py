@@ -53,6 +53,7 @@ LIMIT_ROWS = {
     "TERMS": "Terms",
     "TERM_DEGREE": "Variables in one product",
     "BASIS_COLUMNS": "Columns of one spline",
+    "IMPUTATIONS": "Imputations",
     "LEVELS": "Levels of a factor",
     "OUTCOMES": "Levels of an outcome",
     "COUNT": "A count in",

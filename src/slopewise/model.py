@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -74,11 +74,18 @@ class FittedModel:
     foreign: ForeignTerms | None = None
     recipe: str = ""  # Python that makes this model again
     labels: Codebook = dataclasses.field(default_factory=Codebook)  # the user's own
+    # A fit to each. Then this model has their stack as its sample, and no parameters, fit or covariance of its own.
+    imputations: tuple[Self, ...] = ()
 
     @property
     def nobs(self) -> int | None:
         """The number of observations: rows, or the sum of frequency weights or trials. None without data."""
-        return None if self.sample is None else self.sample.nobs
+        return None if self.sample is None else round(self.sample.nobs / len(self.fits))
+
+    @property
+    def fits(self) -> tuple[Self, ...]:
+        """The models that answer a question: one for each imputation, or else this one."""
+        return self.imputations or (self,)
 
     @property
     def specification(self) -> Specification:
@@ -106,10 +113,15 @@ class FittedModel:
         return {**given, **cuts, **{f"above {text}": f"above {name}" for text, name in names.items()}}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        sampling = self.covariance.sampling if self.covariance else Independent()
+        sampling = own.sampling if (own := self.fits[0].covariance) else Independent()
         return object.__new__, (type(self),), UsedOnly(vars(self), sampling.columns, sampling.weight_columns)
 
+    def require_single(self, job: str, remedy: str = "Ask it of each model in model.imputations") -> None:
+        if self.imputations:
+            raise SlopewiseError(f"{job} cannot be pooled over imputations. {remedy}.")
+
     def fitted(self, job: str) -> tuple[MaximumLikelihood, Sample]:
+        self.require_single(job)
         if self.fit is None or self.sample is None:
             raise SlopewiseError(f"{job} is not available for this model, because {self.why_no_fit}. Use sw.fit.")
         return self.fit, self.sample
@@ -167,6 +179,11 @@ class FittedModel:
         return dataclasses.replace(own, **particulars)
 
     def statistics(self) -> statistics.Statistics:
-        """Log likelihood, information criteria, and R² or its substitutes."""
+        """Log likelihood, information criteria, and R² or its substitutes.
+
+        Over imputations they are means, and those that are likelihoods or tests are None.
+        """
+        if self.imputations:
+            return statistics.over_imputations([each.statistics() for each in self.imputations])
         with np.errstate(all="ignore"):
             return statistics.statistics(*self.fitted("statistics()"))

@@ -17,6 +17,7 @@ class Topic(enum.Enum):
     PROFILE_LIMITS = enum.auto()
     NULL_HYPOTHESIS = enum.auto()
     MULTIPLICITY = enum.auto()
+    IMPUTATIONS = enum.auto()
 
 
 class Note(str):

@@ -3,10 +3,11 @@
 import dataclasses
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from slopewise import limits
 from slopewise.builders import equations
+from slopewise.builders.imputations import fit_imputations, layout_notes, open_data
 from slopewise.builders.labelling import labelled
 from slopewise.builders.notes import fit_notes
 from slopewise.builders.outcomes import code_outcome, in_given_order
@@ -27,13 +28,12 @@ from slopewise.families.base import Family
 from slopewise.families.binary import Logit
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.inference.covariance import covariance, suitable_covariance
-from slopewise.inference.vcov import Default, Sandwich, parse_vcov
+from slopewise.inference.vcov import Default, Sandwich, Supplied, parse_vcov
 from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
 from slopewise.sampling.designs import read_design
 from slopewise.sampling.survey import Survey
 from slopewise.sources import totals
-from slopewise.sources.files import as_source
 from slopewise.sources.table import Level, Source, level_text
 
 _FEW_ROWS = 10
@@ -179,7 +179,7 @@ def _recipe(formula: str, source: Source, options: Mapping[str, Any]) -> str:
     settings = [
         f"{name}={text}"
         for name, text in shown.items()
-        if text not in ("False", "'logit'") or name in ("event", "linked")
+        if text not in ("False", "'logit'") or name in ("event", "linked", "imputation")
     ]
     return f"sw.fit({', '.join([repr(formula), source.recipe or 'data', *settings])})"
 
@@ -204,13 +204,14 @@ def fit(
     scale: str | None = None,
     nonparallel: bool | Sequence[str] | None = None,
     labels: Labels | None = None,
+    imputation: str | Literal[False] | None = None,
 ) -> Model:
     """Fit a model by maximum likelihood. Rows with missing values are dropped and counted.
 
     Args:
         formula: Such as `"y ~ x * g + I(x**2)"`.
         data: A pandas, polars or Arrow table, a dict of columns, a path, or what `read` returns. A LazyFrame, a glob,
-            a Dask frame or a very large file is streamed.
+            a Dask frame or a very large file is streamed. A list of tables is a set of imputations.
         family: `logit`, `probit`, `cloglog`, `linear`, `poisson`, `negbin`, `gamma`, `beta`, `multinomial`,
             `ordered_logit`, `ordered_probit`, `zero_inflated_poisson`, `zero_inflated_negbin`, `hurdle_poisson`,
             `hurdle_negbin` or `hurdle_gamma`.
@@ -235,6 +236,9 @@ def fit(
         nonparallel: The variables of an ordered model that have a coefficient for each cut, or `True` for all.
         labels: Names to show in tables, sentences and figures: `{"inc": "Income", "sex": {"f": "Women"}}`, or
             `"sex": ("Sex", {"f": "Women"})` for both. The label of a 0/1 outcome names its event.
+        imputation: The column that numbers the imputations of a long table; number 0 is left out. Those of mice,
+            Stata, SPSS and SAS are found without it, unless it is `False`. Every result is then pooled by Rubin's
+            rules, as in `sw.avg_slopes(sw.fit("y ~ x", long, imputation="draw"))`.
     """
     kind = FAMILIES[require_choice("family", family, FAMILIES)]
     if survey is not None:
@@ -245,15 +249,18 @@ def fit(
         _check_firth(kind(), weights)
     if any(not isinstance(name, str) for name in weights.values()):
         raise SlopewiseError("Weights and trials are given by column name. Add them to the table, and pass the name.")
-    source = as_source(data)
+    source, imputed = open_data(data, imputation, where)
     errors = parse_vcov(vcov, source.names)
     if errors.belongs_to_question:
         raise SlopewiseError(
             f"vcov={vcov!r} belongs to a question, not to the fit. Pass it to avg_slopes and the like."
         )
+    if imputed and isinstance(errors, Supplied):
+        raise SlopewiseError("One matrix cannot be the vcov of several imputations. Name a kind, such as 'robust'.")
     clusters = errors.sampling.columns if isinstance(errors, Sandwich) else ()
     reserved = [source.require(name) for name in (*weights.values(), *clusters)]
     reserved += survey.columns(source) if survey else []
+    reserved += imputed.bookkeeping if imputed else []
     columns = [name for name in source.names if name not in reserved]
     parsed = Formula.parse(formula, columns)
     others = equations.parse_equations(parsed, {"zero": zero, "scale": scale}, columns)
@@ -268,8 +275,6 @@ def fit(
         where=condition,
     )
     assert parsed.outcome is not None
-    if survey is not None:
-        errors = Sandwich(read_design(survey, sample))
     coding = code_outcome(kind, parsed.outcome, sample, event)
     sample = sample.with_outcome(coding.column)
     # With two levels there is one cut, so every variable is as nonparallel as it can be.
@@ -279,10 +284,8 @@ def fit(
     if firth:
         _check_firth(chosen, weights)
     specification = equations.specify(chosen, parsed, others, nonparallel, Compiler(sample.variables, sample.rows))
-    check_size(specification, sample.nobs)
+    check_size(specification, sample.nobs // (imputed.count if imputed else 1))
     specification = equations.with_links(specification, sample, linked)
-    with refusing_undefined(sample.rows):
-        found = MaximumLikelihood.of(specification, sample.compact, is_firth=firth)
     options = {
         "family": family,
         "vcov": vcov,
@@ -293,9 +296,16 @@ def fit(
         "freq_weights": freq_weights,
     }
     options |= {"sample_weights": sample_weights, "survey": survey, "trials": trials, "firth": firth}
-    options |= {"zero": zero, "scale": scale, "nonparallel": nonparallel}
-    notes, recipe = fit_notes(found, coding.outcome, sample), _recipe(formula, source, options)
-    model = Model(formula, found.predictor, coding.outcome, sample, found, notes=notes, recipe=recipe)
-    model = labelled(model, labels)
-    own = suitable_covariance(model) if isinstance(errors, Default) else covariance(model, errors)
-    return dataclasses.replace(model, covariance=own)
+    options |= {"zero": zero, "scale": scale, "nonparallel": nonparallel, "imputation": imputation}
+
+    def fit_one(sample: Sample, near: Model | None = None) -> Model:
+        asked = errors if survey is None else Sandwich(read_design(survey, sample))
+        with refusing_undefined(sample.rows):
+            found = MaximumLikelihood.of(specification, sample.compact, is_firth=firth, near=near.fit if near else None)
+        notes = fit_notes(found, coding.outcome, sample)
+        model = Model(formula, found.predictor, coding.outcome, sample, found, notes=notes)
+        own = suitable_covariance(model) if isinstance(asked, Default) else covariance(model, asked)
+        return dataclasses.replace(model, covariance=own)
+
+    model = fit_imputations(fit_one, sample, imputed.tables, layout_notes(imputed)) if imputed else fit_one(sample)
+    return labelled(dataclasses.replace(model, recipe=_recipe(formula, source, options)), labels)

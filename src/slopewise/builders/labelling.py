@@ -72,7 +72,8 @@ def with_codebook(model: Model, codebook: Codebook) -> Model:
     merged = model.labels | codebook
     outcome = _outcome(dataclasses.replace(model.outcome, written=model.outcome.key), merged)
     notes = tuple(_with_titles(note, merged) for note in model.notes)
-    return dataclasses.replace(model, labels=merged, outcome=outcome, notes=notes)
+    imputations = tuple(with_codebook(each, codebook) for each in model.fits) if model.imputations else ()
+    return dataclasses.replace(model, labels=merged, outcome=outcome, notes=notes, imputations=imputations)
 
 
 def labelled(model: Model, labels: Labels | None) -> Model:

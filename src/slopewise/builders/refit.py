@@ -13,6 +13,7 @@ import numpy as np
 from slopewise.arrays import Array
 from slopewise.builders import equations
 from slopewise.builders.fit import check_size, roles_for
+from slopewise.builders.imputations import fit_imputations, pooled_model
 from slopewise.builders.notes import fit_notes
 from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import MemoryRows, in_memory
@@ -42,7 +43,7 @@ def quoted(name: str) -> str:
 
 def own_errors(model: Model, job: str = "a refit") -> Vcov:
     """The kind of error that the model was fitted with; `Default` if that was left to the data."""
-    if (own := model.covariance) is None:
+    if (own := model.fits[0].covariance) is None:
         return NoErrors()
     sampling = own.sampling.require(job, "Fit the model with sw.fit, and name its errors with vcov=")
     if own.is_default:
@@ -180,11 +181,15 @@ def refit(
         keep: (rows,) truth values: which of the estimation rows to use.
         vcov: Another kind of error. By default the model's own kind, worked out afresh.
     """
-    fit, sample = model.fitted("A refit")
+    if keep is not None:
+        model.require_single("A refit without some rows")
+    (fit, _), sample = model.fits[0].fitted("A refit"), model.sample
+    assert sample is not None
     own, errors = fit.asked or model.specification, own_errors(model) if vcov is None else parse_vcov(vcov)
     main, added = own.designs[0], list(products)
     if only is None and add is None and not added and family is None and not nonparallel and keep is None:
-        return dataclasses.replace(model, covariance=_covariance(model, errors, model.covariance))
+        fits = [dataclasses.replace(one, covariance=_covariance(one, errors, one.covariance)) for one in model.fits]
+        return dataclasses.replace(pooled_model(fits, sample), notes=model.notes) if model.imputations else fits[0]
     if only is not None:  # with the columns that were made from them
         only = own.links.moved_by(only)
     if keep is not None:
@@ -202,19 +207,28 @@ def refit(
     specification = _in_family(dataclasses.replace(own, designs=tuple(designs)), family, nonparallel, is_event)
     if fit.is_firth and not isinstance(specification.family, Logit):
         raise SlopewiseError("Firth's penalty is for the logit alone, so this model has no other family.")
-    check_size(specification, sample.nobs)
+    check_size(specification, sample.nobs // len(model.fits))
     specification = equations.with_links(specification, sample, own.links.were_sought)
-    with refusing_undefined(sample.rows):
-        found = MaximumLikelihood.of(specification, sample.compact, is_firth=fit.is_firth)
-    changed = dataclasses.replace(
-        model,
-        formula=model.formula if designs[0] is main else _formula(model, designs[0]),
-        predictor=found.predictor,
-        sample=sample,
-        fit=found,
-        covariance=None,
-        notes=fit_notes(found, model.outcome, sample),
-        foreign=None,
-        recipe="",
-    )
-    return dataclasses.replace(changed, covariance=_covariance(changed, errors, model.covariance))
+
+    def fit_one(sample: Sample, near: Model | None = None) -> Model:
+        with refusing_undefined(sample.rows):
+            start = near.fit if near else None
+            found = MaximumLikelihood.of(specification, sample.compact, is_firth=fit.is_firth, near=start)
+        changed = dataclasses.replace(
+            model,
+            formula=model.formula if designs[0] is main else _formula(model, designs[0]),
+            predictor=found.predictor,
+            sample=sample,
+            fit=found,
+            covariance=None,
+            notes=fit_notes(found, model.outcome, sample),
+            foreign=None,
+            recipe="",
+            imputations=(),
+        )
+        return dataclasses.replace(changed, covariance=_covariance(changed, errors, model.covariance))
+
+    if not model.imputations:
+        return fit_one(sample)
+    rows = [in_memory(each.fitted("A refit")[1].rows, "A refit", "Load the data") for each in model.imputations]
+    return fit_imputations(fit_one, sample, [own.source for own in rows])

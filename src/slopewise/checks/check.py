@@ -11,7 +11,7 @@ import polars as pl
 from slopewise.builders.any_model import as_model
 from slopewise.builders.refit import own_errors, refit
 from slopewise.checks import distribution, form, influence, support
-from slopewise.checks.finding import Finding
+from slopewise.checks.finding import Finding, median_findings
 from slopewise.checks.remedies import ORIGINAL, effects_under_remedies
 from slopewise.checks.tabulated import Tabulated
 from slopewise.errors import SlopewiseError, checks_keywords, unknown
@@ -38,6 +38,7 @@ FOCUS_CHECKS: dict[str, Callable[[Model, str], Iterable[Finding]]] = {
     "products": form.products,
     "overlap": support.overlap,
 }
+_BY_MEDIAN = "Each check was made in all {:,} imputations, and its verdict is that of the median one."
 _SCHEMA: dict[str, Any] = {"check": pl.String, "term": pl.String, "flagged": pl.Boolean}
 _SCHEMA |= dict.fromkeys(("statistic", "df", "p_value"), pl.Float64) | {"verdict": pl.String, "remedy": pl.String}
 
@@ -67,6 +68,8 @@ class Checks(Tabulated):
         others = {row["check"] for row in rows if row["flagged"] is not False}
         if passed := dict.fromkeys(row["check"] for row in rows if row["check"] not in others):
             lines.append(f"Nothing found: {', '.join(passed)}.")
+        if lines and self._model is not None and self._model.imputations:
+            lines.append(_BY_MEDIAN.format(len(self._model.imputations)))
         return lines or ["No check applies to this model."]
 
     def _movement(self) -> list[str]:
@@ -118,6 +121,13 @@ def run(name: str, make: Callable[[], Iterable[Finding]]) -> list[Finding]:
         return [Finding(name, None, str(error), "")]
 
 
+def _findings(model: Model, focus: str | None) -> list[Finding]:
+    jobs = {name: functools.partial(make, model) for name, make in CHECKS.items()}
+    if focus is not None:
+        jobs |= {name: functools.partial(make, model, focus) for name, make in FOCUS_CHECKS.items()}
+    return [finding for name, job in jobs.items() for finding in run(name, job)]
+
+
 @checks_keywords
 def check(model: Model | Any, focus: str | None = None, *, vcov: Any = None, conf_level: float = 0.95) -> Checks:
     """What a referee would test, as it applies to the model, each with a verdict and its remedy.
@@ -140,7 +150,7 @@ def check(model: Model | Any, focus: str | None = None, *, vcov: Any = None, con
         >>> table, figure = found.effects.to_polars(), found.plot()
     """
     model = as_model(model)
-    model.fitted("sw.check")
+    model.fits[0].fitted("sw.check")
     if focus is not None and (not isinstance(focus, str) or focus not in model.predictor.explanatory):
         raise unknown("predictor to focus on named", focus, model.predictor.explanatory)
     if vcov is not None:
@@ -150,10 +160,7 @@ def check(model: Model | Any, focus: str | None = None, *, vcov: Any = None, con
         raise SlopewiseError(
             "The formula gives the outcome exactly, so there is nothing to check. Look for a copy of it."
         )
-    jobs = {name: functools.partial(make, model) for name, make in CHECKS.items()}
-    if focus is not None:
-        jobs |= {name: functools.partial(make, model, focus) for name, make in FOCUS_CHECKS.items()}
-    findings = [finding for name, job in jobs.items() for finding in run(name, job)]
+    findings = median_findings([_findings(each, focus) for each in model.fits])
     rows = [
         (
             own.check,
@@ -167,7 +174,8 @@ def check(model: Model | Any, focus: str | None = None, *, vcov: Any = None, con
         )
         for own in findings
     ]
-    found = Checks.titled(pl.DataFrame(rows, _SCHEMA, orient="row"), model, f"Checks of {model.formula}")
+    notes = [_BY_MEDIAN.format(len(model.imputations))] if model.imputations else []
+    found = Checks.titled(pl.DataFrame(rows, _SCHEMA, orient="row"), model, f"Checks of {model.formula}", notes)
     flagged = {finding.check for finding in findings if finding.is_flagged}
     with numerics():
         effects = None if focus is None else effects_under_remedies(model, focus, flagged, conf_level)

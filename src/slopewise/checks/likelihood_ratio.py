@@ -46,6 +46,7 @@ def _glm_kind(model: Model) -> object:
 
 
 def _refuse_other_errors(model: Model) -> None:
+    model.require_single("A likelihood-ratio test", "Use sw.hypotheses(large, terms, joint=True), which is the D1 test")
     (fit, sample), own = model.fitted("A likelihood-ratio test"), model.covariance
     if fit.is_firth:
         raise SlopewiseError(f"Firth's penalty differs between two models, so lr_test cannot compare them. {_WALD}.")

@@ -97,12 +97,15 @@ def _remedies(ax: Axes, model: Model, effects: Estimates) -> None:
 
 
 def plot_checks(model: Model, effects: Estimates | None, ax: Any) -> Figure:
+    count, model = len(model.imputations), model.fits[0]
     rows = model.fitted("This plot")[1].rows
     shown, axes = thinned(rows, _MOST_ROWS), style.panels(3 if effects is None else 4, ax, (5.4, 3.8))
     columns = residual_columns(model, shown.block)
     _calibration(axes[0], model, shown.block)
     _residuals(axes[1], columns)
     _influence(axes[2], columns["cooks_distance"], shown is rows)
+    for panel in axes[:3] if count else ():  # residuals belong to one completed table
+        panel.set_title(f"{panel.get_title('left')}\n(imputation 1 of {count:,})", loc="left", fontsize=10)
     if effects is not None:
         _remedies(axes[3], model, effects)
     return style.figure_of(axes[0])

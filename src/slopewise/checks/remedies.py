@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from slopewise.arrays import Array
+from slopewise.builders.imputations import pooled_model
 from slopewise.builders.refit import refit
 from slopewise.checks import form, support
 from slopewise.checks.deletion import Deletion
@@ -21,6 +22,7 @@ from slopewise.data.rows import MemoryRows, in_memory
 from slopewise.errors import SlopewiseError, counted
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.estimates.variance import SumOfSquares
+from slopewise.inference.pooling import each_imputation
 from slopewise.inference.vcov import CR2, Sandwich
 from slopewise.public.model import Model
 from slopewise.questions.effects import avg_slopes
@@ -114,11 +116,21 @@ def _remedies(model: Model, focus: str, flagged: Collection[str]) -> Iterator[Re
         yield "In the rows with overlap", functools.partial(_with_overlap, model, focus)
 
 
+def _pooled_remedies(model: Model, focus: str, flagged: Collection[str]) -> Iterator[Remedy]:
+    """Those that every imputation calls for, each applied within all of them."""
+
+    def apply(name: str) -> Model:
+        return pooled_model(each_imputation(lambda own: own[name](), each), model.sample)
+
+    each = [dict(_remedies(one, focus, flagged)) for one in model.fits]
+    return ((name, functools.partial(apply, name)) for name in each[0] if all(name in own for own in each))
+
+
 def effects_under_remedies(model: Model, focus: str, flagged: Collection[str], conf_level: float) -> Tabulated:
     """`shift` is how far each estimate lies from the original, in the larger of their standard errors."""
     original = avg_slopes(model, focus, conf_level=conf_level)
     results, notes = {ORIGINAL: original}, []
-    for name, make in _remedies(model, focus, flagged):
+    for name, make in (_pooled_remedies if model.imputations else _remedies)(model, focus, flagged):
         try:
             results[name] = avg_slopes(make(), focus, conf_level=conf_level)
         except SlopewiseError as error:

@@ -38,6 +38,7 @@ def _fit(given: argparse.Namespace, source: Source, family: str | None = None) -
     )
     options["labels"] = values.labels(given.label)
     options["survey"] = values.survey(given)
+    options["imputation"] = given.imputation
     options["linked"] = not given.no_linked
     equations = values.equations(given)
     if family in FAMILIES:  # one to compare with takes those that it can have

@@ -98,6 +98,7 @@ def _data(parser: argparse.ArgumentParser, command: str) -> None:
     model("--freq-weights", metavar="COLUMN", help="how many observations each row stands for")
     model("--sample-weights", metavar="COLUMN", help="survey weights; implies robust errors")
     model("--trials", metavar="COLUMN", help="trials, of which the outcome counts the successes")
+    model("--imputation", metavar="COLUMN", help="numbers a long file's imputations (default: mice's, Stata's, SPSS's)")
     model("--firth", action="store_true", help="Firth's penalised logit, for separation")
     model(
         "--zero", metavar="TERMS", help="of a zero-inflated or hurdle model's logit: 'x + z' (default: the formula's)"

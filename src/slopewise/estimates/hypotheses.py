@@ -29,7 +29,7 @@ AnyResult = TypeVar("AnyResult", bound=Result)
 Restated = tuple[list[pl.Series], Numbers]
 _MOST_RENAMED = 500  # rows
 _BARE = ("model", "equation", "outcome", "term", "contrast")
-_ADDED = (*STATISTICS, "df", "p_value_equiv")
+_ADDED = (*STATISTICS, "df", "missing_information", "p_value_equiv")
 
 
 def _row_names(result: Result) -> RowNames:

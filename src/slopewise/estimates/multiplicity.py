@@ -32,10 +32,11 @@ def adjusted(p_values: Array, method: str) -> Array:
     return result
 
 
-def _correlation(numbers: Numbers, rows: Array) -> Array:
+def _correlation(numbers: Numbers, rows: Array, *, for_joint_test: bool = False) -> Array:
     assert numbers.spread is not None
+    covariance = numbers.spread.tested_covariance() if for_joint_test else numbers.spread.covariance()
     errors = numbers.std_error[rows]
-    return numbers.spread.covariance()[np.ix_(rows, rows)] / np.outer(errors, errors)
+    return covariance[np.ix_(rows, rows)] / np.outer(errors, errors)
 
 
 def _largest_statistics(numbers: Numbers, rows: Array) -> Array:
@@ -92,7 +93,7 @@ def wald(numbers: Numbers, null: float | Array) -> Wald:
         raise SlopewiseError(
             "The estimates have no variance, so there is nothing to test jointly. Check the hypothesis."
         )
-    values, vectors = np.linalg.eigh(_correlation(numbers, rows))
+    values, vectors = np.linalg.eigh(_correlation(numbers, rows, for_joint_test=True))
     kept = values > 1e-10 * values.max()
     rank, rotated = int(kept.sum()), numbers.statistic(null, errors)[rows] @ vectors[:, kept]
     statistic = float((rotated**2 / values[kept]).sum())

@@ -65,6 +65,10 @@ class Numbers:
     def dof(self) -> Array | None:
         return None if self.spread is None else self.spread.dof
 
+    @property
+    def missing_information(self) -> Array | None:
+        return None if self.spread is None else self.spread.missing_information
+
     @functools.cached_property
     def std_error(self) -> Array:
         errors = np.nan if self.spread is None else self.spread.std_error
@@ -108,7 +112,7 @@ class Numbers:
                 spread = spread.scaled(center[1])
             elif isinstance(spread, Separate):
                 drawn = spread.from_draws and (low, high, spread.from_draws[2])
-                spread = Separate(spread.errors * np.abs(center[1]), spread.own_dof, drawn)
+                spread = dataclasses.replace(spread, errors=spread.errors * np.abs(center[1]), from_draws=drawn)
         return dataclasses.replace(
             self, estimate=center[0], spread=spread, settled={"conf_low": low, "conf_high": high}
         )
@@ -184,6 +188,8 @@ class Numbers:
                 found |= {name: np.where(np.isnan(errors), np.nan, found[name]) for name in STATISTICS[3:]}
             if self.dof is not None:
                 found["df"] = np.where(np.isnan(errors), np.nan, self.dof)
+            if self.missing_information is not None:
+                found["missing_information"] = np.where(np.isnan(errors), np.nan, self.missing_information)
             found = _holding_estimate(found | {**self.settled, **self.adjusted})
             return found if self.transform is None else _transformed(found, self.transform)
 

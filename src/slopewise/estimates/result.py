@@ -19,6 +19,7 @@ RESERVED = frozenset(
     [
         *STATISTICS,
         "df",
+        "missing_information",
         "rowid",
         "model",
         "equation",

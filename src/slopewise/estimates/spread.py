@@ -30,6 +30,15 @@ class Spread(ABC):
         """(estimates,), where limits and tests use Student's t."""
         return None
 
+    @property
+    def missing_information(self) -> Array | None:
+        """(estimates,), where they are pooled over imputations."""
+        return None
+
+    def tested_covariance(self) -> Array:
+        """(estimates, estimates): that which a joint test inverts."""
+        return self.covariance()
+
     @abstractmethod
     def covariance(self) -> Array:
         """(estimates, estimates)."""
@@ -57,8 +66,22 @@ class DeltaMethod(Spread):
             find = self.variance.dof if len(self.gradients) <= _MANY else self.variance.dof_of_many
             return np.concatenate([find(chunk) for _, chunk in self.gradients.chunks()])
 
+    @functools.cached_property
+    def missing_information(self) -> Array | None:
+        shares = []
+        for _, chunk in self.gradients.chunks():
+            with np.errstate(all="ignore"):
+                own = self.variance.missing_information(chunk, are_many=len(self.gradients) > _MANY)
+            if own is None:
+                return None
+            shares.append(own)
+        return np.concatenate(shares)
+
     def covariance(self) -> Array:
         return self.variance.matrix(self.gradients.take())
+
+    def tested_covariance(self) -> Array:
+        return self.variance.tested_matrix(self.gradients.take())
 
     def combined(self, values: Array, inputs: Array, combination: Combination) -> "DeltaMethod":
         return DeltaMethod(self.gradients.combined(inputs, combination.slopes(values[inputs.T])), self.variance)
@@ -85,7 +108,7 @@ class Draws(Spread):
         return self.first_order.dof if self.first_order is not None and self.uses_t else None
 
     @functools.cached_property
-    def _deviations(self) -> Array:
+    def deviations(self) -> Array:
         finite = np.isfinite(self.matrix)
         count = finite.sum(axis=1, keepdims=True)
         with np.errstate(all="ignore"):
@@ -94,10 +117,10 @@ class Draws(Spread):
 
     @functools.cached_property
     def std_error(self) -> Array:
-        return np.linalg.norm(self._deviations, axis=1)
+        return np.linalg.norm(self.deviations, axis=1)
 
     def covariance(self) -> Array:
-        return self._deviations @ self._deviations.T
+        return self.deviations @ self.deviations.T
 
     def combined(self, values: Array, inputs: Array, combination: Combination) -> "Draws":
         first_order = None if self.first_order is None else self.first_order.combined(values, inputs, combination)
@@ -136,6 +159,11 @@ class Separate(Spread):
     errors: Array  # (estimates,), as the others are
     own_dof: Array | None = None
     from_draws: tuple[Array, Array, Array] | None = None  # the limits and the p-value
+    missing: Array | None = None
+
+    @property
+    def missing_information(self) -> Array | None:
+        return self.missing
 
     @property
     def dof(self) -> Array | None:

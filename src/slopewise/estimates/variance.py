@@ -62,6 +62,14 @@ class Variance(ABC):
         """(coordinates, any number): times independent normal noise, draws with this covariance."""
         raise NotImplementedError
 
+    def missing_information(self, gradients: Array, *, are_many: bool) -> Array | None:
+        """(estimates,), where they are pooled over imputations."""
+        return None
+
+    def tested_matrix(self, gradients: Array) -> Array:
+        """(estimates, estimates): the covariances that a joint test inverts."""
+        return self.matrix(gradients)
+
     def check_restrictions(self, gradients: Array) -> None:  # noqa: B027
         """Refuses a joint test if it would count as redundant some restrictions that are not."""
 

@@ -37,10 +37,26 @@ class MaximumLikelihood(Fit):
     asked: Specification | None = None  # before it did
 
     @classmethod
-    def of(cls, specification: Specification, rows: Rows, *, is_firth: bool = False) -> "MaximumLikelihood":
+    def of(
+        cls, specification: Specification, rows: Rows, *, is_firth: bool = False, near: Fit | None = None
+    ) -> "MaximumLikelihood":
+        """`near` is the same specification's fit to similar rows, such as another imputation."""
         with numerics():
-            peak = (search.highest_firth_peak if is_firth else search.highest_peak)(specification, rows)
+            peak = near.peak_nearby(rows) if isinstance(near, MaximumLikelihood) else None
+            peak = peak or (search.highest_firth_peak if is_firth else search.highest_peak)(specification, rows)
             return dataclasses.replace(cls._at_peak(peak, rows, is_firth), asked=specification)
+
+    def peak_nearby(self, rows: Rows) -> search.Peak | None:
+        """None unless this is an ordinary peak, of a likelihood that has no others to search for."""
+        problem = self.problem
+        if (
+            self.is_firth
+            or self.simplified
+            or problem.estimability is not None
+            or problem.likelihood.family.is_in_parts
+        ):
+            return None
+        return search.peak_from(search.Peak(problem, self.theta, self.at), rows)
 
     @classmethod
     def _at_peak(cls, peak: search.Peak, rows: Rows, is_firth: bool) -> "MaximumLikelihood":

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import special
@@ -75,6 +76,15 @@ def _binary(fit: MaximumLikelihood, rows: Rows, is_proportion: bool) -> Statisti
 
 def _outcome(block: Block) -> Array:
     return block.columns[OUTCOME]
+
+
+def over_imputations(each: Sequence[Statistics]) -> Statistics:
+    """Means. A likelihood is of values that were never observed, so it would mislead a comparison of models."""
+    found: Statistics = dict.fromkeys(each[0])
+    for name in found.keys() - {"log_likelihood", "null_log_likelihood", *_FROM_LIKELIHOOD}:
+        values = [value for own in each if (value := own.get(name)) is not None]
+        found[name] = sum(values) / len(values) if len(values) == len(each) else None
+    return found
 
 
 def _null_count(specification: Specification) -> int:

@@ -10,14 +10,16 @@ from slopewise.data.variables import level_series
 from slopewise.design.expressions import Function
 from slopewise.design.terms import Categorical, Component
 from slopewise.errors import require_choice
-from slopewise.estimates.combinations import LO, Symbolic
+from slopewise.estimates.combinations import ITSELF, LO, Symbolic
 from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.meaning import Regressor
 from slopewise.estimates.numbers import Numbers, check_conf_level
 from slopewise.estimates.result import Result
-from slopewise.estimates.scales import RATIO
+from slopewise.estimates.rubin import Matching, pool
+from slopewise.estimates.scales import PLAIN, RATIO
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.families.equations import Intercept
+from slopewise.inference.pooling import partial_notes, pooled_label, pooled_notes, shortage_notes
 from slopewise.inference.profile import profile_columns, refuse_profile
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
@@ -72,15 +74,53 @@ def _profiled(model: FittedModel, limits: str | None, conf_level: float) -> tupl
     return columns, [Note(Topic.PROFILE_LIMITS, _PROFILED.format("penalised " if is_firth else ""))]
 
 
-def coefficient_table(
-    model: FittedModel, exponentiate: bool = False, conf_level: float = 0.95, limits: str | None = None
-) -> Result:
+def _numbers(model: FittedModel, conf_level: float) -> Numbers:
     quoted, covariance, spread = Quoted(model.predictor), model.covariance, None
-    values, listed = quoted.estimates(), quoted.coefficients
+    values = quoted.estimates()
     if covariance is not None:
         gradients = quoted.changes(covariance.root) * np.where(np.isfinite(values), 1, np.nan)[:, None]
         spread = DeltaMethod(Gradients(gradients), covariance.variance)
-    numbers, meaning = Numbers(values, spread, check_conf_level(conf_level)), model.meaning("coefficients", LINK)
+    return Numbers(values, spread, conf_level)
+
+
+def _names(model: FittedModel) -> list[tuple[object, ...]]:
+    """Of its coefficients. The first equation is the same one, under another name, where a family became simpler."""
+    equations = model.specification.equations
+    listed = Quoted(model.predictor).coefficients
+    return [(each.equation and equations[each.equation].name, each.outcome, each.term) for each in listed]
+
+
+def _pooled(model: FittedModel, conf_level: float) -> tuple[Numbers, list[str]]:
+    listed, places = Quoted(model.predictor).coefficients, {name: place for place, name in enumerate(_names(model))}
+    fewest_dropped = min(Quoted(each.predictor).is_dropped.sum() for each in model.imputations)
+    parts, matched = [], []
+    for each in model.imputations:
+        quoted, numbers, names = Quoted(each.predictor), _numbers(each, conf_level), _names(each)
+        if quoted.is_dropped.sum() > fewest_dropped:
+            # Without a reference level, say, the other levels' coefficients would be against another one.
+            jacobian = quoted.changes(np.eye(each.specification.size))
+            numbers = dataclasses.replace(numbers, estimate=each.predictor.estimable(quoted.values, jacobian, True)[0])
+        rows = np.flatnonzero([name in places for name in names])
+        parts.append(numbers.combined(rows[:, None], ITSELF, RATIO))
+        matched.append(np.array([places[names[row]] for row in rows]))
+    matching = Matching(matched, len(listed))
+    numbers = pool(parts, matching, is_ratio=np.array([each.role is Intercept.LOGARITHM for each in listed]))
+    notes = pooled_notes([each.covariance.notes if each.covariance else () for each in model.imputations])
+    notes += [*partial_notes(parts, matching), *shortage_notes(numbers, len(parts))]
+    return dataclasses.replace(numbers, scale=PLAIN), notes
+
+
+def coefficient_table(
+    model: FittedModel, exponentiate: bool = False, conf_level: float = 0.95, limits: str | None = None
+) -> Result:
+    listed, meaning = Quoted(model.predictor).coefficients, model.meaning("coefficients", LINK)
+    if model.imputations:
+        numbers, cautions = _pooled(model, check_conf_level(conf_level))
+        errors = pooled_label([each.covariance.label if each.covariance else "" for each in model.imputations])
+        meaning = dataclasses.replace(meaning, errors=errors)
+    else:
+        numbers = _numbers(model, check_conf_level(conf_level))
+        cautions = list(model.covariance.notes if model.covariance else ())
     roles = np.array([each.role for each in listed])
     if (is_positive := roles == Intercept.LOGARITHM).any():
         # Its limits are built on the log scale, and it has no test of 0, which is the edge of its range.
@@ -102,7 +142,7 @@ def coefficient_table(
         keys.insert(0, pl.Series("equation", [model.specification.equations[each.equation].name for each in listed]))
         meaning = dataclasses.replace(meaning, quantity=f"model of {model.outcome.subject}")
     numbers = dataclasses.replace(numbers, adjusted=profiled)
-    return Result.of(keys, numbers, meaning, (*model.notes, *(covariance.notes if covariance else ()), *notes))
+    return Result.of(keys, numbers, meaning, (*model.notes, *cautions, *notes))
 
 
 def _mixed(is_first: Array, first: Numbers, second: Numbers) -> Numbers:

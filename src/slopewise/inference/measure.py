@@ -153,6 +153,8 @@ def _drawn(
 
 def measure_averages(requests: Sequence[Request], vcov: Vcov, conf_level: float) -> list[Measured]:
     """Models that share a variance still do if their errors become unconditional."""
+    for request in requests:
+        request.model.require_single("This question")
     covariances = [_covariance_of_averages(request.model, vcov) for request in requests]
     known = [own for own in covariances if own is not None]
     if len({own.variance if own else None for own in covariances}) > 1:
@@ -176,6 +178,7 @@ def measure_averages(requests: Sequence[Request], vcov: Vcov, conf_level: float)
 def measure_rows(
     model: FittedModel, estimand: Estimand, vcov: Vcov, conf_level: float, scale: Scale, *, keep_joint: bool = False
 ) -> Measured:
+    model.require_single("This question")
     if isinstance(vcov, Unconditional):
         raise SlopewiseError("vcov='unconditional' is for averages. Use the avg_ form of the verb, or vcov='robust'.")
     rows, predictor = estimand.population.rows, model.predictor

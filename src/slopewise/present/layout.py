@@ -24,6 +24,7 @@ _HEADERS = {
     "estimate": "Estimate",
     "std_error": "Std. error",
     "p_value": "p",
+    "missing_information": "Missing info.",
     "p_value_equiv": "p (equiv.)",
     "predicted_lo": "From",
     "predicted_hi": "To",
@@ -106,6 +107,8 @@ def _odds_ratios(meaning: Meaning) -> str:
 
 def joint_distribution(meaning: Meaning) -> str:
     dof = meaning.denominator_dof
+    if dof is not None and dof > 1e9:
+        return "F, with infinite denominator degrees of freedom"
     return "chi-squared" if dof is None else f"F, with {round(dof, 1):,.10g} denominator degrees of freedom"
 
 
@@ -174,7 +177,9 @@ def cells(row: dict[str, Any], digits: int = 3) -> dict[str, str]:
         elif name in ("p_value", "p_value_equiv"):
             shown[name] = numerals.p_value(value)
         elif name == "df" and isinstance(value, float):
-            shown[name] = number(value, 1 if value < 100 else 0)
+            shown[name] = ">9,999" if value > 9999 and "missing_information" in row else number(value, int(value < 100))
+        elif name == "missing_information":
+            shown[name] = "" if value is None else f"{value:.0%}"
         elif name in ("statistic", "shift"):
             shown[name] = number(value, 2)
         else:

@@ -54,7 +54,7 @@ def _further_equations(model: FittedModel) -> Iterator[str]:
 
 
 def kind(model: FittedModel) -> str:
-    return f"{model.family.title} (Firth)" if model.fit and model.fit.is_firth else model.family.title
+    return f"{model.family.title} (Firth)" if (fit := model.fits[0].fit) and fit.is_firth else model.family.title
 
 
 def heading(model: FittedModel) -> list[str]:
@@ -69,7 +69,9 @@ def heading(model: FittedModel) -> list[str]:
     facts = [] if model.nobs is None else [f"N = {model.nobs:,}"]
     if model.sample and model.sample.where:
         facts[0] += f" where {model.sample.where}"
-    if model.fit is not None:
+    if model.imputations:
+        facts.append(f"Imputations = {len(model.imputations):,}")
+    if model.fits[0].fit is not None:
         found = model.statistics()
         facts += [
             f"{name} = {numerals.number(found[key], places)}"
@@ -161,12 +163,12 @@ def grid(model: FittedModel, digits: int = 3) -> TextTable:
         "p",
         *layout.limit_headers(result).values(),
     ]
-    width = len(headers) if model.covariance else 2
+    width = len(headers) if result.meaning.errors else 2
     return TextTable(
         headers[:width],
         [line[:width] for _, line in lines],
         [False, *[True] * (width - 1)],
-        footer=f"Standard errors: {result.meaning.labelled_errors}." if model.covariance else "",
+        footer=f"Standard errors: {result.meaning.labelled_errors}." if result.meaning.errors else "",
         notes=result.notes,
         indented={index for index, (is_indented, _) in enumerate(lines) if is_indented},
     )

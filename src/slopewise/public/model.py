@@ -20,6 +20,7 @@ class Model(FittedModel, Exportable):
     Attributes:
         formula: The formula, as text.
         notes: What a reader should know about the fit.
+        imputations: For imputed data, the model of each imputation.
     """
 
     @fork_guarded

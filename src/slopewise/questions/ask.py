@@ -11,14 +11,17 @@ from slopewise import limits
 from slopewise.engine.estimand import Effect, Estimand
 from slopewise.errors import counted, listing
 from slopewise.estimates import hypotheses
-from slopewise.estimates.numbers import joined
+from slopewise.estimates.numbers import Numbers, joined
 from slopewise.estimates.result import number_series
+from slopewise.estimates.rubin import separated
 from slopewise.estimates.scales import PLAIN, Scale
 from slopewise.inference.measure import Measured, Request, measure_averages, measure_rows
+from slopewise.inference.pooling import each_imputation
 from slopewise.inference.vcov import NO_ERRORS, Bootstrap
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.public.estimates import Estimates
+from slopewise.questions.answers import Answer, pooled
 from slopewise.questions.cautions import scenario_notes
 from slopewise.questions.domain import Domain, find_domain
 from slopewise.questions.impact import unbounded_notes
@@ -26,6 +29,7 @@ from slopewise.questions.labels import Labels, repeated
 from slopewise.questions.question import Question, Setting
 
 _MOST_EXPLAINED = 24  # estimates, past which no sentence quotes first differences
+_POOLED_NUMBERS = 16_000_000  # a pooled row-level result keeps its joint uncertainty up to this size
 
 
 def _estimand(model: FittedModel, domain: Domain, effects: Sequence[Effect]) -> Estimand:
@@ -43,10 +47,9 @@ def measure(
     return measure_rows(model, estimand, setting.vcov, setting.conf_level, scale)
 
 
-def _untested(questions: Sequence[Question], models: Sequence[FittedModel]) -> list[Estimates]:
+def _answers(questions: Sequence[Question], models: Sequence[FittedModel], domains: Sequence[Domain]) -> list[Answer]:
     """For each model. The questions have one kind of error, and averages are measured together so as to share it."""
-    setting = questions[0].setting
-    asked = [(q, model, find_domain(model, q.setting.rows)) for q, model in zip(questions, models, strict=True)]
+    setting, asked = questions[0].setting, list(zip(questions, models, domains, strict=True))
     if setting.averaged and not isinstance(setting.vcov, Bootstrap):  # which has the draws for each model
         requests = [Request(model, _estimand(model, domain, q.effects), q.scale) for q, model, domain in asked]
         measured = measure_averages(requests, setting.vcov, setting.conf_level)
@@ -55,32 +58,68 @@ def _untested(questions: Sequence[Question], models: Sequence[FittedModel]) -> l
     return [_labelled(*each, own) for each, own in zip(asked, measured, strict=True)]
 
 
-def _labelled(question: Question, model: FittedModel, domain: Domain, measured: Measured) -> Estimates:
+def _labelled(question: Question, model: FittedModel, domain: Domain, measured: Measured) -> Answer:
     setting = question.setting
-    numbers = question.reported_as(measured.numbers) if question.reported_as else measured.numbers
-    size, labels = len(numbers.estimate), Labels(model, setting, domain)
+    size, labels = len(measured.numbers.estimate), Labels(model, setting, domain)
 
     evaluate = functools.partial(measure, model, dataclasses.replace(setting, vcov=NO_ERRORS), domain)
     beside = [number_series(*column) for more in question.beside for column in more(measured, evaluate).items()]
     if not setting.averaged:
         beside += [repeated(series, 1, size // len(series)) for series in labels.row_variables()]
-
-    meaning = labels.meaning(question.meaning, question.contrasts, measured.errors)
+    sides = []
     if question.first_differences and size <= _MOST_EXPLAINED:
-        low, high = evaluate(question.first_differences).numbers.estimate.reshape(2, -1).tolist()
-        meaning = dataclasses.replace(meaning, first_differences=tuple(zip(low, high, strict=True)))
+        both = evaluate(question.first_differences).numbers.estimate.reshape(2, -1)
+        sides = [Numbers(side, None, scale=question.scale) for side in both]
 
-    notes = [*model.notes, *domain.notes, *question.notes]
+    notes = [*domain.notes, *question.notes]
     if domain.population.rows.size > 1:
         notes += question.averaging_notes
     notes += [*measured.notes, *scenario_notes(model, domain.population, question.effects)]
+    meaning = labels.meaning(question.meaning, question.contrasts, measured.errors)
+    keys = labels.keys(question.contrasts, measured.groups)
+    return Answer(keys, measured.numbers, beside, meaning, notes, domain, measured.groups, sides)
+
+
+def _reported(question: Question, model: FittedModel, answer: Answer) -> Estimates:
+    numbers = question.reported_as(answer.numbers) if question.reported_as else answer.numbers
+    sides = tuple(zip(*(side.estimate.tolist() for side in answer.first_differences), strict=True))
+    meaning, notes = dataclasses.replace(answer.meaning, first_differences=sides), [*model.notes, *answer.notes]
     if meaning.comparison == "nnt":
         notes += unbounded_notes(numbers)
     if nulls := int(np.isnan(numbers.estimate).sum()):
         notes.append(
             Note(Topic.NULLS, f"Null in {counted(nulls, 'row')}: the data cannot identify them, or they are undefined.")
         )
-    return Estimates.of(labels.keys(question.contrasts, measured.groups), numbers, meaning, notes, beside)
+    return Estimates.of(answer.keys, numbers, meaning, notes, answer.beside)
+
+
+def _domains(question: Question, model: FittedModel) -> list[Domain]:
+    """For each of its fits. New rows and typical ones are found once, so that all are asked about the same."""
+    rows = question.setting.rows
+    if rows.newdata is not None:
+        return [find_domain(model, rows)] * len(model.fits)
+    return each_imputation(functools.partial(find_domain, choice=rows), model.fits)
+
+
+def _untested(asked: Sequence[Sequence[Question]], models: Sequence[FittedModel]) -> list[Estimates]:
+    """For each model, which has its question once for each of its fits."""
+    questions, count = [own[0] for own in asked], len(models[0].fits)
+    if any(len(model.fits) != count for model in models):
+        return [_untested([own], [model])[0] for own, model in zip(asked, models, strict=True)]
+    domains = list(map(_domains, questions, models))
+
+    def answer(number: int) -> list[Answer]:
+        fits = [model.fits[number] for model in models]
+        found = _answers([own[number] for own in asked], fits, [own[number] for own in domains])
+        if count == 1 or questions[0].setting.averaged:
+            return found
+        return [dataclasses.replace(own, numbers=separated(own.numbers, _POOLED_NUMBERS // count)) for own in found]
+
+    by_model = zip(*each_imputation(answer, range(count)), strict=True)
+    return [
+        _reported(question, model, pooled(question, model, answers) if model.imputations else answers[0])
+        for question, model, answers in zip(questions, models, by_model, strict=True)
+    ]
 
 
 def tested(result: Estimates, setting: Setting) -> Estimates:
@@ -91,7 +130,7 @@ def tested(result: Estimates, setting: Setting) -> Estimates:
 
 
 def ask(question: Question, model: FittedModel) -> Estimates:
-    return tested(_untested([question], [model])[0], question.setting)
+    return tested(_untested([[question] * len(model.fits)], [model])[0], question.setting)
 
 
 def _for_each(phrases: Mapping[str, str]) -> str:
@@ -101,8 +140,11 @@ def _for_each(phrases: Mapping[str, str]) -> str:
     return " and ".join(f"{phrase} ({name})" for name, phrase in phrases.items() if phrase)
 
 
-def ask_each(questions: Mapping[str, Question], models: Mapping[str, FittedModel]) -> Estimates:
-    """One table with a column `model`. Its rows covary only as far as the models share a covariance or draws."""
+def ask_each(questions: Mapping[str, Sequence[Question]], models: Mapping[str, FittedModel]) -> Estimates:
+    """One table with a column `model`. Its rows covary only as far as the models share a covariance or draws.
+
+    Each model has its question once for each of its fits.
+    """
     results = dict(zip(models, _untested([questions[name] for name in models], list(models.values())), strict=True))
     keys = [
         pl.DataFrame([pl.Series("model", [name] * len(result)), *(result[key] for key in result.keys)])
@@ -133,4 +175,4 @@ def ask_each(questions: Mapping[str, Question], models: Mapping[str, FittedModel
         if meaning.verb == "comparisons"
     ]
     table = Estimates.of(pl.concat(keys, how="diagonal_relaxed").get_columns(), numbers, meaning, notes, compared)
-    return tested(table, next(iter(questions.values())).setting)
+    return tested(table, next(iter(questions.values()))[0].setting)

@@ -6,9 +6,10 @@ from typing import Any, Unpack
 
 from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
-from slopewise.errors import SlopewiseError, checks_keywords, unknown
+from slopewise.errors import SlopewiseError, checks_keywords, listing, unknown
 from slopewise.inference.joint import with_joint_covariance
 from slopewise.inference.overlap import Overlap, check_apart, check_one_table
+from slopewise.inference.pooling import each_imputation, pooled_notes
 from slopewise.inference.vcov import (
     DEFAULT,
     Bootstrap,
@@ -38,10 +39,29 @@ def _shared(vcov: Vcov, overlap: Overlap, number: int) -> Vcov:
 
 
 def _check_independent(models: Mapping[str, FittedModel], vcov: Vcov) -> None:
-    check_apart(models)
-    without = [name for name, model in models.items() if model.covariance is None]
+    check_apart({name: model.fits[0] for name, model in models.items()})
+    without = [name for name, model in models.items() if model.fits[0].covariance is None]
     if vcov == DEFAULT and 0 < len(without) < len(models):
         raise SlopewiseError(f"The model {without[0]!r} has no errors, and others do. Name a kind, or vcov=False.")
+
+
+def _tied(models: Mapping[str, FittedModel], vcov: Vcov) -> tuple[dict[str, FittedModel], list[Overlap], list[str]]:
+    """The models with a joint covariance within each imputation, each imputation's overlap, and notes."""
+    counts = {len(model.fits) for model in models.values()}
+    if len(counts) > 1:
+        sizes = listing(f"{name}: {len(model.imputations)}" for name, model in models.items())
+        raise SlopewiseError(
+            f"The models have different numbers of imputations ({sizes}), so how they covary is not known. Fit all to "
+            "the same imputations, or set them side by side with sw.table."
+        )
+    each = [{name: model.fits[number] for name, model in models.items()} for number in range(counts.pop())]
+    notes = pooled_notes(each_imputation(check_one_table, each))
+    overlaps = [Overlap.of(list(own.values())) for own in each]
+    joint = [with_joint_covariance(own, vcov, overlap) for own, overlap in zip(each, overlaps, strict=True)]
+    if len(joint) == 1:
+        return joint[0], overlaps, notes
+    tied = {name: dataclasses.replace(m, imputations=tuple(own[name] for own in joint)) for name, m in models.items()}
+    return tied, overlaps, notes
 
 
 def _own_variables(model: FittedModel, variables: Any) -> Any:
@@ -101,26 +121,26 @@ def compare_models(
     for name in [variables] if isinstance(variables, str) else variables or ():
         if name not in known:
             raise unknown("predictor", name, dict.fromkeys(known))
-    vcov, notes = parse_vcov(options.get("vcov")), []
+    vcov, notes = parse_vcov(options.get("vcov")), list[Any]()
     vcov = vcov.seeded() if isinstance(vcov, Drawn) else vcov
     if isinstance(vcov, Supplied):
         raise SlopewiseError("One matrix cannot be the vcov of several models. Name a kind, such as vcov='robust'.")
     if independent:
         _check_independent(fitted, vcov)
     else:
-        notes, overlap = check_one_table(fitted), Overlap.of(list(fitted.values()))
-        fitted = with_joint_covariance(fitted, vcov, overlap)
+        fitted, overlaps, notes = _tied(fitted, vcov)
     questions = {}
     for number, (name, model) in enumerate(fitted.items()):
         if (own := _own_variables(model, variables)) == {}:
             raise SlopewiseError(
                 f"The model {name!r} has none of the variables asked for. Leave it out, or add one of its own."
             )
-        errors = vcov if independent else _shared(vcov, overlap, number)
-        setting = Setting.of(model, {**options, "vcov": errors}, averaged=True)
+        errors = [vcov] * len(model.fits) if independent else [_shared(vcov, own, number) for own in overlaps]
+        setting = Setting.of(model, {**options, "vcov": errors[0]}, averaged=True)
         if comparison is None:
             question = slopes_question(model, setting, own, slope)
         else:
             question = comparisons_question(model, setting, own, comparison, centered, cross, None)
-        questions[name] = dataclasses.replace(question, notes=[*question.notes, *notes])
+        question = dataclasses.replace(question, notes=[*question.notes, *notes])
+        questions[name] = [dataclasses.replace(question, setting=dataclasses.replace(setting, vcov=e)) for e in errors]
     return ask_each(questions, fitted)

@@ -28,6 +28,7 @@ from slopewise.questions import contrasts
 from slopewise.questions.contrasts import Contrasts
 from slopewise.questions.domain import find_domain
 from slopewise.questions.effects import avg_comparisons
+from slopewise.questions.grids import sample_of
 from slopewise.questions.hypotheses import hypotheses
 from slopewise.questions.impact import has_risks
 from slopewise.questions.options import group_names
@@ -42,7 +43,7 @@ _LABELS = ("model", "subgroup", "level", "term", "contrast", "measure")
 _COUNTS = ("events_exposed", "n_exposed", "events_unexposed", "n_unexposed")
 _SCHEMA = {
     **dict.fromkeys(_LABELS, pl.String),
-    **dict.fromkeys((*STATISTICS, "df", "p_interaction", "p_product"), pl.Float64),
+    **dict.fromkeys((*STATISTICS, "df", "missing_information", "p_interaction", "p_product"), pl.Float64),
     **dict.fromkeys(_COUNTS, pl.Int64),
 }
 _COMPARISONS = {"odds_ratio": "lnor"}
@@ -54,7 +55,7 @@ def _sum_events(block: Block, segments: Segments) -> Array:
 
 def _statistics(result: Estimates) -> list[Row]:
     """Of each row. A log odds ratio is exponentiated."""
-    rows = result.to_polars().select(name for name in (*STATISTICS, "df") if name in result)
+    rows = result.to_polars().select(name for name in (*STATISTICS, "df", "missing_information") if name in result)
     if result.meaning.comparison == "lnor":
         error = pl.col("std_error") * pl.col("estimate").exp()
         rows = rows.with_columns(error, pl.col("estimate", "conf_low", "conf_high").exp())
@@ -90,10 +91,10 @@ class _Analysis:
             return {}
         options: Any = {**self.options, "by": [*filter(None, [subgroup]), self.name], "wts": None, "where": None}
         domain = find_domain(model, Setting.of(model, options, averaged=True).rows)
-        rows = model.fitted("exposure")[1].observations(domain.population.rows)
+        rows = sample_of(model, "exposure").observations(domain.population.rows)
         found = sum_by(rows, GROUP, domain.population.groups or 1, _sum_events, 1 << 15)
         sums = np.zeros((domain.population.groups or 1, 2), dtype=int)
-        sums[found.ids] = np.round(found.sums)
+        sums[found.ids] = np.round(found.sums / len(model.fits))
         has_events = model.outcome.event is not None and not model.outcome.is_proportion
         levels, counts = domain.levels[subgroup] if subgroup else (None,), {}
         for level, own in zip(levels, sums.reshape(len(levels), -1, 2), strict=True):
@@ -182,7 +183,7 @@ def _own_terms(model: Model, name: str) -> list[Product]:
 def _with_own_terms(model: Model, name: str) -> Model:
     if _own_terms(model, name):
         return model
-    variable, source = model.variables.get(name), model.fitted("exposure")[1].rows.source
+    variable, source = model.variables.get(name), sample_of(model, "exposure").rows.source
     is_coded = variable.of_numbers if variable else source.kind(name) == "number"
     return refit(model, add=f"C({quoted(name)})" if is_coded else quoted(name))
 
@@ -194,7 +195,7 @@ def _with_interaction(model: Model, name: str, subgroup: str) -> tuple[Model, li
 
 
 def _check_subgroup(model: Model, name: str, subgroup: str) -> None:
-    rows, variable = model.fitted("exposure")[1].rows, model.variables.get(subgroup)
+    rows, variable = sample_of(model, "exposure").rows, model.variables.get(subgroup)
     if subgroup in (*_own_columns(model, name), model.outcome.column):
         role = "outcome" if subgroup == model.outcome.column else "exposure"
         raise SlopewiseError(f"{subgroup} is the {role}, so it cannot also define subgroups. Choose another column.")
@@ -261,7 +262,7 @@ def exposure(
         >>> figure = result.plot()
     """
     model = as_model(model)
-    source = model.fitted("exposure")[1].rows.source
+    source = model.fits[0].fitted("exposure")[1].rows.source
     if model.predictor.quantity(RESPONSE).outcomes != (None,):
         raise SlopewiseError(
             f"exposure needs one risk or mean, and {model.outcome.name} has several levels. "
@@ -278,7 +279,7 @@ def exposure(
         model = refit(model, vcov=f"~{errors.cluster}")
     elif vcov is not None and not errors.belongs_to_question:
         model, errors = refit(model, vcov=errors), parse_vcov(None)
-    if model.covariance is None and not errors.belongs_to_question:
+    if model.fits[0].covariance is None and not errors.belongs_to_question:
         errors = NoErrors()
     errors = errors.seeded() if isinstance(errors, Drawn) else errors  # so that all measures share their draws
     analysis = _Analysis(name, how, pairs, {"where": where, "wts": wts, "vcov": errors, "conf_level": conf_level})
@@ -290,6 +291,8 @@ def exposure(
     if where is not None or wts is not None:
         text = "The counts and the crude risks are of all the model's rows, whichever are averaged over."
         analysis.notes.append(Note(Topic.QUESTION, text))
+    if model.imputations:
+        analysis.notes.append(Note(Topic.IMPUTATIONS, "The counts are means over the imputations."))
     if (crude_errors := analysis.compare(crude, "difference").meaning.errors) != meaning.errors:
         analysis.notes.append(Note(Topic.ERRORS, f"The crude model's standard errors: {crude_errors}."))
     within = [each for each in measures if each in ("difference", "ratio", "odds_ratio")]
@@ -297,7 +300,7 @@ def exposure(
         analysis.add_subgroups("crude", crude, subgroup, within)
         analysis.add_subgroups("adjusted", model, subgroup, within)
     table = pl.DataFrame([row | {"term": name} for row in analysis.rows], schema=_SCHEMA)
-    optional = ("df", "p_interaction", "p_product", *_COUNTS)
+    optional = ("df", "missing_information", "p_interaction", "p_product", *_COUNTS)
     table = table.drop(key for key in optional if table[key].null_count() == table.height)
     changes = {(name, label): change for label, change in zip(pairs.labels, pairs.changes, strict=True)}
     titles, levels = {**meaning.titles, **analysis.titles}, {**meaning.levels, **analysis.levels}

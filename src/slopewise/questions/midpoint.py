@@ -3,7 +3,7 @@
 import dataclasses
 import numbers as abstract
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import polars as pl
@@ -18,9 +18,11 @@ from slopewise.design.links.links import Links
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.result import DATED
+from slopewise.estimates.rubin import Matching, pool
 from slopewise.inference.covariance import covariance
 from slopewise.inference.measure import Measured
-from slopewise.inference.vcov import DEFAULT, Drawn, parse_vcov
+from slopewise.inference.pooling import each_imputation, partial_notes, pooled_label, pooled_notes, shortage_notes
+from slopewise.inference.vcov import DEFAULT, Drawn, Vcov, parse_vcov
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.predictors.scenarios import Scenarios
@@ -66,6 +68,45 @@ def _search(curves: LinkCurves, places: Array, probability: float) -> tuple[Arra
     return np.repeat(places, list(map(len, roots)), axis=0), np.concatenate(roots), notes
 
 
+class _Crossings(NamedTuple):
+    places: Array  # (crossings, 2): the profile and the cut of each
+    measured: Measured
+    notes: Sequence[str]
+
+
+def _crossings(curves: LinkCurves, probability: float, start: float, vcov: Vcov) -> _Crossings:
+    if not isinstance(vcov, Drawn):
+        model = dataclasses.replace(curves.model, covariance=covariance(curves.model, vcov))
+        curves, vcov = dataclasses.replace(curves, model=model), DEFAULT
+    places = np.argwhere(np.ones((curves.profiles.size, curves.cuts)))
+    if moderators(curves.model, curves.name) is not None:
+        return _Crossings(places, on_lines(curves, places, start, vcov), [])
+    places, roots, notes = _search(curves, places, probability)
+    return _Crossings(places, on_curves(curves, places, roots, vcov), notes)
+
+
+def _pooled(each: Sequence[_Crossings], name: str) -> _Crossings:
+    """Rubin's limits, unless some imputation's are infinite, which a standard error cannot show."""
+    places, parts = each[0].places, [own.measured.numbers for own in each]
+    if not all(np.array_equal(own.places, places) for own in each):
+        raise SlopewiseError(
+            f"The curve along {name} has more crossings in some imputations than in others, so they cannot be pooled. "
+            "Read them from plot_predictions."
+        )
+    matching = Matching.in_order(len(each), len(places))
+    numbers = pool(parts, matching)
+    if numbers.spread is not None:
+        columns = [part.columns() for part in parts]
+        is_open = {end: np.isinf([own[end] for own in columns]).any(axis=0) for end in ("conf_low", "conf_high")}
+        low, high = numbers.ordinary_limits()
+        numbers = numbers.with_columns(
+            conf_low=np.where(is_open["conf_low"], -np.inf, low), conf_high=np.where(is_open["conf_high"], np.inf, high)
+        )
+    notes = pooled_notes([[*own.notes, *own.measured.notes] for own in each])
+    notes += [*partial_notes(parts, matching), *shortage_notes(numbers, len(each))]
+    return _Crossings(places, Measured(numbers, pooled_label([own.measured.errors for own in each])), notes)
+
+
 def _as_dates(variable: Variable, numbers: Numbers) -> list[pl.Series]:
     """The estimate and its limits, which are days, once more as what the variable holds."""
     clock, moments, columns = variable.clock, variable.moments, numbers.columns()
@@ -86,7 +127,7 @@ def _notes(model: FittedModel, name: str, numbers: Numbers) -> list[Note]:
 
 
 def _result(
-    labels: Labels, name: str, probability: float, places: Array, measured: Measured, searched: Sequence[Note]
+    labels: Labels, name: str, probability: float, places: Array, measured: Measured, searched: Sequence[str]
 ) -> Estimates:
     model, setting, numbers, rows = labels.model, labels.setting, measured.numbers, labels.domain.held_rows
     cell, row = np.divmod(places[:, 0], rows.size)
@@ -130,21 +171,15 @@ def midpoint(model: Model | Any, variable: str, *, probability: float = 0.5, **o
         raise SlopewiseError(f"probability is {probability!r}. Give a number between 0 and 1, such as 0.5.")
     vcov, start = parse_vcov(options.get("vcov")), own.typical() if own.moments else 1.0
     refuse_unconditional(options, "A midpoint")
-    if not isinstance(vcov, Drawn):
-        model, vcov = dataclasses.replace(model, covariance=covariance(model, vcov)), DEFAULT
     newdata = "mean" if options.get("newdata") is None else options["newdata"]
     setting = Setting.of(model, {**options, "newdata": newdata}, averaged=False, sets={variable: start})
     domain, level = find_domain(model, setting.rows), float(link.quantile(np.array(probability)))
     links = model.specification.links
     if held := [name for name in links.following([variable]) if name in setting.at.fixed]:
         raise SlopewiseError(f"{held[0]} moves with {variable}, so a midpoint cannot hold it. Drop it from at=.")
-    curves = LinkCurves(model, variable, _profiles(domain.held_rows, setting.at, links), level, setting.conf_level)
-    searched: list[Note] = []
-    places = np.argwhere(np.ones((curves.profiles.size, curves.cuts)))
+    profiles = _profiles(domain.held_rows, setting.at, links)
+    each = [LinkCurves(fit, variable, profiles, level, setting.conf_level) for fit in model.fits]
     with np.errstate(all="ignore"):
-        if moderators(model, variable) is not None:
-            measured = on_lines(curves, places, start, vcov)
-        else:
-            places, roots, searched = _search(curves, places, probability)
-            measured = on_curves(curves, places, roots, vcov)
-        return _result(Labels(model, setting, domain), variable, probability, places, measured, searched)
+        found = each_imputation(lambda curves: _crossings(curves, probability, start, vcov), each)
+        crossings = _pooled(found, variable) if model.imputations else found[0]
+        return _result(Labels(model, setting, domain), variable, probability, *crossings)

@@ -29,7 +29,8 @@ def _question(model: FittedModel, variables: Any, options: Options, averaged: bo
         options = {**options, "at": {**given, **at}}
     setting = Setting.of(model, options, averaged=averaged)
     quantity, meaning = model.predictor.quantity(setting.target), model.meaning("predictions", setting.target)
-    if not setting.averaged and isinstance(quantity.response, InverseLink) and not isinstance(setting.vcov, Drawn):
+    is_of_one_fit = not (setting.averaged or isinstance(setting.vcov, Drawn) or model.imputations)
+    if is_of_one_fit and isinstance(quantity.response, InverseLink):
         # By way of the link, the limits stay right even where the probability rounds to 0 or 1.
         inverse_link = functools.partial(Numbers.through, curve=quantity.response.curve)
         return Question(setting, meaning, [setting.prediction(LINK)], reported_as=inverse_link)

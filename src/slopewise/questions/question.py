@@ -19,7 +19,7 @@ from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import Numbers, check_conf_level
 from slopewise.estimates.scales import PLAIN, Scale, Transform
 from slopewise.inference.measure import Measured
-from slopewise.inference.vcov import Vcov, parse_vcov
+from slopewise.inference.vcov import Supplied, Vcov, parse_vcov
 from slopewise.model import FittedModel
 from slopewise.notes import Note
 from slopewise.predictors.base import Target
@@ -51,6 +51,8 @@ class Setting:
         target = target_of(options)
         model.predictor.quantity(target)  # refuses what the model does not predict
         vcov = parse_vcov(options.get("vcov"), model.sample.rows.source.names if model.sample else ())
+        if isinstance(vcov, Supplied):
+            model.require_single("A matrix given as vcov", "Name a kind, such as vcov='robust'")
         conf_level = check_conf_level(options.get("conf_level", 0.95))
         at = grid(model, settings_of(options))
         by, wts = group_names(options.get("by")), options.get("wts")

@@ -23,6 +23,7 @@ _BATCH_ROWS = 1 << 15
 
 def _settled(model: FittedModel, vcov: Any) -> tuple[FittedModel, Any]:
     """Every batch must use one covariance, or the same draws."""
+    model.require_single("sink_rows", "Call the verb itself, and write its to_polars()")
     request = parse_vcov(vcov)
     if isinstance(request, Drawn):
         return model, request.seeded()

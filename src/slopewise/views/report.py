@@ -172,7 +172,7 @@ def write_report(model: Model, path: PathLike, title: str | None, options: Optio
             for pair, result in overview.interactions.items()
         ],
         "coefficients": _table(model_table.grid(model)),
-        "statistics": _table(_fit_statistics(model)) if model.fit else None,
+        "statistics": _table(_fit_statistics(model)) if model.fits[0].fit else None,
         "calibration": _pictures(
             {"Calibration: observed against predicted, in tenths of the rows": lambda: plot_calibration(model)}, notes
         ),

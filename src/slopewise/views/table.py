@@ -183,7 +183,7 @@ def _controls(model: Model, folded: Collection[str], chosen: Sequence[str], show
 
 
 def _statistics(models: Mapping[Any, Model], wanted: Sequence[str] | None) -> dict[Any, dict[str, str]]:
-    found = {key: model.statistics() if model.fit and wanted != [] else {} for key, model in models.items()}
+    found = {key: model.statistics() if model.fits[0].fit and wanted != [] else {} for key, model in models.items()}
     known = dict.fromkeys(name for own in found.values() for name in own)
     names = _USUAL_STATISTICS if wanted is None else [require_choice("fit statistic", name, known) for name in wanted]
     return {key: dict(model_table.statistic(name, own.get(name)) for name in names) for key, own in found.items()}
@@ -217,6 +217,8 @@ def _feet(
         for row in regression_table.merged(controls.values()):
             rows[row] = "" if names not in models else "Yes" if row in controls[names] else "No"
         rows["N"] = "" if meaning.nobs is None or meaning.nobs_by_model else f"{meaning.nobs:,}"
+        item = items[names]
+        rows["Imputations"] = f"{len(item.imputations):,}" if isinstance(item, Model) and item.imputations else ""
         feet.append(rows | fit.get(names, {}) | {"Standard errors": _error_kind(own.result)})
     return feet
 
