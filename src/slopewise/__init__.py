@@ -108,7 +108,10 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'slopewise' has no attribute {name!r}")
     found = getattr(importlib.import_module(f"slopewise.{_MODULES[name]}"), name)
     if not isinstance(found, type):
+        from slopewise.questions.signatures import spell_out
+
         found = fork_guarded(found)
+        spell_out(found)
         found.__module__ = __name__  # where pickle looks for it
     return globals().setdefault(name, found)
 

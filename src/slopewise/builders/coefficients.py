@@ -25,6 +25,7 @@ from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
 from slopewise.sources.files import as_source
+from slopewise.translations import FAMILY_WORDS
 
 _INTERCEPTS = ("intercept", "(intercept)", "const", "constant", "_cons", "1")
 _FAMILIES = [
@@ -55,11 +56,17 @@ def from_coefficients(
         family: Any family with a single equation.
         vcov: Their covariance matrix, in the same order or with names. Without it, results have no uncertainty.
         data: Rows to average over. Without them, questions need `newdata`, or `at` for every variable.
+
+    Example:
+        >>> model = sw.from_coefficients({"Intercept": -2.67, "white": 0.44})
+        >>> result = sw.avg_predictions(model, at={"white": [0, 1]})
     """
     if not hasattr(coefficients, "items") or not len(coefficients):
         raise SlopewiseError("coefficients must be a dict of terms and numbers, such as {'Intercept': -1, 'x': 0.5}.")
     # The dispersion of a negative binomial changes no prediction, so its mean is that of a Poisson model.
-    kind = FAMILIES["poisson" if family == "negbin" else require_choice("family for coefficients", family, _FAMILIES)]
+    kind = FAMILIES[
+        "poisson" if family == "negbin" else require_choice("family for coefficients", family, _FAMILIES, FAMILY_WORDS)
+    ]
     terms = _terms(coefficients)
     atoms = [atom for term in terms for atom in term]
     refuse_unknown_functions(atoms)

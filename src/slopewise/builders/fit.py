@@ -35,6 +35,7 @@ from slopewise.sampling.designs import read_design
 from slopewise.sampling.survey import Survey
 from slopewise.sources import totals
 from slopewise.sources.table import Level, Source, level_text
+from slopewise.translations import FAMILY_WORDS
 
 _FEW_ROWS = 10
 
@@ -179,7 +180,7 @@ def _recipe(formula: str, source: Source, options: Mapping[str, Any]) -> str:
     settings = [
         f"{name}={text}"
         for name, text in shown.items()
-        if text not in ("False", "'logit'") or name in ("event", "linked", "imputation")
+        if text not in ("False", "'logit'") or name in ("vcov", "event", "linked", "imputation")
     ]
     return f"sw.fit({', '.join([repr(formula), source.recipe or 'data', *settings])})"
 
@@ -239,8 +240,11 @@ def fit(
         imputation: The column that numbers the imputations of a long table; number 0 is left out. Those of mice,
             Stata, SPSS and SAS are found without it, unless it is `False`. Every result is then pooled by Rubin's
             rules, as in `sw.avg_slopes(sw.fit("y ~ x", long, imputation="draw"))`.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins", "probit", vcov="robust")
     """
-    kind = FAMILIES[require_choice("family", family, FAMILIES)]
+    kind = FAMILIES[require_choice("family", family, FAMILIES, FAMILY_WORDS)]
     if survey is not None:
         _check_survey(survey, vcov, freq_weights, sample_weights)
     given = {COUNT: freq_weights, WEIGHT: survey.weights if survey else sample_weights, TRIALS: trials}

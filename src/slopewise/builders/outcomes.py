@@ -74,7 +74,10 @@ def _event_code(variable: Variable, event: Level) -> int:
 
 def _two_levels(family: Family, variable: Variable, event: Level) -> tuple[Family, Outcome, int]:
     code = _event_code(variable, event)
-    return family, Outcome.at_level(variable.title, variable.levels[code], variable.name), code
+    outcome = Outcome.at_level(variable.title, variable.levels[code], variable.name)
+    if variable.title != variable.name and variable.levels == (0, 1) and code:  # "Insured" needs no "= 1"
+        outcome = dataclasses.replace(outcome, event=variable.title)
+    return family, outcome, code
 
 
 def _one_value(label: str, value: Level) -> SlopewiseError:

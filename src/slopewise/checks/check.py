@@ -72,7 +72,8 @@ class Checks(Tabulated):
             lines.append(_BY_MEDIAN.format(len(self._model.imputations)))
         return lines or ["No check applies to this model."]
 
-    def _movement(self) -> list[str]:
+    def movement(self) -> list[str]:
+        """With a focus, a line on the remedy that moves its effect most."""
         if self.effects is None:
             return []
         moved = self.effects.to_polars().filter(pl.col("remedy") != ORIGINAL).drop_nulls("shift")
@@ -84,7 +85,7 @@ class Checks(Tabulated):
 
     def explain(self) -> str:
         """The verdicts, in sentences."""
-        return "\n".join([*self.lines(), *self._movement()])
+        return numerals.Text("\n".join([*self.lines(), *self.movement()]))
 
     def plot(self, ax: Any = None) -> "Figure":
         """Calibration, quantile residuals and Cook's distances; with a focus, its effect under each remedy too."""
@@ -101,13 +102,13 @@ class Checks(Tabulated):
         parts = ["\n".join(exports.wrapped(line, "  ") for line in self.lines())]
         if self.effects is not None:
             parts.append(
-                "\n".join([exports.render(self.effects, "text", digits), *map(exports.wrapped, self._movement())])
+                "\n".join([exports.render(self.effects, "text", digits), *map(exports.wrapped, self.movement())])
             )
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
         lines, moved = (
-            "".join(f"<p>{exports.escaped(line)}</p>" for line in own) for own in (self.lines(), self._movement())
+            "".join(f"<p>{exports.escaped(line)}</p>" for line in own) for own in (self.lines(), self.movement())
         )
         return lines + ("" if self.effects is None else self.effects._repr_html_()) + moved
 

@@ -13,12 +13,12 @@ from slopewise.checks.tabulated import Tabulated
 from slopewise.errors import SlopewiseError, checks_keywords, unknown
 from slopewise.estimates.result import DATED, column_name
 from slopewise.inference.vcov import Drawn, parse_vcov
-from slopewise.present.numerals import label, percent
+from slopewise.present.numerals import Text, label, percent
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.effects import avg_slopes
 from slopewise.questions.grids import sample_of
-from slopewise.questions.options import Options, refuse_options, settings_of
+from slopewise.questions.options import Options, settings_of, without_options
 
 _POINTS = 201
 _SIGNS = {1: "positive", -1: "negative", 0: "unclear"}
@@ -33,10 +33,11 @@ def _limits(result: Estimates) -> Array:
 class _Regions(Tabulated):
     def explain(self) -> str:
         """The regions, in sentences."""
-        return "\n".join(self.notes)
+        return Text("\n".join(self.notes))
 
 
 @checks_keywords
+@without_options("hypothesis", "transform")
 def johnson_neyman(model: Model | Any, variable: str, moderator: str, **options: Unpack[Options]) -> Estimates:
     """The values of a moderator, within its observed range, at which the interval of an average slope meets 0.
 
@@ -56,7 +57,6 @@ def johnson_neyman(model: Model | Any, variable: str, moderator: str, **options:
     from scipy.optimize import brentq
 
     model, at = as_model(model), settings_of(options)
-    refuse_options(options, "johnson_neyman", "hypothesis", "transform")
     for name in (variable, moderator):
         if not isinstance(name, str) or name not in model.variables:
             raise unknown("variable", name, model.variables)

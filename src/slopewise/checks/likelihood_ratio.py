@@ -20,6 +20,7 @@ from slopewise.design.matrix import Matrix
 from slopewise.errors import SlopewiseError
 from slopewise.families.base import Family
 from slopewise.predictors.specification import Specification
+from slopewise.present.numerals import Text
 from slopewise.present.numerals import p_value as p_text
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
@@ -183,6 +184,5 @@ class _Test(Tabulated):
         """What the test says, in a sentence."""
         p_value = self["p_value"][0]
         finding = "fits better" if p_value < 0.05 else "fits no better than chance would allow"
-        return " ".join(
-            [f"The larger model {finding} (p {'' if p_value < 0.001 else '= '}{p_text(p_value)}).", *self.notes]
-        )
+        verdict = f"The larger model {finding} (p {'' if p_value < 0.001 else '= '}{p_text(p_value)})."
+        return Text(" ".join([verdict, *self.notes]))

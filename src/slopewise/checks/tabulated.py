@@ -7,6 +7,7 @@ from typing import Any, Self
 import polars as pl
 
 from slopewise.errors import SlopewiseError
+from slopewise.present.numerals import Text
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 
@@ -22,7 +23,7 @@ class Tabulated(Estimates):
 
     def explain(self) -> Any:
         """What the table holds."""
-        return " ".join([f"{self.meaning.heading}.", *self.notes])
+        return Text(" ".join([f"{self.meaning.heading}.", *self.notes]))
 
     def plot(self, ax: Any = None) -> Any:
         raise SlopewiseError(

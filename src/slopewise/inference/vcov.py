@@ -13,6 +13,7 @@ from slopewise.arrays import Array
 from slopewise.data.rows import MemoryRows
 from slopewise.errors import SlopewiseError, require_choice, unknown
 from slopewise.sampling.schemes import Clustered, Independent, Sampling
+from slopewise.translations import VCOV_WORDS
 
 CR1, CR2 = "CR1", "CR2"  # Stata's correction for small samples, and Bell and McCaffrey's
 HETEROSKEDASTIC = ("HC0", "HC1", "HC2", "HC3")
@@ -133,8 +134,6 @@ def parse_vcov(given: Any, columns: Collection[str] = ()) -> Vcov:
         correction, _, clusters = given.partition("~")
         correction = require_choice("correction for clusters", correction.strip().upper() or CR2, (CR1, CR2))
         return Sandwich(Clustered.parse(clusters), correction)
-    if given.upper() in (CR1, CR2, "CLUSTER"):
-        raise SlopewiseError(f"vcov={given!r} needs the clusters. Write '~firm' for CR2, or 'CR1~firm' for Stata's.")
     if given in columns:
         raise SlopewiseError(f"There is no vcov {given!r}. To cluster on that column, write '~{given}'.")
-    raise unknown("vcov", given, [*_BY_NAME, "~cluster"])
+    raise unknown("vcov", given, [*_BY_NAME, "~cluster"], VCOV_WORDS)

@@ -7,7 +7,7 @@ from slopewise.errors import listing
 from slopewise.estimates.exposure import ExposureResult, Row
 from slopewise.present import impact, numerals, sentences
 from slopewise.present.layout import TextTable
-from slopewise.present.numerals import NULL, printable
+from slopewise.present.numerals import NULL, Text, printable
 
 MODELS = ("crude", "adjusted")
 _RATIOS = ("ratio", "odds_ratio", "conditional_odds_ratio")
@@ -200,4 +200,4 @@ def _findings(result: ExposureResult, contrast: str) -> Iterator[str]:
 def explain(result: ExposureResult) -> str:
     lines = [line for contrast in result.distinct("contrast") for line in _findings(result, contrast)]
     lines += [f"{adjustment(result)} {sentences.scope(result)}", *(f"Note: {note}" for note in result.notes)]
-    return "\n".join(map(printable, lines))
+    return Text("\n".join(map(printable, lines)))

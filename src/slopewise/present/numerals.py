@@ -14,6 +14,13 @@ _DECIMAL = re.compile(r"([(<\[]?-?[\d,]+)((?:\.\d+)?(?:e[-+]\d+)?[)\]]?\**)")
 _NEGATIVE = re.compile(r"(?<![^\s(\[])-(?=\d|inf)")
 
 
+class Text(str):
+    """A string that a notebook or a prompt shows as it would print, without quotes or escapes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 def printable(text: object) -> str:
     """Control characters spelt out, so that a level's name cannot move the cursor or break a line."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))

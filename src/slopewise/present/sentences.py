@@ -366,4 +366,4 @@ def scope(result: Result) -> str:
 
 def explain(result: Result) -> str:
     lines = [*findings(result), *remainder(result), scope(result), *(f"Note: {note}" for note in result.notes)]
-    return "\n".join(printable(line) for line in lines if line)
+    return numerals.Text("\n".join(printable(line) for line in lines if line))

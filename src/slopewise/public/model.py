@@ -1,14 +1,15 @@
 """The model that users hold."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
-from slopewise.errors import checks_keywords
+from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.inference.coefficients import coefficient_table
 from slopewise.model import FittedModel
 from slopewise.public.documents import Exportable
 from slopewise.public.estimates import Estimates
 from slopewise.runtime.forks import fork_guarded
+from slopewise.translations import MODEL_WORDS, advice_for
 
 if TYPE_CHECKING:
     from slopewise.present.layout import TextTable
@@ -41,6 +42,26 @@ class Model(FittedModel, Exportable):
             >>> odds_ratios = model.coefficients(exponentiate=True, limits="profile")
         """
         return Estimates.of_record(coefficient_table(self, exponentiate, conf_level, limits))
+
+    def summary(self) -> str:
+        """The coefficients under the fit statistics, as the model prints."""
+        from slopewise.present.numerals import Text
+
+        return Text(repr(self))
+
+    def predict(self, *rows: object, **options: object) -> NoReturn:
+        """Predictions come with their errors from `sw.predictions(model, newdata=rows)`, as this says if called."""
+        raise SlopewiseError(
+            "Predictions are a question here. Call sw.predictions(model), or sw.predictions(model, newdata=rows); "
+            "add ['estimate'] for the numbers alone."
+        )
+
+    if not TYPE_CHECKING:  # a type checker would take every name for an attribute
+
+        def __getattr__(self, name: str) -> object:
+            if name.startswith("_") or (advice := advice_for(name, MODEL_WORDS)) is None:
+                return object.__getattribute__(self, name)
+            raise AttributeError(f"A slopewise model has no {name}. {advice}")
 
     def _layout(self, digits: int) -> "TextTable":
         from slopewise.present import model_table

@@ -39,6 +39,10 @@ def changes(
     """Average changes, with the predictions from and to: each amount for a number, and all pairs for a factor.
 
     `amounts` are `"+1"`, `"+sd"` (from each row's own value), `"marginal"`, `"range"` and `"iqr"`.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+        >>> result = sw.changes(model, amounts=["+sd", "iqr"])
     """
     model = as_model(model)
     setting = Setting.of(model, options, averaged=True)

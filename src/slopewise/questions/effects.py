@@ -38,6 +38,7 @@ from slopewise.questions import contrasts, impact
 from slopewise.questions.ask import ask
 from slopewise.questions.options import Options
 from slopewise.questions.question import Beside, Evaluate, Question, Setting
+from slopewise.translations import COMPARISON_WORDS
 
 
 class Slope(NamedTuple):
@@ -190,7 +191,7 @@ def comparisons_question(
     eps: float | None,
 ) -> Question:
     known = [*COMPARISONS, *_IMPACTS, *SLOPES]
-    name = "function" if callable(comparison) else require_choice("comparison", comparison, known)
+    name = "function" if callable(comparison) else require_choice("comparison", comparison, known, COMPARISON_WORDS)
     if name in SLOPES:
         if cross:
             raise SlopewiseError(
@@ -249,6 +250,10 @@ def comparisons(
         cross: Change all the variables at once.
         eps: As in `slopes`, when `comparison` names a slope.
         **options: See `Options`.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+        >>> result = sw.comparisons(model, {"body_mass_g": 100}, newdata="mean")
     """
     model = as_model(model)
     setting = Setting.of(model, options, averaged=False)
@@ -298,6 +303,10 @@ def slopes(
         slope: `dydx`, or the elasticities `eyex`, `eydx` and `dyex`.
         eps: Use the change over `x - eps/2` to `x + eps/2`, divided by `eps`, instead of the derivative.
         **options: See `Options`.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+        >>> result = sw.slopes(model, "body_mass_g", newdata="mean")
     """
     model = as_model(model)
     setting = Setting.of(model, options, averaged=False)
@@ -313,7 +322,13 @@ def avg_slopes(
     eps: float | None = None,
     **options: Unpack[Options],
 ) -> Estimates:
-    """Average marginal effects: the average of `slopes`."""
+    """Average marginal effects: the average of `slopes`.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g * species", "example:penguins")
+        >>> result = sw.avg_slopes(model, "body_mass_g", by="species", vcov="robust")
+        >>> words, figure = result.explain(), result.plot()
+    """
     model = as_model(model)
     setting = Setting.of(model, options, averaged=True)
     return ask(slopes_question(model, setting, variables, slope, eps), model)

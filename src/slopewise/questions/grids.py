@@ -114,7 +114,12 @@ def profile_table(
 
 
 def datagrid(model: Model | Any, /, **values: Any) -> pl.DataFrame:
-    """Rows for `newdata`: all combinations of the values, with other numbers at their means and factors at modes."""
+    """Rows for `newdata`: all combinations of the values, with other numbers at their means and factors at modes.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+        >>> result = sw.predictions(model, newdata=sw.datagrid(model, body_mass_g=[3500, 4000]))
+    """
     model = as_model(model)
     table, links = profile_table(model, "mean", values), model.specification.links
     if not (absent := [name for name in links.derived if name not in values]):

@@ -106,6 +106,11 @@ def hypotheses(
         joint: Give one Wald test of all the rows.
         equivalence: `(low, high)`: adds `p_value_equiv`, from two one-sided tests.
         multcomp: `"holm"`, `"bonferroni"`, `"fdr"`, or `"sup-t"` for simultaneous limits.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+        >>> pairs = sw.hypotheses(sw.avg_predictions(model, "species"), "pairwise", multcomp="holm")
+        >>> test = sw.hypotheses(model, "species", joint=True)
     """
     if isinstance(estimates_or_model, Estimates):
         return test(estimates_or_model, hypothesis, by, joint, equivalence, multcomp)

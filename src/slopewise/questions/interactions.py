@@ -93,6 +93,10 @@ def interactions(model: Model | Any, variables: Any, **options: Unpack[Options])
     A bare name means a derivative for a number, and each level against the reference for a factor; any `how` of
     `comparisons` means that change. Column `predicted` is the row's prediction, and `naive` is what the product's
     coefficient would suggest. `summary()` of the result counts the significant rows.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g * species", "example:penguins")
+        >>> counts = sw.interactions(model, ["body_mass_g", "species"]).summary()
     """
     model = as_model(model)
     return ask(_question(model, Setting.of(model, options, averaged=False), variables), model)

@@ -34,7 +34,7 @@ from slopewise.questions.crossings import LinkCurves, find_crossings, on_curves,
 from slopewise.questions.domain import find_domain
 from slopewise.questions.grids import variable_of
 from slopewise.questions.labels import Labels
-from slopewise.questions.options import Options, refuse_options, refuse_unconditional, settings_of
+from slopewise.questions.options import Options, refuse_unconditional, settings_of, without_options
 from slopewise.questions.question import Setting
 from slopewise.questions.steepest import curve_link, moderators
 from slopewise.sources.table import level_text
@@ -153,16 +153,20 @@ def _result(
 
 
 @checks_keywords
+@without_options("by", "wts", "type", "counts")
 def midpoint(model: Model | Any, variable: str, *, probability: float = 0.5, **options: Unpack[Options]) -> Estimates:
     """The value of `variable` at which the prediction equals `probability`: an ED50 or ED90, with Fieller limits.
 
     Other variables are at `newdata`, by default `"mean"`, or at `at`. In an ordered model there is a row for each cut
     point: the value at which the probability of lying above it is `probability`. For a date or a time of day, the
     estimate is in days, and `estimate_date`, `conf_low_date` and `conf_high_date` give it on the calendar.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+        >>> result = sw.midpoint(model, "body_mass_g", at={"species": ["Adelie", "Gentoo"]})
     """
     model = as_model(model)
     link, own = curve_link(model, "A midpoint"), variable_of(model, variable)
-    refuse_options(options, "midpoint", "by", "wts", "type", "counts")
     if own.is_discrete or variable in settings_of(options):
         raise SlopewiseError(
             f"A midpoint solves for a continuous variable, and {variable} is a factor or is set by at=. Choose another."

@@ -1,5 +1,6 @@
 """The keywords that every verb takes."""
 
+import functools
 import numbers
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from slopewise import limits
-from slopewise.errors import SlopewiseError, require_choice
+from slopewise.errors import P, SlopewiseError, T, require_choice
 from slopewise.estimates.scales import Transform
 from slopewise.inference.vcov import Unconditional, parse_vcov
 from slopewise.predictors.base import Target
@@ -92,9 +93,22 @@ def group_names(by: Any) -> list[str]:
     return list(dict.fromkeys(map(str, names)))
 
 
-def refuse_options(options: Options, job: str, *names: str) -> None:
-    if given := [name for name in names if options.get(name) is not None]:
-        raise SlopewiseError(f"{given[0]}= does not apply to {job}. Drop it, and set other variables with at=.")
+def without_options(*names: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """For a verb to which some of `Options` do not apply: they are refused, and its help leaves them out."""
+
+    def decorate(verb: Callable[P, T]) -> Callable[P, T]:
+        @functools.wraps(verb)
+        def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+            if given := [name for name in names if kwargs.get(name) is not None]:
+                raise SlopewiseError(
+                    f"{given[0]}= does not apply to {verb.__name__}. Drop it, and set other variables with at=."
+                )
+            return verb(*args, **kwargs)
+
+        vars(checked)["refused_options"] = names
+        return checked
+
+    return decorate
 
 
 def refuse_unconditional(options: Options, job: str) -> None:

@@ -39,13 +39,23 @@ def _question(model: FittedModel, variables: Any, options: Options, averaged: bo
 
 @checks_keywords
 def predictions(model: Model | Any, variables: Any = None, **options: Unpack[Options]) -> Estimates:
-    """A prediction for each row. `variables` means the same as `at`; a bare factor name means all its levels."""
+    """A prediction for each row. `variables` means the same as `at`; a bare factor name means all its levels.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+        >>> result = sw.predictions(model, newdata={"body_mass_g": [3500, 4000], "species": ["Adelie", "Adelie"]})
+    """
     model = as_model(model)
     return ask(_question(model, variables, options, averaged=False), model)
 
 
 @checks_keywords
 def avg_predictions(model: Model | Any, variables: Any = None, **options: Unpack[Options]) -> Estimates:
-    """The average of `predictions`: Stata's predictive margins."""
+    """The average of `predictions`: Stata's predictive margins.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+        >>> result = sw.avg_predictions(model, at={"body_mass_g": [3500, 4000]}, by="island")
+    """
     model = as_model(model)
     return ask(_question(model, variables, options, averaged=True), model)

@@ -129,6 +129,10 @@ def odds_ratios(model: Model | Any, variables: Any = None, **options: Unpack[Opt
     """`exp` of the average change in log-odds: `exp(b)` in a plain logit, relative-risk ratios in a multinomial one.
 
     In a zero-inflated or hurdle model, `type="zero"` gives those of the zero equation.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+        >>> result = sw.odds_ratios(model, {"body_mass_g": 100})
     """
     model = as_model(model)
     setting, meaning = _odds(model, options)
@@ -156,6 +160,10 @@ def percent_changes(model: Model | Any, variables: Any = None, **options: Unpack
 
     A variable that enters only through a logarithm moves by 1%, and its `approximate` is the elasticity. In a
     zero-inflated or hurdle model the mean is the overall one, unless `type` is `"count"` or `"positive"`.
+
+    Example:
+        >>> model = sw.fit("log(body_mass_g) ~ sex + species", "example:penguins", "linear")
+        >>> result = sw.percent_changes(model)
     """
     model = as_model(model)
     if (ratio := model.family.ratio) is None:

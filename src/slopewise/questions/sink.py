@@ -37,6 +37,10 @@ def sink_rows(
 
     `verb` is `predictions`, `comparisons`, `slopes` or `interactions`. The file runs batch by batch; `rowid` counts
     the estimation rows. Returns the notes.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+        >>> notes = sw.sink_rows("slopes.parquet", sw.slopes, model, "body_mass_g")
     """
     if misplaced := [name for name in ("newdata", "by", "hypothesis") if options.get(name) is not None]:
         raise SlopewiseError(

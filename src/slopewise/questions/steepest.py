@@ -16,7 +16,7 @@ from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.ask import ask
-from slopewise.questions.options import Options, refuse_options, refuse_unconditional, settings_of
+from slopewise.questions.options import Options, refuse_unconditional, settings_of, without_options
 from slopewise.questions.question import Question, Setting
 
 
@@ -65,11 +65,16 @@ def _obstacle(model: FittedModel, name: str, fixed: Collection[str]) -> str | No
 
 
 @checks_keywords
+@without_options("newdata", "where", "by", "wts", "type", "counts")
 def max_slopes(model: Model | Any, variables: Any = None, **options: Unpack[Options]) -> Estimates:
-    """The steepest that the probability curve gets: `b/4` for a logit. Fix any moderator with `at`."""
+    """The steepest that the probability curve gets: `b/4` for a logit. Fix any moderator with `at`.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g * species", "example:penguins")
+        >>> result = sw.max_slopes(model, at={"species": "Adelie"})
+    """
     model = as_model(model)
     link = curve_link(model, "The steepest slope")
-    refuse_options(options, "max_slopes", "newdata", "where", "by", "wts", "type", "counts")
     refuse_unconditional(options, "The steepest slope")
     at = settings_of(options)
     names = [

@@ -98,6 +98,10 @@ def read(
         na: The codes for a missing value, such as `["-99", "?"]`, in place of the usual ones. An empty cell is always
             missing, so `na=""` keeps `NA` as text.
         stream: Whether to read a single file in passes. By default a large one is.
+
+    Example:
+        >>> data = sw.read("example:penguins", na=["NA", "-99"])
+        >>> model = sw.fit("sex ~ body_mass_g", data)
     """
     codes = None
     if na is not None:

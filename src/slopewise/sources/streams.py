@@ -154,6 +154,9 @@ class Stream(Source):
             self._levels[name] = merged_levels(order for part in parts for order in part.level_orders(name))
         return self._levels[name]
 
+    def start(self) -> Table:
+        return self.parts[0].head()
+
     def _kinds(self, names: Sequence[str]) -> Kinds:
         return {name: self.kind(name) for name in names}
 

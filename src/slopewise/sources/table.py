@@ -101,6 +101,20 @@ class Source(ABC):
     @abstractmethod
     def kind(self, name: str) -> Kind: ...
 
+    @abstractmethod
+    def start(self) -> "Table":
+        """A table that begins with the first rows, for display."""
+
+    def __repr__(self) -> str:
+        from slopewise.sources import preview
+
+        return preview.text(self.start(), is_whole=isinstance(self, Table))
+
+    def _repr_html_(self) -> str:
+        from slopewise.sources import preview
+
+        return preview.html(self.start(), is_whole=isinstance(self, Table))
+
     def require(self, name: object) -> str:
         if not isinstance(name, str) or name not in self.names:
             raise unknown("column", name, self.names)
@@ -121,6 +135,9 @@ class Table(Source):
     @abstractmethod
     def factor(self, name: str) -> Coded:
         """Levels in their declared order if the column is a category, else in any order."""
+
+    def start(self) -> "Table":
+        return self
 
     def times(self, name: str) -> pl.Series:
         """A column of kind "time", with a temporal type."""

@@ -22,7 +22,7 @@ from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_slopes
-from slopewise.questions.options import Options, refuse_options, settings_of
+from slopewise.questions.options import Options, settings_of, without_options
 from slopewise.questions.predictions import avg_predictions
 from slopewise.views import observed
 from slopewise.views.profiles import default_values
@@ -75,6 +75,7 @@ def _crossing(height: Callable[[Array], Array], grid: Array, values: Array) -> f
 
 
 @checks_keywords
+@without_options("by", "type", "counts", "hypothesis", "transform")
 def plot_curve(
     model: Model | Any, variable: Any, *, steps: bool | float | Sequence[float] = False, points: bool = True,
     ax: Any = None, draw: bool = True, **options: Unpack[Options],
@@ -89,6 +90,10 @@ def plot_curve(
         ax: One Axes for the curve alone, or two for the curve and its derivative.
         draw: With `False`, return the `Estimates` of the curve instead of the figure.
         **options: See `Options`.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+        >>> figure = sw.plot_curve(model, "body_mass_g", at={"species": "Adelie"})
     """
     model = as_model(model)
     (name, values), *others = chosen(model, variable).items()
@@ -96,7 +101,6 @@ def plot_curve(
         raise SlopewiseError(
             "plot_curve needs a binary model and one continuous variable. For the rest, use plot_predictions."
         )
-    refuse_options(options, "plot_curve", "by", "type", "counts", "hypothesis", "transform")
 
     own = model.variables[name]
 

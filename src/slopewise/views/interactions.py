@@ -15,7 +15,7 @@ from slopewise.public.model import Model
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_slopes
 from slopewise.questions.interactions import interactions
-from slopewise.questions.options import Options, refuse_options, settings_of
+from slopewise.questions.options import Options, settings_of, without_options
 from slopewise.questions.predictions import avg_predictions
 from slopewise.views.profiles import default_values
 
@@ -51,6 +51,7 @@ def _tangents(model: Model, wanted: dict[str, Any], number: str, point: Any, ax:
 
 
 @checks_keywords
+@without_options("by", "hypothesis", "transform")
 def plot_interactions(
     model: Model | Any,
     variables: Any,
@@ -64,9 +65,12 @@ def plot_interactions(
 
     For a single effect that involves a number, a third panel shows two groups' curves with their tangents at `point`,
     by default the number's mean. With `draw=False`, returns the `Estimates` of `interactions`.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g * species", "example:penguins")
+        >>> figure = sw.plot_interactions(model, ["body_mass_g", "species"])
     """
     model = as_model(model)
-    refuse_options(options, "plot_interactions", "by", "hypothesis", "transform")
     result = interactions(model, variables, **options)
     if not draw:
         return result

@@ -86,6 +86,10 @@ def plot_predictions(
         ax: Axes to draw on, one for each panel.
         draw: With `False`, return the `Estimates` instead of the figure, which keeps them as `estimates`.
         **options: See `Options`.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+        >>> figure = sw.plot_predictions(model, ["body_mass_g", "species"], points=True)
     """
     model = as_model(model)
     if condition is None:

@@ -129,7 +129,12 @@ def _profiles(model: Model, conditions: list[tuple[str, ...]], options: Options)
 def report(
     model: Model | Any, path: PathLike, *, title: str | None = None, vcov: Any = None, conf_level: float = 0.95
 ) -> Path:
-    """Write one HTML file, with no remote assets, of the findings, effects, profiles, coefficients, fit and code."""
+    """Write one HTML file, with no remote assets, of the findings, effects, profiles, coefficients, fit and code.
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+        >>> path = sw.report(model, "report.html")
+    """
     write_report(as_model(model), path, title, {"vcov": vcov, "conf_level": conf_level})
     return Path(path)
 

@@ -270,6 +270,11 @@ def table(
         full = sw.fit("sex ~ body_mass_g + species", "example:penguins")
         sw.table({"Crude": short, "Adjusted": full}).to_docx("table.docx")
         ```
+
+    Example:
+        >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
+        >>> crude = sw.fit("sex ~ body_mass_g", "example:penguins")
+        >>> path = sw.table({"Crude": crude, "Adjusted": model}).to_docx("table.docx")
     """
     require_choice("show", show, SHOWS)
     named = _with_labels(_named(items), labels)

@@ -150,6 +150,12 @@ def from_sklearn(
         labels: Names for variables and levels, as in `fit`.
         linked: Move together the columns that were made from one another, such as `age` and `age_squared`, or the
             dummies of one factor. A note states each link that is found.
+
+    Example:
+        >>> import pandas as pd
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> X, y = pd.DataFrame({"x": [1, 2, 3, 4, 5, 6]}), [0, 1, 0, 0, 1, 1]
+        >>> model = sw.from_sklearn(LogisticRegression().fit(X, y), X, y)
     """
     is_pipeline = type(estimator).__name__ == "Pipeline"
     final, before = (

@@ -131,6 +131,12 @@ def from_statsmodels(result: Any, data: Any = None, *, labels: Labels | None = N
         labels: Names for variables and levels, as in `fit`.
         linked: Move together the columns that were made from one another, such as `age` and `age_squared`, or the
             dummies of one factor. A note states each link that is found.
+
+    Example:
+        >>> import pandas as pd
+        >>> import statsmodels.formula.api as smf
+        >>> data = pd.DataFrame({"y": [0, 1, 0, 0, 1, 1], "x": [1, 2, 3, 4, 5, 6]})
+        >>> model = sw.from_statsmodels(smf.logit("y ~ x", data).fit(disp=0), labels={"x": "Dose"})
     """
     _check_result(result)
     theirs = result.model
