@@ -20,6 +20,10 @@ class Topic(enum.Enum):
     IMPUTATIONS = enum.auto()
 
 
+def is_about(note: str, *topics: Topic) -> bool:
+    return isinstance(note, Note) and note.topic in topics
+
+
 class Note(str):
     """It is its own text, since that is what `notes` gives to users."""
 

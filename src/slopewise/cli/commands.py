@@ -17,7 +17,7 @@ from slopewise.public.model import Model
 from slopewise.questions.options import TRANSFORMS, Options
 from slopewise.questions.steepest import moderators
 from slopewise.sources.table import Source
-from slopewise.views.overview import Overview
+from slopewise.views.overview import Overview, focus_first
 
 _TESTS = ("hypothesis", "joint", "multcomp", "equivalence")
 
@@ -127,14 +127,15 @@ def explain(given: argparse.Namespace, source: Source) -> Answer:
     chosen, options = values.variables(model, given.variables), values.options(model, given)
     compared = _compared(given, source, model, chosen, options) if given.compare else None
     if given.format != "table":
+        chosen = focus_first(model, chosen, given.focus)
         result = _tested(
             compared
             or (sw.avg_slopes if model.predictor.explanatory else sw.avg_predictions)(model, chosen, **options),
             given,
         )
         return Answer(result, notes=result.notes)
-    found = Overview.of(model, chosen, options)
-    parts = [overview.explanation(model, found, given.digits)]
+    found = Overview.of(model, chosen, options, given.focus)
+    parts = [overview.explanation(model, found, given.digits, chosen or ())]
     if compared:
         differences = sw.hypotheses(compared, "reference", by=[key for key in compared.keys if key != "model"])
         titled = dataclasses.replace(
@@ -214,7 +215,7 @@ def report(given: argparse.Namespace, source: Source) -> Answer:
     from slopewise.views.report import write_report
 
     options: Options = {"vcov": values.question_vcov(given), "conf_level": given.conf_level}
-    return Answer(notes=write_report(_fit(given, source), given.output, given.title, options))
+    return Answer(notes=write_report(_fit(given, source), given.output, given.title, given.focus, options))
 
 
 def _published_effects(model: Model, at: dict[str, Any]) -> list[Estimates]:

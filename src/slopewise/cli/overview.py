@@ -1,15 +1,17 @@
 """What `slopewise explain` and `slopewise coefficients` print."""
 
 import dataclasses
-from collections.abc import Iterable
+import itertools
+from collections.abc import Collection, Iterable, Sequence
 
 from slopewise.present import exports, layout, model_table, sentences
 from slopewise.present.layout import TextTable
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
+from slopewise.views import findings
 from slopewise.views.overview import Overview
 
-_MOST_FINDINGS = 4
+_MOST_LEVELS = 6  # past which a factor takes one row of a table
 
 
 def table(result: Estimates, digits: int) -> str:
@@ -39,19 +41,56 @@ def _effects_with_ratios(overview: Overview, digits: int) -> tuple[TextTable, bo
     ), True
 
 
-def explanation(model: Model, overview: Overview, digits: int) -> str:
+def _folded(grid: TextTable, runs: Iterable[tuple[Sequence[int], list[str]]]) -> TextTable:
+    """Each run of rows gives way to one, which starts with the cells that are given."""
+    rows = dict(enumerate(grid.rows))
+    for (first, *rest), cells in runs:
+        rows[first] = [*cells, *[""] * (len(grid.headers) - len(cells))]
+        for index in rest:
+            del rows[index]
+    indented = {place for place, index in enumerate(rows) if index in grid.indented}
+    return dataclasses.replace(grid, rows=list(rows.values()), indented=indented)
+
+
+def _coefficients(model: Model, digits: int) -> TextTable:
+    grid = model_table.grid(model, digits)
+    runs = [list(run) for under, run in itertools.groupby(range(len(grid.rows)), grid.indented.__contains__) if under]
+    long = [run for run in runs if len(run) > _MOST_LEVELS]
+    if long:
+        grid.footer = f"{grid.footer} slopewise fit shows every row.".strip()
+    return _folded(grid, [([run[0] - 1, *run], [grid.rows[run[0] - 1][0], f"({len(run):,} rows)"]) for run in long])
+
+
+def _effects(result: Estimates, grid: TextTable, in_full: Collection[str]) -> str:
+    """`grid` has the result's rows."""
+    runs = []
+    for term, rows in findings.rows_by_term(result).items() if "term" in result else ():
+        if term not in in_full and (count := result["contrast"].gather(rows).n_unique()) >= _MOST_LEVELS:
+            before = [""] * result.keys.index("term")
+            runs.append((rows, [*before, result.meaning.codebook.title(term), f"({count:,} contrasts)"]))
+    if runs:
+        grid.footer = f"{grid.footer} --variables shows a factor's contrasts.".strip()
+    return exports.text(_folded(grid, runs), notes=False)
+
+
+def explanation(model: Model, overview: Overview, digits: int, named: Collection[str] = ()) -> str:
+    """The effects of the focus and of the variables that were `named` are shown in full."""
+    effects, in_full = overview.effects, [*named, *filter(None, [overview.focus])]
     grid, has_ratios = _effects_with_ratios(overview, digits)
-    if overview.effects.meaning.verb == "slopes":
+    if effects.meaning.verb == "slopes":
         grid.title = f"Average {grid.title[0].lower()}{grid.title[1:]}"
-    if overview.effects.meaning.errors == (model.covariance and model.covariance.label):
+    if effects.meaning.errors == (model.covariance and model.covariance.label):
         grid.footer = ""
-    parts = [model_table.text(model, notes=False, digits=digits), exports.text(grid, notes=False)]
-    if overview.ratios is not None and not has_ratios:
-        parts.append(table(overview.ratios, digits))
-    for result in overview.by_type.values():
-        parts.append(exports.text(dataclasses.replace(layout.grid(result, digits), footer=grid.footer), notes=False))
-    lines = sentences.findings(overview.effects, _MOST_FINDINGS, strongest=True)
-    for result in filter(None, (*overview.by_type.values(), overview.steepest, *overview.interactions.values())):
-        lines += sentences.findings(result, 2, strongest=True)
-    lines += sentences.remainder(overview.effects, _MOST_FINDINGS)
-    return "\n\n".join([*parts, f"{bullets(lines)}\n{exports.wrapped(sentences.scope(overview.effects))}"])
+    footer = grid.footer
+    parts = [model_table.heading_text(model), bullets(findings.about_focus(model, overview))]
+    parts += [exports.text(_coefficients(model, digits), notes=False), _effects(effects, grid, in_full)]
+    for result in filter(None, (None if has_ratios else overview.ratios, *overview.by_type.values())):
+        parts.append(_effects(result, dataclasses.replace(layout.grid(result, digits), footer=footer), in_full))
+    lines = findings.about_others(model, overview)
+    if overview.focus is None:  # of the first variable, to show how these read
+        for result in filter(None, (*overview.by_type.values(), overview.steepest)):
+            lines += sentences.findings(result, 1)
+    for result in overview.interactions.values():
+        lines += findings.about_terms(model, result)
+    ending = f"{bullets(lines)}\n{exports.wrapped(sentences.scope(effects))}".strip()
+    return "\n\n".join(filter(None, [*parts, ending]))

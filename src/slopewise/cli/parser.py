@@ -264,6 +264,8 @@ def _parser(words: Literal[1, "+"]) -> argparse.ArgumentParser:
         if command == "fit":
             own.add_argument("--exponentiate", action="store_true", help="give odds ratios or rate ratios")
             own.add_argument("--limits", choices=("wald", "profile"), help="default: wald, but profile with --firth")
+        if command in ("explain", "report"):
+            own.add_argument("--focus", metavar="VARIABLE", help="the one whose effect matters, which comes first")
         if command == "check":
             own.add_argument("--focus", metavar="VARIABLE", help="show its average effect under each remedy")
             own.add_argument("--plot", metavar="FILE", help="also draw the checks, as PNG, SVG or PDF")

@@ -1,8 +1,8 @@
 """The record of an answer: its table, its joint uncertainty, and what it means."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import polars as pl
@@ -47,6 +47,17 @@ def number_series(name: str, values: Array) -> pl.Series:
     return pl.Series(name, values, nan_to_null=bool(np.isnan(values).any()))
 
 
+class RealChange(NamedTuple):
+    """What a number's change between two values does, in the rows that its slopes have."""
+
+    result: "Result"
+    ends: str  # such as "its quartiles"
+
+
+class RealChangesByName(Protocol):
+    def get(self, name: str, /) -> RealChange | None: ...
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
     """A table of estimates with their uncertainty.
@@ -60,6 +71,7 @@ class Result:
     numbers: Numbers | None
     meaning: Meaning
     notes: tuple[str, ...] = ()
+    real_changes: RealChangesByName | None = field(default=None, kw_only=True)  # for the sentences about slopes
 
     @classmethod
     def of(

@@ -39,7 +39,7 @@ def statistic(key: str, value: float | None) -> tuple[str, str]:
     return name, numerals.number(value) if places is None else f"{value:z,.{places}f}"
 
 
-def _further_equations(model: FittedModel) -> Iterator[str]:
+def further_equations(model: FittedModel) -> Iterator[str]:
     """Those that an argument of `fit` gives, each with what it models."""
     for equation, design in zip(model.specification.equations, model.specification.designs, strict=True):
         terms = [group.label for group in design.groups if 0 not in group.columns]
@@ -81,7 +81,7 @@ def heading(model: FittedModel) -> list[str]:
     return [
         f"{kind(model)}: {model.formula}",
         subject,
-        *_further_equations(model),
+        *further_equations(model),
         *(["   ".join(facts)] if facts else []),
     ]
 
@@ -182,9 +182,12 @@ def for_document(model: FittedModel, digits: int = 3) -> TextTable:
     return table
 
 
+def heading_text(model: FittedModel) -> str:
+    return "\n".join(exports.wrapped(line, "  ") for line in heading(model))
+
+
 def text(model: FittedModel, *, notes: bool = True, digits: int = 3) -> str:
-    above = "\n".join(exports.wrapped(line, "  ") for line in heading(model))
-    return f"{above}\n\n{exports.text(grid(model, digits), notes=notes)}"
+    return f"{heading_text(model)}\n\n{exports.text(grid(model, digits), notes=notes)}"
 
 
 def html(model: FittedModel) -> str:

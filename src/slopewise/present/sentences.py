@@ -3,12 +3,11 @@
 import functools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from slopewise.estimates.meaning import Change, Meaning
 from slopewise.estimates.result import DATED, Result
@@ -282,11 +281,29 @@ _CLAUSES = {"predictions": _prediction, "interactions": _interaction, "max_slope
 _CLAUSES |= dict.fromkeys(("coefficients", "hypotheses", "curve"), _named)
 
 
+def _as_real_change(row: _Row) -> str | None:
+    """Where a slope per unit would mislead."""
+    known = row.result.real_changes
+    if known is None or (real := known.get(row.values["term"])) is None:
+        return None
+    position = row.position - (row.result["term"] == row.values["term"]).arg_true()[0]
+    change, (factor, unit) = _row(real.result, position), units(row.meaning)
+    if change.estimate is None:
+        return None
+    size = f"{change.change(change.changes[0])} ({real.ends}), the {row.quantity} {row.be} "
+    slope = f"{row.number(row.estimate, factor)}{unit} {row.change(row.changes[0])}"
+    return capital(f"{row.context}{size}{change.difference(factor, unit)}. The slope varies, and averages {slope}.")
+
+
+def _row(result: Result, position: int) -> _Row:
+    return _Row(result, result.to_polars().row(position, named=True), position)
+
+
 def _sentence(row: _Row) -> str:
     if row.estimate is None:
         name = " ".join(label(row.shown[key]) for key in ("term", "contrast") if key in row.values)
         return capital(f"{row.context}there is no estimate{f' for {name}' if name else ''}; see the notes.")
-    return capital(f"{row.context}{_CLAUSES.get(row.meaning.verb, _effect)(row)}.")
+    return _as_real_change(row) or capital(f"{row.context}{_CLAUSES.get(row.meaning.verb, _effect)(row)}.")
 
 
 def _summary(row: _Row) -> str:
@@ -322,21 +339,47 @@ def _is_summarised(result: Result, most: int) -> bool:
     return result.meaning.per_row and len(result) > most and not result.meaning.is_transformed
 
 
-def findings(result: Result, most: int = MOST_SENTENCES, *, strongest: bool = False) -> list[str]:
-    """A sentence for each row. With `strongest`, the rows kept are those with the largest test statistics."""
-    meaning, table = result.meaning, result.to_polars()
-    if meaning.verb == "joint":
-        statistic, dof, p_value = table.row(0)
-        return [
-            f"The joint test gives {statistic:.2f} on {dof} degrees of freedom "
-            f"({layout.joint_distribution(meaning)}), p {relation(p_value)}."
-        ]
+def _test_values(joint: Result) -> str:
+    statistic, dof, p_value = joint.to_polars().row(0)
+    return (
+        f"{statistic:.2f} on {dof} degrees of freedom ({layout.joint_distribution(joint.meaning)}), "
+        f"p {relation(p_value)}"
+    )
+
+
+def about_rows(result: Result, positions: Iterable[int]) -> list[str]:
+    return [_sentence(_row(result, position)) for position in positions]
+
+
+def about_range(result: Result, positions: list[int], joint: Result | None) -> str:
+    """One sentence for the many rows of one term, with their joint test."""
+    estimates, first = result["estimate"].gather(positions), _row(result, positions[0])
+    term, (factor, unit) = first.shown["term"], units(result.meaning)
+    tested = "They have no joint test." if joint is None else f"Their joint test gives {_test_values(joint)}."
+    if estimates.null_count() == len(estimates):
+        return f"There are no estimates for {term}; see the notes."
+
+    def end(index: int | None, unit: str) -> str:
+        row = _row(result, positions[index or 0])
+        where = [label(row.shown[key]) for key in ("contrast", "outcome") if key in row.values]
+        where += filter(None, [row.settings((*row.meaning.by, *row.meaning.at))])
+        return f"{row.number(row.estimate, factor)}{unit} ({'; '.join(where)})"
+
+    count = result["contrast"].gather(positions).n_unique()
+    noun = "interaction effects" if result.meaning.verb == "interactions" else "contrasts"
+    return (
+        f"The {count:,} {noun} of {term} in the {result.meaning.noun} run from {end(estimates.arg_min(), '')} to "
+        f"{end(estimates.arg_max(), unit)}. {tested}"
+    )
+
+
+def findings(result: Result, most: int = MOST_SENTENCES) -> list[str]:
+    """A sentence for each of the first rows."""
+    if result.meaning.verb == "joint":
+        return [f"The joint test gives {_test_values(result)}."]
     if _is_summarised(result, most):
         return list(_summaries(result))
-    positions = pl.int_range(len(result), eager=True)
-    if strongest:
-        positions = positions.filter(table["statistic"].abs().fill_null(0).rank("ordinal", descending=True) <= most)
-    return [_sentence(_Row(result, table.row(position, named=True), position)) for position in positions.head(most)]
+    return about_rows(result, range(min(len(result), most)))
 
 
 def remainder(result: Result, most: int = MOST_SENTENCES) -> list[str]:

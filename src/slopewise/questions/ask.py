@@ -22,6 +22,7 @@ from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.public.estimates import Estimates
 from slopewise.questions.answers import Answer, pooled
+from slopewise.questions.assumptions import assumption_notes
 from slopewise.questions.cautions import scenario_notes
 from slopewise.questions.domain import Domain, find_domain
 from slopewise.questions.impact import unbounded_notes
@@ -75,6 +76,7 @@ def _labelled(question: Question, model: FittedModel, domain: Domain, measured: 
     if domain.population.rows.size > 1:
         notes += question.averaging_notes
     notes += [*measured.notes, *scenario_notes(model, domain.population, question.effects)]
+    notes += assumption_notes(model, question, [name for name, own in domain.levels.items() if len(own) > 1])
     meaning = labels.meaning(question.meaning, question.contrasts, measured.errors)
     keys = labels.keys(question.contrasts, measured.groups)
     return Answer(keys, measured.numbers, beside, meaning, notes, domain, measured.groups, sides)

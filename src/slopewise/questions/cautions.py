@@ -31,8 +31,8 @@ def extrapolation_note(model: FittedModel, name: str, values: np.ndarray) -> Ite
         furthest = outside[np.abs(outside - moments.mean).argmax()]
         yield Note(
             Topic.EXTRAPOLATION,
-            f"{name} = {text(furthest)} lies outside the data, which run from {text(moments.low)} to "
-            f"{text(moments.high)}, so the result there is an extrapolation.",
+            f"{model.codebook.title(name)} = {text(furthest)} lies outside the data, which run from "
+            f"{text(moments.low)} to {text(moments.high)}, so the result there is an extrapolation.",
         )
 
 
@@ -60,12 +60,12 @@ def _clash_notes(model: FittedModel, effects: Sequence[Effect]) -> Iterator[Note
 
 def scenario_notes(model: FittedModel, population: Population, effects: Sequence[Effect]) -> Iterator[Note]:
     yield from dict.fromkeys(_clash_notes(model, effects))
-    design = model.specification
+    design, title = model.specification, model.codebook.title
     splined, stepped = design.within(is_spline), design.within(is_step)
     for name in stepped & {name for effect in effects for name in effect.wrt}:
         yield Note(
             Topic.QUESTION,
-            f"The slope of {name} leaves out the jump where its I(...) switches. Use comparisons to see it.",
+            f"The slope of {title(name)} leaves out the jump where its I(...) switches. Use comparisons to see it.",
         )
     changed = {name for effect in effects for name in effect.scenarios.names}
     for name, variable in design.variables.items():
@@ -82,5 +82,5 @@ def scenario_notes(model: FittedModel, population: Population, effects: Sequence
         if name in splined and (ends.min() < variable.moments.low or ends.max() > variable.moments.high):
             yield Note(
                 Topic.EXTRAPOLATION,
-                f"Some values of {name} lie past the boundary of its spline, which is extended linearly there.",
+                f"Some values of {title(name)} lie past the boundary of its spline, which is extended linearly there.",
             )

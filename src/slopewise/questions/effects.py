@@ -38,6 +38,7 @@ from slopewise.questions import contrasts, impact
 from slopewise.questions.ask import ask
 from slopewise.questions.options import Options
 from slopewise.questions.question import Beside, Evaluate, Question, Setting
+from slopewise.questions.real_changes import real_changes
 from slopewise.translations import COMPARISON_WORDS
 
 
@@ -331,4 +332,9 @@ def avg_slopes(
     """
     model = as_model(model)
     setting = Setting.of(model, options, averaged=True)
-    return ask(slopes_question(model, setting, variables, slope, eps), model)
+    question = slopes_question(model, setting, variables, slope, eps)
+
+    def compare(between: Any) -> Estimates:
+        return ask(comparisons_question(model, setting, between, "difference", False, False, None), model)
+
+    return dataclasses.replace(ask(question, model), real_changes=real_changes(model, question, compare))

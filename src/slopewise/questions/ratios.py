@@ -95,8 +95,8 @@ def _averaging_notes(
     if not varying:
         return []
     text = (
-        f"The ratio for {listing(varying)} differs from row to row, through a product or a curve. This is its "
-        "geometric mean; at= gives it for chosen values."
+        f"The ratio for {listing(map(model.codebook.title, varying))} differs from row to row, through a product or a "
+        "curve. This is its geometric mean; at= gives it for chosen values."
     )
     return [Note(Topic.QUESTION, text)]
 

@@ -4,20 +4,29 @@ import dataclasses
 from collections.abc import Collection, Sequence
 from typing import Any, Unpack
 
+import numpy as np
+
 from slopewise.builders.any_model import as_model
+from slopewise.data.block import Block
 from slopewise.design.expressions import is_step
 from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.estimates.combinations import Weighted
+from slopewise.families.curves import Derivatives
 from slopewise.families.equations import Intercept
 from slopewise.families.links import Link
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
+from slopewise.predictors.base import RESPONSE
+from slopewise.predictors.scenarios import UNCHANGED, Scenarios
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.ask import ask
 from slopewise.questions.options import Options, refuse_unconditional, settings_of, without_options
 from slopewise.questions.question import Question, Setting
+from slopewise.runtime.parallel import numerics
+
+_LEAST_BEYOND = 0.01  # of the rows
 
 
 def curve_link(model: FittedModel, job: str) -> Link:
@@ -64,6 +73,28 @@ def _obstacle(model: FittedModel, name: str, fixed: Collection[str]) -> str | No
     return f"The slope of {name} depends on {listing(free)}. Fix that with at=." if free else None
 
 
+def _outside_notes(model: FittedModel, link: Link, at: Scenarios) -> list[Note]:
+    """A curve is steepest where its latent value is 0. The data reach that if enough rows lie on each side of it."""
+    if model.sample is None:
+        return []
+    columns = model.sample.glimpse
+    rows = Block(columns, len(columns[next(iter(model.variables))]))
+    with numerics():
+        predicted = model.predictor.on(rows).predict(at, RESPONSE, (), with_jacobian=False)[0]
+    # (cuts, scenarios, rows): the probability of the event, or of lying above each cut
+    above = 1 - np.cumsum(predicted, axis=0)[:-1] if model.family.levels else predicted
+    peak = float(Derivatives(link.cdf, np.zeros(1))[0][0])
+    beyond = np.minimum((above >= peak).mean(axis=-1), (above <= peak).mean(axis=-1))
+    is_reached = (beyond >= _LEAST_BEYOND).any(axis=0)
+    if is_reached.all():
+        return []
+    text = (
+        f"{'For some values of at=, the' if is_reached.any() else 'The'} steepest point lies outside the data: it is "
+        f"at a probability of {peak:.0%}, and nearly every row lies to one side of that. Use avg_slopes."
+    )
+    return [Note(Topic.EXTRAPOLATION, text)]
+
+
 @checks_keywords
 @without_options("newdata", "where", "by", "wts", "type", "counts")
 def max_slopes(model: Model | Any, variables: Any = None, **options: Unpack[Options]) -> Estimates:
@@ -95,4 +126,7 @@ def max_slopes(model: Model | Any, variables: Any = None, **options: Unpack[Opti
         meaning = dataclasses.replace(meaning, quantity=f"probability of passing any one level of {model.outcome.name}")
     effects = [setting.effect(slope, Weighted((link.steepest,))) for slope in slopes]
     notes = [Note(Topic.QUESTION, f"Left out: {obstacle}") for obstacle in obstacles.values()]
+    asked = {slope.term for slope in slopes}
+    others = Scenarios(setting.at.count, {name: own for name, own in setting.at.fixed.items() if name not in asked})
+    notes += _outside_notes(model, link, others if others.fixed else UNCHANGED)
     return ask(Question(setting, meaning, effects, slopes, notes=notes), model)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from slopewise.errors import SlopewiseError
+from slopewise.errors import SlopewiseError, require_choice
+from slopewise.notes import Topic, is_about
 from slopewise.predictors.base import RESPONSE
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
@@ -46,6 +47,13 @@ def _if_it_applies(ask: Callable[..., Estimates], *arguments: Any, **options: An
         return None
 
 
+def focus_first(model: Model, variables: Any, focus: str | None) -> Any:
+    if focus is None:
+        return variables
+    require_choice("predictor to focus on named", focus, model.predictor.explanatory)
+    return {focus: None, **chosen(model, variables)}
+
+
 @dataclass(frozen=True)
 class Overview:
     effects: Estimates
@@ -53,10 +61,11 @@ class Overview:
     steepest: Estimates | None
     interactions: dict[tuple[str, str], Estimates]
     by_type: dict[str, Estimates] = field(default_factory=dict)  # in a model of two parts, the effects on each
+    focus: str | None = None  # its rows come first
 
     @classmethod
-    def of(cls, model: Model, variables: Any = None, options: Options | None = None) -> "Overview":
-        options = options or {}
+    def of(cls, model: Model, variables: Any, options: Options, focus: str | None = None) -> "Overview":
+        variables = focus_first(model, variables, focus)
         if not model.predictor.explanatory:
             return cls(avg_predictions(model, **options), None, None, {})
         effects = avg_slopes(model, variables, **options)
@@ -64,7 +73,8 @@ class Overview:
         ratios = odds_ratios if has_odds(model) else percent_changes
         of_curve = {key: others[key] for key in ("vcov", "conf_level", "at") if key in others}
         names = chosen(model, variables)
-        pairs = [pair for pair in product_pairs(model) if names.keys() & set(pair)][:_MOST_INTERACTIONS]
+        pairs = [pair for pair in product_pairs(model) if names.keys() & set(pair)]
+        pairs = sorted(pairs, key=lambda pair: focus not in pair)[:_MOST_INTERACTIONS]
         numbers = variables and [name for name in names if not model.variables[name].is_discrete]
         target = target_of(options)
         if target.name == "zero":
@@ -79,12 +89,16 @@ class Overview:
                 }
             )
         }
+        steepest = _if_it_applies(max_slopes, model, numbers, **of_curve)
+        if steepest and any(is_about(note, Topic.EXTRAPOLATION) for note in steepest.notes):
+            steepest = None
         return cls(
             effects,
             _if_it_applies(ratios, model, variables, **of_ratios),
-            _if_it_applies(max_slopes, model, numbers, **of_curve),
+            steepest,
             {pair: found for pair in pairs if (found := _if_it_applies(avg_interactions, model, pair, **others))},
             by_type,
+            focus,
         )
 
     @property

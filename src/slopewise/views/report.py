@@ -1,5 +1,6 @@
 """One self-contained HTML file that says what a model found."""
 
+import ast
 import base64
 import io
 from collections.abc import Callable
@@ -12,9 +13,10 @@ import jinja2
 from markupsafe import Markup
 
 from slopewise.builders.any_model import as_model
+from slopewise.checks.check import Checks, check
 from slopewise.errors import SlopewiseError, checks_keywords, listing
-from slopewise.inference.vcov import Drawn
-from slopewise.notes import Note, Topic
+from slopewise.inference.vcov import Drawn, ModelBased, Sandwich, parse_vcov
+from slopewise.notes import Note, Topic, is_about
 from slopewise.present import exports, layout, model_table, numerals, sentences
 from slopewise.present.layout import TextTable
 from slopewise.public.estimates import Estimates
@@ -22,11 +24,15 @@ from slopewise.public.model import Model
 from slopewise.questions.grids import sample_of
 from slopewise.questions.options import Options
 from slopewise.sources.output import PathLike, check_target, write_text
+from slopewise.views import methods
 from slopewise.views.calibration import plot_calibration
+from slopewise.views.findings import about_focus, about_others, about_terms, rows_by_term
 from slopewise.views.overview import Overview
 from slopewise.views.profiles import default_values, plot_predictions
 
-_MOST_FINDINGS = 8
+_SERIOUS = (
+    Topic.DROPPED_ROWS, Topic.SEPARATION, Topic.COLLINEARITY, Topic.FIT, Topic.ERRORS, Topic.NULLS, Topic.EXTRAPOLATION
+)  # fmt: skip
 _MOST_PROFILES = 24
 _PROFILE_POINTS = 25
 _STATISTICS = {
@@ -91,27 +97,45 @@ def _fit_statistics(model: Model) -> TextTable:
     return TextTable(["Measure", "Value"], [["Observations", f"{model.nobs:,}"], *rows], [False, True])
 
 
-def _code(model: Model, overview: Overview, options: Options) -> str:
-    vcov = options["vcov"]
-    shown = (
-        {"vcov": f"sw.{vcov!r}" if isinstance(vcov, Drawn) else repr(vcov) if isinstance(vcov, str | bool) else "vcov"}
-        if vcov is not None
-        else {}
-    )
-    shown |= {"conf_level": repr(options["conf_level"])} if options["conf_level"] != 0.95 else {}
-    settings = "".join(f", {name}={text}" for name, text in shown.items())
-    verbs = [
-        "avg_slopes" if model.predictor.explanatory else "avg_predictions",
-        *([overview.ratios.meaning.verb] if overview.ratios else []),
-    ]
-    lines = ["import slopewise as sw", "", f"model = {model.recipe}", "print(model)"]
-    lines += [f"print(sw.{verb}(model{settings}))" for verb in verbs]
-    lines += [
-        f"print(sw.avg_slopes(model, {list(dict.fromkeys(part['term']))!r}, type={name!r}{settings}))"
-        for name, part in overview.by_type.items()
-    ]
-    lines += [f"print(sw.avg_interactions(model, {list(pair)!r}{settings}))" for pair in overview.interactions]
-    return "\n".join([*lines, f"sw.report(model, 'report.html'{settings})"])
+def _arguments(**written: str | None) -> str:
+    return "".join(f", {name}={text}" for name, text in written.items() if text is not None)
+
+
+def _code(model: Model, overview: Overview, title: str | None, options: Options, has_checks: bool) -> str:
+    given, focus = options["vcov"], overview.focus
+    vcov = None if given is None else repr(given) if isinstance(given, str | bool) else "vcov"
+    if isinstance(given, Drawn):
+        vcov = f"sw.{given!r}"
+    level = None if options["conf_level"] == 0.95 else repr(float(options["conf_level"]))
+    settings, named = _arguments(vcov=vcov, conf_level=level), _arguments(focus=focus and repr(str(focus)))
+    order = f", {list(rows_by_term(overview.effects))!r}" if focus else ""
+    calls = [f"{'avg_slopes' if model.predictor.explanatory else 'avg_predictions'}(model{order}{settings})"]
+    if overview.ratios:
+        calls.append(f"{overview.ratios.meaning.verb}(model{order}{settings})")
+    for name, part in overview.by_type.items():
+        calls.append(f"avg_slopes(model, {list(rows_by_term(part))!r}, type={name!r}{settings})")
+    calls += [f"avg_interactions(model, {list(pair)!r}{settings})" for pair in overview.interactions]
+    if has_checks:
+        calls.append(f"check(model{named}{_arguments(vcov=_vcov_of_checks(given) and vcov, conf_level=level)})")
+    lines = [f"model = {model.recipe}", "print(model)", *(f"print(sw.{call})" for call in calls)]
+    lines.append(f"sw.report(model, 'report.html'{named}{_arguments(title=title and repr(str(title)))}{settings})")
+    code = "\n".join(lines)
+    names = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)} - {"sw", "model", "print"}
+    yours = f"# First define {listing(sorted(names))}, as for this report.\n" if names else ""
+    return f"import slopewise as sw\n\n{yours}{code}"
+
+
+def _vcov_of_checks(given: Any) -> Any:
+    """The checks refit the model, so they can take only the errors that a fit can have."""
+    return given if isinstance(parse_vcov(given), Sandwich | ModelBased) else None
+
+
+def _checks(model: Model, focus: str | None, options: Options, notes: list[str]) -> Checks | None:
+    try:
+        return check(model, focus, vcov=_vcov_of_checks(options["vcov"]), conf_level=options["conf_level"])
+    except SlopewiseError as error:
+        notes.append(Note(Topic.QUESTION, f"The model was not checked. {error}"))
+        return None
 
 
 def _profiles(model: Model, conditions: list[tuple[str, ...]], options: Options) -> dict[str, Callable[[], Any]]:
@@ -127,38 +151,72 @@ def _profiles(model: Model, conditions: list[tuple[str, ...]], options: Options)
 
 @checks_keywords
 def report(
-    model: Model | Any, path: PathLike, *, title: str | None = None, vcov: Any = None, conf_level: float = 0.95
+    model: Model | Any,
+    path: PathLike,
+    *,
+    focus: str | None = None,
+    title: str | None = None,
+    vcov: Any = None,
+    conf_level: float = 0.95,
 ) -> Path:
-    """Write one HTML file, with no remote assets, of the findings, effects, profiles, coefficients, fit and code.
+    """Write one HTML file, with no remote assets: findings, effects, profiles, checks, a methods paragraph and code.
+
+    Args:
+        model: A `Model` or a statsmodels result.
+        path: The file to write.
+        focus: The variable whose effect matters. The report leads with it, and shows how far it moves under the
+            remedies of `check`.
+        title: By default, made from the outcome and the focus.
+        vcov: The kind of standard error of the effects. By default the model's.
+        conf_level: Of the effects' limits.
 
     Example:
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
-        >>> path = sw.report(model, "report.html")
+        >>> path = sw.report(model, "report.html", focus="body_mass_g")
     """
-    write_report(as_model(model), path, title, {"vcov": vcov, "conf_level": conf_level})
+    write_report(as_model(model), path, title, focus, {"vcov": vcov, "conf_level": conf_level})
     return Path(path)
 
 
-def write_report(model: Model, path: PathLike, title: str | None, options: Options) -> tuple[str, ...]:
+def write_report(
+    model: Model, path: PathLike, title: str | None, focus: str | None, options: Options
+) -> tuple[str, ...]:
     """Returns the notes that the file holds."""
     inputs = sample_of(model, "A report").rows.source.paths
     if check_target(path, inputs).suffix.lower() not in ("", ".html", ".htm"):
         raise SlopewiseError(
             f"The report is an HTML file, so {path} would mislead. End it in .html; a browser prints PDF."
         )
-    overview, predictors = Overview.of(model, None, options), model.predictor.explanatory
+    vcov = parse_vcov(options["vcov"], sample_of(model, "A report").rows.source.names)
+    if isinstance(vcov, Drawn):  # so that its code gives the same numbers
+        vcov = vcov.seeded()
+        options = {**options, "vcov": vcov}
+    overview = Overview.of(model, None, options, focus)
+    predictors = sorted(model.predictor.explanatory, key=lambda name: name != focus)
     notes = list(overview.notes)
+    checks = _checks(model, focus, options, notes)
+    remedies = checks and checks.effects
+    faults = list(dict.fromkeys(checks["check"].filter(checks["flagged"]))) if checks else []
     if len(predictors) > _MOST_PROFILES:
         left_out = listing(predictors[_MOST_PROFILES:])
         text = f"Profiles are drawn for the first {_MOST_PROFILES} predictors, and not for {left_out}."
         notes.append(Note(Topic.QUESTION, text))
-    findings = sentences.findings(overview.effects, _MOST_FINDINGS, strongest=True)
-    findings += sentences.remainder(overview.effects, _MOST_FINDINGS)
-    findings += [line for part in overview.by_type.values() for line in sentences.findings(part, 2, strongest=True)]
+    profiles = _profiles(model, [(name,) for name in predictors[:_MOST_PROFILES]], options)
+    of_focus = dict([next(iter(profiles.items()))]) if focus else {}
+    subject = model.outcome.subject
     content = {
-        "title": title or f"What predicts {model.outcome.subject}",
+        "title": title or (f"{model.codebook.title(focus)} and {subject}" if focus else f"What predicts {subject}"),
+        "focus": about_focus(model, overview),
+        "focus_profile": _pictures(of_focus, notes),
+        "faults": faults,
+        "checks": checks.lines() if checks else [],
+        "movement": checks.movement() if checks else [],
+        "remedies": _table(remedies) if remedies else None,
+        "remedy_notes": remedies.notes if remedies else (),
+        "methods": methods.paragraph(model, overview, vcov, options["conf_level"]),
         "heading": model_table.heading(model),
-        "findings": findings,
+        "findings": about_others(model, overview),
+        "parts": [line for part in overview.by_type.values() for line in about_terms(model, part, without=focus)],
         "scope": sentences.scope(overview.effects),
         "forest": _pictures({"Average effects": overview.effects.plot}, notes),
         "effects": [
@@ -167,10 +225,10 @@ def write_report(model: Model, path: PathLike, title: str | None, options: Optio
             if result is not None
         ],
         "level": numerals.percent(options["conf_level"]),
-        "profiles": _pictures(_profiles(model, [(name,) for name in predictors[:_MOST_PROFILES]], options), notes),
+        "profiles": _pictures({name: draw for name, draw in profiles.items() if name not in of_focus}, notes),
         "interactions": [
             (
-                [*sentences.findings(result, 3, strongest=True), *sentences.remainder(result, 3)],
+                about_terms(model, result),
                 _pictures(_profiles(model, [pair], options), notes),
                 _table(result),
             )
@@ -181,8 +239,9 @@ def write_report(model: Model, path: PathLike, title: str | None, options: Optio
         "calibration": _pictures(
             {"Calibration: observed against predicted, in tenths of the rows": lambda: plot_calibration(model)}, notes
         ),
-        "notes": notes,
-        "code": _code(model, overview, options),
+        "serious": [note for note in notes if is_about(note, *_SERIOUS)],
+        "notes": [note for note in notes if not is_about(note, *_SERIOUS)],
+        "code": _code(model, overview, title, options, checks is not None),
     }
     template = (resources.files(__package__) / "report.html").read_text(encoding="utf-8")
     write_text(path, jinja2.Template(template, autoescape=True, trim_blocks=True).render(content), inputs)

@@ -142,7 +142,8 @@ def from_statsmodels(result: Any, data: Any = None, *, labels: Labels | None = N
     theirs = result.model
     frame, dropped = used_rows(theirs, data)
     clusters = cluster_columns(result, frame)
-    model = outline(theirs, frame)
+    arguments = ["result", *([] if data is None else ["data"]), *([] if linked else ["linked=False"])]
+    model = dataclasses.replace(outline(theirs, frame), recipe=f"sw.from_statsmodels({', '.join(arguments)})")
     assert model.sample is not None
     columns, estimability = foreign.column_map(
         model.specification, model.sample, np.asarray(theirs.exog, dtype=float), LIBRARY

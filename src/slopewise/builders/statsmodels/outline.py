@@ -153,4 +153,4 @@ def outline(theirs: Any, frame: Any) -> Model:
         [formula or f"{outcome.name} ~ {' + '.join(predictors)}", *(offset.label for offset in offsets)]
     )
     predictor = Regression(Specification.of(family, design), np.zeros(0))
-    return Model(formula, predictor, outcome, sample, recipe="sw.from_statsmodels(result)")
+    return Model(formula, predictor, outcome, sample)
