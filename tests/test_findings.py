@@ -105,6 +105,14 @@ def test_the_report_leads_with_its_focus_and_its_code_makes_it_again(shop, tmp_p
         sw.report(model, "other.html", focus="age")
 
 
+def test_the_words_about_imputations_are_of_one_table(shop, tmp_path):
+    model = sw.fit("y ~ spend + day", [shop.assign(spend=shop.spend + shift) for shift in range(3)])
+    words = words_of(sw.report(model, tmp_path / "report.html"))
+    assert all(each in words for each in ("was 2,000 observations", "by maximum likelihood", "3 imputations were"))
+    assert f"gives {sw.hypotheses(model, 'day', joint=True)['statistic'][0]:.2f} on 6" in words
+    assert not noted(sw.max_slopes(model), "outside the data")
+
+
 def test_a_recipe_keeps_every_choice(data):
     theirs = smf.logit("y ~ x + x2", data.assign(x2=data.x**2)).fit(disp=0)
     for model in (sw.fit("y ~ x", data, vcov=False), sw.from_statsmodels(theirs, linked=False)):

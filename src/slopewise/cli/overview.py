@@ -82,15 +82,15 @@ def explanation(model: Model, overview: Overview, digits: int, named: Collection
     if effects.meaning.errors == (model.covariance and model.covariance.label):
         grid.footer = ""
     footer = grid.footer
-    parts = [model_table.heading_text(model), bullets(findings.about_focus(model, overview))]
+    parts = [model_table.heading_text(model), bullets(findings.about_focus(overview))]
     parts += [exports.text(_coefficients(model, digits), notes=False), _effects(effects, grid, in_full)]
     for result in filter(None, (None if has_ratios else overview.ratios, *overview.by_type.values())):
         parts.append(_effects(result, dataclasses.replace(layout.grid(result, digits), footer=footer), in_full))
-    lines = findings.about_others(model, overview)
+    lines = findings.about_others(overview)
     if overview.focus is None:  # of the first variable, to show how these read
         for result in filter(None, (*overview.by_type.values(), overview.steepest)):
             lines += sentences.findings(result, 1)
     for result in overview.interactions.values():
-        lines += findings.about_terms(model, result)
+        lines += findings.about_terms(overview, result)
     ending = f"{bullets(lines)}\n{exports.wrapped(sentences.scope(effects))}".strip()
     return "\n\n".join(filter(None, [*parts, ending]))

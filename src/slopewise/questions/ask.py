@@ -83,7 +83,8 @@ def _labelled(question: Question, model: FittedModel, domain: Domain, measured: 
 
 
 def _reported(question: Question, model: FittedModel, answer: Answer) -> Estimates:
-    numbers = question.reported_as(answer.numbers) if question.reported_as else answer.numbers
+    with np.errstate(over="ignore"):  # a separated row's linear predictor is huge, and its probability 0 or 1
+        numbers = question.reported_as(answer.numbers) if question.reported_as else answer.numbers
     sides = tuple(zip(*(side.estimate.tolist() for side in answer.first_differences), strict=True))
     meaning, notes = dataclasses.replace(answer.meaning, first_differences=sides), [*model.notes, *answer.notes]
     if meaning.comparison == "nnt":

@@ -75,6 +75,7 @@ def _obstacle(model: FittedModel, name: str, fixed: Collection[str]) -> str | No
 
 def _outside_notes(model: FittedModel, link: Link, at: Scenarios) -> list[Note]:
     """A curve is steepest where its latent value is 0. The data reach that if enough rows lie on each side of it."""
+    model = model.fits[0]  # one imputation is enough to tell
     if model.sample is None:
         return []
     columns = model.sample.glimpse

@@ -26,12 +26,11 @@ def _terms_holding(model: Model, name: str) -> list[str]:
     return list(dict.fromkeys(group.label for group in holding))
 
 
-def _joint_test(model: Model, result: Estimates, term: str, rows: list[int]) -> Estimates | None:
+def _joint_test(overview: Overview, result: Estimates, term: str, rows: list[int]) -> Estimates | None:
     """Of a factor's coefficients, which are nearer to normal than its effects, where those have the same errors."""
-    has_own_errors = model.covariance is not None and result.meaning.errors == model.covariance.label
     try:
-        if has_own_errors and (terms := _terms_holding(model, term)):
-            found = hypotheses(model, terms, joint=True)
+        if overview.has_own_errors and (terms := _terms_holding(overview.model, term)):
+            found = hypotheses(overview.model, terms, joint=True)
         else:
             found = hypotheses(result, [f"b{row}" for row in rows], joint=True)
     except SlopewiseError:
@@ -39,33 +38,33 @@ def _joint_test(model: Model, result: Estimates, term: str, rows: list[int]) -> 
     return found if found["p_value"].is_finite().all() and not found["p_value"].has_nulls() else None
 
 
-def _about_term(model: Model, result: Estimates, term: str, rows: list[int], most: int) -> list[str]:
+def _about_term(overview: Overview, result: Estimates, term: str, rows: list[int], most: int) -> list[str]:
     if len(rows) <= most:
         return sentences.about_rows(result, rows)
     if result["contrast"].gather(rows).n_unique() > 1:
-        return [sentences.about_range(result, rows, _joint_test(model, result, term, rows))]
+        return [sentences.about_range(result, rows, _joint_test(overview, result, term, rows))]
     # One change, for many outcomes or groups.
     estimates = result["estimate"].gather(rows)
     ends = sorted({rows[estimates.arg_min() or 0], rows[estimates.arg_max() or 0]})
     return [" ".join([*sentences.about_rows(result, ends), f"The other {len(rows) - len(ends):,} are in the table."])]
 
 
-def about_terms(model: Model, result: Estimates, without: str | None = None) -> list[str]:
+def about_terms(overview: Overview, result: Estimates, without: str | None = None) -> list[str]:
     if "term" not in result:  # with no predictors, there is only a prediction
         return sentences.findings(result)
     terms = {term: rows for term, rows in rows_by_term(result).items() if term != without}
-    return [line for term, rows in terms.items() for line in _about_term(model, result, term, rows, _MOST_ROWS)]
+    return [line for term, rows in terms.items() for line in _about_term(overview, result, term, rows, _MOST_ROWS)]
 
 
-def about_focus(model: Model, overview: Overview) -> list[str]:
+def about_focus(overview: Overview) -> list[str]:
     if (focus := overview.focus) is None:
         return []
     lines = []
     for result in (overview.effects, *overview.by_type.values()):
         if rows := rows_by_term(result).get(focus):
-            lines += _about_term(model, result, focus, rows, _MOST_OF_FOCUS)
+            lines += _about_term(overview, result, focus, rows, _MOST_OF_FOCUS)
     return lines
 
 
-def about_others(model: Model, overview: Overview) -> list[str]:
-    return about_terms(model, overview.effects, without=overview.focus)
+def about_others(overview: Overview) -> list[str]:
+    return about_terms(overview, overview.effects, without=overview.focus)

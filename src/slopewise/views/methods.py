@@ -16,9 +16,10 @@ _WEIGHTS = {COUNT: "frequency weights", WEIGHT: "weights", TRIALS: "numbers of t
 
 
 def _model(model: Model) -> Iterator[str]:
-    if model.fit is None or model.foreign is not None:
+    fit = model.fits[0].fit
+    if fit is None or model.foreign is not None:
         method = "another library"
-    elif model.fit.is_firth:
+    elif fit.is_firth:
         method = "penalised maximum likelihood"
     else:
         method = "least squares" if model.family.is_least_squares else "maximum likelihood"
@@ -36,7 +37,9 @@ def _sample(model: Model) -> Iterator[str]:
     assert sample is not None
     where = f" where {sample.where}" if sample.where else ""
     weights = [f"{_WEIGHTS[role]} from {name}" for role, name in sample.roles.weights.items()]
-    yield f"The sample was {sample.nobs:,} observations{where}{f', with {listing(weights)}' if weights else ''}."
+    yield f"The sample was {model.nobs:,} observations{where}{f', with {listing(weights)}' if weights else ''}."
+    if model.imputations:
+        yield f"The results of {len(model.imputations):,} imputations were pooled by Rubin's rules."
     yield from (note for note in model.notes if is_about(note, Topic.DROPPED_ROWS))
 
 

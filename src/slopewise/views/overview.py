@@ -56,18 +56,20 @@ def focus_first(model: Model, variables: Any, focus: str | None) -> Any:
 
 @dataclass(frozen=True)
 class Overview:
+    model: Model
     effects: Estimates
     ratios: Estimates | None  # odds ratios or percent changes
     steepest: Estimates | None
     interactions: dict[tuple[str, str], Estimates]
     by_type: dict[str, Estimates] = field(default_factory=dict)  # in a model of two parts, the effects on each
     focus: str | None = None  # its rows come first
+    has_own_errors: bool = True  # those of the model, and not of a `vcov` that was asked for
 
     @classmethod
     def of(cls, model: Model, variables: Any, options: Options, focus: str | None = None) -> "Overview":
         variables = focus_first(model, variables, focus)
         if not model.predictor.explanatory:
-            return cls(avg_predictions(model, **options), None, None, {})
+            return cls(model, avg_predictions(model, **options), None, None, {})
         effects = avg_slopes(model, variables, **options)
         others: Any = {key: value for key, value in options.items() if key not in ("hypothesis", "transform")}
         ratios = odds_ratios if has_odds(model) else percent_changes
@@ -93,12 +95,14 @@ class Overview:
         if steepest and any(is_about(note, Topic.EXTRAPOLATION) for note in steepest.notes):
             steepest = None
         return cls(
+            model,
             effects,
             _if_it_applies(ratios, model, variables, **of_ratios),
             steepest,
             {pair: found for pair in pairs if (found := _if_it_applies(avg_interactions, model, pair, **others))},
             by_type,
             focus,
+            has_own_errors=options.get("vcov") is None,
         )
 
     @property

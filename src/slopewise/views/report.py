@@ -206,7 +206,7 @@ def write_report(
     subject = model.outcome.subject
     content = {
         "title": title or (f"{model.codebook.title(focus)} and {subject}" if focus else f"What predicts {subject}"),
-        "focus": about_focus(model, overview),
+        "focus": about_focus(overview),
         "focus_profile": _pictures(of_focus, notes),
         "faults": faults,
         "checks": checks.lines() if checks else [],
@@ -215,8 +215,8 @@ def write_report(
         "remedy_notes": remedies.notes if remedies else (),
         "methods": methods.paragraph(model, overview, vcov, options["conf_level"]),
         "heading": model_table.heading(model),
-        "findings": about_others(model, overview),
-        "parts": [line for part in overview.by_type.values() for line in about_terms(model, part, without=focus)],
+        "findings": about_others(overview),
+        "parts": [line for part in overview.by_type.values() for line in about_terms(overview, part, without=focus)],
         "scope": sentences.scope(overview.effects),
         "forest": _pictures({"Average effects": overview.effects.plot}, notes),
         "effects": [
@@ -228,7 +228,7 @@ def write_report(
         "profiles": _pictures({name: draw for name, draw in profiles.items() if name not in of_focus}, notes),
         "interactions": [
             (
-                about_terms(model, result),
+                about_terms(overview, result),
                 _pictures(_profiles(model, [pair], options), notes),
                 _table(result),
             )
