@@ -39,7 +39,8 @@ def _is_slip(given: str, name: str) -> bool:
         return False
     kept = sum(block.size for block in difflib.SequenceMatcher(None, given, name).get_matching_blocks())
     is_start = len(given) > 3 and name.startswith(given)
-    return is_start or max(len(given), len(name)) - kept <= (2 if len(given) > 7 else 1)
+    length = max(len(given), len(name))
+    return is_start or length - kept <= (2 if length > 6 else 1)
 
 
 def _meant(given: str, names: Iterable[str]) -> list[str]:
