@@ -31,6 +31,7 @@ nav:
       - guides/your-own-model.md
       - guides/standard-errors.md
       - guides/surveys.md
+      - guides/imputations.md
       - guides/hypotheses.md
       - guides/checks.md
       - guides/nulls-and-notes.md

@@ -57,7 +57,9 @@ def coverage(replications):
         for name, ask in QUESTIONS.items():
             found = ask(model)
             covered[name] += found["conf_low"][0] <= truths[name] <= found["conf_high"][0]
-        covered["joint test"] += sw.hypotheses(model, [f"x = {slope}", f"z = {effect}"], joint=True)["p_value"][0] > 0.05
+        covered["joint test"] += (
+            sw.hypotheses(model, [f"x = {slope}", f"z = {effect}"], joint=True)["p_value"][0] > 0.05
+        )
     print(f"Coverage in {replications:,} samples, give or take {2 * np.sqrt(0.05 * 0.95 / replications):.1%}")
     for name, count in covered.items():
         print(f"  {name:20}{count / replications:.1%}")

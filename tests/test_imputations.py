@@ -228,6 +228,36 @@ def test_separation_in_one_imputation_is_found(tables):
     assert np.isnan(errors).tolist() == [False, False, True, False, False]
 
 
+def test_repeated_rows_make_no_link_by_chance(tables):
+    rare = {"fire": (tables[0].index < 12) * 1, "theft": (tables[0].index >= 288) * 1}
+    assert not noted(sw.fit("y ~ x + fire + theft", [tables[0].assign(**rare)] * 30), "code one factor")
+    dummies = [own.join(pd.get_dummies(own.g, dtype=int, prefix="g")) for own in tables]
+    assert noted(sw.fit("y ~ x + g_b + g_c", dummies), "code one factor")
+
+
+def test_a_joint_test_of_a_term_with_an_empty_cell(tables):
+    tables = [own.assign(b=own.b.where(own.g != "c", 0)) for own in tables]
+    found = sw.hypotheses(sw.fit("y ~ g * b", tables), "g:b", joint=True)
+    each = [sw.hypotheses(sw.fit("y ~ g * b", own), "g[b]:b") for own in tables]
+    estimate, error, _ = rubin(each)
+    assert found["statistic"][0] == pytest.approx((estimate[0] / error[0]) ** 2)
+
+
+def test_the_sandwich_of_one_imputation_is_that_of_all(tables):
+    calm = tables[0].assign(count=np.random.default_rng(0).poisson(2, 300))
+    assert "model-based" in repr(sw.fit("count ~ x", calm, "poisson"))
+    pooled = sw.fit("count ~ x", [calm, calm, tables[0]], "poisson")
+    assert all("counts vary" in repr(own) for own in (pooled, *pooled.imputations))
+
+
+def test_a_family_that_becomes_simpler_in_one_imputation(tables):
+    calm = tables[0].assign(count=np.random.default_rng(0).binomial(4, 0.5, 300))
+    pooled = sw.fit("count ~ x", [calm, *tables[1:]], "negbin")
+    assert_pooled(sw.avg_slopes(pooled), [sw.avg_slopes(own) for own in pooled.imputations])
+    assert pooled.coefficients()["term"].to_list() == ["Intercept", "x", "alpha"]
+    assert noted(pooled.coefficients(), "as few as 3 of 4")
+
+
 def test_identical_imputations_lose_no_information(tables, separate):
     found = sw.avg_slopes(sw.fit(FORMULA, [tables[0]] * 3))
     assert_same(found, sw.avg_slopes(separate[0]))

@@ -80,7 +80,7 @@ class FittedModel:
     @property
     def nobs(self) -> int | None:
         """The number of observations: rows, or the sum of frequency weights or trials. None without data."""
-        return None if self.sample is None else round(self.sample.nobs / len(self.fits))
+        return None if self.sample is None else round(self.sample.nobs / self.sample.copies)
 
     @property
     def fits(self) -> tuple[Self, ...]:

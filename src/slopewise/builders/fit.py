@@ -280,7 +280,7 @@ def fit(
     )
     assert parsed.outcome is not None
     coding = code_outcome(kind, parsed.outcome, sample, event)
-    sample = sample.with_outcome(coding.column)
+    sample = dataclasses.replace(sample.with_outcome(coding.column), copies=imputed.count if imputed else 1)
     # With two levels there is one cut, so every variable is as nonparallel as it can be.
     has_cuts = nonparallel is not None and nonparallel is not False
     has_cuts &= kind.outcome_kind != "ordered" or bool(coding.family.levels)
@@ -288,7 +288,7 @@ def fit(
     if firth:
         _check_firth(chosen, weights)
     specification = equations.specify(chosen, parsed, others, nonparallel, Compiler(sample.variables, sample.rows))
-    check_size(specification, sample.nobs // (imputed.count if imputed else 1))
+    check_size(specification, sample.nobs // sample.copies)
     specification = equations.with_links(specification, sample, linked)
     options = {
         "family": family,

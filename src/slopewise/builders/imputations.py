@@ -87,7 +87,7 @@ def _sample_of(stack: Sample, table: Table, number: int) -> Sample:
     own = MemoryRows(rows.block.take(span), table, kept)
     # Reading it alone counts the rows that it has lost, and refuses it if none are left.
     notes = read_sample(table, stack.roles, stack.variables).notes if stack.notes or not own.size else ()
-    sample = dataclasses.replace(stack, rows=own, nobs=round(own.block.counts().sum()), notes=notes)
+    sample = dataclasses.replace(stack, rows=own, nobs=round(own.block.counts().sum()), notes=notes, copies=1)
     return sample.with_outcome(stack.outcome)
 
 

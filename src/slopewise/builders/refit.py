@@ -207,7 +207,7 @@ def refit(
     specification = _in_family(dataclasses.replace(own, designs=tuple(designs)), family, nonparallel, is_event)
     if fit.is_firth and not isinstance(specification.family, Logit):
         raise SlopewiseError("Firth's penalty is for the logit alone, so this model has no other family.")
-    check_size(specification, sample.nobs // len(model.fits))
+    check_size(specification, sample.nobs // sample.copies)
     specification = equations.with_links(specification, sample, own.links.were_sought)
 
     def fit_one(sample: Sample, near: Model | None = None) -> Model:

@@ -45,6 +45,7 @@ class Sample:
     incomplete: int = 0  # rows dropped for missing values
     weights_are_precisions: bool = False  # as those of weighted least squares are
     outcome: Callable[[Block], Block] | None = None  # which added the outcome to the rows
+    copies: int = 1  # of each observation: in a stack of imputations, their number
 
     def observations(self, rows: Rows) -> Rows:
         """`self.rows`, perhaps with columns added, as rows of observations that share one outcome."""

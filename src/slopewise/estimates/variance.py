@@ -129,6 +129,15 @@ class IndependentParts(Variance):
     def uses_t(self) -> bool:
         return any(variance.uses_t for _, variance in self.parts)
 
+    def missing_information(self, gradients: Array, *, are_many: bool) -> Array | None:
+        """The mean of theirs, by variance."""
+        shares = [variance.missing_information(gradients[:, span], are_many=are_many) for span, variance in self.parts]
+        if all(own is None for own in shares):
+            return None
+        each = self._each(gradients)
+        missing = [own * share for own, share in zip(each, shares, strict=True) if share is not None]
+        return np.sum(missing, axis=0) / np.sum(each, axis=0)
+
     def dof(self, gradients: Array) -> Array:
         """By Welch (1947)."""
         each = self._each(gradients)

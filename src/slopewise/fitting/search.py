@@ -35,7 +35,7 @@ _PILOT_SHARE, _MOST_PILOT_ROWS, _PILOT_ROWS_PER_PARAMETER = 1 / 8, 1 << 15, 50
 _MOST_HELD_NUMBERS = 1 << 22
 ROUGH = 1e-3  # after a Newton step this small, about its square is left
 _SEARCH_STEPS = 100
-_NEAR_STEPS = 8
+_NEAR_STEPS, _NEAR_TOLERANCE = 8, 1e-7  # the last step is still taken, which leaves about its square
 _TIE = 1e-7  # of the log likelihood, for each unit of weight
 
 
@@ -200,7 +200,7 @@ def _from_pilot(specification: Specification, rows: Rows) -> Peak | None:
 def peak_from(near: Peak, rows: Rows) -> Peak | None:
     """From the peak of similar rows, if it is a few steps away. It is not if a level has separated or is gone."""
     problem = near.problem
-    found = climb(problem, _held(problem.specification, rows), near.theta, steps=_NEAR_STEPS)
+    found = climb(problem, _held(problem.specification, rows), near.theta, _NEAR_TOLERANCE, _NEAR_STEPS)
     if not found.is_peak:
         return None
     refuse_improper(problem, rows, found.theta)

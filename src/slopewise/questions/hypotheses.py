@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
 from slopewise.design.formula import FACTOR_FUNCTIONS, single_term
 from slopewise.design.syntax import Call
@@ -13,6 +14,7 @@ from slopewise.estimates.equations import qualified
 from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.hypotheses import test
 from slopewise.estimates.numbers import Numbers
+from slopewise.estimates.rubin import Matching, pool
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.families.equations import Intercept
 from slopewise.model import FittedModel
@@ -67,10 +69,29 @@ def _group_spelling(label: str) -> Factors | None:
     return _spelling(label) or _spelling(":".join(f"`{part}`" for part in label.split(":")))
 
 
+def _combinations(model: FittedModel, rows: list[int], weights: Array) -> Numbers:
+    """`weights` is (combinations, those coefficients)."""
+    quoted, covariance = Quoted(model.predictor), model.covariance
+    assert covariance is not None
+    gradients = Gradients(weights @ quoted.changes(covariance.root)[rows])
+    return Numbers(weights @ quoted.values[rows], DeltaMethod(gradients, covariance.variance))
+
+
+def _is_unsettled(model: FittedModel) -> bool:
+    """Whether the data leave some coefficients open, and in every imputation the same."""
+    spaces = [own.unseen for each in model.fits if each.covariance and (own := each.predictor.estimability)]
+    if len(spaces) < len(model.fits) or len({own.shape for own in spaces}) > 1:
+        return False
+    first = np.linalg.qr(spaces[0])[0]
+    return all(
+        np.abs(own - first @ (first.T @ own)).max(initial=0) <= 1e-7 * np.abs(own).max(initial=0) for own in spaces[1:]
+    )
+
+
 def _estimable_part(model: FittedModel, coefficients: Estimates, rows: list[int]) -> Estimates:
     """The combinations of those coefficients that the data settle, which are all that a joint test can use."""
-    estimability, quoted, covariance = model.predictor.estimability, Quoted(model.predictor), model.covariance
-    assert estimability is not None and covariance is not None
+    estimability, quoted = model.fits[0].predictor.estimability, Quoted(model.fits[0].predictor)
+    assert estimability is not None
     # In units of the columns' lengths, the settled combinations are those orthogonal to what the data cannot see.
     lengths = estimability.lengths[quoted.positions[rows], None]
     every = quoted.changes(estimability.unseen) * estimability.lengths[quoted.positions, None]
@@ -79,8 +100,8 @@ def _estimable_part(model: FittedModel, coefficients: Estimates, rows: list[int]
     weights = (vectors[:, np.count_nonzero(sizes > 1e-7) :] * lengths).T
     if not len(weights):
         raise SlopewiseError("The data settle none of that term's coefficients, so it cannot be tested. See the notes.")
-    gradients = Gradients(weights @ quoted.changes(covariance.root)[rows])
-    numbers = Numbers(weights @ quoted.values[rows], DeltaMethod(gradients, covariance.variance))
+    parts = [_combinations(each, rows, weights) for each in model.fits]
+    numbers = pool(parts, Matching.in_order(len(parts), len(weights))) if model.imputations else parts[0]
     note = f"The data settle only {len(weights):,} of the {len(rows):,} coefficients, so the test is of those."
     return Estimates.of([], numbers, coefficients.meaning, [*coefficients.notes, Note(Topic.COLLINEARITY, note)])
 
@@ -118,8 +139,7 @@ def hypotheses(
     coefficients, rows = model.coefficients(limits="wald"), _term_rows(model, hypothesis)
     if rows is None:
         return test(coefficients, hypothesis, by, joint, equivalence, multcomp)
-    is_unsettled = not model.predictor.is_estimable and model.covariance is not None
-    if joint and is_unsettled:
+    if joint and _is_unsettled(model):
         part = _estimable_part(model, coefficients, rows)
         if len(part) < len(rows):
             return test(part, None, by, joint, equivalence, multcomp)

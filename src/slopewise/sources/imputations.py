@@ -193,5 +193,8 @@ def of_long(table: Table, column: str, rows: dict[Level, Array]) -> Imputations:
             f"The original data have {original:,} rows and each imputation only {size:,}, as in Stata's mlong style. "
             "Each must be the whole table: in Stata, run mi convert flong."
         )
-    stack = Part(table, np.concatenate(list(imputed.values())))
+    order = np.concatenate(list(imputed.values()))
+    stack = Part(
+        table, slice(order[0], order[-1] + 1) if (np.diff(order) == 1).all() else order
+    )  # which copies nothing
     return Imputations(stack, len(imputed), column, len(imputed) < len(rows))

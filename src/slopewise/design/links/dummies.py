@@ -45,9 +45,10 @@ class Meetings:
     features: Sequence[Feature]
     both: Array  # (features, features): the observations in which both are 1
     total: float
+    copies: int  # of each observation
 
     @classmethod
-    def of(cls, features: Sequence[Feature], rows: Rows) -> "Meetings | None":
+    def of(cls, features: Sequence[Feature], rows: Rows, copies: int = 1) -> "Meetings | None":
         """Over all the rows; None if those searched already show that no dummy lies within or apart from another."""
         if len(features) < 2:
             return None
@@ -58,11 +59,15 @@ class Meetings:
         if not is_suspect[is_dummy].any():
             return None
         found = np.rint(rows.reduce(functools.partial(_meetings, [own.expression for own in features])))
-        return cls(features, found[1:, 1:], float(found[0, 0]))
+        return cls(features, found[1:, 1:], float(found[0, 0]), copies)
 
     @functools.cached_property
     def counts(self) -> Array:
         return self.both.diagonal()
+
+    def _log_deals(self, places: float, ones: float) -> float:
+        """The ways to deal a column's ones. An observation's copies are no further evidence."""
+        return _log_choose(places / self.copies, ones / self.copies)
 
     def products(self) -> Iterator[Candidate]:
         """A product lies within each of its factors, or outside one that enters as 1 less itself."""
@@ -70,7 +75,7 @@ class Meetings:
         tried = 3 * math.log(len(features))
         for index, target in enumerate(features):
             count = counts[index]
-            if not target.is_dummy or tried - _log_choose(self.total, count) > _BY_CHANCE:
+            if not target.is_dummy or tried - self._log_deals(self.total, count) > _BY_CHANCE:
                 continue
             around = np.flatnonzero((both[index] == count) & (counts > count)).tolist()
             found = []
@@ -92,7 +97,7 @@ class Meetings:
     def _apart_by_chance(self, member: int, others: Collection[int]) -> float:
         """The log probability that a column's ones, dealt at random, would miss all of the others'."""
         free = self.total - self.counts[list(others)].sum()
-        return _log_choose(free, self.counts[member]) - _log_choose(self.total, self.counts[member])
+        return self._log_deals(free, self.counts[member]) - self._log_deals(self.total, self.counts[member])
 
     def _without_strays(self, members: list[int], stems: Sequence[str], pool: int) -> list[int]:
         """A rare event may miss a whole factor by luck. It stays only if it is named like a member, or completes it."""
@@ -132,7 +137,9 @@ class Meetings:
     def _is_factor(self, members: Sequence[int], stems: Sequence[str], pool: Sequence[int]) -> bool:
         counts = self.counts[list(members)]
         free = self.total - np.cumsum(counts) + counts
-        chance = sum(_log_choose(left, k) - _log_choose(self.total, k) for left, k in zip(free, counts, strict=True))
+        chance = sum(
+            self._log_deals(left, k) - self._log_deals(self.total, k) for left, k in zip(free, counts, strict=True)
+        )
         is_alike = len({stems[index] for index in members}) == 1
         if is_alike:
             rivals = _log_choose(sum(stems[index] == stems[members[0]] for index in pool), len(members))

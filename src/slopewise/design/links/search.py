@@ -151,7 +151,7 @@ def find_links(sample: Sample, names: Sequence[str]) -> Links:
         candidates = [link for pair in screens.curved_pairs(numbers) if (link := _curve(*pair, scope))]
         if numbers and len(features) > 2:
             candidates += _products(features, scope)
-        if meetings := Meetings.of([own for own in features if own.is_indicator], sample.rows):
+        if meetings := Meetings.of([own for own in features if own.is_indicator], sample.rows, sample.copies):
             candidates += meetings.products()
         if candidates := [link for link in candidates if not link.target.variable.clock]:
             misses = sample.rows.reduce(functools.partial(_misses, candidates))
