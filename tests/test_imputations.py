@@ -323,6 +323,9 @@ def test_tables_plots_and_the_report(model, tmp_path):
     page = sw.report(model, tmp_path / "report.html").read_text(encoding="utf-8")
     assert "pooled over 4 imputations" in page
     assert "There is no figure" not in page
+    assert "by maximum likelihood" in page
+    assert "The sample was 300 observations" in page
+    assert not noted(sw.max_slopes(model), "outside the data")
 
 
 def test_the_command_line(tables, model, tmp_path, capsys):
@@ -342,6 +345,7 @@ def test_refusals(tables, model, separate, tmp_path):
     for given, options, pattern in [
         ([tables[0], tables[1][1:]], {}, r"unequal size \(1: 300.*2: 299"),
         (data[:-1], {}, "unequal size"),
+        ([tables[0], tables[1].drop(columns="x")], {}, "Imputation 2 has no column 'x'"),
         (tables[:1], {}, "two or more"),
         ([tables[0], data[:300]], {}, r"still missing.*x: \d+"),
         (data[(data._mi_m == 0) | (data.index % 300 < 90)], {}, "mlong"),

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Collection, Iterable, Sequence
 
+from slopewise.inference.pooling import own_label
 from slopewise.present import exports, layout, model_table, sentences
 from slopewise.present.layout import TextTable
 from slopewise.public.estimates import Estimates
@@ -79,7 +80,7 @@ def explanation(model: Model, overview: Overview, digits: int, named: Collection
     grid, has_ratios = _effects_with_ratios(overview, digits)
     if effects.meaning.verb == "slopes":
         grid.title = f"Average {grid.title[0].lower()}{grid.title[1:]}"
-    if effects.meaning.errors == (model.covariance and model.covariance.label):
+    if effects.meaning.errors == own_label(model):
         grid.footer = ""
     footer = grid.footer
     parts = [model_table.heading_text(model), bullets(findings.about_focus(overview))]

@@ -19,7 +19,7 @@ from slopewise.estimates.rubin import Matching, pool
 from slopewise.estimates.scales import PLAIN, RATIO
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.families.equations import Intercept
-from slopewise.inference.pooling import partial_notes, pooled_label, pooled_notes, shortage_notes
+from slopewise.inference.pooling import own_label, partial_notes, pooled_notes, shortage_notes
 from slopewise.inference.profile import profile_columns, refuse_profile
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
@@ -116,8 +116,7 @@ def coefficient_table(
     listed, meaning = Quoted(model.predictor).coefficients, model.meaning("coefficients", LINK)
     if model.imputations:
         numbers, cautions = _pooled(model, check_conf_level(conf_level))
-        errors = pooled_label([each.covariance.label if each.covariance else "" for each in model.imputations])
-        meaning = dataclasses.replace(meaning, errors=errors)
+        meaning = dataclasses.replace(meaning, errors=own_label(model))
     else:
         numbers = _numbers(model, check_conf_level(conf_level))
         cautions = list(model.covariance.notes if model.covariance else ())

@@ -9,6 +9,7 @@ import numpy as np
 from slopewise.errors import SlopewiseError, counted
 from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.rubin import Matching
+from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 
 T = TypeVar("T")
@@ -33,6 +34,12 @@ def pooled_label(labels: Sequence[str]) -> str:
     """Of the errors."""
     commonest = Counter(labels).most_common(1)[0][0]
     return commonest and f"{commonest}, pooled over {len(labels):,} imputations"
+
+
+def own_label(model: FittedModel) -> str:
+    """Of the errors that it was fitted with, if any."""
+    labels = [each.covariance.label if each.covariance else "" for each in model.fits]
+    return pooled_label(labels) if model.imputations else labels[0]
 
 
 def pooled_notes(each: Sequence[Sequence[str]]) -> list[str]:

@@ -1,6 +1,7 @@
 """The divide-by-four rule and its kin."""
 
 import dataclasses
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any, Unpack
 
@@ -81,7 +82,8 @@ def _outside_notes(model: FittedModel, link: Link, at: Scenarios) -> list[Note]:
     columns = model.sample.glimpse
     rows = Block(columns, len(columns[next(iter(model.variables))]))
     with numerics():
-        predicted = model.predictor.on(rows).predict(at, RESPONSE, (), with_jacobian=False)[0]
+        each = (fit.predictor.on(rows).predict(at, RESPONSE, (), with_jacobian=False)[0] for fit in model.fits)
+        predicted = functools.reduce(np.add, each) / len(model.fits)
     # (cuts, scenarios, rows): the probability of the event, or of lying above each cut
     above = 1 - np.cumsum(predicted, axis=0)[:-1] if model.family.levels else predicted
     peak = float(Derivatives(link.cdf, np.zeros(1))[0][0])

@@ -31,6 +31,9 @@ class Part(Table):
         self._values: dict[str, Array] = {}
         self._factors: dict[str, Coded] = {}
 
+    def require(self, name: object) -> str:
+        return self.table.require(name)
+
     def kind(self, name: str) -> Kind:
         return self.table.kind(name)
 
@@ -72,6 +75,12 @@ class Stacked(Table):
         self.paths = tuple(path for table in tables for path in table.paths)
         recipes = [table.recipe for table in tables]
         self.recipe = f"[{', '.join(recipes)}]" if all(recipes) else ""
+
+    def require(self, name: object) -> str:
+        lacking = [number for number, table in enumerate(self.tables, 1) if name not in table.names]
+        if 0 < len(lacking) < len(self.tables):
+            raise SlopewiseError(f"Imputation {lacking[0]} has no column {name!r}. Give every table the same columns.")
+        return super().require(name)
 
     def kind(self, name: str) -> Kind:
         kinds = [table.kind(name) for table in self.tables]
