@@ -1,0 +1,213 @@
+"""A fit by maximum likelihood with fixed effects."""
+
+import dataclasses
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.absorbed import bias
+from slopewise.absorbed.climb import (
+    LEAST_LOG_ALPHA,
+    Panel,
+    Point,
+    climb,
+    least_squares,
+    open_sides,
+    perfect_groups,
+    start,
+    with_idle_slope,
+)
+from slopewise.absorbed.factors import Factors, gathered
+from slopewise.absorbed.information import Information
+from slopewise.absorbed.predictor import AbsorbedRegression, Correction, Unsettled
+from slopewise.arrays import Array
+from slopewise.data.block import OUTCOME, WEIGHT, Block, spans
+from slopewise.data.inventory import TRIALS
+from slopewise.data.rows import Rows
+from slopewise.data.sample import Sample, split_trials
+from slopewise.design.matrix import Matrix
+from slopewise.errors import SlopewiseError
+from slopewise.families.base import Family
+from slopewise.families.loglinear import LogLinear
+from slopewise.families.negbin import NegativeBinomial
+from slopewise.families.poisson import Poisson
+from slopewise.fitting.fit import Estimator, Statistics
+from slopewise.predictors.specification import Specification
+
+ROW = "\0row"
+
+
+def observations(rows: Rows) -> Block:
+    """All of them in one block. Rows of trials are split in two, and keep their number under ROW."""
+    block = gathered(rows)
+    return split_trials(block.with_columns({ROW: np.arange(block.size)})) if TRIALS in block.columns else block
+
+
+def spelt_out(specification: Specification, block: Block) -> tuple[Array, Array]:
+    """The first equation's X, (rows, columns), and its offset, (rows,)."""
+    design = specification.designs[0]
+    columns, offset = np.empty((block.size, design.width)), np.zeros(block.size)
+    identity = specification.padded(np.eye(specification.size, design.width), offset=0)[0]
+    for span in spans(block.size, 1 << 14):
+        matrix = Matrix.of(design, block.take(span))
+        columns[span] = (matrix.times(identity)[0, :, 0] if matrix.coded else matrix.dense).T
+        if design.offsets:
+            offset[span] = matrix.times(specification.padded(np.zeros(specification.size))[0])[0, 0]
+    return columns, offset
+
+
+def _nothing_left() -> SlopewiseError:
+    return SlopewiseError(
+        "Every row is predicted perfectly, by its groups or by the predictors within them, so nothing is left to "
+        "estimate. Absorb fewer factors, drop terms, or use family='linear'."
+    )
+
+
+def _with_overdispersion(panel: Panel, family: Family, poisson: Point) -> Point | None:
+    """None if alpha is 0."""
+    mean, count = np.exp(poisson.eta), panel.columns.shape[1]
+    if (excess := ((panel.y - mean) ** 2 - panel.y) @ panel.weights) <= 0:
+        # Groups with large counts may have been fitted closely, and hide a higher peak further out.
+        log_alpha = -1.0
+    else:
+        log_alpha = float(np.clip(math.log(excess / (mean**2 @ panel.weights)), -6, 2))
+    at = climb(panel, family, np.insert(poisson.parameters, count, log_alpha), poisson.information.kept)
+    assert isinstance(at, Point)
+    return at if at.parameters[count] > LEAST_LOG_ALPHA and at.objective > poisson.objective else None
+
+
+def _probes(panel: Panel, information: Information, slopes: int) -> Array:
+    """(parameters, 2): random changes that move none of the rows. `information` is that of least squares."""
+    rng, count = np.random.default_rng(0), information.slopes
+
+    def random(size: int) -> Array:
+        return rng.uniform(1, 2, (size, 2)) * rng.choice([-1, 1], (size, 2))
+
+    own = np.zeros((count, 2))
+    if information.null_space.size:
+        sizes = np.abs(panel.columns).max(axis=0)[:, None]
+        moves = np.abs(information.null_space) * np.where(sizes > 0, sizes, 1)
+        own = (information.null_space / moves.max(axis=0) * (moves > 1e-7 * moves.max(axis=0))) @ random(moves.shape[1])
+    effects = information.effects.null_vectors(random(panel.dummies.size)) - information.explained @ own
+    effects[np.abs(effects) < 1e-7] = 0
+    return np.concatenate([own, np.zeros((slopes - count, 2)), effects])
+
+
+@dataclass(frozen=True, eq=False)
+class AbsorbedFit(Estimator):
+    regression: AbsorbedRegression
+    panel: Panel  # the observations that are not predicted perfectly
+    informs: Array  # (observations,): true for those
+    at: Point
+    block: Block  # all the observations
+    asked: Specification  # before a negative binomial model became a Poisson one
+    structure: Information | None  # of least squares on all the observations, if that is at hand
+
+    @classmethod
+    def of(cls, specification: Specification, factors: Factors, block: Block) -> "AbsorbedFit":
+        family, asked, count = specification.family, specification, specification.designs[0].width
+        y, weights = block.columns[OUTCOME], block.fit_weights_or_ones()
+        whole = Panel(factors.dummies(block), *spelt_out(specification, block), y, weights)
+        first = Poisson() if isinstance(family, NegativeBinomial) else family
+        pushes, informs = perfect_groups(whole.dummies, open_sides(first, y), weights > 0)
+        escapes: list[Array] = []
+        while True:
+            if not informs.any():
+                raise _nothing_left()
+            panel = whole if informs.all() else whole.take(np.flatnonzero(informs))
+            plain = Information.of(panel.dummies, panel.weights, panel.columns)
+            if family.is_least_squares:
+                at = least_squares(panel, family, plain)
+                break
+            found = climb(panel, first, start(panel, first, plain), plain.kept)
+            if isinstance(found, Point):
+                at = found
+                break
+            escapes.append(found.escape)
+            informs[np.flatnonzero(informs)[found.rows]] = False
+        if first is not family:
+            if (wider := _with_overdispersion(panel, family, at)) is None:
+                specification = specification.in_family(first)
+            at = wider or at
+        if isinstance(family, LogLinear):
+            at = with_idle_slope(at, np.average(np.exp(family.rate * (y - at.eta)), weights=weights))
+        extra = specification.size - count
+        is_dropped = ~np.isin(np.arange(specification.size), [*plain.kept, *range(count, count + extra)])
+        escapes = [np.insert(escape, count, np.zeros(extra)) for escape in escapes]
+        unsettled = Unsettled(is_dropped, _probes(panel, plain, specification.size), pushes, escapes)
+        regression = AbsorbedRegression(specification, at.parameters, factors=factors, unsettled=unsettled)
+        return cls(regression, panel, informs, at, block, asked, plain if panel is whole else None)
+
+    def bias_corrected(self) -> "AbsorbedFit":
+        link = self.regression.family.link
+        assert link is not None
+        found = bias.correction(self.panel, link, self.at, self.own(self.block.columns.get(WEIGHT)))
+        return dataclasses.replace(self, regression=dataclasses.replace(self.regression, correction=found))
+
+    def refit(self, rows: Rows) -> "AbsorbedFit":
+        """To the same rows with other weights. The correction for bias follows to first order."""
+        own = self.regression
+        found = self.of(self.asked, own.factors, gathered(rows))
+        if (correction := own.correction) is None:
+            return found
+        moved = (found.at.parameters - own.parameters)[: len(correction.shift)]
+        shift = correction.shift + correction.derivative @ moved
+        correction = Correction(shift, correction.derivative, found.at.information.explained)
+        return dataclasses.replace(found, regression=dataclasses.replace(found.regression, correction=correction))
+
+    @property
+    def predictor(self) -> AbsorbedRegression:
+        return self.regression
+
+    def own(self, values: Array | None) -> Array | None:
+        """(observations,) to (rows,), of the panel."""
+        return values if values is None or len(values) == len(self.panel.y) else values[self.informs]
+
+    @functools.cached_property
+    def rank(self) -> int:
+        """Of X and the dummies, in all the rows. As in the model with dummies, infinite coefficients count."""
+        structure = self.structure
+        if structure is None:
+            dummies, columns = self.regression.factors.dummies(self.block), spelt_out(self.asked, self.block)[0]
+            structure = Information.of(dummies, self.block.fit_weights_or_ones(), columns)
+        return len(structure.kept) + structure.effects.rank
+
+    def residual_dof(self, nobs: int) -> int:
+        return nobs - self.rank
+
+    def dispersion(self, nobs: int) -> float:
+        """Pearson's statistic over the residual degrees of freedom, in the families that have one."""
+        if not self.regression.family.has_dispersion:
+            return 1.0
+        return float(np.sum(self.at.scores**2 / self.panel.weights)) / max(self.residual_dof(nobs), 1)
+
+    def _log_likelihood(self, nobs: int) -> float:
+        """Sampling weights count as if they averaged 1. Rows that are predicted perfectly add nothing."""
+        family, scale = self.regression.family, nobs / self.weight
+        constant = float(family.constant(self.panel.y) @ self.panel.weights)
+        return float(family.log_likelihood(self.at.objective * scale, constant * scale, nobs))
+
+    @functools.cached_property
+    def weight(self) -> float:
+        return float(self.block.fit_weights_or_ones().sum())
+
+    def statistics(self, sample: Sample) -> Statistics:
+        family, nobs, (y, weights) = self.regression.family, sample.nobs, (self.panel.y, self.panel.weights)
+        own = self._log_likelihood(nobs)
+        count = self.rank + family.has_dispersion + isinstance(family, NegativeBinomial)
+        found: Statistics = {"log_likelihood": own, "aic": 2 * count - 2 * own, "bic": math.log(nobs) * count - 2 * own}
+        if sample.has_sampling_weights or (family.link is not None and (y % 1).any()):
+            found |= {"aic": None, "bic": None}
+        if not family.is_least_squares:
+            return found
+        squares, left, y = -2 * self.at.objective, max(self.residual_dof(nobs), 1), y - self.panel.offset
+        unexplained = squares / float((y - np.average(y, weights=weights)) ** 2 @ weights)
+        slopes = self.at.parameters[: self.at.information.slopes]
+        return {
+            "r_squared": 1 - unexplained,
+            "adj_r_squared": 1 - unexplained * (nobs - 1) / left,
+            "within_r_squared": 1 - squares / (squares + float(slopes @ self.at.information.gram @ slopes) + 1e-300),
+            "rmse": math.sqrt(squares / self.weight * nobs / left),
+        } | found

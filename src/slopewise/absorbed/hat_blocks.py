@@ -1,0 +1,111 @@
+"""The clusters' own blocks H_gg of the hat matrix, and (I - H_gg)^(-1/2) times a vector, by Lanczos's method.
+
+Vectors over rows are scaled by the root of the curvature, which makes the blocks symmetric. None is ever spelt out.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from slopewise import limits
+from slopewise.absorbed.information import Information
+from slopewise.arrays import Array
+from slopewise.sampling.leverage import inflation
+
+USE_CR1 = "Use Stata's formula, as in vcov='CR1~firm', or vcov='HC1'."
+_CHECKS = (2, 4, 6, 9, 13, 19, 28, 42, 63, 95)  # numbers of steps after which to look for convergence
+
+
+def by_row(values: Array, places: Array, width: int) -> Any:
+    """A sparse (rows, width) with k entries in each row: both arguments broadcast to (rows, k)."""
+    from scipy.sparse import csr_array
+
+    values, places = np.broadcast_arrays(values, places)
+    return csr_array((values.ravel(), places.ravel(), np.arange(len(values) + 1) * values.shape[1]), (len(values), width))
+
+
+class HatBlocks:
+    def __init__(self, information: Information, rows: Array, clusters: Array, is_nested: Array) -> None:
+        """For some whole clusters: `rows` and their `clusters` are (rows,). Groups that `is_nested` are left out."""
+        effects, slopes = information.effects, information.slopes
+        ids, self.clusters = np.unique(clusters, return_inverse=True)
+        self.count, root = len(ids), np.sqrt(effects.weights[rows])[:, None]
+        whitened = information.within[rows] @ information.root * root
+        self.of_slopes = by_row(whitened, self.clusters[:, None] * slopes + np.arange(slopes), self.count * slopes)
+        # A cell is a group of the first factor within one cluster.
+        places = effects.dummies.places[:, rows]
+        cells, index = np.unique(self.clusters * effects.first + places[0], return_inverse=True)
+        owners, groups = np.divmod(cells, effects.first)
+        self.of_cells = by_row(root, index[:, None], len(cells))
+        self.reciprocals = np.where(is_nested[groups], 0, effects.reciprocals[groups])
+        self.inverse = effects.solver.inverse
+        if effects.rest:
+            self._lay_out_rest(effects.means, owners, groups, places[1:].T - effects.first, root)
+
+    def _lay_out_rest(self, all_means: Any, owners: Array, groups: Array, others: Array, root: Array) -> None:
+        """A slot is a level of the other factors within one cluster."""
+        from scipy.sparse import csr_array
+
+        means, rest = csr_array(all_means), len(self.inverse)
+        limits.ABSORBED_LEVERAGES.check(int(np.diff(means.indptr)[groups].sum()), "The clusters' leverage", USE_CR1)
+        means = means[groups]
+        of_means = np.repeat(owners * rest, np.diff(means.indptr)) + means.indices
+        of_rows, width, self.among_slots = self.clusters[:, None] * rest + others, self.count * rest, None
+        if width > max(4 * len(of_means), 1 << 20):  # few levels meet any one cluster
+            slots, index = np.unique(np.concatenate([of_means, of_rows.ravel()]), return_inverse=True)
+            of_means, of_rows, width = index[: len(of_means)], index[len(of_means) :].reshape(others.shape), len(slots)
+            clusters, levels = np.divmod(slots, rest)
+            limits.ABSORBED_LEVERAGES.check(int(np.sum(np.bincount(clusters) ** 2)), "The clusters' leverage", USE_CR1)
+            membership = by_row(np.ones(1), clusters[:, None], self.count)
+            self.among_slots = pairs = membership @ membership.T
+            pairs.data = self.inverse[np.repeat(levels, np.diff(pairs.indptr)), levels[pairs.indices]]
+        self.of_means = csr_array((means.data, of_means, means.indptr), (len(groups), width))
+        self.of_rest = by_row(root, of_rows, width)
+
+    def times(self, vector: Array) -> Array:
+        """(rows,) to (rows,)."""
+        found, sums = self.of_slopes @ (self.of_slopes.T @ vector), self.of_cells.T @ vector
+        in_cells = self.reciprocals * sums
+        if len(self.inverse):
+            slots = self.of_rest.T @ vector - self.of_means.T @ sums
+            if self.among_slots is None:
+                slots = (slots.reshape(self.count, -1) @ self.inverse).ravel()
+            else:
+                slots = self.among_slots @ slots
+            found, in_cells = found + self.of_rest @ slots, in_cells - self.of_means @ slots
+        return found + self.of_cells @ in_cells
+
+    def _inner(self, first: Array, second: Array) -> Array:
+        return np.bincount(self.clusters, first * second, self.count)
+
+    def corrected(self, vector: Array, tolerance: float) -> Array:
+        """(I - H_gg)^(-1/2) v, by the pseudo-inverse: (rows,) to (rows,). All clusters take their steps together."""
+        lengths = np.sqrt(self._inner(vector, vector))
+        basis = [vector / np.where(lengths > 0, lengths, np.inf)[self.clusters]]
+        diagonal, beside = [], []
+        weights, is_open = np.zeros((self.count, 0)), lengths > 0
+        for steps in range(1, _CHECKS[-1] + 1):
+            product = self.times(basis[-1])
+            diagonal.append(self._inner(basis[-1], product))
+            for earlier in reversed(basis):
+                product -= self._inner(earlier, product)[self.clusters] * earlier
+            left = np.sqrt(self._inner(product, product))
+            beside.append(np.where(left > 1e-9, left, 0))
+            if steps in _CHECKS:
+                weights = np.pad(weights, [(0, 0), (0, steps - weights.shape[1])])
+                weights[is_open] = _first_column(np.array(diagonal).T[is_open], np.array(beside).T[is_open])
+                is_open &= np.abs(weights[:, -1]) * beside[-1] > tolerance
+                if not is_open.any():
+                    break
+            basis.append(product / np.where(beside[-1] > 0, left, np.inf)[self.clusters])
+        scaled = (weights * lengths[:, None]).T
+        return np.asarray(sum(own[self.clusters] * part for own, part in zip(scaled, basis, strict=False)))
+
+
+def _first_column(diagonal: Array, beside: Array) -> Array:
+    """Of (I - T)^(-1/2), for tridiagonal matrices T. All three are (clusters, steps)."""
+    steps = np.arange(diagonal.shape[1])
+    matrices = np.zeros((*diagonal.shape, len(steps)))
+    matrices[:, steps, steps], matrices[:, steps[1:], steps[:-1]] = diagonal, beside[:, :-1]
+    values, vectors = np.linalg.eigh(matrices)
+    return np.einsum("gsk,gk->gs", vectors, vectors[:, 0] * inflation(values))

@@ -1,0 +1,265 @@
+"""A regression with fixed effects as a predictor. Its parameters are the regression's, and then the effects."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slopewise.absorbed.factors import Factors
+from slopewise.arrays import Array
+from slopewise.data.block import Block
+from slopewise.data.groups import Segments
+from slopewise.data.variables import Variable
+from slopewise.design.expressions import Scope
+from slopewise.errors import SlopewiseError
+from slopewise.families.curves import LinearPredictor
+from slopewise.families.equations import Quantity
+from slopewise.predictors.base import BlockPredictor, Jacobian, Target
+from slopewise.predictors.chain_rule import Direction, Point, RegressionOnBlock
+from slopewise.predictors.jacobian import RegressionJacobian
+from slopewise.predictors.regression import Regression
+from slopewise.predictors.scenario_matrix import ScenarioMatrix
+from slopewise.predictors.scenarios import UNCHANGED, Scenarios
+from slopewise.predictors.separation import saturated
+
+DRIFT = 1e-5  # of a linear predictor, along a change that the data cannot see
+
+
+@dataclass(frozen=True, eq=False)
+class Unsettled:
+    """What the data leave open, beside the level that any two factors can pass between them."""
+
+    dropped: Array  # (slopes,): the columns that the effects and earlier columns explain
+    probes: Array  # (parameters, 2): random changes that move the likelihood of no row
+    pushes: Array  # (effects,): signed, for the groups that are predicted perfectly; larger for those found first
+    escapes: Sequence[Array] = ()  # each (parameters,): other directions in which the likelihood rises without end
+
+    @functools.cached_property
+    def has_pushes(self) -> bool:
+        return bool(self.pushes.any())
+
+    @property
+    def is_separated(self) -> bool:
+        return self.has_pushes or bool(self.escapes)
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """For incidental-parameter bias. It is of the link scale alone: the plain fit's probabilities need none."""
+
+    shift: Array  # (slopes,)
+    derivative: Array  # (slopes, slopes): of the shift, in the plain fit's slopes
+    explained: Array  # (effects, slopes): how the effects follow the slopes, with the sign reversed
+
+    def applied(self, parameters: Array, plain: Array) -> Array:
+        """To (parameters, ...), which are near the estimate `plain`, (parameters,)."""
+        count = len(self.shift)
+        shift = ((parameters[:count].T - plain[:count]) @ self.derivative.T + self.shift).T
+        return parameters + np.concatenate([shift, -self.explained @ shift])
+
+    def pull(self, slopes: Array, explained: Array) -> Array:
+        """What it adds to the (..., slopes) of a gradient, given its effects' part times `explained`."""
+        return (slopes - explained) @ self.derivative
+
+
+class RowGradients(NamedTuple):
+    """Of one value for each row, which depends on the effects of that row's own groups alone."""
+
+    slopes: Array  # (rows, slopes)
+    in_effects: Array  # (rows,): the derivative in each of them
+    places: Array  # (factors, rows)
+
+    def __add__(self, other: Any) -> "RowGradients":
+        return RowGradients(self.slopes + other.slopes, self.in_effects + other.in_effects, self.places)
+
+    def times(self, matrix: Array) -> Array:
+        """(parameters, k) to (rows, k)."""
+        count = self.slopes.shape[1]
+        return self.slopes @ matrix[:count] + self.effects_times(matrix[count:])
+
+    def effects_times(self, matrix: Array) -> Array:
+        """(effects, k) to (rows, k)."""
+        return self.in_effects[:, None] * sum(matrix[places] for places in self.places)
+
+    def magnitudes(self) -> "RowGradients":
+        return RowGradients(np.abs(self.slopes), np.abs(self.in_effects), self.places)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AbsorbedRegression(Regression):
+    factors: Factors
+    unsettled: Unsettled
+    correction: Correction | None = None
+
+    @functools.cached_property
+    def variables(self) -> Mapping[str, Variable]:
+        return {**self.specification.variables, **self.factors.variables}
+
+    @property
+    def explanatory(self) -> tuple[str, ...]:
+        return tuple(name for name in super().explanatory if name not in self.factors.variables)
+
+    @property
+    def absorbed(self) -> Mapping[str, int]:
+        return {factor.name: factor.groups for factor in self.factors.written}
+
+    @property
+    def is_separated(self) -> bool:
+        return self.unsettled.is_separated
+
+    @functools.cached_property
+    def corrected(self) -> Array:
+        return self.parameters if self.correction is None else self.correction.applied(self.parameters, self.parameters)
+
+    def on(self, block: Block, draws: Array | None = None) -> BlockPredictor:
+        return _OnEitherScale(self, block, draws)
+
+    def plain_slopes(self, names: Sequence[str]) -> Sequence[str]:
+        return ()
+
+    @property
+    def is_estimable(self) -> bool:
+        return False
+
+    def estimable(self, values: Array, gradients: Array, is_linear: bool) -> tuple[Array, Array]:
+        probes = self.unsettled.probes
+        return self.settled(values, gradients @ probes, np.abs(gradients) @ np.abs(probes), gradients.any(axis=-1))
+
+    def settled(self, values: Array, drifts: Array, sizes: Array, varies: Array) -> tuple[Array, Array]:
+        """As `estimable`, from (..., 2): the gradients times the probes, and the same of their magnitudes."""
+        values = np.where((np.abs(drifts) > 1e-7 * sizes).any(axis=-1), np.nan, values)
+        # A value made only of separated rows has a gradient of zero, which is not the same as being certain.
+        return values, ~np.isfinite(values) | (self.is_separated & ~varies)
+
+    def quoted(self) -> tuple[Array, Array]:
+        count = self.specification.size
+        is_open = self.unsettled.dropped | np.any([escape[:count] != 0 for escape in self.unsettled.escapes], axis=0)
+        return np.where(is_open, np.nan, self.corrected[:count]), self.unsettled.dropped
+
+    def coefficient_gradients(self, gradients: Array) -> Array:
+        if self.correction is not None:
+            gradients = gradients + gradients @ self.correction.derivative
+        return np.pad(gradients, [(0, 0), (0, self.factors.size)])
+
+
+@dataclass(frozen=True, eq=False)
+class AbsorbedJacobian(Jacobian):
+    own: RegressionJacobian
+    in_effects: Array | None  # (1, scenarios|1, rows|1): the derivative in each of a row's effects
+    places: Sequence[Array]  # for each factor, (scenarios|1, rows|1)
+    correction: Correction | None
+
+    def scaled(self, factor: Array) -> "AbsorbedJacobian":
+        in_effects = None if self.in_effects is None else self.in_effects * factor
+        return AbsorbedJacobian(self.own.scaled(factor), in_effects, self.places, self.correction)
+
+    def add_sums(self, weights: Array | None, segments: Segments, into: Array) -> None:
+        count, sums = self.own.specification.size, into if self.correction is None else np.zeros(into.shape)
+        self.own.add_sums(weights, segments, sums)
+        if self.in_effects is not None:
+            shape, size = (self.own.scenarios, segments.size), into.shape[-1] - count
+            values = np.broadcast_to(self.in_effects[0] if weights is None else self.in_effects[0] * weights, shape)
+            starts = segments.of_rows() * size if len(segments) > 1 else 0
+            for places in self.places:
+                for scenario, own in enumerate(np.broadcast_to(places + starts, shape)):
+                    found = np.bincount(own, values[scenario], len(segments) * size).reshape(-1, size)
+                    sums[:, scenario if into.shape[1] > 1 else 0, 0, count:] += found
+        if self.correction is not None:
+            sums[..., :count] += self.correction.pull(sums[..., :count], sums[..., count:] @ self.correction.explained)
+            into += sums
+
+    def along(self, directions: Any) -> Array:
+        raise NotImplementedError("A direction would be as long as the effects; see `by_row`.")
+
+    def by_row(self, rows: int) -> RowGradients:
+        """Summed over scenarios."""
+        specification = self.own.specification
+        if any((places != places[:1]).any() for places in self.places):
+            raise SlopewiseError("A change of an absorbed variable has no result for each row. Use the avg_ verb.")
+        slopes = self.own.along(specification.padded(np.eye(specification.size), offset=0))[0].T
+        in_effects = np.zeros(rows)
+        if self.in_effects is not None:
+            in_effects = np.broadcast_to(self.in_effects[0], (self.own.scenarios, rows)).sum(axis=0)
+        places = np.array([np.broadcast_to(own[0], rows) for own in self.places])
+        found = RowGradients(np.broadcast_to(slopes, (rows, specification.size)), in_effects, places)
+        if self.correction is None:
+            return found
+        pull = self.correction.pull(found.slopes, found.effects_times(self.correction.explained))
+        return found._replace(slopes=found.slopes + pull)
+
+
+class AbsorbedOnBlock(RegressionOnBlock):
+    def __init__(self, predictor: AbsorbedRegression, block: Block, parameters: Array, is_corrected: bool) -> None:
+        """`parameters` is (parameters,) or (parameters, draws)."""
+        count = predictor.specification.size
+        super().__init__(predictor.specification, parameters[:count], None, predictor.quantity, block)
+        self.factors, self.unsettled, self.effects = predictor.factors, predictor.unsettled, parameters[count:]
+        self.correction = predictor.correction if is_corrected else None
+
+    def _places(self, scope: Scope) -> list[Array]:
+        """For each factor, (scenarios|1, rows|1)."""
+        if any(scope[name] is not self.block.columns[name] for name in self.factors.variables):
+            return [np.atleast_2d(places) for places in self.factors.places(scope)]
+        if self.factors not in self.block.memo:
+            self.block.memo[self.factors] = [np.atleast_2d(places) for places in self.factors.places(scope)]
+        return self.block.memo[self.factors]
+
+    def _moved(self, matrix: ScenarioMatrix, places: Sequence[Array], changes: Array) -> Array:
+        """(parameters, ...) to the change of eta, (..., scenarios|1, rows|1)."""
+        count = self.specification.size
+        found = sum(changes[count:].T.take(own, axis=-1) for own in places)
+        if not changes[:count].any():
+            return np.asarray(found)
+        return found + matrix.times(self.specification.padded(changes[:count], offset=0)[0]).total[0]
+
+    def _sides(self, matrix: ScenarioMatrix, places: Sequence[Array]) -> Array:
+        """(scenarios|1, rows|1): the sign of an infinite eta, NaN for one that the data leave open, and else 0."""
+        unsettled = self.unsettled
+        sides = np.sign(sum(unsettled.pushes.take(own) for own in places))
+        for escape in unsettled.escapes:
+            # Several directions may separate the same rows, so only a row that stays where it was is known to run off.
+            own = self._moved(self._matrix(0, UNCHANGED, self.block.columns), self._places(self.block.columns), escape)
+            push = self._moved(matrix, places, escape)
+            sides = np.where((sides == 0) & (np.abs(push) > DRIFT) & (np.abs(push - own) < DRIFT), np.sign(push), sides)
+        is_open = (np.abs(self._moved(matrix, places, unsettled.probes)) > DRIFT).any(axis=0)
+        return np.where((sides == 0) & is_open, np.nan, sides)
+
+    def _linear_predictors(
+        self, matrices: Sequence[ScenarioMatrix], scope: Scope, quantity: Quantity
+    ) -> list[LinearPredictor]:
+        eta, *others = super()._linear_predictors(matrices, scope, quantity)
+        places = self._places(scope)
+        base = eta.base + sum(self.effects.T.take(own, axis=-1) for own in places)
+        if quantity.response.is_linear or not (sides := self._sides(matrices[0], places)).any():
+            return [LinearPredictor(base, eta.shift), *others]
+        if quantity.support == "any":  # it has no bound to reach
+            sides = np.where(sides == 0, 0, np.nan)
+        return [LinearPredictor(saturated(LinearPredictor(base, eta.shift).total, sides)), *others]
+
+    def _jacobian(self, point: Point, terms: Sequence[Sequence[Direction]], scenarios: int) -> AbsorbedJacobian:
+        own = self._regression_jacobian(point, terms, scenarios)
+        in_effects = next((part.derivative[:, 0] for part in own.parts if part.matrix is point.matrices[0]), None)
+        return AbsorbedJacobian(own, in_effects, self._places(point.scope), self.correction)
+
+
+class _OnEitherScale(BlockPredictor):
+    """Takes the corrected parameters for the link, and the plain ones for the response."""
+
+    def __init__(self, predictor: AbsorbedRegression, block: Block, draws: Array | None) -> None:
+        self.predictor, self.block, self.draws = predictor, block, draws
+        self.scales: dict[bool, AbsorbedOnBlock] = {}
+
+    def predict(
+        self, scenarios: Scenarios, target: Target, wrt: Sequence[str], *, with_jacobian: bool
+    ) -> tuple[Array, Jacobian | None]:
+        predictor, correction = self.predictor, self.predictor.correction
+        is_corrected = correction is not None and predictor.quantity(target).response.is_linear
+        if is_corrected not in self.scales:
+            parameters = predictor.parameters if self.draws is None else self.draws
+            if correction is not None and is_corrected:
+                is_own = self.draws is None
+                parameters = predictor.corrected if is_own else correction.applied(parameters, predictor.parameters)
+            self.scales[is_corrected] = AbsorbedOnBlock(predictor, self.block, parameters, is_corrected)
+        return self.scales[is_corrected].predict(scenarios, target, wrt, with_jacobian=with_jacobian)

@@ -1,0 +1,331 @@
+"""Variances of gradients in all the parameters, effects included. Each takes one solve with the information."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from slopewise.absorbed.information import CHUNK_NUMBERS, Information, dense, scaled_rows
+from slopewise.absorbed.leverage import Units
+from slopewise.absorbed.predictor import RowGradients
+from slopewise.arrays import Array
+from slopewise.estimates.variance import Variance, signed_root
+from slopewise.sampling.leverage import quadratic
+from slopewise.sampling.sandwich_variance import (
+    NEGLIGIBLE,
+    SandwichVariance,
+    basis_of,
+    positive_part,
+    two_way_dof,
+)
+
+_EXACT_WORK = 3e8  # estimates times rows and pairs of clusters, up to which degrees of freedom are exact
+
+
+def _unknown(gradients: Array) -> Array:
+    """(estimates,): NaN where the gradient is, and else 0."""
+    return np.where(np.isfinite(gradients).all(axis=1), 0, np.nan)
+
+
+def _concentrated(information: Information, rows: RowGradients) -> Array:
+    return rows.slopes - rows.effects_times(information.explained)
+
+
+def _of_effects(information: Information, rows: RowGradients) -> Array:
+    """(rows,): the model-based variance that they would have if the slopes were known."""
+    if not rows.in_effects.any():
+        return np.zeros(len(rows.in_effects))
+    return rows.in_effects**2 * information.effects.variances(rows.places)
+
+
+class OfRows(Variance):
+    @abstractmethod
+    def of_rows(self, rows: RowGradients) -> tuple[Array, Array]:
+        """Both (rows,): the variances, and degrees of freedom that are not too many."""
+
+
+@dataclass(frozen=True, eq=False)
+class AbsorbedModelVariance(OfRows):
+    information: Information
+    of_slopes: Array  # (slopes, slopes): their covariance
+    dispersion: float
+    residual_dof: float | None = None
+    smearing: Array | None = None  # (parameters,): the smearing factor's regression on the others. It is the last slope
+
+    def _sums(self, gradients: Array) -> Array:
+        if self.smearing is not None:
+            gradients = gradients + gradients[:, [self.information.slopes - 1]] * self.smearing
+        return self.information.as_sums(gradients)
+
+    def _solved(self, sums: Array) -> Array:
+        count = self.information.slopes
+        return np.concatenate([self.of_slopes @ sums[:count], self.dispersion * self.information.effects.solve(sums[count:])])
+
+    def of(self, gradients: Array) -> Array:
+        sums = self._sums(gradients)
+        return np.maximum(np.einsum("pe,pe->e", sums, self._solved(sums)), 0) + _unknown(gradients)
+
+    def matrix(self, gradients: Array) -> Array:
+        sums, unknown = self._sums(gradients), _unknown(gradients)
+        return sums.T @ self._solved(sums) + unknown + unknown[:, None]
+
+    def of_rows(self, rows: RowGradients) -> tuple[Array, Array]:
+        information, count = self.information, self.information.slopes
+        found = quadratic(_concentrated(information, rows), self.of_slopes)
+        found += self.dispersion * _of_effects(information, rows)
+        if self.smearing is not None:
+            own, covariances = rows.slopes[:, count - 1], information.original(self._solved(information.as_sums(self.smearing[None])))
+            found += 2 * own * rows.times(covariances)[:, 0] + own**2 * (self.smearing @ covariances)
+        return found, np.full(len(found), self.residual_dof or np.inf)
+
+    @property
+    def uses_t(self) -> bool:
+        return self.residual_dof is not None
+
+    def dof(self, gradients: Array) -> Array:
+        return np.full(len(gradients), self.residual_dof or np.inf, dtype=float)
+
+    @property
+    def common_dof(self) -> float | None:
+        return self.residual_dof
+
+    def draws(self, rng: np.random.Generator, count: int) -> Array:
+        information, effects = self.information, self.information.effects
+        root, scale = signed_root(self.of_slopes)[0], np.sqrt(effects.weights * self.dispersion)
+        sums = np.array([effects.dummies.sums(scale * rng.standard_normal(len(scale))) for _ in range(count)])
+        slopes = root @ rng.standard_normal((root.shape[1], count))
+        found = information.original(np.concatenate([slopes, effects.solve(sums.T)]))
+        if self.smearing is not None:
+            found[information.slopes - 1] += self.smearing @ found
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Totals:
+    """The influences of some clusters: on the slopes; on the effects, before a solve; and directly on any averages."""
+
+    slopes: Array  # (clusters, slopes)
+    effects: Any  # a sparse (clusters, effects)
+    direct: Array  # (clusters, averages)
+    information: Information
+
+    def scaled(self, factors: Array) -> "Totals":
+        """Each cluster's, by (clusters,)."""
+        parts = (scaled_rows(part, factors) for part in (self.slopes, self.effects, self.direct))
+        return Totals(next(parts), next(parts), next(parts), self.information)
+
+    def terms(self, directions: Array) -> Iterator[Array]:
+        """(coordinates, estimates) to (clusters, estimates), some clusters at a time."""
+        slopes, effects, direct = np.split(directions, np.cumsum([self.slopes.shape[1], self.effects.shape[1]]))
+        step = max(1, CHUNK_NUMBERS // max(directions.shape[1], 1))
+        for start in range(0, len(self.slopes), step):
+            own = slice(start, start + step)
+            of_effects = self.effects if step >= len(self.slopes) else self.effects[own]
+            yield self.slopes[own] @ slopes + of_effects @ effects + self.direct[own] @ direct
+
+    @functools.cached_property
+    def _for_rows(self) -> tuple[Array, Array, Array, Any, Array]:
+        """The parts of their covariance that a single row's effects can meet."""
+        effects = self.information.effects
+        first, rest = self.effects[:, : effects.first], self.effects[:, effects.first :]
+        gram, cross, step = np.zeros((effects.rest,) * 2), 0, len(self.slopes)
+        if isinstance(effects.means, np.ndarray):
+            step = max(1, 4 * CHUNK_NUMBERS // max(effects.rest, 1))
+        for start in range(0, len(self.slopes), step):
+            own = first[start : start + step]
+            within = rest[start : start + step] - own @ effects.means
+            gram, cross = gram + dense(within.T @ within), cross + own.T @ within
+        reciprocals, inverse = effects.reciprocals[: effects.first], effects.solver.inverse
+        own_squares = np.asarray(first.multiply(first).sum(axis=0)).ravel() * reciprocals**2
+        mixed = effects.solve(self.effects.T @ self.slopes)
+        return self.slopes.T @ self.slopes, mixed, own_squares, scaled_rows(cross, 2 * reciprocals), inverse @ gram @ inverse
+
+    def of_rows(self, rows: RowGradients, concentrated: Array) -> Array:
+        """(rows,): the sums of their squared terms."""
+        if not rows.in_effects.any():
+            return quadratic(concentrated, self.slopes.T @ self.slopes)
+        of_slopes, mixed, own_squares, linear, of_rest = self._for_rows
+        of_effects = own_squares[rows.places[0]] + self.information.effects.forms(rows.places, of_rest, linear)
+        both = np.einsum("ns,ns->n", concentrated, rows.effects_times(mixed))
+        return quadratic(concentrated, of_slopes) + 2 * both + rows.in_effects**2 * of_effects
+
+    def draws(self, rng: np.random.Generator, count: int) -> Array:
+        """(coordinates, draws)."""
+        sums = []
+        for _ in range(count):
+            noise = rng.standard_normal(len(self.slopes))
+            sums.append(np.concatenate([noise @ self.slopes, self.effects.T @ noise, noise @ self.direct]))
+        found, own = np.array(sums).T, slice(self.slopes.shape[1], self.slopes.shape[1] + self.effects.shape[1])
+        found[own] = self.information.effects.solve(found[own])
+        found[: own.stop] = self.information.original(found[: own.stop])
+        return found
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AbsorbedSandwich(SandwichVariance, OfRows):
+    """Its coordinates are the parameters, and then any averages'. It keeps the clusters' totals in place of meats."""
+
+    information: Information
+    totals: Sequence[Totals]  # of one way; of two and their intersections; or of PSUs and strata
+    signs: Sequence[int]  # with which those count
+    units: Sequence[Units]  # for each way
+    absorbed: Collection[str]  # the variables
+
+    @property
+    def _size(self) -> int:
+        return self.information.slopes + self.information.effects.dummies.size
+
+    def _directions(self, gradients: Array) -> Array:
+        """(estimates, coordinates) to (coordinates, estimates), as `Totals.terms` takes them."""
+        sums, count = self.information.as_sums(gradients[:, : self._size]), self.information.slopes
+        direct = np.nan_to_num(gradients[:, self._size :].T)
+        return np.concatenate([sums[:count], self.information.effects.solve(sums[count:]), direct])
+
+    def _by_way(self, gradients: Array) -> Array:
+        """(totals, estimates)."""
+        directions = self._directions(gradients)
+        return np.array([sum(np.einsum("ge,ge->e", t, t) for t in own.terms(directions)) for own in self.totals])
+
+    def _products(self, gradients: Array) -> Array:
+        """(totals, estimates, estimates)."""
+        directions = self._directions(gradients)
+        return np.array([sum(terms.T @ terms for terms in own.terms(directions)) for own in self.totals])
+
+    def _combined(self, by_way: Array) -> Array:
+        found = np.asarray(self.signs) @ by_way
+        if len(self.units) == 1:
+            return np.maximum(found, 0)
+        return np.maximum(found, by_way[:2].max(axis=0)) if self.is_corrected else found
+
+    def _model_based(self, gradients: Array) -> Array:
+        return AbsorbedModelVariance(self.information, self.information.inverse, 1.0).of(gradients[:, : self._size])
+
+    @functools.cached_property
+    def has_lone_directions(self) -> bool:
+        return any(len(units.lone_clusters) for units in self.units)
+
+    def lone_shares(self, gradients: Array) -> Array:
+        if not self.has_lone_directions:
+            return np.zeros(len(gradients))
+        lone = np.max([units.lone_variances(gradients[:, : self._size]) for units in self.units], axis=0)
+        return np.nan_to_num(lone / self._model_based(gradients)) if lone.any() else lone
+
+    def lone_clusters(self, root: Any) -> list[Array]:
+        return [units.lone_clusters for units in self.units]
+
+    def may_lend_effects(self, changed: Collection[str]) -> bool:
+        return any(name in self.absorbed for name in changed) or any(len(u.lone_slopes[1]) for u in self.units)
+
+    def shares_of_half(self, gradients: Array, root: Any, way: int, half: int) -> Array:
+        units = self.units[way]
+        return units.lone_variances(gradients, np.arange(units.count) % 2 == half) / self._model_based(gradients)
+
+    def of(self, gradients: Array) -> Array:
+        found = self._combined(self._by_way(gradients)) + _unknown(gradients)
+        return found if self.is_vetted else np.where(self.lone_shares(gradients) > NEGLIGIBLE, np.nan, found)
+
+    def matrix(self, gradients: Array) -> Array:
+        products, unknown = self._products(gradients), _unknown(gradients)
+        matrix = np.tensordot(self.signs, products, 1)
+        if len(self.units) > 1 and self.is_corrected:
+            lengths = np.sqrt(products[2].diagonal() + 1e-300)
+            first, second, both = products / np.outer(lengths, lengths)
+            matrix = both + positive_part(first - both) + positive_part(second - both)
+            scale = np.sqrt(np.nan_to_num(self.of(gradients) / matrix.diagonal()))
+            matrix *= np.outer(scale, scale)
+        return matrix + unknown + unknown[:, None]
+
+    def draws(self, rng: np.random.Generator, count: int) -> Array:
+        assert len(self.totals) == 1
+        return self.totals[0].draws(rng, count)
+
+    def _rough_dof(self, units: Units, concentrated: Array, in_effects: Array, noise: Array, total: Array) -> Array:
+        """The harmonic mean of those of the parameters, by their shares of the model-based variance `total`.
+
+        `in_effects` is the sum of the effects' own variances, and `noise` that of each over its degrees of freedom.
+        """
+        share = np.minimum(in_effects / total, 1)
+        squares = concentrated**2 * self.information.inverse.diagonal()
+        of_slopes = np.nan_to_num(squares @ (1 / np.maximum(units.dof_of_slopes, 1)) / squares.sum(axis=1))
+        found = 1 / (np.nan_to_num(noise / in_effects) * share + of_slopes * (1 - share))
+        return np.minimum(found, max(units.present - 1, 1) if units.copies is None else np.inf)
+
+    def _model_dof(self, units: Units, gradients: Array) -> Array:
+        information = self.information
+        work = len(gradients) * (50 * len(units.codes) + min(units.present, 1000) ** 2)
+        if len(gradients) > 100 and work > _EXACT_WORK:
+            own = gradients[:, information.slopes :] ** 2 * information.effects.reciprocals
+            parts = own.sum(axis=1), own @ (1 / units.dof_of_effects), self._model_based(gradients)
+            return self._rough_dof(units, information.concentrated(gradients), *parts)
+        directions = information.solve(information.as_sums(gradients))
+        return np.maximum([units.dof(own[:, None]) for own in directions.T], 1)
+
+    def _way_dof(self, way: int, gradients: Array) -> Array:
+        dof = self._model_dof(self.units[way], gradients[:, : self._size])
+        if self.averaged is None:
+            return dof
+        squares, parts = np.square(gradients[:, self._size :]), np.array([gradients, gradients])
+        parts[0, :, self._size :], parts[1, :, : self._size] = 0, 0
+        dofs = [dof, squares.sum(axis=1) / (squares @ (1 / self.averaged.dof[way]))]
+        variances = np.array([self._by_way(part)[way] for part in parts])
+        return variances.sum(axis=0) / np.where(variances > 0, variances / dofs, 0).sum(axis=0)
+
+    def dof(self, gradients: Array) -> Array:
+        if not self.is_corrected:
+            return np.full(len(gradients), self.residual_dof or np.inf, dtype=float)
+        dof, is_known = np.full(len(gradients), np.nan), ~np.isnan(self.of(gradients))
+        if not len(gradients := gradients[is_known]):
+            return dof
+        found = self._way_dof(0, gradients)
+        if len(self.units) > 1:
+            found = two_way_dof(self._by_way(gradients), self.of(gradients), found, self._way_dof(1, gradients))
+        dof[is_known] = np.where(np.isnan(found), np.inf, found)
+        return dof
+
+    def dof_of_many(self, gradients: Array) -> Array:
+        return self.dof(gradients)
+
+    def of_rows(self, rows: RowGradients) -> tuple[Array, Array]:
+        information, concentrated = self.information, _concentrated(self.information, rows)
+        found = self._combined(np.array([own.of_rows(rows, concentrated) for own in self.totals]))
+        dof = np.full(len(found), self.residual_dof or np.inf)
+        if not (self.has_lone_directions or self.is_corrected):
+            return found, dof
+        total = quadratic(concentrated, information.inverse) + _of_effects(information, rows)
+        own = rows.in_effects**2 * information.effects.reciprocals[rows.places]
+        for units in self.units:
+            lone = (own * (units.owners[rows.places] >= 0)).max(axis=0)
+            found[lone + np.square(rows.times(units.lone_slopes[0])).sum(axis=1) > NEGLIGIBLE * total] = np.nan
+            if self.is_corrected and not np.isnan(found).all():
+                noise = (own / units.dof_of_effects[rows.places]).sum(axis=0)
+                dof = np.fmin(dof, self._rough_dof(units, concentrated, own.sum(axis=0), noise, total))
+        return found, np.where(np.isnan(found) & self.is_corrected, np.nan, dof)
+
+    def _restricted(self, gradients: Array) -> Array:
+        """Combinations of (estimates, coordinates) that span the restrictions, with model-based covariance I."""
+        model = AbsorbedModelVariance(self.information, self.information.inverse, 1.0)
+        root = signed_root(model.matrix(gradients[:, : self._size]))[0]
+        return basis_of(root) @ np.linalg.pinv(root) @ gradients
+
+    def check_restrictions(self, gradients: Array) -> None:
+        basis = self._restricted(gradients)
+        variances = np.linalg.eigvalsh(np.nan_to_num(self.matrix(basis)))
+        rank = int(np.sum(variances > 1e-10 * variances.max(initial=0)))
+        if self.clusters is not None and len(self.units) == 1:
+            rank = min(rank, self.clusters - 1)
+        is_lone = not self.is_vetted and (self.lone_shares(basis) > NEGLIGIBLE).any()
+        if is_lone or (rank < len(basis) and self.clusters is not None):
+            raise self._too_few(len(basis))
+
+    def joint_test(self, gradients: Array, rank: int) -> tuple[float, float | None]:
+        if not self.is_corrected:
+            return 1.0, self.residual_dof
+        directions = self.information.solve(self.information.as_sums(self._restricted(gradients)[:, : self._size]))
+        by_way = np.array([units.dof(directions) for units in self.units])
+        return self._hotelling(by_way, gradients, rank)
+
+    def _meat_products(self, gradients: Array) -> Sequence[Array]:
+        return list(self._products(gradients))
