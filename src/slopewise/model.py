@@ -13,11 +13,12 @@ from slopewise.data.codebook import Codebook
 from slopewise.data.pickling import UsedOnly
 from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
-from slopewise.errors import SlopewiseError
+from slopewise.errors import SlopewiseError, listing
 from slopewise.estimates.meaning import Meaning
 from slopewise.families.base import Family
 from slopewise.families.hurdle import Hurdle
 from slopewise.fitting import statistics
+from slopewise.fitting.fit import Estimator, Statistics
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.predictors.base import RESPONSE, Target
 from slopewise.predictors.regression import Regression
@@ -67,7 +68,7 @@ class FittedModel:
     predictor: Regression
     outcome: Outcome
     sample: Sample | None = None
-    fit: MaximumLikelihood | None = None  # None where the parameters maximise no likelihood that we know
+    fit: Estimator | None = None  # None where the parameters maximise no likelihood that we know
     covariance: Covariance | None = None
     notes: tuple[str, ...] = ()
     why_no_fit: str = "it was not fitted to data here"
@@ -120,11 +121,22 @@ class FittedModel:
         if self.imputations:
             raise SlopewiseError(f"{job} cannot be pooled over imputations. {remedy}.")
 
-    def fitted(self, job: str) -> tuple[MaximumLikelihood, Sample]:
+    def estimated(self, job: str) -> tuple[Estimator, Sample]:
         self.require_single(job)
         if self.fit is None or self.sample is None:
             raise SlopewiseError(f"{job} is not available for this model, because {self.why_no_fit}. Use sw.fit.")
         return self.fit, self.sample
+
+    def fitted(self, job: str) -> tuple[MaximumLikelihood, Sample]:
+        """For a job that needs the information as a matrix."""
+        fit, sample = self.estimated(job)
+        if not isinstance(fit, MaximumLikelihood):
+            names = listing(self.predictor.absorbed)
+            raise SlopewiseError(
+                f"{job} is not available for a model that absorbs the effects of {names}. With few enough levels, "
+                "write them as terms with C(), and in a binary model pass bias_correction=False."
+            )
+        return fit, sample
 
     def is_probability(self, target: Target = RESPONSE) -> bool:
         """Whether its predictions are shares, as those of a linear probability model are too."""
@@ -178,7 +190,7 @@ class FittedModel:
         )
         return dataclasses.replace(own, **particulars)
 
-    def statistics(self) -> statistics.Statistics:
+    def statistics(self) -> Statistics:
         """Log likelihood, information criteria, and R² or its substitutes.
 
         Over imputations they are means, and those that are likelihoods or tests are None.
@@ -186,4 +198,5 @@ class FittedModel:
         if self.imputations:
             return statistics.over_imputations([each.statistics() for each in self.imputations])
         with np.errstate(all="ignore"):
-            return statistics.statistics(*self.fitted("statistics()"))
+            fit, sample = self.estimated("statistics()")
+            return statistics.statistics(fit, sample) if isinstance(fit, MaximumLikelihood) else fit.statistics(sample)

@@ -78,21 +78,24 @@ def _with_overdispersion(panel: Panel, family: Family, poisson: Point) -> Point 
     return at if at.parameters[count] > LEAST_LOG_ALPHA and at.objective > poisson.objective else None
 
 
-def _probes(panel: Panel, information: Information, slopes: int) -> Array:
-    """(parameters, 2): random changes that move none of the rows. `information` is that of least squares."""
+def _unsettled(panel: Panel, information: Information, slopes: int, pushes: Array, escapes: list[Array]) -> Unsettled:
+    """`information` is that of least squares, and like `escapes` it lacks the ancillaries among the `slopes`."""
     rng, count = np.random.default_rng(0), information.slopes
 
     def random(size: int) -> Array:
         return rng.uniform(1, 2, (size, 2)) * rng.choice([-1, 1], (size, 2))
 
-    own = np.zeros((count, 2))
-    if information.null_space.size:
-        sizes = np.abs(panel.columns).max(axis=0)[:, None]
-        moves = np.abs(information.null_space) * np.where(sizes > 0, sizes, 1)
-        own = (information.null_space / moves.max(axis=0) * (moves > 1e-7 * moves.max(axis=0))) @ random(moves.shape[1])
-    effects = information.effects.null_vectors(random(panel.dummies.size)) - information.explained @ own
+    lengths, null_space = np.ones(slopes), np.pad(information.null_space, [(0, slopes - count), (0, 0)])
+    if null_space.size:
+        lengths[:count] = np.abs(panel.columns).max(axis=0) + ~panel.columns.any(axis=0)
+        moves = np.abs(null_space) * lengths[:, None]
+        null_space = null_space / moves.max(axis=0) * (moves > 1e-7 * moves.max(axis=0))
+    own = null_space @ random(null_space.shape[1])
+    effects = information.effects.null_vectors(random(panel.dummies.size)) - information.explained @ own[:count]
     effects[np.abs(effects) < 1e-7] = 0
-    return np.concatenate([own, np.zeros((slopes - count, 2)), effects])
+    is_dropped = ~np.isin(np.arange(slopes), [*information.kept, *range(count, slopes)])
+    escapes = [np.insert(escape, count, np.zeros(slopes - count)) for escape in escapes]
+    return Unsettled(is_dropped, null_space, lengths, np.concatenate([own, effects]), pushes, escapes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +110,7 @@ class AbsorbedFit(Estimator):
 
     @classmethod
     def of(cls, specification: Specification, factors: Factors, block: Block) -> "AbsorbedFit":
-        family, asked, count = specification.family, specification, specification.designs[0].width
+        family, asked = specification.family, specification
         y, weights = block.columns[OUTCOME], block.fit_weights_or_ones()
         whole = Panel(factors.dummies(block), *spelt_out(specification, block), y, weights)
         first = Poisson() if isinstance(family, NegativeBinomial) else family
@@ -133,10 +136,7 @@ class AbsorbedFit(Estimator):
             at = wider or at
         if isinstance(family, LogLinear):
             at = with_idle_slope(at, np.average(np.exp(family.rate * (y - at.eta)), weights=weights))
-        extra = specification.size - count
-        is_dropped = ~np.isin(np.arange(specification.size), [*plain.kept, *range(count, count + extra)])
-        escapes = [np.insert(escape, count, np.zeros(extra)) for escape in escapes]
-        unsettled = Unsettled(is_dropped, _probes(panel, plain, specification.size), pushes, escapes)
+        unsettled = _unsettled(panel, plain, specification.size, pushes, escapes)
         regression = AbsorbedRegression(specification, at.parameters, factors=factors, unsettled=unsettled)
         return cls(regression, panel, informs, at, block, asked, plain if panel is whole else None)
 
@@ -185,12 +185,12 @@ class AbsorbedFit(Estimator):
 
     def _log_likelihood(self, nobs: int) -> float:
         """Sampling weights count as if they averaged 1. Rows that are predicted perfectly add nothing."""
-        family, scale = self.regression.family, nobs / self.weight
+        family, scale = self.regression.family, nobs / self.total_weight
         constant = float(family.constant(self.panel.y) @ self.panel.weights)
         return float(family.log_likelihood(self.at.objective * scale, constant * scale, nobs))
 
     @functools.cached_property
-    def weight(self) -> float:
+    def total_weight(self) -> float:
         return float(self.block.fit_weights_or_ones().sum())
 
     def statistics(self, sample: Sample) -> Statistics:
@@ -209,5 +209,5 @@ class AbsorbedFit(Estimator):
             "r_squared": 1 - unexplained,
             "adj_r_squared": 1 - unexplained * (nobs - 1) / left,
             "within_r_squared": 1 - squares / (squares + float(slopes @ self.at.information.gram @ slopes) + 1e-300),
-            "rmse": math.sqrt(squares / self.weight * nobs / left),
+            "rmse": math.sqrt(squares / self.total_weight * nobs / left),
         } | found

@@ -21,7 +21,9 @@ def by_row(values: Array, places: Array, width: int) -> Any:
     from scipy.sparse import csr_array
 
     values, places = np.broadcast_arrays(values, places)
-    return csr_array((values.ravel(), places.ravel(), np.arange(len(values) + 1) * values.shape[1]), (len(values), width))
+    return csr_array(
+        (values.ravel(), places.ravel(), np.arange(len(values) + 1) * values.shape[1]), (len(values), width)
+    )
 
 
 class HatBlocks:

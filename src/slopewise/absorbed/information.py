@@ -58,7 +58,9 @@ class EffectInformation:
         from scipy.sparse import csr_array, diags_array
 
         totals = self.totals[self.first :]
-        complement = diags_array(totals, shape=(self.rest, self.rest)) - csr_array(explained) if self.rest else explained
+        complement = (
+            diags_array(totals, shape=(self.rest, self.rest)) - csr_array(explained) if self.rest else explained
+        )
         for one, other in itertools.combinations(others, 2):
             cross = csr_array(cross_table(one, other, self.weights, (self.rest, self.rest)))
             complement = complement + cross + cross.T

@@ -78,14 +78,18 @@ class Units:
             largest = np.linalg.eigvals(information.inverse @ (inside.T @ inside)).real.max()
             if largest < _SUSPECT or (self.copies is not None and self.copies[is_inside][0] > 1):
                 continue
-            without = Information.of(effects.dummies, effects.weights * ~is_inside, information.within, information.kept)
+            without = Information.of(
+                effects.dummies, effects.weights * ~is_inside, information.within, information.kept
+            )
             # What the other clusters know of each combination of the slopes, as a share.
             shares, combinations = np.linalg.eig(information.inverse @ without.gram)
             lost = combinations.real[:, np.abs(shares) < 1e-7]
             lost = lost[:, np.isin(np.abs(lost).argmax(axis=0), information.kept)]
             if not lost.size:
                 continue
-            lone = np.column_stack([self._beside_own_effects(own) for own in np.vstack([lost, -without.explained @ lost]).T])
+            lone = np.column_stack(
+                [self._beside_own_effects(own) for own in np.vstack([lost, -without.explained @ lost]).T]
+            )
             _, sizes, rotation = np.linalg.svd((information.changes(lone) * self._root[:, None])[is_inside], False)
             is_real = sizes > 1e-7 * sizes.max()
             found.append(information.original(lone @ (rotation[is_real].T / sizes[is_real])))
@@ -138,7 +142,9 @@ class Units:
     def _crossed(self, left: tuple[Array, Any], right: tuple[Array, Any]) -> Array:
         """A H⁻ B', for two of what `totals` gives."""
         information, effects = self.information, self.information.effects
-        first = left[1][:, : effects.first].multiply(effects.reciprocals[: effects.first]) @ right[1][:, : effects.first].T
+        first = (
+            left[1][:, : effects.first].multiply(effects.reciprocals[: effects.first]) @ right[1][:, : effects.first].T
+        )
         one, other = (
             dense(own[:, effects.first :]) - dense(own[:, : effects.first] @ effects.means) for _, own in (left, right)
         )
@@ -200,7 +206,9 @@ class Units:
         """(slopes,)."""
         information, found = self.information, np.full(self.information.slopes, np.inf)
         for slope in information.kept:
-            found[slope] = self.dof(np.pad(information.inverse[:, [slope]], [(0, information.effects.dummies.size), (0, 0)]))
+            found[slope] = self.dof(
+                np.pad(information.inverse[:, [slope]], [(0, information.effects.dummies.size), (0, 0)])
+            )
         return found
 
     @functools.cached_property

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slopewise.absorbed.factors import Factors
+from slopewise.absorbed.information import dense
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.groups import Segments
@@ -17,12 +18,13 @@ from slopewise.errors import SlopewiseError
 from slopewise.families.curves import LinearPredictor
 from slopewise.families.equations import Quantity
 from slopewise.predictors.base import BlockPredictor, Jacobian, Target
-from slopewise.predictors.chain_rule import Direction, Point, RegressionOnBlock
+from slopewise.predictors.chain_rule import Point, RegressionOnBlock
+from slopewise.predictors.estimability import Estimability
 from slopewise.predictors.jacobian import RegressionJacobian
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.scenario_matrix import ScenarioMatrix
 from slopewise.predictors.scenarios import UNCHANGED, Scenarios
-from slopewise.predictors.separation import saturated
+from slopewise.predictors.separation import Separation, saturated
 
 DRIFT = 1e-5  # of a linear predictor, along a change that the data cannot see
 
@@ -32,6 +34,8 @@ class Unsettled:
     """What the data leave open, beside the level that any two factors can pass between them."""
 
     dropped: Array  # (slopes,): the columns that the effects and earlier columns explain
+    null_space: Array  # (slopes, directions): the changes that the effects can undo
+    lengths: Array  # (slopes,): the columns' magnitudes
     probes: Array  # (parameters, 2): random changes that move the likelihood of no row
     pushes: Array  # (effects,): signed, for the groups that are predicted perfectly; larger for those found first
     escapes: Sequence[Array] = ()  # each (parameters,): other directions in which the likelihood rises without end
@@ -125,7 +129,7 @@ class AbsorbedRegression(Regression):
 
     def estimable(self, values: Array, gradients: Array, is_linear: bool) -> tuple[Array, Array]:
         probes = self.unsettled.probes
-        return self.settled(values, gradients @ probes, np.abs(gradients) @ np.abs(probes), gradients.any(axis=-1))
+        return self.settled(values, gradients @ probes, np.abs(gradients) @ np.abs(probes), np.asarray(gradients.any(axis=-1)))
 
     def settled(self, values: Array, drifts: Array, sizes: Array, varies: Array) -> tuple[Array, Array]:
         """As `estimable`, from (..., 2): the gradients times the probes, and the same of their magnitudes."""
@@ -133,15 +137,18 @@ class AbsorbedRegression(Regression):
         # A value made only of separated rows has a gradient of zero, which is not the same as being certain.
         return values, ~np.isfinite(values) | (self.is_separated & ~varies)
 
-    def quoted(self) -> tuple[Array, Array]:
-        count = self.specification.size
-        is_open = self.unsettled.dropped | np.any([escape[:count] != 0 for escape in self.unsettled.escapes], axis=0)
-        return np.where(is_open, np.nan, self.corrected[:count]), self.unsettled.dropped
+    @functools.cached_property
+    def of_coefficients(self) -> Regression:
+        count, unsettled, estimability = self.specification.size, self.unsettled, None
+        if unsettled.dropped.any():
+            open_, separation = unsettled.null_space, Separation(self.specification)
+            estimability = Estimability(unsettled.lengths, unsettled.dropped, open_, open_, separation, np.zeros(count))
+        is_infinite = np.any([escape[:count] != 0 for escape in unsettled.escapes], axis=0) & ~unsettled.dropped
+        return Regression(self.specification, np.where(is_infinite, np.nan, self.corrected[:count]), estimability)
 
-    def coefficient_gradients(self, gradients: Array) -> Array:
-        if self.correction is not None:
-            gradients = gradients + gradients @ self.correction.derivative
-        return np.pad(gradients, [(0, 0), (0, self.factors.size)])
+    def coefficient_changes(self, changes: Any) -> Array:
+        own = dense(changes[: self.specification.size])
+        return own if self.correction is None else own + self.correction.derivative @ own
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,10 +245,10 @@ class AbsorbedOnBlock(RegressionOnBlock):
             sides = np.where(sides == 0, 0, np.nan)
         return [LinearPredictor(saturated(LinearPredictor(base, eta.shift).total, sides)), *others]
 
-    def _jacobian(self, point: Point, terms: Sequence[Sequence[Direction]], scenarios: int) -> AbsorbedJacobian:
-        own = self._regression_jacobian(point, terms, scenarios)
-        in_effects = next((part.derivative[:, 0] for part in own.parts if part.matrix is point.matrices[0]), None)
-        return AbsorbedJacobian(own, in_effects, self._places(point.scope), self.correction)
+    def _in_all_parameters(self, jacobian: RegressionJacobian, point: Point) -> Jacobian:
+        """An effect moves a prediction just as a column of ones would."""
+        in_effects = next((part.derivative[:, 0] for part in jacobian.parts if part.matrix is point.matrices[0]), None)
+        return AbsorbedJacobian(jacobian, in_effects, self._places(point.scope), self.correction)
 
 
 class _OnEitherScale(BlockPredictor):

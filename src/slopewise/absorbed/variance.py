@@ -12,15 +12,16 @@ from slopewise.absorbed.information import CHUNK_NUMBERS, Information, dense, sc
 from slopewise.absorbed.leverage import Units
 from slopewise.absorbed.predictor import RowGradients
 from slopewise.arrays import Array
+from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import Variance, signed_root
 from slopewise.sampling.leverage import quadratic
 from slopewise.sampling.sandwich_variance import (
     NEGLIGIBLE,
     SandwichVariance,
-    basis_of,
     positive_part,
     two_way_dof,
 )
+from slopewise.sampling.survey_variance import adjusted_wald
 
 _EXACT_WORK = 3e8  # estimates times rows and pairs of clusters, up to which degrees of freedom are exact
 
@@ -62,7 +63,9 @@ class AbsorbedModelVariance(OfRows):
 
     def _solved(self, sums: Array) -> Array:
         count = self.information.slopes
-        return np.concatenate([self.of_slopes @ sums[:count], self.dispersion * self.information.effects.solve(sums[count:])])
+        return np.concatenate(
+            [self.of_slopes @ sums[:count], self.dispersion * self.information.effects.solve(sums[count:])]
+        )
 
     def of(self, gradients: Array) -> Array:
         sums = self._sums(gradients)
@@ -77,7 +80,10 @@ class AbsorbedModelVariance(OfRows):
         found = quadratic(_concentrated(information, rows), self.of_slopes)
         found += self.dispersion * _of_effects(information, rows)
         if self.smearing is not None:
-            own, covariances = rows.slopes[:, count - 1], information.original(self._solved(information.as_sums(self.smearing[None])))
+            own, covariances = (
+                rows.slopes[:, count - 1],
+                information.original(self._solved(information.as_sums(self.smearing[None]))),
+            )
             found += 2 * own * rows.times(covariances)[:, 0] + own**2 * (self.smearing @ covariances)
         return found, np.full(len(found), self.residual_dof or np.inf)
 
@@ -141,7 +147,13 @@ class Totals:
         reciprocals, inverse = effects.reciprocals[: effects.first], effects.solver.inverse
         own_squares = np.asarray(first.multiply(first).sum(axis=0)).ravel() * reciprocals**2
         mixed = effects.solve(self.effects.T @ self.slopes)
-        return self.slopes.T @ self.slopes, mixed, own_squares, scaled_rows(cross, 2 * reciprocals), inverse @ gram @ inverse
+        return (
+            self.slopes.T @ self.slopes,
+            mixed,
+            own_squares,
+            scaled_rows(cross, 2 * reciprocals),
+            inverse @ gram @ inverse,
+        )
 
     def of_rows(self, rows: RowGradients, concentrated: Array) -> Array:
         """(rows,): the sums of their squared terms."""
@@ -173,6 +185,7 @@ class AbsorbedSandwich(SandwichVariance, OfRows):
     signs: Sequence[int]  # with which those count
     units: Sequence[Units]  # for each way
     absorbed: Collection[str]  # the variables
+    parities: Sequence[Array]  # for each way, (clusters,): whether its id in the rows is odd
 
     @property
     def _size(self) -> int:
@@ -214,14 +227,16 @@ class AbsorbedSandwich(SandwichVariance, OfRows):
         return np.nan_to_num(lone / self._model_based(gradients)) if lone.any() else lone
 
     def lone_clusters(self, root: Any) -> list[Array]:
-        return [units.lone_clusters for units in self.units]
+        return [
+            2 * units.lone_clusters + odd[units.lone_clusters]
+            for units, odd in zip(self.units, self.parities, strict=True)
+        ]
 
     def may_lend_effects(self, changed: Collection[str]) -> bool:
         return any(name in self.absorbed for name in changed) or any(len(u.lone_slopes[1]) for u in self.units)
 
     def shares_of_half(self, gradients: Array, root: Any, way: int, half: int) -> Array:
-        units = self.units[way]
-        return units.lone_variances(gradients, np.arange(units.count) % 2 == half) / self._model_based(gradients)
+        return self.units[way].lone_variances(gradients, self.parities[way] == half) / self._model_based(gradients)
 
     def of(self, gradients: Array) -> Array:
         found = self._combined(self._by_way(gradients)) + _unknown(gradients)
@@ -239,7 +254,10 @@ class AbsorbedSandwich(SandwichVariance, OfRows):
         return matrix + unknown + unknown[:, None]
 
     def draws(self, rng: np.random.Generator, count: int) -> Array:
-        assert len(self.totals) == 1
+        if len(self.totals) > 1:
+            raise SlopewiseError(
+                "With fixed effects there is no simulation from two-way clusters or a survey's design. Leave vcov out."
+            )
         return self.totals[0].draws(rng, count)
 
     def _rough_dof(self, units: Units, concentrated: Array, in_effects: Array, noise: Array, total: Array) -> Array:
@@ -307,8 +325,11 @@ class AbsorbedSandwich(SandwichVariance, OfRows):
     def _restricted(self, gradients: Array) -> Array:
         """Combinations of (estimates, coordinates) that span the restrictions, with model-based covariance I."""
         model = AbsorbedModelVariance(self.information, self.information.inverse, 1.0)
-        root = signed_root(model.matrix(gradients[:, : self._size]))[0]
-        return basis_of(root) @ np.linalg.pinv(root) @ gradients
+        matrix = np.nan_to_num(model.matrix(gradients[:, : self._size]))
+        scale = np.divide(1, np.sqrt(matrix.diagonal()), out=np.zeros(len(matrix)), where=matrix.diagonal() > 0)
+        values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
+        kept = values > 1e-10 * values.max()
+        return (vectors[:, kept] / np.sqrt(values[kept])).T * scale @ gradients
 
     def check_restrictions(self, gradients: Array) -> None:
         basis = self._restricted(gradients)
@@ -329,3 +350,23 @@ class AbsorbedSandwich(SandwichVariance, OfRows):
 
     def _meat_products(self, gradients: Array) -> Sequence[Array]:
         return list(self._products(gradients))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SurveyedSandwich(AbsorbedSandwich):
+    """An estimate has the PSUs less the strata of its own subpopulation or, if it is no average, of the fit."""
+
+    stratum_dof: Array  # (strata,)
+    in_fit: Array  # (strata,): whether it has rows there
+    in_averages: Array  # (averages, strata): the same
+
+    def _strata(self, gradients: Array) -> Array:
+        """(estimates, strata): those that count."""
+        of_averages = np.nan_to_num(gradients[:, self._size :]) != 0
+        return np.where(of_averages.any(axis=1, keepdims=True), of_averages * 1.0 @ self.in_averages > 0, self.in_fit)
+
+    def dof(self, gradients: Array) -> Array:
+        return self._strata(gradients) @ self.stratum_dof
+
+    def joint_test(self, gradients: Array, rank: int) -> tuple[float, float | None]:
+        return adjusted_wald(float(self._strata(gradients).any(axis=0) @ self.stratum_dof), rank, len(gradients))

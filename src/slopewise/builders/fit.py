@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from slopewise import limits
-from slopewise.builders import equations
+from slopewise.builders import absorbing, equations
 from slopewise.builders.imputations import fit_imputations, layout_notes, open_data
 from slopewise.builders.labelling import labelled
 from slopewise.builders.notes import fit_notes
@@ -23,9 +23,11 @@ from slopewise.design.formula import FACTOR_FUNCTIONS, Atom, Formula, compared_w
 from slopewise.design.syntax import Call, Name
 from slopewise.design.terms import refusing_undefined
 from slopewise.errors import SlopewiseError, checks_keywords, counted, require_choice
-from slopewise.families import FAMILIES
+from slopewise.families import FITTED_FAMILIES
 from slopewise.families.base import Family
-from slopewise.families.binary import Logit
+from slopewise.families.binary import Binary, Logit
+from slopewise.families.conditional_logit import ConditionalLogit
+from slopewise.fitting.fit import Estimator
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.inference.covariance import covariance, suitable_covariance
 from slopewise.inference.vcov import Default, Sandwich, Supplied, parse_vcov
@@ -119,9 +121,13 @@ def _read(formula: Formula, source: Source, kind: type[Family], order: Any, **ot
             f"order= lists the levels of an outcome column, and this {kind.name} model has none. Drop it."
         )
     outcome = outcome_names[0] if is_column else None
+    absorbed = tuple(dict.fromkeys(name for names in formula.absorbed for name in names))
+    declared = {name: [] for name in absorbed} | declared
     factors = [*declared, *([outcome] if outcome and (has_categories or order is not None) else [])]
     scales = _scales(formula, source, kind.outcome_kind == "number" or TRIALS in others["weights"])
-    roles = roles_for(source, [*outcome_names, *formula.variables], factors, scales, **others)
+    roles = roles_for(
+        source, [*outcome_names, *formula.variables, *absorbed], factors, scales, absorbed=absorbed, **others
+    )
     sample = read_sample(source, roles, declared, _arrangement(declared, outcome, order))
     _refuse_totals(sample)
     return sample
@@ -180,7 +186,7 @@ def _recipe(formula: str, source: Source, options: Mapping[str, Any]) -> str:
     settings = [
         f"{name}={text}"
         for name, text in shown.items()
-        if text not in ("False", "'logit'") or name in ("vcov", "event", "linked", "imputation")
+        if text not in ("False", "'logit'") or name in ("vcov", "event", "linked", "imputation", "bias_correction")
     ]
     return f"sw.fit({', '.join([repr(formula), source.recipe or 'data', *settings])})"
 
@@ -204,18 +210,19 @@ def fit(
     zero: str | None = None,
     scale: str | None = None,
     nonparallel: bool | Sequence[str] | None = None,
+    bias_correction: bool = True,
     labels: Labels | None = None,
     imputation: str | Literal[False] | None = None,
 ) -> Model:
     """Fit a model by maximum likelihood. Rows with missing values are dropped and counted.
 
     Args:
-        formula: Such as `"y ~ x * g + I(x**2)"`.
+        formula: Such as `"y ~ x * g + I(x**2)"`. Fixed effects follow a bar: `"y ~ x | firm + state^year"`.
         data: A pandas, polars or Arrow table, a dict of columns, a path, or what `read` returns. A LazyFrame, a glob,
             a Dask frame or a very large file is streamed. A list of tables is a set of imputations.
         family: `logit`, `probit`, `cloglog`, `linear`, `poisson`, `negbin`, `gamma`, `beta`, `multinomial`,
             `ordered_logit`, `ordered_probit`, `zero_inflated_poisson`, `zero_inflated_negbin`, `hurdle_poisson`,
-            `hurdle_negbin` or `hurdle_gamma`.
+            `hurdle_negbin`, `hurdle_gamma`, or `conditional_logit` with its sets after the bar.
         vcov: `"~firm"`, `"~firm+year"` or `"~stratum:psu"` for clusters, with `"CR1~firm"` for Stata's formula;
             `"model"`, `"robust"`, `"HC0"` to `"HC3"`, or a matrix. By default the model's own errors, unless the
             data show that they would not cover.
@@ -235,6 +242,7 @@ def fit(
         scale: The predictors of the log precision of a beta model, or of the log standard deviation of a binary or
             ordered model's latent error.
         nonparallel: The variables of an ordered model that have a coefficient for each cut, or `True` for all.
+        bias_correction: Correct a binary model's coefficients for the bias that fixed effects give them.
         labels: Names to show in tables, sentences and figures: `{"inc": "Income", "sex": {"f": "Women"}}`, or
             `"sex": ("Sex", {"f": "Women"})` for both. The label of a 0/1 outcome names its event.
         imputation: The column that numbers the imputations of a long table; number 0 is left out. Those of mice,
@@ -244,7 +252,7 @@ def fit(
     Example:
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins", "probit", vcov="robust")
     """
-    kind = FAMILIES[require_choice("family", family, FAMILIES, FAMILY_WORDS)]
+    kind = FITTED_FAMILIES[require_choice("family", family, FITTED_FAMILIES, FAMILY_WORDS)]
     if survey is not None:
         _check_survey(survey, vcov, freq_weights, sample_weights)
     given = {COUNT: freq_weights, WEIGHT: survey.weights if survey else sample_weights, TRIALS: trials}
@@ -266,7 +274,7 @@ def fit(
     reserved += survey.columns(source) if survey else []
     reserved += imputed.bookkeeping if imputed else []
     columns = [name for name in source.names if name not in reserved]
-    parsed = Formula.parse(formula, columns)
+    parsed = Formula.parse(formula, columns, may_absorb=True)
     others = equations.parse_equations(parsed, {"zero": zero, "scale": scale}, columns)
     condition = None if where is None else Condition.of(where, source)
     sample = _read(
@@ -287,8 +295,17 @@ def fit(
     chosen = equations.with_options(coding.family, [*others, *(["nonparallel"] if has_cuts else [])])
     if firth:
         _check_firth(chosen, weights)
-    specification = equations.specify(chosen, parsed, others, nonparallel, Compiler(sample.variables, sample.rows))
-    check_size(specification, sample.nobs // sample.copies)
+    written, compiler = parsed.absorbed, Compiler(sample.variables, sample.rows)
+    nobs = sample.nobs // sample.copies
+    is_plain_binary = isinstance(chosen, Binary) and not isinstance(chosen, ConditionalLogit) and not firth
+    if bias_correction and is_plain_binary and not coding.outcome.is_proportion:
+        parsed = absorbing.with_incidental_factors(parsed, sample.variables, nobs)
+    if parsed.absorbed or isinstance(chosen, ConditionalLogit):
+        absorbing.check(parsed, chosen, is_firth=firth, survey=survey)
+        specification = absorbing.specify(chosen, parsed, compiler)
+    else:
+        specification = equations.specify(chosen, parsed, others, nonparallel, compiler)
+    check_size(specification, nobs)
     specification = equations.with_links(specification, sample, linked)
     options = {
         "family": family,
@@ -301,12 +318,20 @@ def fit(
     }
     options |= {"sample_weights": sample_weights, "survey": survey, "trials": trials, "firth": firth}
     options |= {"zero": zero, "scale": scale, "nonparallel": nonparallel, "imputation": imputation}
+    options["bias_correction"] = None if bias_correction else False
 
     def fit_one(sample: Sample, near: Model | None = None) -> Model:
         asked = errors if survey is None else Sandwich(read_design(survey, sample))
+        found: Estimator
         with refusing_undefined(sample.rows):
-            found = MaximumLikelihood.of(specification, sample.compact, is_firth=firth, near=near.fit if near else None)
-        notes = fit_notes(found, coding.outcome, sample)
+            if parsed.absorbed:
+                found = absorbing.fit(specification, parsed, sample, bias_correction=bias_correction)
+                moved = [names[0] for names in parsed.absorbed if names not in written]
+                notes = absorbing.notes(found, coding.outcome, sample, moved)
+            else:
+                start = near.fitted("A refit")[0] if near else None
+                found = MaximumLikelihood.of(specification, sample.compact, is_firth=firth, near=start)
+                notes = fit_notes(found, coding.outcome, sample)
         model = Model(formula, found.predictor, coding.outcome, sample, found, notes=notes)
         own = suitable_covariance(model) if isinstance(asked, Default) else covariance(model, asked)
         return dataclasses.replace(model, covariance=own)

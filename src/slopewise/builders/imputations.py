@@ -112,7 +112,7 @@ def pooled_model(models: Sequence[Model], stack: Sample | None, notes: Sequence[
     fullest = max(models, key=lambda model: (model.specification.size, model.predictor.is_estimable))
     return dataclasses.replace(
         fullest,
-        predictor=dataclasses.replace(fullest.predictor, parameters=np.full(fullest.specification.size, np.nan)),
+        predictor=dataclasses.replace(fullest.predictor, parameters=np.nan * fullest.predictor.parameters),
         sample=stack,
         fit=None,
         covariance=None,

@@ -40,6 +40,7 @@ def _fit(given: argparse.Namespace, source: Source, family: str | None = None) -
     options["survey"] = values.survey(given)
     options["imputation"] = given.imputation
     options["linked"] = not given.no_linked
+    options["bias_correction"] = not given.no_bias_correction
     equations = values.equations(given)
     if family in FAMILIES:  # one to compare with takes those that it can have
         equations = {name: terms for name, terms in equations.items() if FAMILIES[family]().with_option(name)}

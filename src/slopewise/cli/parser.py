@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from slopewise import __version__
-from slopewise.families import FAMILIES
+from slopewise.families import FITTED_FAMILIES
 
 FORMATS = ("table", "csv", "json", "markdown", "latex", "html")
 TYPES = ("response", "link", "zero", "count", "positive")
@@ -83,7 +83,7 @@ def _data(parser: argparse.ArgumentParser, command: str) -> None:
     )
     files("--scheduler", metavar="ADDRESS", help="of a Dask cluster, whose workers then read the files")
     model = parser.add_argument_group("the model").add_argument
-    model("--family", default="logit", help=f"{', '.join(FAMILIES)} (default: logit)")
+    model("--family", default="logit", help=f"{', '.join(FITTED_FAMILIES)} (default: logit)")
     model("--where", metavar="CONDITION", help="fit only these rows: \"age >= 18 and sex == 'f'\"")
     model(
         "--label",
@@ -93,6 +93,7 @@ def _data(parser: argparse.ArgumentParser, command: str) -> None:
         help="a name to show: inc=Income, or 'sex[f]=Women' for a level; may be repeated",
     )
     model("--no-linked", action="store_true", help="keep apart columns made from one another, such as age and age2")
+    model("--no-bias-correction", action="store_true", help="leave a binary model with fixed effects as it is fitted")
     model("--event", help="the outcome value whose probability is modelled")
     model("--order", metavar="LEVELS", help="the outcome's levels, lowest or base first: low,mid,high")
     model("--freq-weights", metavar="COLUMN", help="how many observations each row stands for")

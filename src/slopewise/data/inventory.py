@@ -33,6 +33,7 @@ class Roles:
     weights: Mapping[str, str] = field(default_factory=dict)  # COUNT, WEIGHT or TRIALS to a column
     complete: tuple[str, ...] = ()  # read only to drop the rows where they are missing
     where: Selection | None = None
+    absorbed: tuple[str, ...] = ()  # the factors that may have any number of levels
 
     @property
     def names(self) -> list[str]:
@@ -140,14 +141,18 @@ class Tally:
     weights: Counter[Level]
     rows: Counter[Level]
     stray: SlopewiseError | None
+    is_absorbed: bool = False
 
     @classmethod
-    def of(cls, complete: Complete, name: str, weights: Array | None) -> "Tally":
+    def of(cls, complete: Complete, name: str, weights: Array | None, is_absorbed: bool) -> "Tally":
         coded, table = complete.columns[name], complete.table
         assert isinstance(coded, Coded)
         counts = np.bincount(coded.codes, minlength=len(coded.levels))
         totals = counts if weights is None else np.bincount(coded.codes, weights, len(coded.levels))
         used = np.flatnonzero(counts).tolist()
+        if is_absorbed:
+            levels = coded.levels if len(used) == len(coded.levels) else [coded.levels[code] for code in used]
+            return cls(Counter(dict(zip(levels, totals[used].tolist(), strict=True))), Counter(), None, True)
         rows: Counter[Level] = Counter()
         stray = None
         if table.kind(name) == "text":
@@ -166,15 +171,15 @@ class Tally:
 
     def merged(self, other: "Tally", name: str) -> "Tally":
         weights = self.weights + other.weights
-        if len(weights) > limits.LEVELS.most:
+        if len(weights) > limits.LEVELS.most and not self.is_absorbed:
             raise _too_many_levels(name, len(weights))
-        return Tally(weights, self.rows + other.rows, self.stray or other.stray)
+        return Tally(weights, self.rows + other.rows, self.stray or other.stray, self.is_absorbed)
 
 
 def _too_many_levels(name: str, count: int) -> SlopewiseError:
     return SlopewiseError(
         f"As a factor, column {name!r} has at least {count:,} levels; the limit is {limits.LEVELS.most:,}. "
-        f"If it is an ID, leave it out of the formula, and cluster on it with vcov='~{name}'."
+        f"If it is an ID, absorb its effects with 'y ~ x | {name}', or leave it out and cluster with vcov='~{name}'."
     )
 
 
@@ -205,7 +210,9 @@ class Inventory:
 
         def summarise(name: str) -> Moments | Tally:
             column = complete.columns[name]
-            return Tally.of(complete, name, weights) if isinstance(column, Coded) else Moments.of(column, weights)
+            if isinstance(column, Coded):
+                return Tally.of(complete, name, weights, name in roles.absorbed)
+            return Moments.of(column, weights)
 
         with numerics():
             found = list(ordered_map(summarise, [*numbers, *factors], threaded=complete.size > _THREADED_ROWS))
@@ -251,7 +258,8 @@ class Inventory:
                 raise tally.stray
             mistakes.refuse_lookalikes(name, levels, f"write C({name}) in the formula")
         values = _level_values(levels, source.value_codes.get(name))
-        shares = tuple(tally.weights[level] / tally.weights.total() for level in levels)
+        total = tally.weights.total()
+        shares = tuple(tally.weights[level] / total for level in levels)
         return Variable(
             name,
             "factor",

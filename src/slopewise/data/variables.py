@@ -50,6 +50,7 @@ class Variable:
     values: tuple[float, ...] = ()  # of a factor's levels in arithmetic: their numbers, days or labelled codes
     clock: Clock | None = None  # of a number that counts days
     column_order: tuple[Level, ...] = ()  # a category's levels, before one was put first as the reference
+    takes_new_levels: bool = False  # as an absorbed factor does. They all get the code after the last
 
     @property
     def is_discrete(self) -> bool:
@@ -86,10 +87,12 @@ class Variable:
 
     def recode(self, coded: Coded) -> Array:
         """Codes of this factor, for a column with no missing values."""
-        lookup = np.zeros(len(coded.levels), dtype=code_type(len(self.levels)))
-        for code, level in enumerate(coded.levels):
-            if level in self._codes or (coded.codes == code).any():
-                lookup[code] = self.code(level)
+        if coded.levels == self.levels:
+            return coded.codes
+        lookup = np.zeros(len(coded.levels), dtype=code_type(len(self.levels) + 1))
+        for code in np.flatnonzero(np.bincount(coded.codes, minlength=1)).tolist():
+            is_new = self.takes_new_levels and not self.has(coded.levels[code])
+            lookup[code] = len(self.levels) if is_new else self.code(coded.levels[code])
         return coded.codes if np.array_equal(lookup, np.arange(len(lookup))) else lookup.take(coded.codes)
 
     def encode(self, value: Level) -> float:
@@ -108,7 +111,8 @@ class Variable:
 
     def decode(self, values: Array) -> pl.Series:
         if self.kind == "factor":
-            return level_series("", self.levels).gather(values.astype(np.uint32)).alias(self.name)
+            levels = level_series("", self.levels).extend_constant(None, 1)  # for a level that is new
+            return levels.gather(values.astype(np.uint32)).alias(self.name)
         if self.clock:
             return self.clock.decode(values).alias(self.name)
         is_whole = self.kind == "binary" and ((values == 0) | (values == 1)).all()

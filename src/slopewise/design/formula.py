@@ -133,6 +133,10 @@ def compared_with_text(node: Node) -> Iterator[str]:
         yield from compared_with_text(part)
 
 
+def is_factor_call(atom: Atom) -> bool:
+    return isinstance(atom, Call) and atom.function in FACTOR_FUNCTIONS
+
+
 def is_offset(atom: Atom) -> bool:
     return isinstance(atom, Call) and atom.function == "offset"
 

@@ -89,8 +89,12 @@ class DeltaMethod(Spread):
     def scaled(self, factors: Array) -> "DeltaMethod":
         """Of each value times its entry of (estimates,). The errors and degrees of freedom need no second pass."""
         scaled = DeltaMethod(self.gradients.scaled(factors), self.variance)
-        vars(scaled).update(std_error=self.std_error * np.abs(factors), dof=self.dof)
-        return scaled
+        return scaled.knowing(self.std_error * np.abs(factors), self.dof)
+
+    def knowing(self, std_error: Array, dof: Array | None) -> "DeltaMethod":
+        """Itself, spared from working out these (estimates,)."""
+        vars(self).update(std_error=std_error, dof=dof)
+        return self
 
 
 @dataclass(frozen=True, eq=False)

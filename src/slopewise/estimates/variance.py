@@ -70,6 +70,11 @@ class Variance(ABC):
         """(estimates, estimates): the covariances that a joint test inverts."""
         return self.matrix(gradients)
 
+    def draws(self, rng: np.random.Generator, count: int) -> Array:
+        """(coordinates, draws): normal, with this covariance."""
+        root = self.root()
+        return root @ rng.standard_normal((count, root.shape[1])).T
+
     def check_restrictions(self, gradients: Array) -> None:  # noqa: B027
         """Refuses a joint test if it would count as redundant some restrictions that are not."""
 

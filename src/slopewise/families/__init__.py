@@ -3,6 +3,7 @@
 from slopewise.families.base import Family
 from slopewise.families.beta import Beta
 from slopewise.families.binary import Cloglog, Logit, Probit
+from slopewise.families.conditional_logit import ConditionalLogit
 from slopewise.families.gamma import Gamma
 from slopewise.families.hurdle import HurdleGamma, HurdleNegativeBinomial, HurdlePoisson
 from slopewise.families.linear import Linear
@@ -30,4 +31,5 @@ _ALL: list[type[Family]] = [
     HurdleNegativeBinomial,
     HurdleGamma,
 ]
-FAMILIES = {family.name: family for family in _ALL}
+FAMILIES = {family.name: family for family in _ALL}  # whose likelihood is a sum over rows
+FITTED_FAMILIES = FAMILIES | {ConditionalLogit.name: ConditionalLogit}

@@ -8,13 +8,31 @@ from slopewise.data.sample import Sample
 from slopewise.predictors.regression import Regression
 from slopewise.sampling.influence import Scores
 
+Statistics = dict[str, float | None]
 
-class Fit(ABC):
-    """The estimator solves sum(score) = 0, so a row moves the parameters by its score over the information."""
+
+class Estimator(ABC):
+    """What every kind of fit can say of itself."""
+
+    is_firth: bool = False
 
     @property
     @abstractmethod
     def predictor(self) -> Regression: ...
+
+    @property
+    @abstractmethod
+    def total_weight(self) -> float: ...
+
+    @abstractmethod
+    def residual_dof(self, nobs: int) -> int: ...
+
+    def statistics(self, sample: Sample) -> Statistics:
+        raise NotImplementedError
+
+
+class Fit(Estimator):
+    """The estimator solves sum(score) = 0, so a row moves the parameters by its score over the information."""
 
     @abstractmethod
     def scores(self, sample: Sample, leverage_power: float = 0) -> Scores:
@@ -23,9 +41,6 @@ class Fit(ABC):
     @abstractmethod
     def model_root(self, sample: Sample, dispersion: float | None = None) -> Array:
         """(parameters, coordinates): a root of the covariance if the model is true, with this dispersion."""
-
-    @abstractmethod
-    def residual_dof(self, nobs: int) -> int: ...
 
     @abstractmethod
     def refit(self, rows: Rows) -> "Fit":

@@ -84,6 +84,10 @@ class MaximumLikelihood(Fit):
     def predictor(self) -> Regression:
         return self.problem.regression(self.theta)
 
+    @property
+    def total_weight(self) -> float:
+        return self.at.weight
+
     @functools.cached_property
     def bread(self) -> Array:
         """(parameters, parameters): the inverse of the observed information."""

@@ -15,11 +15,11 @@ from slopewise.data.sample import Sample
 from slopewise.data.summaries import moments
 from slopewise.errors import SlopewiseError
 from slopewise.families.curves import LinearPredictor
+from slopewise.fitting.fit import Statistics
 from slopewise.fitting.likelihood import Likelihood
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.predictors.specification import Specification
 
-Statistics = dict[str, float | None]
 _FROM_LIKELIHOOD = ("lr_chi2", "lr_df", "lr_p_value", "aic", "bic")
 _STREAM_DECIMALS = 5
 

@@ -75,10 +75,11 @@ def _profiled(model: FittedModel, limits: str | None, conf_level: float) -> tupl
 
 
 def _numbers(model: FittedModel, conf_level: float) -> Numbers:
-    quoted, covariance, spread = Quoted(model.predictor), model.covariance, None
+    quoted, covariance, spread = Quoted(model.predictor.of_coefficients), model.covariance, None
     values = quoted.estimates()
     if covariance is not None:
-        gradients = quoted.changes(covariance.root) * np.where(np.isfinite(values), 1, np.nan)[:, None]
+        gradients = quoted.changes(model.predictor.coefficient_changes(covariance.root))
+        gradients = gradients * np.where(np.isfinite(values), 1, np.nan)[:, None]
         spread = DeltaMethod(Gradients(gradients), covariance.variance)
     return Numbers(values, spread, conf_level)
 
@@ -92,14 +93,14 @@ def _names(model: FittedModel) -> list[tuple[object, ...]]:
 
 def _pooled(model: FittedModel, conf_level: float) -> tuple[Numbers, list[str]]:
     listed, places = Quoted(model.predictor).coefficients, {name: place for place, name in enumerate(_names(model))}
-    fewest_dropped = min(Quoted(each.predictor).is_dropped.sum() for each in model.imputations)
+    fewest_dropped = min(Quoted(each.predictor.of_coefficients).is_dropped.sum() for each in model.imputations)
     parts, matched = [], []
     for each in model.imputations:
-        quoted, numbers, names = Quoted(each.predictor), _numbers(each, conf_level), _names(each)
+        quoted, numbers, names = Quoted(each.predictor.of_coefficients), _numbers(each, conf_level), _names(each)
         if quoted.is_dropped.sum() > fewest_dropped:
             # Without a reference level, say, the other levels' coefficients would be against another one.
             jacobian = quoted.changes(np.eye(each.specification.size))
-            numbers = dataclasses.replace(numbers, estimate=each.predictor.estimable(quoted.values, jacobian, True)[0])
+            numbers = dataclasses.replace(numbers, estimate=quoted.regression.estimable(quoted.values, jacobian, True)[0])
         rows = np.flatnonzero([name in places for name in names])
         parts.append(numbers.combined(rows[:, None], ITSELF, RATIO))
         matched.append(np.array([places[names[row]] for row in rows]))

@@ -5,14 +5,19 @@ import functools
 
 import numpy as np
 
+from slopewise import limits
+from slopewise.absorbed.conditional import ConditionalFit
+from slopewise.absorbed.fit import AbsorbedFit
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import SumOfSquares
 from slopewise.fitting.likelihood import Likelihood
+from slopewise.inference import absorbed
 from slopewise.inference.defaults import reason_for_sandwich
 from slopewise.inference.replicates import replicate_covariance
-from slopewise.inference.sandwich import residual_dof, sandwich, uses_t
+from slopewise.inference.sandwich import residual_dof, uses_t
+from slopewise.inference.sandwich import sandwich as dense_sandwich
 from slopewise.inference.supplied import supplied_root
 from slopewise.inference.surveys import ignored_design_notes
 from slopewise.inference.vcov import CR2, Conditional, Default, ModelBased, NoErrors, Sandwich, Supplied, Vcov
@@ -50,6 +55,8 @@ def _with_smearing(model: FittedModel, root: Array, signs: Array) -> tuple[Array
 
 def model_based(model: FittedModel, dispersion: float | None = None) -> Covariance:
     """`dispersion` is given if it is not to be estimated or taken as 1."""
+    if isinstance(model.fit, AbsorbedFit | ConditionalFit):
+        return absorbed.model_based(model, model.fit)
     fit, sample = model.fitted("vcov='model'")
     root = fit.model_root(sample, dispersion)
     root, signs = _with_smearing(model, root, np.ones(root.shape[1]))
@@ -57,16 +64,27 @@ def model_based(model: FittedModel, dispersion: float | None = None) -> Covarian
     return Covariance(root, variance, "model-based", is_model_based=True)
 
 
+def sandwich(model: FittedModel, vcov: Sandwich) -> Covariance:
+    if isinstance(model.fit, AbsorbedFit | ConditionalFit):
+        return absorbed.sandwich(model, model.fit, vcov)
+    return dense_sandwich(model, vcov)
+
+
 def suitable_covariance(model: FittedModel) -> Covariance:
     """For a new fit whose `vcov` was left out."""
     with numerics():
         if (reason := reason_for_sandwich(model)) is None:
             return dataclasses.replace(model_based(model), is_default=True)
-        found = sandwich(model, Sandwich(correction=CR2))
+        has_leverages = not isinstance(model.fit, AbsorbedFit) or (
+            model.fit.at.information.effects.rest <= limits.LEVERAGED_LEVELS.most
+        )
+        found = sandwich(model, Sandwich(correction=CR2 if has_leverages else "HC1"))
     return dataclasses.replace(found, label=f"{found.label}, because {reason}", is_default=True)
 
 
 def _supplied(model: FittedModel, vcov: Supplied) -> Covariance:
+    if model.predictor.absorbed:
+        model.fitted("A matrix as vcov")
     root, signs = _with_smearing(model, *supplied_root(model, vcov.matrix))
     notes = (Note(Topic.ERRORS, "The supplied covariance is not positive definite; a negative variance is null."),)
     dof = residual_dof(model) if model.fit and uses_t(model) else None

@@ -18,14 +18,9 @@ from slopewise.engine.estimand import Estimand
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.inference.vcov import Bootstrap, Vcov
 from slopewise.sampling.covariance import Covariance
-from slopewise.sampling.sandwich_variance import NEGLIGIBLE, ModelPart, SandwichVariance
+from slopewise.sampling.sandwich_variance import NEGLIGIBLE, SandwichVariance
 
 _RESTS_ON = 0.25  # of an average's model-based variance. Beyond this, what a sandwich leaves out is too much
-
-
-def _own_part(variance: SandwichVariance, root: Array) -> ModelPart:
-    """The model's own part, among those that share the variance."""
-    return next((part for part in variance.models if root[:, part.span].any()), variance.models[0])
 
 
 def _lone_variance(covariance: Covariance | None) -> SandwichVariance | None:
@@ -38,9 +33,7 @@ def have_own_effects(covariance: Covariance) -> bool:
     variance = _lone_variance(covariance)
     if variance is None or variance.clusters is None:
         return False
-    return any(
-        2 * len(np.unique(own.alone[1])) >= variance.clusters for own in _own_part(variance, covariance.root).leverages
-    )
+    return any(2 * len(own) >= variance.clusters for own in variance.lone_clusters(covariance.root))
 
 
 def _in_half(key: str, half: int, block: Block) -> Block:
@@ -56,20 +49,16 @@ def _lends_effects(covariance: Covariance, plan: Plan, estimand: Estimand) -> Ar
     """
     variance, lends = _lone_variance(covariance), np.zeros((), dtype=bool)
     assert variance is not None and covariance.sampling.clusters is not None
-    part = _own_part(variance, covariance.root)
+    if not variance.may_lend_effects({name for effect in estimand.effects for name in effect.scenarios.names}):
+        return lends
     rows, ways = covariance.sampling.clusters.coded(estimand.population.whole)
-    for way, leverage in zip(ways, part.leverages, strict=False):
-        directions, owners = leverage.alone
+    for number, (way, owners) in enumerate(zip(ways, variance.lone_clusters(covariance.root), strict=False)):
         for half in set((1 - owners % 2).tolist()):
             own_rows = rows.mapped(functools.partial(_in_half, way.key, half))
             asked = dataclasses.replace(estimand, population=dataclasses.replace(estimand.population, merged=own_rows))
             gradients = outputs(plan, average(plan, asked, with_jacobian=True)).gradients
             assert gradients is not None
-            others = directions[owners % 2 != half]
-            shares = [
-                np.square(chunk @ others.T).sum(axis=1) / np.square(chunk).sum(axis=1)
-                for _, chunk in gradients.times(covariance.root[:, part.span]).chunks()
-            ]
+            shares = [variance.shares_of_half(own, covariance.root, number, 1 - half) for _, own in gradients.chunks()]
             lends = lends | (np.concatenate(shares) > NEGLIGIBLE)
     return lends
 

@@ -27,12 +27,12 @@ from slopewise.sampling.row_meat import row_meat
 from slopewise.sampling.sandwich_variance import NEGLIGIBLE, AveragedPart, ModelPart, SandwichVariance
 from slopewise.sampling.schemes import Clustered, Way
 
-_LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
+LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
 _FEW_CLUSTERS = 20
 
 
 def residual_dof(model: FittedModel) -> int:
-    fit, sample = model.fitted("This vcov")
+    fit, sample = model.estimated("This vcov")
     return fit.residual_dof(sample.nobs)
 
 
@@ -62,8 +62,11 @@ def _meats(ingredients: Ingredients, vcov: Sandwich, observations: Observations)
     return [row_meat(ingredients, rows, sample.nobs, is_weighted=is_weighted)], []
 
 
-def stata_factor(models: Sequence[FittedModel], vcov: Sandwich, units: int) -> float:
-    """On a meat with this many units. Several models share only the part that they all have."""
+def stata_factor(models: Sequence[FittedModel], vcov: Sandwich, units: int, nested: int = 0) -> float:
+    """On a meat with this many units. Several models share only the part that they all have.
+
+    `nested` parameters are absorbed effects that lie within the clusters, and do not count.
+    """
     model, nobs = models[0], models[0].nobs
     assert nobs is not None
     if vcov.correction == "HC1":
@@ -73,7 +76,7 @@ def stata_factor(models: Sequence[FittedModel], vcov: Sandwich, units: int) -> f
     if vcov.correction in (CR2, *HETEROSKEDASTIC):
         return 1.0
     is_least_squares = len(models) == 1 and model.family.is_least_squares
-    return units / max(units - 1, 1) * ((nobs - 1) / max(residual_dof(model), 1) if is_least_squares else 1)
+    return units / max(units - 1, 1) * ((nobs - 1) / max(residual_dof(model) + nested, 1) if is_least_squares else 1)
 
 
 def stata_dof(models: Sequence[FittedModel], clusters: int | None) -> float | None:
@@ -91,8 +94,12 @@ def _averaged_part(ingredients: Ingredients, meats: Sequence[Meat]) -> AveragedP
     """An average over G equal units has G - 1 degrees of freedom, and one over unequal units has fewer."""
     if (averaging := ingredients.averaging) is None:
         return None
-    moments = np.array([meat.share_moments for meat in meats[:2]])[..., averaging.group_of_estimates]
-    start = ingredients.spans[-1].stop
+    return averaged_part(averaging, np.array([meat.share_moments for meat in meats[:2]]), ingredients.spans[-1].stop)
+
+
+def averaged_part(averaging: Averaging, share_moments: Array, start: int) -> AveragedPart:
+    """From `Meat.share_moments` for each way, (ways, 2, groups). Its coordinates begin at `start`."""
+    moments = share_moments[..., averaging.group_of_estimates]
     return AveragedPart(
         slice(start, None), np.maximum(moments[:, 0] ** 2 / moments[:, 1] - 1, 1), moments[:, 0].max(axis=0) > 1 - 1e-9
     )
@@ -106,17 +113,19 @@ def sandwich_label(vcov: Sandwich, counts: dict[str, int]) -> str:
     return f"clustered by {ways}, {vcov.correction}"
 
 
-def _notes(variance: SandwichVariance) -> list[Note]:
-    if variance.clusters is None or variance.is_corrected:
+def few_clusters_notes(variance: SandwichVariance) -> list[Note]:
+    if variance.clusters is None or variance.is_corrected or variance.clusters >= _FEW_CLUSTERS:
         return []
-    notes = []
-    if variance.clusters < _FEW_CLUSTERS:
-        notes.append(
-            f"With only {variance.clusters} clusters, CR1 errors tend to be too small. CR2, the default, is not."
-        )
-    if len(variance.meats) > 1 and (values := np.linalg.eigvalsh(variance.meat)).min() < -1e-12 * values.max():
-        notes.append("The two-way clustered covariance is not positive definite; a negative variance shows as null.")
-    return [Note(Topic.ERRORS, note) for note in notes]
+    text = f"With only {variance.clusters} clusters, CR1 errors tend to be too small. CR2, the default, is not."
+    return [Note(Topic.ERRORS, text)]
+
+
+def _notes(variance: SandwichVariance) -> list[Note]:
+    notes, is_plain_two_way = few_clusters_notes(variance), len(variance.meats) > 1 and not variance.is_corrected
+    if is_plain_two_way and (values := np.linalg.eigvalsh(variance.meat)).min() < -1e-12 * values.max():
+        text = "The two-way clustered covariance is not positive definite; a negative variance shows as null."
+        notes.append(Note(Topic.ERRORS, text))
+    return notes
 
 
 def _lone_notes(
@@ -134,16 +143,20 @@ def _lone_notes(
         for way, leverage in zip(ways, part.leverages, strict=False)
         for cluster in np.unique(leverage.alone[1])
     ]
-    unit = f"a single cluster ({listing(clusters, 3)})" if ways else "a single row"
+    return [lone_note(terms, clusters)]
+
+
+def lone_note(terms: str, clusters: Sequence[str]) -> Note:
+    unit = f"a single cluster ({listing(clusters, 3)})" if clusters else "a single row"
     text = (
         f"Some of what is known about {terms} comes from {unit}. An estimate that rests on that has no standard error."
     )
-    return [Note(Topic.NULLS, text)]
+    return Note(Topic.NULLS, text)
 
 
 def member_of(model: FittedModel, vcov: Sandwich) -> Member:
     fit, sample = model.fitted("A robust or clustered vcov")
-    return Member(fit.scores(sample, _LEVERAGE_POWERS.get(vcov.correction, 0)))
+    return Member(fit.scores(sample, LEVERAGE_POWERS.get(vcov.correction, 0)))
 
 
 def _of_units(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from slopewise.arrays import Array
 from slopewise.data.rows import Rows
 from slopewise.errors import counted
 from slopewise.model import FittedModel
@@ -25,8 +26,8 @@ def survey_label(models: Sequence[FittedModel], design: str, dof: float) -> str:
     """The population is that for which a fit's rows stand."""
     label, fits = f"survey design, {design}, {counted(int(dof), 'degree')} of freedom", []
     for model in models:
-        fit, sample = model.fitted("A survey")
-        fits += [f"{fit.at.weight:,.0f}"] if sample.has_sampling_weights else []
+        fit, sample = model.estimated("A survey")
+        fits += [f"{fit.total_weight:,.0f}"] if sample.has_sampling_weights else []
     return f"{label}, population size {' and '.join(dict.fromkeys(fits))}" if fits else label
 
 
@@ -51,7 +52,7 @@ def linearised(
     """The variance, its label, and the PSUs unless they are rows."""
     meat, averaging = survey_meat(ingredients, rows, design), ingredients.averaging
     counts = (meat.in_fits if averaging is None else meat.in_groups).any(axis=0)
-    strata, psus = int(counts.sum()), int(meat.sizes[counts].sum())
+    label, dof = described_design(models, design, meat.sizes[counts])
     groups, averaged = np.empty(0, np.intp), None
     if averaging is not None:
         groups, span = averaging.group_of_estimates, slice(ingredients.spans[-1].stop, None)
@@ -60,15 +61,21 @@ def linearised(
         [meat.matrix],
         [ModelPart(span, [own]) for span, own in zip(ingredients.spans, meat.leverages, strict=True)],
         int(meat.sizes.sum()),
-        residual_dof=psus - strata,
+        residual_dof=dof,
         averaged=averaged,
         stratum_dof=meat.sizes - 1,
         in_fits=meat.in_fits,
         in_averages=meat.in_groups[groups],
     )
+    return variance, label, meat.ways
+
+
+def described_design(models: Sequence[FittedModel], design: Stratified, sizes: Array) -> tuple[str, int]:
+    """The label and the degrees of freedom, given the PSUs of the (strata,) that count."""
+    strata, psus = len(sizes), int(sizes.sum())
     described = f"{counted(strata, 'stratum', 'strata')}, {counted(psus, 'PSU')}"
     if design.survey.fpc is not None:
         described += " from a finite population"
-    if lonely := int((meat.sizes[counts] == 1).sum()):
+    if lonely := int((sizes == 1).sum()):
         described += f" ({lonely:,} lonely, {'centred' if design.survey.lonely == 'center' else 'taken as certain'})"
-    return variance, survey_label(models, described, psus - strata), meat.ways
+    return survey_label(models, described, psus - strata), psus - strata

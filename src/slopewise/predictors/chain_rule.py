@@ -35,7 +35,7 @@ from slopewise.predictors.specification import Specification
 _DRIFT = 1e-5  # of a linear predictor, along a change that the data cannot see, beyond which it is not estimable
 
 
-class _Point(NamedTuple):
+class Point(NamedTuple):
     """The rows under some scenarios."""
 
     scope: Scope
@@ -77,7 +77,7 @@ class RegressionOnBlock(BlockPredictor):
         self.quantity, self.block = quantity, block
         self.coefficients = specification.padded(parameters)
         self._untouched: dict[int, UntouchedTerms] = {}
-        self._points: dict[tuple[Scenarios, Target, int], _Point] = {}
+        self._points: dict[tuple[Scenarios, Target, int], Point] = {}
 
     def _matrix(self, equation: int, scenarios: Scenarios, scope: Scope) -> ScenarioMatrix:
         design = self.specification.designs[equation]
@@ -127,15 +127,20 @@ class RegressionOnBlock(BlockPredictor):
         changes = [f.along([*[None] * equation, drift]) for equation, drift in drifts.items()]
         return np.asarray((np.abs(sum(changes)) > _DRIFT * sum(np.abs(own) for own in changes)).any(axis=(0, 1)))
 
-    def _point(self, scenarios: Scenarios, target: Target, order: int, *, keep: bool) -> _Point:
+    def _linear_predictors(
+        self, matrices: Sequence[ScenarioMatrix], scope: Scope, quantity: Quantity
+    ) -> list[LinearPredictor]:
+        eta = [matrix.times(own) for matrix, own in zip(matrices, self.coefficients, strict=True)]
+        if self.estimability is None or quantity.response.is_linear:
+            return eta
+        return self._settled(eta, matrices, scope, quantity)
+
+    def _point(self, scenarios: Scenarios, target: Target, order: int, *, keep: bool) -> Point:
         if (key := (scenarios, target, order)) in self._points:
             return self._points[key]
         quantity, scope = self.quantity(target), scenarios(self.block, self.specification.links)
         matrices = [self._matrix(equation, scenarios, scope) for equation in range(len(self.coefficients))]
-        eta = [matrix.times(own) for matrix, own in zip(matrices, self.coefficients, strict=True)]
-        if self.estimability is not None and not quantity.response.is_linear:
-            eta = self._settled(eta, matrices, scope, quantity)
-        point = _Point(scope, matrices, quantity.response.at(eta, order))
+        point = Point(scope, matrices, quantity.response.at(self._linear_predictors(matrices, scope, quantity), order))
         if keep:
             self._points[key] = point
         return point
@@ -155,7 +160,7 @@ class RegressionOnBlock(BlockPredictor):
         each = [self._direction([name], scope, held) for name in wrt]
         return [each, [self._direction(wrt, scope, held)]] if len(wrt) == 2 else [each]
 
-    def _jacobian(self, point: _Point, terms: Sequence[Sequence[_Direction]], scenarios: int) -> RegressionJacobian:
+    def _jacobian(self, point: Point, terms: Sequence[Sequence[_Direction]], scenarios: int) -> RegressionJacobian:
         f, parts = point.expansion, []
         through_eta: ByEquation = []
         for term in terms:
@@ -186,7 +191,11 @@ class RegressionOnBlock(BlockPredictor):
                 point.scope, self.specification.links.moved_by(scenarios.fixed)
             )
             jacobian = jacobian.scaled(np.where(is_put & jacobian.is_zero(), np.nan, 1.0))
-        return value, jacobian
+        return value, self._in_all_parameters(jacobian, point)
+
+    def _in_all_parameters(self, jacobian: RegressionJacobian, point: Point) -> Jacobian:
+        """For a predictor that has more of them than its specification does."""
+        return jacobian
 
     def sum_plain_slopes(
         self, scenario: Scenarios, target: Target, names: Sequence[str], weights: Array | None, segments: Segments

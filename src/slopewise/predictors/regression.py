@@ -41,6 +41,20 @@ class Regression(Predictor):
         return tuple(name for name in self.specification.explanatory if name not in self.specification.links.unlisted)
 
     @property
+    def absorbed(self) -> Mapping[str, int]:
+        """The factors whose effects have no coefficients, each with its number of groups."""
+        return {}
+
+    @property
+    def of_coefficients(self) -> "Regression":
+        """One whose parameters are just those that a table quotes."""
+        return self
+
+    def coefficient_changes(self, changes: Array) -> Array:
+        """(parameters, directions) to the changes of those."""
+        return changes
+
+    @property
     def is_separated(self) -> bool:
         return self.estimability is not None and bool(self.estimability.separation)
 

@@ -17,7 +17,8 @@ from slopewise.present.layout import TextTable
 _SHOWN = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 _STATISTICS = {
     "log_likelihood": ("Log likelihood", 2), "aic": ("AIC", 1), "bic": ("BIC", 1), "mcfadden": ("Pseudo R²", 3),
-    "r_squared": ("R²", 3), "adj_r_squared": ("Adjusted R²", 3), "rmse": ("RMSE", None),
+    "r_squared": ("R²", 3), "adj_r_squared": ("Adjusted R²", 3), "within_r_squared": ("Within R²", 3),
+    "rmse": ("RMSE", None),
 }  # fmt: skip
 
 
@@ -51,6 +52,9 @@ def further_equations(model: FittedModel) -> Iterator[str]:
             yield f"Scale equation, for the log {modelled}: ~ {right}"
         elif equation.argument == "nonparallel":
             yield f"With a coefficient for each cut: {right}"
+    if absorbed := model.predictor.absorbed:
+        each = (f"{model.codebook.title(name)} ({count:,})" for name, count in absorbed.items())
+        yield f"Fixed effects: {', '.join(each)}"
 
 
 def kind(model: FittedModel) -> str:
@@ -121,7 +125,7 @@ def _terms(design: Design, rows: Mapping[int, dict[str, Any]], meaning: Meaning,
 
 
 def _lines(model: FittedModel, result: Result, digits: int) -> Iterator[TableRow]:
-    quoted, specification = Quoted(model.predictor), model.specification
+    quoted, specification = Quoted(model.predictor.of_coefficients), model.specification
     predictors: dict[tuple[int, Any], dict[int, dict[str, Any]]] = {}
     cuts, ancillaries = [], []
     for each, row, is_dropped in zip(

@@ -162,7 +162,9 @@ def _with_groups(domain: Domain, model: FittedModel, by: Sequence[str]) -> Domai
         else:
             key = f"{GROUP}{name}"
             rows, levels = rows.with_factor(key, name)
-            if variable and variable.kind == "factor":  # groups run in the model's order of levels
+            if (
+                variable and variable.kind == "factor" and not variable.takes_new_levels
+            ):  # groups run in the model's order of levels
                 order = sorted(range(len(levels)), key=lambda index: variable.code(levels[index]))
                 rows = rows.mapped(functools.partial(_renumbered, key, np.argsort(order)))
                 levels = tuple(variable.levels[variable.code(levels[index])] for index in order)

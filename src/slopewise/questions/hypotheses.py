@@ -71,15 +71,16 @@ def _group_spelling(label: str) -> Factors | None:
 
 def _combinations(model: FittedModel, rows: list[int], weights: Array) -> Numbers:
     """`weights` is (combinations, those coefficients)."""
-    quoted, covariance = Quoted(model.predictor), model.covariance
+    quoted, covariance = Quoted(model.predictor.of_coefficients), model.covariance
     assert covariance is not None
-    gradients = Gradients(weights @ quoted.changes(covariance.root)[rows])
+    gradients = Gradients(weights @ quoted.changes(model.predictor.coefficient_changes(covariance.root))[rows])
     return Numbers(weights @ quoted.values[rows], DeltaMethod(gradients, covariance.variance))
 
 
 def _is_unsettled(model: FittedModel) -> bool:
     """Whether the data leave some coefficients open, and in every imputation the same."""
-    spaces = [own.unseen for each in model.fits if each.covariance and (own := each.predictor.estimability)]
+    found = (each.predictor.of_coefficients.estimability for each in model.fits if each.covariance)
+    spaces = [own.unseen for own in found if own]
     if len(spaces) < len(model.fits) or len({own.shape for own in spaces}) > 1:
         return False
     first = np.linalg.qr(spaces[0])[0]
@@ -90,7 +91,8 @@ def _is_unsettled(model: FittedModel) -> bool:
 
 def _estimable_part(model: FittedModel, coefficients: Estimates, rows: list[int]) -> Estimates:
     """The combinations of those coefficients that the data settle, which are all that a joint test can use."""
-    estimability, quoted = model.fits[0].predictor.estimability, Quoted(model.fits[0].predictor)
+    first = model.fits[0].predictor.of_coefficients
+    estimability, quoted = first.estimability, Quoted(first)
     assert estimability is not None
     # In units of the columns' lengths, the settled combinations are those orthogonal to what the data cannot see.
     lengths = estimability.lengths[quoted.positions[rows], None]

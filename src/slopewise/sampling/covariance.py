@@ -14,7 +14,7 @@ from slopewise.sampling.schemes import Independent, Sampling
 class Covariance:
     """It is kept as a root, which loses half as many digits to badly scaled predictors as the matrix would."""
 
-    root: Array  # (parameters, coordinates)
+    root: Array  # (parameters, coordinates). With fixed effects it is a sparse identity, and `variance` does the rest
     variance: Variance  # of gradients in those coordinates
     label: str
     sampling: Sampling = field(default_factory=Independent)

@@ -31,6 +31,12 @@ _FEW_DOF = 18  # beyond this, the one or so that the diagonal of M loses widens 
 _CHEAP, _BEARABLE = 3e4, 2e6  # multiplications for each of many estimates
 
 
+def inflation(leverages: Array) -> Array:
+    """(1 - p)^(-1/2), or 0 where p is 1. The shape is any."""
+    room = np.where(leverages < 1, 1 - leverages, np.minimum(leverages - 1, 1))
+    return np.where(room <= _ROUNDING, 0, 1 / np.sqrt(np.maximum(room, _ROUNDING)))
+
+
 @dataclass(frozen=True, eq=False)
 class Spectra:
     """P_g and O_g for some clusters of one rank."""
@@ -58,8 +64,7 @@ class Spectra:
     @functools.cached_property
     def inflation(self) -> Array:
         """(clusters, rank): the eigenvalues of (I - P_g)^(-1/2), by the pseudo-inverse."""
-        room = np.where(self.values < 1, 1 - self.values, np.minimum(self.values - 1, 1))
-        return np.where(self.is_alone, 0, 1 / np.sqrt(np.maximum(room, _ROUNDING)))
+        return inflation(self.values)
 
     def corrected(self, scores: Array) -> Array:
         """(I - P_g)^(-1/2) z_g, for (clusters, coordinates)."""

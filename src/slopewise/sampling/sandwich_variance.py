@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,7 +32,7 @@ class AveragedPart:
     is_of_one_unit: Array  # (averages,): it is taken within a single cluster, or row
 
 
-def _positive_part(matrix: Array) -> Array:
+def positive_part(matrix: Array) -> Array:
     values, vectors = np.linalg.eigh(matrix)
     return (vectors * np.maximum(values, 0)) @ vectors.T
 
@@ -44,7 +44,7 @@ def _basis(gradients: Array) -> Array:
     return basis[sizes > 1e-5 * sizes.max(initial=0)]
 
 
-def _two_way_dof(variances: Array, total: Array, first_dof: Array, second_dof: Array) -> Array:
+def two_way_dof(variances: Array, total: Array, first_dof: Array, second_dof: Array) -> Array:
     """Welch's, from the (3, ...) variances of each way and their intersections. A way that adds none adds no noise."""
     first, second, both = variances
     noise = np.where((first > both) | (first >= second), first**2 / first_dof, 0)
@@ -80,6 +80,24 @@ class SandwichVariance(Variance):
                 shares = np.fmax(shares, lone / np.square(own).sum(axis=1))
         return shares
 
+    def _part(self, root: Array) -> ModelPart:
+        """That of the model with this root, among those that share the variance."""
+        return next((part for part in self.models if root[:, part.span].any()), self.models[0])
+
+    def lone_clusters(self, root: Array) -> list[Array]:
+        """For each way, a number for each cluster that settles something alone. It is odd if the cluster's id is."""
+        return [np.unique(leverage.alone[1]) for leverage in self._part(root).leverages]
+
+    def may_lend_effects(self, changed: Collection[str]) -> bool:
+        """Whether changes of these variables could give a row what another cluster settles alone."""
+        return True
+
+    def shares_of_half(self, gradients: Array, root: Array, way: int, half: int) -> Array:
+        """As `lone_shares`, for (estimates, parameters), and among the clusters whose ids are even (0) or odd (1)."""
+        part = self._part(root)
+        (directions, owners), own = part.leverages[way].alone, gradients @ root[:, part.span]
+        return np.square(own @ directions[owners % 2 == half].T).sum(axis=1) / np.square(own).sum(axis=1)
+
     @functools.cached_property
     def meat(self) -> Array:
         """Cameron, Gelbach and Miller's for two ways; corrected, it counts no way's own part as below zero."""
@@ -88,7 +106,7 @@ class SandwichVariance(Variance):
         first, second, both = self.meats
         if not self.is_corrected:
             return first + second - both
-        return both + _positive_part(first - both) + _positive_part(second - both)
+        return both + positive_part(first - both) + positive_part(second - both)
 
     def of(self, gradients: Array) -> Array:
         if len(self.meats) == 1:
@@ -145,7 +163,7 @@ class SandwichVariance(Variance):
         found = self._one_way_dof(0, gradients, find)
         if len(self.meats) > 1:
             variances = np.array([quadratic(gradients, meat) for meat in self.meats])
-            found = _two_way_dof(variances, self.of(gradients), found, self._one_way_dof(1, gradients, find))
+            found = two_way_dof(variances, self.of(gradients), found, self._one_way_dof(1, gradients, find))
         dof[is_known] = np.where(np.isnan(found), np.inf, found)
         return dof
 
@@ -182,11 +200,18 @@ class SandwichVariance(Variance):
         by_way = np.min(
             [[own.joint_dof(basis) for own in part.leverages] for part, basis in self._restrictions(gradients)], axis=0
         )
+        return self._hotelling(by_way, gradients, rank)
+
+    def _meat_products(self, gradients: Array) -> Sequence[Array]:
+        return [gradients @ meat @ gradients.T for meat in self.meats]
+
+    def _hotelling(self, by_way: Array, gradients: Array, rank: int) -> tuple[float, float]:
+        """From the degrees of freedom of each way's Wishart distribution."""
         wishart = float(by_way[0])
         if len(by_way) > 1:  # each way's variance, on average over the restrictions, as a share of the whole
             inverse = np.linalg.pinv(self.matrix(gradients), 1e-10, hermitian=True)
-            shares = np.array([np.vdot(inverse, gradients @ meat @ gradients.T) / rank for meat in self.meats])
-            wishart = float(_two_way_dof(shares, np.ones(()), *by_way))
+            shares = np.array([np.vdot(inverse, own) / rank for own in self._meat_products(gradients)])
+            wishart = float(two_way_dof(shares, np.ones(()), *by_way))
         if wishart - rank + 1 <= 0:
             raise self._too_few(rank)
         return (wishart - rank + 1) / wishart, wishart - rank + 1  # Hotelling's T² as F

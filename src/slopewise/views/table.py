@@ -179,6 +179,8 @@ def _controls(model: Model, folded: Collection[str], chosen: Sequence[str], show
             found += [] if is_shown or not regressor.parts else ["Other controls"]
         elif not is_shown:
             found.append(f"{numerals.capital(regressor.title(codebook))} effects")
+    for name in model.predictor.absorbed:
+        found.append(f"{numerals.capital(' × '.join(map(codebook.title, name.split('^'))))} effects")
     return sorted(dict.fromkeys(found), key=lambda row: row != "Other controls")
 
 

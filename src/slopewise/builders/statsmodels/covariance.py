@@ -140,7 +140,7 @@ def _theirs(model: Model, result: Any) -> Array | None:
     """The result's matrix, if it can be trusted."""
     # With redundant columns or separation the Hessian is singular, and what statsmodels makes of that can be noise.
     if (
-        model.fit is not None
+        isinstance(model.fit, MaximumLikelihood)
         and len(model.fit.problem.estimated) < np.size(result.params) - len(model.fit.simplified)
         and not model.family.is_least_squares
     ):

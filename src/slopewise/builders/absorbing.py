@@ -1,0 +1,205 @@
+"""From a formula with fixed effects to its fit, and what a reader should know about that."""
+
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from slopewise.absorbed.bias import distinct_factors
+from slopewise.absorbed.conditional import ConditionalFit
+from slopewise.absorbed.factors import Factor, Factors
+from slopewise.absorbed.fit import AbsorbedFit, observations
+from slopewise.data.block import OUTCOME
+from slopewise.data.rows import in_memory
+from slopewise.data.sample import Sample
+from slopewise.data.variables import Variable
+from slopewise.design.compiler import Compiler
+from slopewise.design.design import Design, full_rank
+from slopewise.design.formula import Formula, is_factor_call, names_in
+from slopewise.design.syntax import Name
+from slopewise.errors import SlopewiseError, counted, listing
+from slopewise.families.base import Family
+from slopewise.families.binary import Binary
+from slopewise.families.conditional_logit import ConditionalLogit
+from slopewise.families.gamma import Gamma
+from slopewise.families.negbin import NO_OVERDISPERSION, NegativeBinomial
+from slopewise.families.poisson import Poisson
+from slopewise.model import Outcome
+from slopewise.notes import Note, Topic
+from slopewise.predictors.quoting import Quoted
+from slopewise.predictors.specification import Specification
+from slopewise.runtime.parallel import numerics
+from slopewise.sources.mistakes import refuse_lookalikes
+
+_MANY_LEVELS, _FEW_ROWS = 50, 20  # a factor with so many levels, of so few rows each, biases a binary model
+_LEAST_ROWS = 4  # in a typical group, for the correction to work
+
+
+def with_incidental_factors(formula: Formula, sample: Sample) -> Formula:
+    """For a binary model: with any factor of many small levels moved after the bar, where its bias is corrected."""
+    moved = {}
+    for term in formula.terms:
+        if len(term) != 1 or not (isinstance(term[0], Name) or is_factor_call(term[0])):
+            continue
+        variable = sample.variables[next(names_in(term[0]))]
+        is_factor = variable.kind == "factor" and not (isinstance(term[0], Name) and variable.of_numbers)
+        if is_factor and len(variable.levels) >= _MANY_LEVELS and sample.nobs < _FEW_ROWS * len(variable.levels):
+            moved[term] = variable.name
+    terms = tuple(term for term in formula.terms if term not in moved)
+    if not moved or not any(terms):
+        return formula
+    used = {name for term in terms for atom in term for name in names_in(atom)}
+    absorbed = tuple(dict.fromkeys([*formula.absorbed, *((name,) for name in moved.values())]))
+    predictors = tuple(name for name in formula.predictors if name in used)
+    return dataclasses.replace(formula, terms=terms, predictors=predictors, absorbed=absorbed)
+
+
+def check(formula: Formula, family: Family, *, is_firth: bool, has_survey: bool) -> None:
+    """Refuses what has no fit with absorbed effects."""
+    if isinstance(family, ConditionalLogit) and len(formula.absorbed) != 1:
+        raise SlopewiseError(
+            "A conditional logit needs one kind of set after a bar, as in 'case ~ x | set'. Write any other factor "
+            "as a term, such as C(year)."
+        )
+    if isinstance(family, ConditionalLogit) and has_survey:
+        raise SlopewiseError("A conditional logit takes no survey=. Pass sample_weights, and cluster by the PSUs.")
+    remedy = f"Write C({formula.absorbed[0][0]}) as a term."
+    if not (isinstance(family, Binary | Poisson | NegativeBinomial | Gamma) or family.is_least_squares):
+        raise SlopewiseError(
+            f"Effects after | need a model with one equation, and this {family.name} model has several. {remedy}"
+        )
+    if is_firth:
+        raise SlopewiseError(f"firth=True does not absorb effects. Drop it, for the usual correction of bias. {remedy}")
+    assert formula.outcome is not None
+    if both := set(names_in(formula.outcome)) & {name for names in formula.absorbed for name in names}:
+        raise SlopewiseError(f"{both.pop()} is the outcome, and is absorbed too. Remove it from after the bar.")
+
+
+def specify(family: Family, formula: Formula, compiler: Compiler) -> Specification:
+    """Factors are coded as beside an intercept, whose place the effects take."""
+    own = Design.of(formula, compiler, force_intercept=True)
+    design = Design.assemble(own.variables, own.predictors, full_rank(own.products)[1:], own.offsets, own.products)
+    if not design.width:
+        raise SlopewiseError("The formula has nothing but fixed effects. Add a predictor before the bar.")
+    return Specification.of(family, design)
+
+
+def _grouping(names: Sequence[str], sample: Sample, in_terms: Collection[str]) -> list[Variable]:
+    for name in names:
+        if sample.rows.source.kind(name) == "text":
+            refuse_lookalikes(name, sample.variables[name].levels, "number them or make the column categorical")
+    return [dataclasses.replace(sample.variables[name], takes_new_levels=name not in in_terms) for name in names]
+
+
+def _refuse_short_groups(fit: AbsorbedFit) -> None:
+    factors, counts = fit.predictor.factors, fit.own(fit.block.counts())
+    assert counts is not None
+    sizes = fit.panel.dummies.sums(counts)
+    for index in distinct_factors(fit.panel):
+        own = sizes[factors.spans[index]]
+        if (typical := np.median(own[own > 0])) < _LEAST_ROWS:
+            name = factors.ordered[index].name
+            raise SlopewiseError(
+                f"A typical group of {name} has {typical:g} rows. With under {_LEAST_ROWS}, a binary model with an "
+                "effect for each is badly biased, and no correction mends it. Use family='conditional_logit' with "
+                f"'| {name}', family='linear', or random effects, (1 | {name}). bias_correction=False fits it as it is."
+            )
+
+
+def fit(
+    specification: Specification, formula: Formula, sample: Sample, *, bias_correction: bool
+) -> AbsorbedFit | ConditionalFit:
+    groupings = [_grouping(names, sample, specification.variables) for names in formula.absorbed]
+    with numerics():
+        if isinstance(specification.family, ConditionalLogit):
+            rows = in_memory(sample.rows, "A conditional logit", "Use family='logit'")
+            return ConditionalFit.of(specification, groupings[0], rows.block)
+        block = observations(sample.rows)
+        found = AbsorbedFit.of(specification, Factors(tuple(Factor.of(own, block) for own in groupings)), block)
+        if specification.family.has_dispersion and found.residual_dof(sample.nobs) < 1:
+            raise SlopewiseError("The effects and coefficients are as many as the rows. Absorb fewer factors.")
+        if not bias_correction or specification.family.link is None or (block.columns[OUTCOME] % 1).any():
+            return found
+        _refuse_short_groups(found)
+        return found.bias_corrected()
+
+
+def _by_factor(counts: Mapping[str, int]) -> str:
+    return listing(f"{counted(count, 'group')} of {name}" for name, count in counts.items() if count)
+
+
+def _group_notes(fit: AbsorbedFit, outcome: Outcome) -> Iterator[Note]:
+    factors, unsettled = fit.predictor.factors, fit.predictor.unsettled
+    dummies = fit.panel.dummies if fit.informs.all() else factors.dummies(fit.block)
+    sizes, counts = dummies.sums(fit.block.counts()), fit.block.counts()
+    spans = {factor.name: span for factor, span in zip(factors.ordered, factors.spans, strict=True)}
+    is_pushed = dummies.times(np.abs(unsettled.pushes)) > 0
+    if unsettled.has_pushes:
+        groups = _by_factor({name: int(np.count_nonzero(unsettled.pushes[span])) for name, span in spans.items()})
+        finding = "never varies" if fit.predictor.family.link else "is always 0"
+        yield Note(
+            Topic.SEPARATION,
+            f"{outcome.name} {finding} in {groups} ({counted(round(counts[is_pushed].sum()), 'row')}). They are "
+            "predicted perfectly, and stay in the averages with no effect.",
+        )
+    if unsettled.escapes:
+        design = fit.predictor.specification.designs[0]
+        runs = np.any(unsettled.escapes, axis=0)
+        causes = [group.label for group in design.groups if runs[group.columns].any()]
+        rows = counted(round(counts[~fit.informs & ~is_pushed].sum()), "row")
+        yield Note(
+            Topic.SEPARATION,
+            f"Separation: {listing([*causes, 'the fixed effects together'])} predict {rows} perfectly. Those stay in "
+            "the averages with no effect, and whatever depends on an infinite coefficient is null.",
+        )
+    if singletons := _by_factor({name: int(np.sum(sizes[span] == 1)) for name, span in spans.items()}):
+        yield Note(Topic.FIT, f"Singletons, whose one row says nothing of the coefficients: {singletons}.")
+    effects = fit.at.information.effects
+    if len(spans) > 1 and effects.rank < np.count_nonzero(effects.totals) - len(spans) + 1:
+        first, second, *_ = factors.ordered
+        is_crossed = 1 in distinct_factors(fit.panel) and {own.name for own in first.variables}.isdisjoint(
+            own.name for own in second.variables
+        )
+        if is_crossed and (sets := effects.connected_sets(0, 1)) > 1:
+            yield Note(
+                Topic.COLLINEARITY,
+                f"The groups of {first.name} and {second.name} fall into {sets:,} unconnected sets. Effects are not "
+                "touched by that, but a prediction for groups of different sets is null.",
+            )
+
+
+def _dropped_notes(fit: AbsorbedFit | ConditionalFit) -> Iterator[Note]:
+    predictor = fit.predictor
+    is_dropped, design = Quoted(predictor.of_coefficients).is_dropped, predictor.specification.designs[0]
+    if dropped := [name for name, gone in zip(design.names, is_dropped, strict=False) if gone]:
+        yield Note(
+            Topic.COLLINEARITY,
+            f"Dropped {listing(dropped)}: constant within the groups of {listing(predictor.absorbed)}, or collinear "
+            "with their effects and earlier terms. Whatever depends on it is null.",
+        )
+
+
+def notes(
+    fit: AbsorbedFit | ConditionalFit, outcome: Outcome, sample: Sample, moved: Collection[str]
+) -> tuple[str, ...]:
+    """`moved` are the factors that were written as terms."""
+    found, specification = [*sample.notes], fit.predictor.specification
+    if moved:
+        text = f"{listing(moved)} has many levels of few rows, so it is absorbed as a fixed effect."
+        found.append(Note(Topic.FIT, f"{text} bias_correction=False keeps its dummies, and their bias."))
+    if isinstance(fit, AbsorbedFit):
+        with numerics():
+            found += _group_notes(fit, outcome)
+        if type(specification.family) is not type(fit.asked.family):
+            found.append(Note(Topic.FIT, NO_OVERDISPERSION.format(family=specification.family.name)))
+        if fit.predictor.correction is not None:
+            text = (
+                "Coefficients and odds ratios are corrected for incidental-parameter bias. Probabilities and their "
+                "effects are the plain fit's, whose averages are nearly unbiased."
+            )
+            found.append(Note(Topic.FIT, text))
+    elif idle := fit.predictor.sets.groups - len(fit.first_rows):
+        text = f"{outcome.name} never varies in {counted(idle, 'set')} of {fit.predictor.sets.name}"
+        found.append(Note(Topic.FIT, f"{text}, which say nothing of the coefficients."))
+    found += [*_dropped_notes(fit), *specification.links.notes]
+    return tuple(dict.fromkeys(found))

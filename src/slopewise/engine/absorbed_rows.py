@@ -1,0 +1,65 @@
+"""An estimand row by row, in a model with fixed effects, where a row's gradient meets only its own groups."""
+
+import functools
+import operator
+from typing import cast
+
+import numpy as np
+
+from slopewise.absorbed.predictor import AbsorbedJacobian, AbsorbedRegression
+from slopewise.absorbed.variance import OfRows
+from slopewise.data.block import Block
+from slopewise.data.rows import MemoryRows
+from slopewise.engine.estimand import Estimand
+from slopewise.engine.evaluate import evaluate
+from slopewise.engine.rowwise import for_each_block
+from slopewise.sampling.covariance import Covariance
+
+_MOST_EXACT = 50  # rows, up to which each takes a solve of its own, and has its exact degrees of freedom
+
+
+class AbsorbedRowResults:
+    """As `RowResults`. Gradients as long as the effects are spelt out only if they are kept, with `is_joint`."""
+
+    def __init__(
+        self, predictor: AbsorbedRegression, estimand: Estimand, covariance: Covariance | None, is_joint: bool
+    ) -> None:
+        self.predictor, self.effects = predictor, estimand.single_outputs()
+        self.variance = cast(OfRows, covariance.variance) if covariance else None
+        shape = (estimand.outputs, 1, estimand.population.rows.size)
+        self.values = np.empty(shape)
+        self.gradients = np.zeros((*shape, len(predictor.parameters))) if covariance and is_joint else None
+        is_separate = covariance is not None and (not is_joint or self.values.size > _MOST_EXACT)
+        self.std_errors = np.empty(shape) if is_separate else None
+        self.dof = np.empty(shape) if is_separate and self.variance and self.variance.uses_t else None
+        self.compared = np.empty((2, *shape)) if any(effect.compares_two for effect in estimand.effects) else None
+
+    def _fill(self, block: Block, place: slice) -> None:
+        predictor, on_block = self.predictor, self.predictor.on(block)
+        probes, count = predictor.unsettled.probes, predictor.specification.size
+        for index, effect in enumerate(self.effects):
+            found = evaluate(on_block, block, effect, with_jacobian=True)
+            each = (cast(AbsorbedJacobian, jacobian).by_row(block.size) for jacobian in found.jacobians)
+            rows = functools.reduce(operator.add, each)
+            self.values[index, 0, place], has_no_error = predictor.settled(
+                found.value[0, 0],
+                rows.times(probes),
+                rows.magnitudes().times(np.abs(probes)),
+                rows.slopes.any(axis=1) | (rows.in_effects != 0),
+            )
+            if self.compared is not None and found.inputs is not None:
+                self.compared[:, index, :, place] = found.inputs[:2] if effect.compares_two else np.nan
+            if self.gradients is not None:
+                own = self.gradients[index, 0, place]
+                own[:, :count], own[np.arange(block.size), count + rows.places] = rows.slopes, rows.in_effects
+                own[has_no_error] = np.nan
+            if self.variance is not None and self.std_errors is not None:
+                variances, dof = self.variance.of_rows(rows)
+                self.std_errors[index, 0, place] = np.where(has_no_error, np.nan, np.sqrt(variances))
+                if self.dof is not None:
+                    self.dof[index, 0, place] = dof
+
+    def run(self, rows: MemoryRows) -> "AbsorbedRowResults":
+        for _ in for_each_block(rows, self.predictor.block_rows(2 + self.predictor.specification.size), self._fill):
+            pass
+        return self

@@ -1,0 +1,230 @@
+"""The covariance of a model with fixed effects. Its root is the identity, and its variance solves for each gradient."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slopewise import limits
+from slopewise.absorbed import covariance as parts
+from slopewise.absorbed.conditional import ConditionalFit
+from slopewise.absorbed.fit import ROW, AbsorbedFit, observations
+from slopewise.absorbed.hat_blocks import by_row
+from slopewise.absorbed.leverage import Units
+from slopewise.absorbed.variance import AbsorbedSandwich, SurveyedSandwich, Totals
+from slopewise.arrays import Array
+from slopewise.data.block import CLUSTER, COUNT, Block, spans
+from slopewise.data.rows import Rows, in_memory
+from slopewise.errors import SlopewiseError, listing
+from slopewise.estimates.variance import SumOfSquares
+from slopewise.inference import sandwich as shared
+from slopewise.inference.surveys import described_design, fewer_strata_notes, ignored_design_notes
+from slopewise.inference.vcov import CR1, CR2, Sandwich
+from slopewise.model import FittedModel
+from slopewise.notes import Note
+from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.designs import Stratified
+from slopewise.sampling.influence import Averaging
+from slopewise.sampling.members import Member, undo_centring
+from slopewise.sampling.sandwich_variance import NEGLIGIBLE, AveragedPart
+from slopewise.sampling.schemes import Clustered, Way
+
+_STRATUM = f"{CLUSTER}stratum"
+
+
+def _identity(model: FittedModel, averages: int = 0) -> Any:
+    from scipy.sparse import eye_array
+
+    size = len(model.predictor.parameters)
+    return eye_array(size, size + averages, format="csr")
+
+
+def model_based(model: FittedModel, fit: AbsorbedFit | ConditionalFit) -> Covariance:
+    if isinstance(fit, ConditionalFit):
+        return Covariance(fit.root, SumOfSquares(np.ones(fit.root.shape[1])), "model-based", is_model_based=True)
+    assert model.nobs is not None
+    variance = parts.model_variance(fit, model.nobs, shared.residual_dof(model) if shared.uses_t(model) else None)
+    return Covariance(_identity(model), variance, "model-based", is_model_based=True)
+
+
+class _Division(NamedTuple):
+    """Of all the observations."""
+
+    codes: Array | None  # (observations,); None where each is its own cluster
+    size: int
+    way: Way | None = None
+    ids: Array | None = None  # (clusters,): the way's own codes, if they are others
+
+
+def _division(block: Block, way: Way) -> _Division:
+    if way.size <= 2 * block.size:
+        return _Division(block.columns[way.key].astype(np.intp, copy=False), way.size, way)
+    ids, codes = np.unique(block.columns[way.key], return_inverse=True)
+    return _Division(codes, len(ids), way, ids)
+
+
+def _direct(averaging: Averaging | None, block: Block, divisions: Sequence[_Division]) -> list[tuple[Array, Array]]:
+    """For each division, the sums of the averages' influences, (clusters, averages), and shares, (clusters, groups)."""
+    if averaging is None:
+        return [(np.empty((own.size, 0)),) * 2 for own in divisions]
+    averages = len(averaging.group_of_estimates)
+    size = (averages + averaging.groups) * max(own.size for own in divisions)
+    limits.JACOBIAN.check(size, "With unconditional errors, the question", "Ask for fewer groups.")
+    sums = [np.zeros((own.size, averages + averaging.groups)) for own in divisions]
+    for span in spans(block.size, averaging.block_rows):
+        part = block.take(span)
+        values = np.ascontiguousarray((np.vstack([averaging.influence(part), averaging.shares(part)])).T)
+        for own, total in zip(divisions, sums, strict=True):
+            if own.codes is None:
+                total[span] = values * part.counts()[:, None]
+            else:
+                ids, codes = np.unique(own.codes[span], return_inverse=True)
+                total[ids] += by_row(part.counts()[:, None], codes[:, None], len(ids)).T @ values
+    return [(total[:, :averages], total[:, averages:]) for total in sums]
+
+
+def _lone_notes(fit: AbsorbedFit, units: Sequence[Units], divisions: Sequence[_Division]) -> list[Note]:
+    """Of the coefficients. That a cluster's own effect rests on it goes without saying."""
+    notes, design = [], fit.predictor.specification.designs[0]
+    for own, division in zip(units, divisions, strict=False):
+        directions, owners = own.lone_slopes
+        shares = np.square(directions[: design.width]).sum(axis=1)
+        is_lone = shares > NEGLIGIBLE * fit.at.information.inverse.diagonal()[: design.width]
+        if terms := [group.label for group in design.groups if is_lone[group.columns].any()]:
+            ids = np.unique(owners if division.ids is None else division.ids[owners])
+            clusters = [division.way.described(cluster) for cluster in ids] if division.way else []
+            notes.append(shared.lone_note(listing(terms), clusters))
+    return notes
+
+
+def _of_units(
+    model: FittedModel, fit: AbsorbedFit, vcov: Sandwich, rows: Rows, averaging: Averaging | None
+) -> Covariance:
+    is_corrected, ways = vcov.correction == CR2, list[Way]()
+    if isinstance(vcov.sampling, Clustered):
+        rows, ways = vcov.sampling.coded(rows)
+    block = observations(rows) if ways or averaging else fit.block
+    divisions = [_division(block, way) for way in ways] or [_Division(None, block.size)]
+    if not ways and is_corrected and ROW in block.columns:  # a row's trials go together
+        divisions = [_Division(block.columns[ROW], rows.size)]
+    every, totals, moments = [], list[Totals](), []
+    nested = 0
+    if ways and vcov.correction == CR1 and model.family.is_least_squares:
+        nested = parts.nested_parameters(fit, [own.codes for own in divisions[:2] if own.codes is not None])
+    for division, (direct, shares) in zip(divisions, _direct(averaging, block, divisions), strict=True):
+        units = parts.units_of(fit, division.codes, division.size)
+        copies = block.counts() if division.codes is None else np.ones(division.size)
+        scores, shares = parts.row_scores(fit), shares / copies[:, None]
+        if is_corrected:
+            scores = np.vstack([units.corrected_scores(scores[0]), scores[1:]])
+            direct = direct * undo_centring(shares)[:, averaging.group_of_estimates] if averaging else direct
+        elif power := shared.LEVERAGE_POWERS.get(vcov.correction, 0):
+            scores = parts.leveraged_scores(fit, units, power)
+        factor = shared.stata_factor([model], vcov, units.present if ways else round(copies.sum()), nested)
+        own = parts.totals_of(fit, units, scores, direct, is_corrected=is_corrected)
+        totals.append(own if factor == 1 and COUNT not in block.columns else own.scaled(np.sqrt(factor / copies)))
+        every.append(units)
+        moments.append([copies @ shares**2, copies @ shares**4])
+    counts = {way.name: units.present for way, units in zip(ways[:2], every, strict=False)}
+    clusters, start = min(counts.values(), default=None), len(fit.at.parameters)
+    variance = AbsorbedSandwich(
+        (),
+        (),
+        clusters,
+        is_corrected,
+        None if is_corrected else shared.stata_dof([model], clusters),
+        shared.averaged_part(averaging, np.array(moments[:2]), start) if averaging else None,
+        information=fit.at.information,
+        totals=totals,
+        signs=[way.sign for way in ways] or [1],
+        units=every[:2],
+        absorbed=fit.predictor.factors.variables.keys() | set(),
+        parities=[np.arange(own.size) % 2 if own.ids is None else own.ids % 2 for own in divisions[:2]],
+    )
+    notes = (
+        *shared.few_clusters_notes(variance),
+        *ignored_design_notes([model]),
+        *_lone_notes(fit, every[:2], divisions),
+    )
+    root = _identity(model, totals[0].direct.shape[1])
+    return Covariance(root, variance, shared.sandwich_label(vcov, counts), vcov.sampling, notes, None, vcov.correction)
+
+
+def _linearised(
+    model: FittedModel, fit: AbsorbedFit, design: Stratified, rows: Rows, averaging: Averaging | None
+) -> Covariance:
+    """As `sampling/survey_meat.py` has it."""
+    name, levels = design.survey.strata, (None,)
+    if name is not None:
+        rows, levels = rows.with_factor(_STRATUM, name)
+    rows, ways = design.clusters.coded(rows) if design.clusters else (rows, [])
+    block, strata = observations(rows), design.among(levels)
+    psus = _division(block, ways[0]) if ways else _Division(block.columns.get(ROW, np.arange(block.size)), rows.size)
+    stratum = np.zeros(psus.size, dtype=np.intp)
+    stratum[psus.codes] = block.columns.get(_STRATUM, 0)
+    ((direct, shares),), units = _direct(averaging, block, [psus]), parts.units_of(fit, psus.codes, psus.size)
+    own = parts.totals_of(fit, units, parts.row_scores(fit), direct, is_corrected=False)
+    centres = parts.merged(own, stratum, len(levels)).scaled(np.sqrt(strata.factors * strata.centring))
+    in_fit = np.bincount(stratum[units.codes], minlength=len(levels)) > 0
+    counts, averaged, in_averages = in_fit, None, np.empty((0, len(levels)), dtype=bool)
+    if averaging is not None:
+        in_groups = (by_row(np.ones(1), stratum[:, None], len(levels)).T @ shares).T > 0
+        groups, counts = averaging.group_of_estimates, in_groups.any(axis=0)
+        in_averages, is_of_one = in_groups[groups], np.count_nonzero(shares, axis=0) == 1
+        span = slice(len(fit.at.parameters), None)
+        averaged = AveragedPart(span, (in_averages @ (strata.sizes - 1))[None], is_of_one[groups])
+    label, dof = described_design([model], design, strata.sizes[counts])
+    variance = SurveyedSandwich(
+        (),
+        (),
+        int(strata.sizes.sum()),
+        residual_dof=dof,
+        averaged=averaged,
+        information=fit.at.information,
+        totals=[own.scaled(np.sqrt(strata.factors[stratum])), centres],
+        signs=[1, -1],
+        units=[units],
+        absorbed=fit.predictor.factors.variables.keys() | set(),
+        parities=[np.arange(psus.size) % 2 if psus.ids is None else psus.ids % 2],
+        stratum_dof=strata.sizes - 1,
+        in_fit=in_fit,
+        in_averages=in_averages,
+    )
+    notes = (*fewer_strata_notes(variance), *_lone_notes(fit, [units], [psus]))
+    return Covariance(_identity(model, direct.shape[1]), variance, label, design, notes, correction=CR1)
+
+
+def _of_sets(model: FittedModel, fit: ConditionalFit, vcov: Sandwich) -> Covariance:
+    """The sets are the units, so they must lie within any clusters."""
+    assert model.sample is not None
+    if vcov.correction in shared.LEVERAGE_POWERS:
+        raise SlopewiseError(f"A conditional logit has no {vcov.correction}. Use 'robust', or cluster by the sets.")
+    if isinstance(vcov.sampling, Clustered):
+        rows, ways = vcov.sampling.coded(model.sample.rows)
+        for way in ways[:2]:
+            codes = in_memory(rows, "A conditional logit", "Read the data").block.columns[way.key]
+            if len(np.unique(np.column_stack([fit.codes, codes]), axis=0)) > fit.regression.sets.groups:
+                raise SlopewiseError(
+                    f"Some sets of {fit.regression.sets.name} span several clusters of {way.name}, and a set's "
+                    "likelihood cannot be split. Cluster by the sets, or by something that holds them whole."
+                )
+    sets = fit.by_set(model.sample)
+    own = dataclasses.replace(model, sample=sets)
+    return shared.sandwiches([own], [Member(fit.scores)], vcov, shared.Observations(sets, sets.rows))[0]
+
+
+def sandwich(
+    model: FittedModel,
+    fit: AbsorbedFit | ConditionalFit,
+    vcov: Sandwich,
+    rows: Rows | None = None,
+    averaging: Averaging | None = None,
+) -> Covariance:
+    """`rows` are the estimation rows with the columns that `averaging` needs."""
+    assert model.sample is not None
+    if isinstance(fit, ConditionalFit):
+        return _of_sets(model, fit, vcov)
+    if isinstance(vcov.sampling, Stratified):
+        return _linearised(model, fit, vcov.sampling, rows or model.sample.rows, averaging)
+    return _of_units(model, fit, vcov, rows or model.sample.rows, averaging)

@@ -1,0 +1,291 @@
+"""Fixed effects, held against the model with dummies."""
+
+import functools
+import itertools
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+
+import slopewise as sw
+from slopewise.absorbed import information, leverage
+
+OUTCOMES = {
+    "linear": "amount", "logit": "y", "probit": "y", "cloglog": "y", "poisson": "count", "negbin": "count",
+    "gamma": "cost",
+}  # fmt: skip
+COLUMNS = ("estimate", "std_error", "df")
+
+
+@functools.cache
+def panel(seed=0, firms=24, years=9):
+    """Unbalanced and shuffled, with firms nested in states, and a third factor that crosses both."""
+    rng = np.random.default_rng(seed)
+    firm, year = np.divmod(rng.permutation(firms * years)[: firms * years * 9 // 10], years)
+    n, own = len(firm), rng.normal(0, 0.4, firms)[firm]
+    x, g = rng.normal(size=n) + own, rng.integers(0, 3, n)
+    eta = 0.4 * x + 0.2 * g + own + 0.05 * year - 0.4
+    return pl.DataFrame(
+        {
+            "firm": firm, "year": year, "state": firm // 3, "shift": rng.integers(0, 4, n), "x": x,
+            "z": rng.normal(size=n), "g": np.array(list("abc"))[g], "size": np.sqrt(firm + 1.0),
+            "y": (rng.random(n) < 1 / (1 + np.exp(-eta))) * 1, "amount": eta + rng.normal(size=n),
+            "count": rng.poisson(np.exp(eta + 1.5) * rng.gamma(2, 0.5, n)), "cost": rng.gamma(3, np.exp(eta)),
+            "w": rng.uniform(0.5, 2, n), "n": rng.integers(1, 4, n),
+        }
+    )  # fmt: skip
+
+
+def pair(left, family, absorbed=("firm", "year"), data=None, **options):
+    data = panel() if data is None else data
+    dummies = " + ".join(":".join(f"C({name})" for name in each.split("^")) for each in absorbed)
+    formulas = f"{left} | {' + '.join(absorbed)}", f"{left} + {dummies}"
+    return [sw.fit(formula, data, family, bias_correction=False, **options) for formula in formulas]
+
+
+def values(result, column):
+    table = result.to_polars()
+    return table[column].cast(float).to_numpy() if column in table.columns else np.zeros(len(table))
+
+
+def agree(models, ask, columns=COLUMNS, rtol=1e-5, has_errors=True):
+    ours, theirs = map(ask, models)
+    for column in columns:
+        np.testing.assert_allclose(values(ours, column), values(theirs, column), rtol, 1e-8, err_msg=column)
+    assert has_errors is None or np.isfinite(values(ours, "std_error")).any() == has_errors
+    return ours
+
+
+QUESTIONS = [
+    lambda m, **o: sw.avg_slopes(m, ["x", "z", "g"], **o),
+    lambda m, **o: sw.avg_predictions(m, at={"x": [0, 1]}, by="g", **o),
+    lambda m, **o: sw.avg_comparisons(m, {"x": 1}, where="z > 0", by="n", **o),
+    lambda m, **o: sw.avg_interactions(m, ["x", "z"], **o),
+]
+
+
+@pytest.mark.parametrize("vcov", ["model", "HC0", "HC3", "~firm", "~state", "~shift", "~firm+year", "CR1~firm+shift"])
+@pytest.mark.parametrize("family", OUTCOMES)
+def test_averages_equal_those_with_dummies(family, vcov):
+    if (family, vcov) == ("linear", "CR1~firm+shift"):
+        vcov = "CR1~shift"  # nested effects do not count in k, which a reference case checks
+    models = pair(f"{OUTCOMES[family]} ~ x * z + g", family, vcov=vcov)
+    # The leverage of the dispersion parameter is taken through the mean's alone.
+    rtol = 0.03 if family == "negbin" and vcov.startswith("~") else 1e-5
+    for ask in QUESTIONS:
+        agree(models, ask, rtol=rtol)
+
+
+@pytest.mark.parametrize("vcov", [None, "HC1", "HC2", "~firm", "~shift"])
+@pytest.mark.parametrize("weights", [{"sample_weights": "w"}, {"freq_weights": "n"}])
+@pytest.mark.parametrize("family", ["linear", "logit", "poisson"])
+def test_weights_and_offsets(family, weights, vcov):
+    models = pair(f"{OUTCOMES[family]} ~ x * z + g + offset(log(w))", family, vcov=vcov, **weights)
+    for ask in QUESTIONS[:2]:
+        agree(models, ask)
+    agree(models, lambda m: sw.avg_slopes(m, "x", vcov="unconditional"))
+
+
+@pytest.mark.parametrize("absorbed", [("firm",), ("firm", "year", "shift"), ("firm", "state^year"), ("firm", "state")])
+@pytest.mark.parametrize("vcov", ["model", "HC1", "~state"])
+@pytest.mark.parametrize("family", ["linear", "poisson"])
+def test_any_factors(family, vcov, absorbed):
+    models = pair(f"{OUTCOMES[family]} ~ x * z + g", family, absorbed, vcov=vcov)
+    for ask in QUESTIONS[:2]:
+        agree(models, ask)
+    ours, theirs = (model.statistics() for model in models)
+    assert ours["aic"] == pytest.approx(theirs["aic"]) and ours.get("adj_r_squared") == pytest.approx(theirs.get("adj_r_squared"))
+
+
+@pytest.mark.parametrize("vcov", ["model", "HC0", "~shift", "~firm", "CR1~shift+n"])
+@pytest.mark.parametrize("left, family", [("amount", "linear"), ("y", "probit"), ("count", "poisson"), ("log(cost)", "linear")])
+def test_rows_equal_those_with_dummies(left, family, vcov):
+    models = pair(f"{left} ~ x * z + g", family, ("firm", "year"), vcov=vcov)
+    rtol = 0.03 if left == "log(cost)" and vcov.startswith("~") else 1e-5
+    agree(models, sw.predictions, COLUMNS[:2], rtol, has_errors=vcov != "~firm")
+    ours = agree(models, lambda m: sw.slopes(m, "x"), COLUMNS[:2], rtol, has_errors=None)
+    ours, theirs = (values(own, "conf_high") - values(own, "conf_low") for own in (ours, sw.slopes(models[1], "x")))
+    assert not (ours < (0.98 - rtol) * theirs).any()
+    agree(models, lambda m: sw.comparisons(m, "g", newdata=panel()[:3], type="link"), rtol=rtol)
+    agree(models, QUESTIONS[0], rtol=rtol)
+
+
+@pytest.mark.parametrize("vcov", ["model", "~firm", "~shift", "CR1~year"])
+def test_absorbed_variables_in_questions_and_joint_tests(vcov):
+    models = pair("count ~ x + g", "poisson", vcov=vcov)
+    agree(models, lambda m: sw.avg_slopes(m, "x", by="year"), has_errors=vcov != "CR1~year")
+    agree(models, lambda m: sw.avg_predictions(m, at={"year": [2, 5]}), has_errors=vcov != "CR1~year")
+    agree(models, lambda m: sw.avg_predictions(m, at={"firm": 3}), has_errors=vcov != "~firm")
+    agree(models, lambda m: sw.predictions(m, newdata="mean"), has_errors=vcov in ("model", "~shift"))
+    ours, theirs = (sw.hypotheses(model, "g", joint=True).to_polars().row(0, named=True) for model in models)
+    assert ours == pytest.approx(theirs, rel=1e-5)
+
+
+@pytest.mark.parametrize("design", [{"psu": "firm", "strata": "state"}, {"psu": "shift", "strata": "g"}, {"strata": "g"}])
+def test_surveys(design):
+    models = pair("count ~ x * z + g", "poisson", survey=sw.Survey(weights="w", **design))
+    for ask in QUESTIONS:
+        agree(models, ask)
+
+
+@pytest.mark.parametrize("vcov", [None, "robust", "~firm"])
+def test_trials(vcov):
+    data = panel().with_columns(k=pl.col("count").clip(0, 9), trials=12)
+    agree(pair("k ~ x * z + g", "logit", data=data, trials="trials", vcov=vcov), QUESTIONS[0])
+
+
+def test_the_sparse_solvers_and_many_clusters(monkeypatch):
+    monkeypatch.setattr(information, "MOST_DENSE", 2)
+    models = pair("count ~ x * z + g", "poisson", vcov="~firm")
+    agree(models, QUESTIONS[0])
+    monkeypatch.setattr("slopewise.absorbed.solvers._PATIENCE", 4)  # so that the complement is factorised
+    agree(pair("amount ~ x * z + g", "linear"), QUESTIONS[1])
+    monkeypatch.setattr(leverage, "EXACT_UNITS", 20)
+    agree(models, lambda m: sw.avg_slopes(m, "x", vcov="~firm"), rtol=0.02)
+
+
+def test_draws_agree_with_the_delta_method():
+    model = sw.fit("count ~ x + g | firm + year", panel(), "poisson", vcov="~firm")
+    own = values(sw.avg_slopes(model, "x"), "std_error")
+    for vcov in (sw.Simulation(400, seed=1), sw.Bootstrap(60, seed=1)):
+        assert values(sw.avg_slopes(model, "x", vcov=vcov), "std_error") == pytest.approx(own, rel=0.25)
+
+
+def test_perfect_groups_and_singletons_stay_in_the_averages():
+    lone = panel()[:1].with_columns(firm=pl.lit(99, pl.Int64))
+    data = pl.concat([panel(), lone]).with_columns(count=pl.col("count") * (pl.col("firm") > 1))
+    models = pair("count ~ x * z + g", "poisson", data=data, vcov="model")
+    notes = " ".join(agree(models, QUESTIONS[0]).notes)
+    assert "always 0 in 2 groups of firm" in notes and "Singletons" in notes
+    agree(models, sw.predictions)
+
+
+def test_poisson_separation_by_a_variable_and_by_factors_together():
+    data = panel().with_columns(ban=((pl.col("z") > 1.2) * 1))
+    data = data.with_columns(count=pl.col("count") * (1 - pl.col("ban")), both=pl.col("ban") + pl.col("size"))
+    models = pair("count ~ x + ban", "poisson", data=data, vcov="model")
+    assert "Separation: ban" in " ".join(agree(models, lambda m: sw.avg_slopes(m, "x")).notes)
+    hidden = sw.fit("count ~ x + both | firm + year", data, "poisson", vcov="model")
+    agree([hidden, models[1]], lambda m: sw.avg_slopes(m, "x"))
+    assert hidden.coefficients()["estimate"].is_null().to_list() == [False, True]
+
+
+def test_a_variable_that_is_constant_within_groups_is_null():
+    model = sw.fit("y ~ size + x | firm", panel())
+    for result in (model.coefficients(), sw.avg_slopes(model), sw.avg_comparisons(model), sw.odds_ratios(model)):
+        assert result["estimate"].is_null().to_list() == [True, False]
+    assert "constant within the groups of firm" in " ".join(model.notes)
+
+
+def test_new_groups_and_unconnected_sets():
+    data = panel().filter((pl.col("firm") < 12) == (pl.col("year") < 4))
+    new = pl.DataFrame({"x": 0.0, "firm": [0, 0, 500], "year": [1, 7, 1]})
+    for left, family in [("amount", "linear"), ("count", "poisson")]:
+        model = sw.fit(f"{left} ~ x | firm + year", data, family)
+        assert "2 unconnected sets" in " ".join(model.notes)
+        assert sw.predictions(model, newdata=new)["estimate"].is_null().to_list() == [False, True, True]
+        assert sw.avg_predictions(model, newdata=new)["estimate"].is_null().all()
+        assert sw.slopes(model, newdata=new)["estimate"].is_null().sum() == (0 if family == "linear" else 2)
+
+
+def test_one_treated_cluster_has_no_error():
+    data = panel().with_columns(treated=(pl.col("firm") == 3) & (pl.col("year") > 4))
+    for vcov in ("~firm", "CR1~firm"):
+        models = pair("count ~ treated + x", "poisson", data=data, vcov=vcov)
+        result = agree(models, lambda m: sw.avg_slopes(m, ["treated", "x"]))
+        assert result["std_error"].is_null().to_list() == [True, False] and "firm = 3" in " ".join(result.notes)
+
+
+def short_panel(periods, people=3000, seed=1):
+    rng = np.random.default_rng(seed)
+    person = np.arange(people).repeat(periods)
+    own = rng.normal(0, 0.7, people)[person]
+    x = rng.normal(size=len(person)) + own / 2
+    p = 1 / (1 + np.exp(-x - own))
+    return pl.DataFrame({"y": (rng.random(len(p)) < p) * 1, "x": x, "person": person}), np.mean(p * (1 - p))
+
+
+def test_bias_is_corrected_in_coefficients_and_absent_from_averages():
+    data, effect = short_panel(6)
+    model, plain = (sw.fit("y ~ x | person", data, bias_correction=own) for own in (True, False))
+    assert plain.coefficients()["estimate"][0] > 1.2
+    assert model.coefficients()["estimate"][0] == pytest.approx(1, abs=0.06)
+    agree([model.coefficients(exponentiate=True), sw.odds_ratios(model)], lambda own: own)
+    assert sw.avg_slopes(model)["estimate"][0] == pytest.approx(effect, rel=0.04)
+    agree([model, sw.fit("y ~ x + C(person)", data)], lambda m: m.coefficients())
+
+
+@pytest.mark.parametrize("family", ["logit", "probit"])
+def test_the_corrections_derivative(family):
+    """An offset moves the plain coefficient and nothing else, so the correction is refitted along it by hand."""
+    fit = sw.fit("y ~ x + z | firm + year", panel(), family).fit
+    from slopewise.absorbed import bias, climb
+
+    def shift(step):
+        eta = fit.at.eta + expected.within @ step
+        rows = fit.panel.contributions(fit.predictor.family, eta, np.empty(0))
+        at = climb.linearised(fit.panel, fit.at.parameters, eta, rows, np.arange(2))
+        return bias.correction(fit.panel, fit.predictor.family.link, at, None).shift
+
+    weights = fit.predictor.family.fisher_weights([fit.at.eta[None]])
+    expected = information.Information.of(fit.panel.dummies, weights, fit.panel.columns)
+    numerical = np.column_stack([(shift(1e-4 * step) - shift(-1e-4 * step)) / 2e-4 for step in np.eye(2)])
+    np.testing.assert_allclose(fit.predictor.correction.derivative, numerical, atol=1e-4)
+
+
+def test_short_panels_are_refused_and_the_conditional_logit_serves_them():
+    data, _ = short_panel(3)
+    for formula in ("y ~ x | person", "y ~ x + C(person)"):
+        with pytest.raises(sw.SlopewiseError, match="conditional_logit.*linear.*random effects"):
+            sw.fit(formula, data)
+    model = sw.fit("y ~ x | person", data, "conditional_logit")
+    assert sw.odds_ratios(model)["estimate"][0] == pytest.approx(np.e, rel=0.08)
+    clustered = sw.odds_ratios(model, vcov="~person")
+    assert clustered["std_error"][0] == pytest.approx(sw.odds_ratios(model)["std_error"][0], rel=0.1)
+    with pytest.raises(sw.SlopewiseError, match="no probabilities"):
+        sw.avg_slopes(model)
+    assert "Fixed effects: person (3,000)" in repr(model)
+
+
+def test_the_conditional_likelihood_is_exact():
+    data = panel(years=6)
+    model = sw.fit("y ~ x + z + offset(w) | firm", data, "conditional_logit")
+
+    def log_likelihood(coefficients):
+        total = 0
+        for own in data.partition_by("firm"):
+            eta, y = own.select("x", "z").to_numpy() @ coefficients + own["w"].to_numpy(), own["y"].to_numpy()
+            total += eta @ y - np.log(sum(np.exp(sum(some)) for some in itertools.combinations(eta, y.sum())))
+        return total
+
+    estimate = values(model.coefficients(), "estimate")
+    assert model.statistics()["log_likelihood"] == pytest.approx(log_likelihood(estimate))
+    for step in 1e-5 * np.eye(2):
+        assert log_likelihood(estimate + step) == pytest.approx(log_likelihood(estimate - step), abs=1e-9)
+
+
+def test_streams_pickles_and_tables():
+    model = sw.fit("count ~ x + g | firm + state^year", panel(), "poisson", vcov="~firm")
+    streamed = sw.fit(model.formula, panel().lazy(), "poisson", vcov="~firm")
+    for other in (streamed, pickle.loads(pickle.dumps(model))):
+        agree([other, model], sw.avg_slopes)
+    text = sw.table([model, sw.fit("count ~ x + g", panel(), "poisson")]).to_markdown()
+    assert "Firm effects" in text and "State × year effects" in text
+
+
+@pytest.mark.parametrize(
+    "formula, options, message",
+    [
+        ("g ~ x | firm", {"family": "multinomial"}, "one equation"),
+        ("y ~ x | firm", {"firth": True}, "firth=True does not absorb"),
+        ("y ~ x | log(firm)", {}, "After \\| come the columns"),
+        ("y ~ 1 | firm", {}, "nothing but fixed effects"),
+        ("y ~ x", {"family": "conditional_logit"}, "one kind of set"),
+        ("I(x > 0) ~ x | firm", {}, "predicted perfectly|did not converge"),
+        ("I(x > 0) ~ x | firm", {"family": "conditional_logit"}, "did not converge"),
+    ],
+)
+def test_refusals(formula, options, message):
+    with pytest.raises(sw.SlopewiseError, match=message):
+        sw.fit(formula, panel(), **options)
