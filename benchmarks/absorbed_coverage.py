@@ -38,7 +38,10 @@ def main(samples):
             model = sw.fit(f"y ~ x | {' + '.join(['person', 'period'][:ways])}", data)
             ratios = [covers(sw.odds_ratios(model, vcov=vcov), np.exp(SLOPE)) for vcov in (None, "~person")]
             # The model's own errors hold the rows fixed. Clustered ones count their sampling.
-            effects = [covers(sw.avg_slopes(model), in_sample), covers(sw.avg_slopes(model, vcov="~person"), population)]
+            effects = [
+                covers(sw.avg_slopes(model), in_sample),
+                covers(sw.avg_slopes(model, vcov="~person"), population),
+            ]
             hits.append(ratios + effects)
         print(f"{periods:7} {ways:5}", *(f"{share:14.1%}" for share in np.mean(hits, axis=0)), flush=True)
 

@@ -95,11 +95,15 @@ def test_any_factors(family, vcov, absorbed):
     for ask in QUESTIONS[:2]:
         agree(models, ask)
     ours, theirs = (model.statistics() for model in models)
-    assert ours["aic"] == pytest.approx(theirs["aic"]) and ours.get("adj_r_squared") == pytest.approx(theirs.get("adj_r_squared"))
+    assert ours["aic"] == pytest.approx(theirs["aic"]) and ours.get("adj_r_squared") == pytest.approx(
+        theirs.get("adj_r_squared")
+    )
 
 
 @pytest.mark.parametrize("vcov", ["model", "HC0", "~shift", "~firm", "CR1~shift+n"])
-@pytest.mark.parametrize("left, family", [("amount", "linear"), ("y", "probit"), ("count", "poisson"), ("log(cost)", "linear")])
+@pytest.mark.parametrize(
+    "left, family", [("amount", "linear"), ("y", "probit"), ("count", "poisson"), ("log(cost)", "linear")]
+)
 def test_rows_equal_those_with_dummies(left, family, vcov):
     models = pair(f"{left} ~ x * z + g", family, ("firm", "year"), vcov=vcov)
     rtol = 0.03 if left == "log(cost)" and vcov.startswith("~") else 1e-5
@@ -122,7 +126,9 @@ def test_absorbed_variables_in_questions_and_joint_tests(vcov):
     assert ours == pytest.approx(theirs, rel=1e-5)
 
 
-@pytest.mark.parametrize("design", [{"psu": "firm", "strata": "state"}, {"psu": "shift", "strata": "g"}, {"strata": "g"}])
+@pytest.mark.parametrize(
+    "design", [{"psu": "firm", "strata": "state"}, {"psu": "shift", "strata": "g"}, {"strata": "g"}]
+)
 def test_surveys(design):
     models = pair("count ~ x * z + g", "poisson", survey=sw.Survey(weights="w", **design))
     for ask in QUESTIONS:

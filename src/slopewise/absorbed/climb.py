@@ -57,6 +57,7 @@ class Point(NamedTuple):
     scores: Array  # (rows,): in eta
     ancillary_scores: Array  # (ancillaries, rows): what `within` times those leaves of the scores in the ancillaries
     information: Information
+    ancillary_information: Array | None = None  # (rows,): each one's part of the last entry of `gram`
 
 
 def linearised(
@@ -70,8 +71,10 @@ def linearised(
     column = rows.curvature[0, 1] / weights
     kept = np.append(kept, panel.columns.shape[1])
     information = Information.of(panel.dummies, weights, np.column_stack([panel.columns, column]), kept)
-    information.gram[-1, -1] += np.sum(rows.curvature[1, 1] - weights * column**2)
-    return Point(parameters, eta, objective, rows.score[0], rows.score[1:] - column * rows.score[0], information)
+    beyond = rows.curvature[1, 1] - weights * column**2
+    information.gram[-1, -1] += beyond.sum()
+    left, own = rows.score[1:] - column * rows.score[0], beyond + weights * information.within[:, -1] ** 2
+    return Point(parameters, eta, objective, rows.score[0], left, information, own)
 
 
 class Runaway(NamedTuple):

@@ -13,6 +13,7 @@ from slopewise.absorbed.variance import AbsorbedModelVariance, Totals
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, WEIGHT
 from slopewise.families.loglinear import LogLinear
+from slopewise.sampling.leverage import inflation
 from slopewise.sampling.members import undo_centring
 
 
@@ -54,7 +55,11 @@ def units_of(fit: AbsorbedFit, codes: Array | None, count: int) -> Units:
 def row_scores(fit: AbsorbedFit) -> Array:
     """(all predictors, rows): in eta, and in any ancillary."""
     at = fit.at
-    return np.vstack([at.scores, at.ancillary_scores + _cross_column(fit) * at.scores]) if len(at.ancillary_scores) else at.scores[None]
+    return (
+        np.vstack([at.scores, at.ancillary_scores + _cross_column(fit) * at.scores])
+        if len(at.ancillary_scores)
+        else at.scores[None]
+    )
 
 
 def _cross_column(fit: AbsorbedFit) -> Array:
@@ -82,6 +87,9 @@ def totals_of(fit: AbsorbedFit, units: Units, scores: Array, direct: Array, *, i
     slopes, effects = units.totals(scores[0])
     for own in scores[1:]:
         slopes[:, -1] += np.bincount(units.codes, own - _cross_column(fit) * scores[0], units.count)
+    if is_corrected and fit.at.ancillary_information is not None:
+        shares = fit.at.ancillary_information / information.gram[-1, -1] / (1 if units.copies is None else units.copies)
+        slopes[:, -1] *= inflation(np.bincount(units.codes, shares, units.count))
     slopes = slopes @ information.inverse
     if isinstance(family, LogLinear):
         weights, unlogged = fit.panel.weights / fit.total_weight, _unlogged(fit, family)

@@ -129,7 +129,9 @@ class AbsorbedRegression(Regression):
 
     def estimable(self, values: Array, gradients: Array, is_linear: bool) -> tuple[Array, Array]:
         probes = self.unsettled.probes
-        return self.settled(values, gradients @ probes, np.abs(gradients) @ np.abs(probes), np.asarray(gradients.any(axis=-1)))
+        return self.settled(
+            values, gradients @ probes, np.abs(gradients) @ np.abs(probes), np.asarray(gradients.any(axis=-1))
+        )
 
     def settled(self, values: Array, drifts: Array, sizes: Array, varies: Array) -> tuple[Array, Array]:
         """As `estimable`, from (..., 2): the gradients times the probes, and the same of their magnitudes."""

@@ -261,15 +261,16 @@ class AbsorbedSandwich(SandwichVariance, OfRows):
         return self.totals[0].draws(rng, count)
 
     def _rough_dof(self, units: Units, concentrated: Array, in_effects: Array, noise: Array, total: Array) -> Array:
-        """The harmonic mean of those of the parameters, by their shares of the model-based variance `total`.
+        """Half the harmonic mean of the parameters' own, by their shares of the model-based variance `total`.
 
         `in_effects` is the sum of the effects' own variances, and `noise` that of each over its degrees of freedom.
+        The half allows for unequal leverage, which the effects' own degrees of freedom leave out.
         """
         share = np.minimum(in_effects / total, 1)
         squares = concentrated**2 * self.information.inverse.diagonal()
         of_slopes = np.nan_to_num(squares @ (1 / np.maximum(units.dof_of_slopes, 1)) / squares.sum(axis=1))
         found = 1 / (np.nan_to_num(noise / in_effects) * share + of_slopes * (1 - share))
-        return np.minimum(found, max(units.present - 1, 1) if units.copies is None else np.inf)
+        return np.maximum(found / 2, 1)
 
     def _model_dof(self, units: Units, gradients: Array) -> Array:
         information = self.information

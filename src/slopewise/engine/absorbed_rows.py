@@ -15,7 +15,7 @@ from slopewise.engine.evaluate import evaluate
 from slopewise.engine.rowwise import for_each_block
 from slopewise.sampling.covariance import Covariance
 
-_MOST_EXACT = 50  # rows, up to which each takes a solve of its own, and has its exact degrees of freedom
+_MOST_EXACT = 500  # rows, up to which each takes a solve of its own, and has its exact degrees of freedom
 
 
 class AbsorbedRowResults:
