@@ -41,7 +41,8 @@ FAMILY_WORDS = _by_word({
     "twopm two_part": "Use 'hurdle_gamma'.",
     "betareg beta_family BetaModel": "Use 'beta'.",
     "firth firthlogit logistf": "Use 'logit', with firth=True.",
-    "xtlogit": "For fixed effects, use 'logit' with y ~ x | firm.",
+    "xtlogit": "For fixed effects, use 'conditional_logit' or 'logit', with y ~ x | firm.",
+    "clogit": "Use 'conditional_logit', with case ~ x | set.",
     "xtreg areg reghdfe feols": "For fixed effects, use 'linear' with y ~ x | firm.",
     "xtpoisson ppmlhdfe fepois": "For fixed effects, use 'poisson' with y ~ x | firm.",
 })  # fmt: skip

@@ -118,6 +118,7 @@ def _runaway(panel: Panel, sides: Array, step: Array, change: Array) -> Runaway 
     information = Information.of(others.dummies, np.ones(len(others.y)), others.columns)
     escape = step - information.original(information.solve(information.sums(change[~is_running])))
     escape[:count] *= np.abs(escape[:count]) * np.abs(panel.columns).max(axis=0) > 1e-7
+    escape[count:] *= np.abs(escape[count:]) > 1e-7
     return Runaway(is_running, escape) if (panel.changes(escape) * sides)[is_running].min() > 5e-3 else None
 
 

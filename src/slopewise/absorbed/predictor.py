@@ -44,6 +44,11 @@ class Unsettled:
     def has_pushes(self) -> bool:
         return bool(self.pushes.any())
 
+    @functools.cached_property
+    def directions(self) -> Array:
+        """(parameters, directions): the two probes, the pushes, and then the escapes."""
+        return np.column_stack([self.probes, np.pad(self.pushes, (len(self.dropped), 0)), *self.escapes])
+
     @property
     def is_separated(self) -> bool:
         return self.has_pushes or bool(self.escapes)
@@ -128,14 +133,20 @@ class AbsorbedRegression(Regression):
         return False
 
     def estimable(self, values: Array, gradients: Array, is_linear: bool) -> tuple[Array, Array]:
-        probes = self.unsettled.probes
-        return self.settled(
-            values, gradients @ probes, np.abs(gradients) @ np.abs(probes), np.asarray(gradients.any(axis=-1))
-        )
+        directions = self.unsettled.directions
+        changes, sizes = gradients @ directions, np.abs(gradients) @ np.abs(directions)
+        # An average over groups that run to both infinities has no value.
+        changes[..., 2] = np.where(np.abs(changes[..., 2]) > 0.999999 * sizes[..., 2], changes[..., 2], 0)
+        return self.settled(values, changes, sizes, np.asarray(gradients.any(axis=-1)), is_linear)
 
-    def settled(self, values: Array, drifts: Array, sizes: Array, varies: Array) -> tuple[Array, Array]:
-        """As `estimable`, from (..., 2): the gradients times the probes, and the same of their magnitudes."""
-        values = np.where((np.abs(drifts) > 1e-7 * sizes).any(axis=-1), np.nan, values)
+    def settled(
+        self, values: Array, changes: Array, sizes: Array, varies: Array, is_linear: bool
+    ) -> tuple[Array, Array]:
+        """As `estimable`, from the gradients times `Unsettled.directions`, and the same of their magnitudes."""
+        signs = np.where(np.abs(changes) > 1e-7 * sizes, np.sign(changes), 0)
+        values = np.where(signs[..., :2].any(axis=-1), np.nan, values)
+        for place in reversed(range(2, signs.shape[-1] if is_linear else 2)):  # the first to be found prevails
+            values = np.where(signs[..., place] != 0, np.copysign(np.inf, signs[..., place]), values)
         # A value made only of separated rows has a gradient of zero, which is not the same as being certain.
         return values, ~np.isfinite(values) | (self.is_separated & ~varies)
 

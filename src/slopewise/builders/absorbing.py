@@ -29,21 +29,22 @@ from slopewise.notes import Note, Topic
 from slopewise.predictors.quoting import Quoted
 from slopewise.predictors.specification import Specification
 from slopewise.runtime.parallel import numerics
+from slopewise.sampling.survey import Survey
 from slopewise.sources.mistakes import refuse_lookalikes
 
 _MANY_LEVELS, _FEW_ROWS = 50, 20  # a factor with so many levels, of so few rows each, biases a binary model
 _LEAST_ROWS = 4  # in a typical group, for the correction to work
 
 
-def with_incidental_factors(formula: Formula, sample: Sample) -> Formula:
+def with_incidental_factors(formula: Formula, variables: Mapping[str, Variable], nobs: int) -> Formula:
     """For a binary model: with any factor of many small levels moved after the bar, where its bias is corrected."""
     moved = {}
     for term in formula.terms:
         if len(term) != 1 or not (isinstance(term[0], Name) or is_factor_call(term[0])):
             continue
-        variable = sample.variables[next(names_in(term[0]))]
+        variable = variables[next(names_in(term[0]))]
         is_factor = variable.kind == "factor" and not (isinstance(term[0], Name) and variable.of_numbers)
-        if is_factor and len(variable.levels) >= _MANY_LEVELS and sample.nobs < _FEW_ROWS * len(variable.levels):
+        if is_factor and len(variable.levels) >= _MANY_LEVELS and nobs < _FEW_ROWS * len(variable.levels):
             moved[term] = variable.name
     terms = tuple(term for term in formula.terms if term not in moved)
     if not moved or not any(terms):
@@ -54,14 +55,14 @@ def with_incidental_factors(formula: Formula, sample: Sample) -> Formula:
     return dataclasses.replace(formula, terms=terms, predictors=predictors, absorbed=absorbed)
 
 
-def check(formula: Formula, family: Family, *, is_firth: bool, has_survey: bool) -> None:
+def check(formula: Formula, family: Family, *, is_firth: bool, survey: Survey | None) -> None:
     """Refuses what has no fit with absorbed effects."""
     if isinstance(family, ConditionalLogit) and len(formula.absorbed) != 1:
         raise SlopewiseError(
             "A conditional logit needs one kind of set after a bar, as in 'case ~ x | set'. Write any other factor "
             "as a term, such as C(year)."
         )
-    if isinstance(family, ConditionalLogit) and has_survey:
+    if isinstance(family, ConditionalLogit) and survey is not None:
         raise SlopewiseError("A conditional logit takes no survey=. Pass sample_weights, and cluster by the PSUs.")
     remedy = f"Write C({formula.absorbed[0][0]}) as a term."
     if not (isinstance(family, Binary | Poisson | NegativeBinomial | Gamma) or family.is_least_squares):
@@ -163,7 +164,7 @@ def _group_notes(fit: AbsorbedFit, outcome: Outcome) -> Iterator[Note]:
         if is_crossed and (sets := effects.connected_sets(0, 1)) > 1:
             yield Note(
                 Topic.COLLINEARITY,
-                f"The groups of {first.name} and {second.name} fall into {sets:,} unconnected sets. Effects are not "
+                f"The groups of {first.name} and {second.name} fall into {sets:,} unconnected sets. Slopes are not "
                 "touched by that, but a prediction for groups of different sets is null.",
             )
 

@@ -212,7 +212,7 @@ def refit(
 
     def fit_one(sample: Sample, near: Model | None = None) -> Model:
         with refusing_undefined(sample.rows):
-            start = near.fit if near else None
+            start = near.fitted("A refit")[0] if near else None
             found = MaximumLikelihood.of(specification, sample.compact, is_firth=fit.is_firth, near=start)
         changed = dataclasses.replace(
             model,

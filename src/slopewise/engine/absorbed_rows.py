@@ -36,16 +36,17 @@ class AbsorbedRowResults:
 
     def _fill(self, block: Block, place: slice) -> None:
         predictor, on_block = self.predictor, self.predictor.on(block)
-        probes, count = predictor.unsettled.probes, predictor.specification.size
+        directions, count = predictor.unsettled.directions, predictor.specification.size
         for index, effect in enumerate(self.effects):
             found = evaluate(on_block, block, effect, with_jacobian=True)
             each = (cast(AbsorbedJacobian, jacobian).by_row(block.size) for jacobian in found.jacobians)
             rows = functools.reduce(operator.add, each)
             self.values[index, 0, place], has_no_error = predictor.settled(
                 found.value[0, 0],
-                rows.times(probes),
-                rows.magnitudes().times(np.abs(probes)),
+                rows.times(directions),
+                rows.magnitudes().times(np.abs(directions)),
                 rows.slopes.any(axis=1) | (rows.in_effects != 0),
+                predictor.quantity(effect.target).response.is_linear,
             )
             if self.compared is not None and found.inputs is not None:
                 self.compared[:, index, :, place] = found.inputs[:2] if effect.compares_two else np.nan

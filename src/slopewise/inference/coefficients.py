@@ -100,7 +100,9 @@ def _pooled(model: FittedModel, conf_level: float) -> tuple[Numbers, list[str]]:
         if quoted.is_dropped.sum() > fewest_dropped:
             # Without a reference level, say, the other levels' coefficients would be against another one.
             jacobian = quoted.changes(np.eye(each.specification.size))
-            numbers = dataclasses.replace(numbers, estimate=quoted.regression.estimable(quoted.values, jacobian, True)[0])
+            numbers = dataclasses.replace(
+                numbers, estimate=quoted.regression.estimable(quoted.values, jacobian, True)[0]
+            )
         rows = np.flatnonzero([name in places for name in names])
         parts.append(numbers.combined(rows[:, None], ITSELF, RATIO))
         matched.append(np.array([places[names[row]] for row in rows]))

@@ -28,7 +28,7 @@ def shared_keys(block: Block) -> list[str]:
 
 def rows_of(model: FittedModel) -> MemoryRows:
     remedy = "Ask each model on its own, or pass independent=True if they share no rows or clusters"
-    return in_memory(model.fitted("compare_models")[1].rows, "compare_models", remedy)
+    return in_memory(model.estimated("compare_models")[1].rows, "compare_models", remedy)
 
 
 def _positions(rows: MemoryRows) -> Array:
@@ -37,7 +37,7 @@ def _positions(rows: MemoryRows) -> Array:
 
 def _same_values(first: FittedModel, second: FittedModel, name: str) -> bool:
     one, other = (
-        model.fitted("compare_models")[1].variables[name].decode(rows_of(model).block.columns[name])
+        model.estimated("compare_models")[1].variables[name].decode(rows_of(model).block.columns[name])
         for model in (first, second)
     )
     if one.dtype != other.dtype:
@@ -46,7 +46,9 @@ def _same_values(first: FittedModel, second: FittedModel, name: str) -> bool:
 
 
 def _agree(first: FittedModel, second: FittedModel) -> bool:
-    shared = first.fitted("compare_models")[1].variables.keys() & second.fitted("compare_models")[1].variables.keys()
+    shared = (
+        first.estimated("compare_models")[1].variables.keys() & second.estimated("compare_models")[1].variables.keys()
+    )
     return all(_same_values(first, second, name) for name in shared)
 
 
@@ -79,7 +81,7 @@ def _same_column(one: Table, other: Table, name: str) -> bool:
 def _have_same_table(first: FittedModel, second: FittedModel) -> bool:
     """Whether the tables agree, row for row, in every column that both have and either model uses."""
     one, other = rows_of(first).source, rows_of(second).source
-    used = {name for model in (first, second) for name in model.fitted("compare_models")[1].variables}
+    used = {name for model in (first, second) for name in model.estimated("compare_models")[1].variables}
     names = [name for name in _common_columns(one, other) if name in used]
     return one.height == other.height and bool(names) and all(_same_column(one, other, name) for name in names)
 

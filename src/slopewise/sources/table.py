@@ -83,6 +83,11 @@ class Coded:
 
 
 def coded_numbers(values: Array) -> Coded:
+    if values.dtype.kind == "i" and len(values) and int(values.max()) - (low := int(values.min())) < 2 * len(values):
+        places = np.subtract(values, low, dtype=np.intp)  # as for IDs, which need no sorting
+        is_used = np.bincount(places) > 0
+        codes = places if is_used.all() else (np.cumsum(is_used) - 1).take(places)
+        return Coded(codes, tuple((np.flatnonzero(is_used) + low).tolist()))
     distinct, codes = np.unique(values, return_inverse=True)
     if len(distinct) and np.isnan(distinct[-1]):
         distinct, codes = distinct[:-1], np.where(np.isnan(values), -1, codes)

@@ -41,6 +41,7 @@ _STATISTICS = {
     "lr_chi2": "Likelihood-ratio chi-squared",
     "lr_df": "Its degrees of freedom",
     "lr_p_value": "Its p-value, which ignores robust or clustered errors",
+    "within_r_squared": "R² within groups",
     "aic": "AIC",
     "bic": "BIC",
     "mcfadden": "McFadden's R²",

@@ -12,6 +12,7 @@ from slopewise.builders.statsmodels.weights import used_weights
 from slopewise.data.block import COUNT, WEIGHT
 from slopewise.data.inventory import TRIALS
 from slopewise.estimates.variance import SumOfSquares
+from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.inference.covariance import covariance, model_based
 from slopewise.inference.sandwich import residual_dof
 from slopewise.inference.vcov import KINDS, Sandwich, Supplied
