@@ -23,6 +23,7 @@ nav:
       - guides/resumes.md
       - guides/exposure.md
       - guides/event-study.md
+      - guides/fixed-effects.md
       - guides/log-models.md
       - guides/several-outcomes.md
       - guides/several-parts.md

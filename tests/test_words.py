@@ -13,7 +13,7 @@ from support import refuses
 
 import slopewise as sw
 from slopewise import translations
-from slopewise.families import FAMILIES
+from slopewise.families import fitted_families
 
 FUNCTIONS = [name for name in sw.__all__ if name.islower()]
 
@@ -40,7 +40,7 @@ def test_other_tools_words_are_translated(data, model):
 
 def test_translations_name_families_that_exist():
     named = {name for advice in translations.FAMILY_WORDS.values() for name in re.findall(r"(?<!=)'(\w+)'", advice)}
-    assert "logit" in named and named <= FAMILIES.keys()
+    assert "logit" in named and named <= fitted_families().keys()
 
 
 def test_a_near_spelling_that_means_something_else_is_not_offered(data, model):

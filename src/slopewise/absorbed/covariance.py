@@ -69,7 +69,7 @@ def _cross_column(fit: AbsorbedFit) -> Array:
 
 
 def leveraged_scores(fit: AbsorbedFit, units: Units, power: float) -> Array:
-    """As `row_scores`, with MacKinnon and White's (1985) correction, whose leverages are of the expected information."""
+    """As `row_scores`, with MacKinnon and White's (1985) correction. Its leverages are the expected ones."""
     at, panel = fit.at, fit.panel
     require_leverages(at.information)
     ancillary = at.parameters[panel.columns.shape[1] : at.information.slopes]

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -107,6 +108,7 @@ class AbsorbedFit(Estimator):
     block: Block  # all the observations
     asked: Specification  # before a negative binomial model became a Poisson one
     structure: Information | None  # of least squares on all the observations, if that is at hand
+    memo: dict[object, Any] = dataclasses.field(default_factory=dict)  # the latest sandwich's, for its averages
 
     @classmethod
     def of(cls, specification: Specification, factors: Factors, block: Block) -> "AbsorbedFit":

@@ -8,7 +8,7 @@ import numpy as np
 from slopewise.absorbed.bias import distinct_factors
 from slopewise.absorbed.conditional import ConditionalFit
 from slopewise.absorbed.factors import Factor, Factors
-from slopewise.absorbed.fit import AbsorbedFit, observations
+from slopewise.absorbed.fit import AbsorbedFit, observations, spelt_out
 from slopewise.data.block import OUTCOME
 from slopewise.data.rows import in_memory
 from slopewise.data.sample import Sample
@@ -172,7 +172,14 @@ def _group_notes(fit: AbsorbedFit, outcome: Outcome) -> Iterator[Note]:
 def _dropped_notes(fit: AbsorbedFit | ConditionalFit) -> Iterator[Note]:
     predictor = fit.predictor
     is_dropped, design = Quoted(predictor.of_coefficients).is_dropped, predictor.specification.designs[0]
-    if dropped := [name for name, gone in zip(design.names, is_dropped, strict=False) if gone]:
+    is_dropped = is_dropped[: design.width]
+    if isinstance(fit, AbsorbedFit) and is_dropped.any():
+        is_empty = is_dropped & ~spelt_out(fit.asked, fit.block)[0].any(axis=0)
+        is_dropped = is_dropped & ~is_empty
+        if terms := [group.label for group in design.groups if is_empty[group.columns].any()]:
+            text = f"Dropped {counted(is_empty.sum(), 'empty cell')} of {listing(terms)}."
+            yield Note(Topic.COLLINEARITY, f"{text} Whatever depends on one is null.")
+    if dropped := [name for name, gone in zip(design.names, is_dropped, strict=True) if gone]:
         yield Note(
             Topic.COLLINEARITY,
             f"Dropped {listing(dropped)}: constant within the groups of {listing(predictor.absorbed)}, or collinear "

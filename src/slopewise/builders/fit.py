@@ -23,7 +23,7 @@ from slopewise.design.formula import FACTOR_FUNCTIONS, Atom, Formula, compared_w
 from slopewise.design.syntax import Call, Name
 from slopewise.design.terms import refusing_undefined
 from slopewise.errors import SlopewiseError, checks_keywords, counted, require_choice
-from slopewise.families import FITTED_FAMILIES
+from slopewise.families import fitted_families
 from slopewise.families.base import Family
 from slopewise.families.binary import Binary, Logit
 from slopewise.families.conditional_logit import ConditionalLogit
@@ -252,7 +252,7 @@ def fit(
     Example:
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins", "probit", vcov="robust")
     """
-    kind = FITTED_FAMILIES[require_choice("family", family, FITTED_FAMILIES, FAMILY_WORDS)]
+    kind = fitted_families()[require_choice("family", family, fitted_families(), FAMILY_WORDS)]
     if survey is not None:
         _check_survey(survey, vcov, freq_weights, sample_weights)
     given = {COUNT: freq_weights, WEIGHT: survey.weights if survey else sample_weights, TRIALS: trials}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from slopewise import __version__
-from slopewise.families import FITTED_FAMILIES
+from slopewise.families import fitted_families
 
 FORMATS = ("table", "csv", "json", "markdown", "latex", "html")
 TYPES = ("response", "link", "zero", "count", "positive")
@@ -83,7 +83,7 @@ def _data(parser: argparse.ArgumentParser, command: str) -> None:
     )
     files("--scheduler", metavar="ADDRESS", help="of a Dask cluster, whose workers then read the files")
     model = parser.add_argument_group("the model").add_argument
-    model("--family", default="logit", help=f"{', '.join(FITTED_FAMILIES)} (default: logit)")
+    model("--family", default="logit", help=f"{', '.join(fitted_families())} (default: logit)")
     model("--where", metavar="CONDITION", help="fit only these rows: \"age >= 18 and sex == 'f'\"")
     model(
         "--label",

@@ -32,4 +32,8 @@ _ALL: list[type[Family]] = [
     HurdleGamma,
 ]
 FAMILIES = {family.name: family for family in _ALL}  # whose likelihood is a sum over rows
-FITTED_FAMILIES = FAMILIES | {ConditionalLogit.name: ConditionalLogit}
+
+
+def fitted_families() -> dict[str, type[Family]]:
+    """All that `fit` takes."""
+    return FAMILIES | {ConditionalLogit.name: ConditionalLogit}

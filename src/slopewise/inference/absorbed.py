@@ -14,7 +14,7 @@ from slopewise.absorbed.hat_blocks import by_row
 from slopewise.absorbed.leverage import Units
 from slopewise.absorbed.variance import AbsorbedSandwich, SurveyedSandwich, Totals
 from slopewise.arrays import Array
-from slopewise.data.block import CLUSTER, COUNT, Block, spans
+from slopewise.data.block import CLUSTER, Block, spans
 from slopewise.data.rows import Rows, in_memory
 from slopewise.errors import SlopewiseError, listing
 from slopewise.estimates.variance import SumOfSquares
@@ -98,6 +98,36 @@ def _lone_notes(fit: AbsorbedFit, units: Sequence[Units], divisions: Sequence[_D
     return notes
 
 
+class _Influences(NamedTuple):
+    """Of one division's clusters on the parameters."""
+
+    units: Units
+    totals: Totals
+    copies: Array  # (clusters,): how many identical ones each stands for
+    factor: float  # Stata's, whose root the totals already hold
+
+
+def _influences(
+    model: FittedModel, fit: AbsorbedFit, vcov: Sandwich, divisions: Sequence[_Division]
+) -> list[_Influences]:
+    is_clustered, nested, found = isinstance(vcov.sampling, Clustered), 0, []
+    if is_clustered and vcov.correction == CR1 and model.family.is_least_squares:
+        nested = parts.nested_parameters(fit, [own.codes for own in divisions[:2] if own.codes is not None])
+    for division in divisions:
+        units, scores = parts.units_of(fit, division.codes, division.size), parts.row_scores(fit)
+        copies = fit.block.counts() if division.codes is None else np.ones(division.size)
+        if vcov.correction == CR2:
+            scores = np.vstack([units.corrected_scores(scores[0]), scores[1:]])
+        elif power := shared.LEVERAGE_POWERS.get(vcov.correction, 0):
+            scores = parts.leveraged_scores(fit, units, power)
+        factor = shared.stata_factor([model], vcov, units.present if is_clustered else round(copies.sum()), nested)
+        totals = parts.totals_of(fit, units, scores, np.empty((division.size, 0)), is_corrected=vcov.correction == CR2)
+        if (factor != copies).any():
+            totals = totals.scaled(np.sqrt(factor / copies))
+        found.append(_Influences(units, totals, copies, factor))
+    return found
+
+
 def _of_units(
     model: FittedModel, fit: AbsorbedFit, vcov: Sandwich, rows: Rows, averaging: Averaging | None
 ) -> Covariance:
@@ -108,24 +138,17 @@ def _of_units(
     divisions = [_division(block, way) for way in ways] or [_Division(None, block.size)]
     if not ways and is_corrected and ROW in block.columns:  # a row's trials go together
         divisions = [_Division(block.columns[ROW], rows.size)]
-    every, totals, moments = [], list[Totals](), []
-    nested = 0
-    if ways and vcov.correction == CR1 and model.family.is_least_squares:
-        nested = parts.nested_parameters(fit, [own.codes for own in divisions[:2] if own.codes is not None])
-    for division, (direct, shares) in zip(divisions, _direct(averaging, block, divisions), strict=True):
-        units = parts.units_of(fit, division.codes, division.size)
-        copies = block.counts() if division.codes is None else np.ones(division.size)
-        scores, shares = parts.row_scores(fit), shares / copies[:, None]
-        if is_corrected:
-            scores = np.vstack([units.corrected_scores(scores[0]), scores[1:]])
-            direct = direct * undo_centring(shares)[:, averaging.group_of_estimates] if averaging else direct
-        elif power := shared.LEVERAGE_POWERS.get(vcov.correction, 0):
-            scores = parts.leveraged_scores(fit, units, power)
-        factor = shared.stata_factor([model], vcov, units.present if ways else round(copies.sum()), nested)
-        own = parts.totals_of(fit, units, scores, direct, is_corrected=is_corrected)
-        totals.append(own if factor == 1 and COUNT not in block.columns else own.scaled(np.sqrt(factor / copies)))
-        every.append(units)
-        moments.append([copies @ shares**2, copies @ shares**4])
+    if (influences := fit.memo.get(vcov)) is None:
+        influences = _influences(model, fit, vcov, divisions)
+        fit.memo.clear()
+        fit.memo[vcov] = influences
+    every, totals, moments = [own.units for own in influences], [], []
+    for own, (direct, shares) in zip(influences, _direct(averaging, block, divisions), strict=True):
+        shares = shares / own.copies[:, None]
+        if is_corrected and averaging:
+            direct = direct * undo_centring(shares)[:, averaging.group_of_estimates]
+        totals.append(dataclasses.replace(own.totals, direct=direct * np.sqrt(own.factor / own.copies)[:, None]))
+        moments.append([own.copies @ shares**2, own.copies @ np.square(shares**2)])
     counts = {way.name: units.present for way, units in zip(ways[:2], every, strict=False)}
     clusters, start = min(counts.values(), default=None), len(fit.at.parameters)
     variance = AbsorbedSandwich(
