@@ -122,7 +122,7 @@ def _influences(
             scores = parts.leveraged_scores(fit, units, power)
         factor = shared.stata_factor([model], vcov, units.present if is_clustered else round(copies.sum()), nested)
         totals = parts.totals_of(fit, units, scores, np.empty((division.size, 0)), is_corrected=vcov.correction == CR2)
-        if (factor != copies).any():
+        if (copies != factor).any():
             totals = totals.scaled(np.sqrt(factor / copies))
         found.append(_Influences(units, totals, copies, factor))
     return found
