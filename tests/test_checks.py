@@ -250,3 +250,10 @@ def test_plot_slopes_shades_the_region():
     (span,) = [patch for patch in ax.patches if patch.get_zorder() == 0]
     x = span.get_patch_transform().transform(span.get_path().vertices)[:, 0]
     np.testing.assert_allclose([x.min(), x.max()], [1.513, 3.69249], 1e-3)
+
+
+def test_quantile_residuals_are_normal_for_data_simulated_from_the_same_seed():
+    draws = np.random.default_rng(0).uniform(size=4000)
+    x = np.linspace(-1, 1, 4000)
+    model = sw.fit("y ~ x", {"x": x, "y": draws < stats.logistic.cdf(x)})
+    assert stats.kstest(column(sw.residuals(model, seed=0), "quantile"), "norm").pvalue > 0.01

@@ -24,6 +24,7 @@ from slopewise.present.numerals import Text
 from slopewise.present.numerals import p_value as p_text
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
+from slopewise.runtime.chance import apart_from_data
 from slopewise.runtime.parallel import numerics
 
 WITH_ALPHA = {"poisson": "negbin", "zero_inflated_poisson": "zero_inflated_negbin", "hurdle_poisson": "hurdle_negbin"}
@@ -73,7 +74,7 @@ def _some_rows(sample: Sample, count: int) -> Block:
     """The same ones for two samples of the same rows."""
     rows = sample.rows
     if isinstance(rows, MemoryRows):
-        return rows.block.take(np.sort(np.random.default_rng(0).permutation(rows.size)[:count]))
+        return rows.block.take(np.sort(apart_from_data().permutation(rows.size)[:count]))
     batches = (batch.block for batch in rows.in_order(count))
     first = concatenate(list(itertools.islice(batches, 20)))
     return first.take(slice(count))

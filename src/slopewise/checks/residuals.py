@@ -23,6 +23,7 @@ from slopewise.predictors.base import LINK, RESPONSE
 from slopewise.predictors.scenarios import UNCHANGED
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
+from slopewise.runtime.chance import apart_from_data
 from slopewise.runtime.parallel import numerics
 
 
@@ -146,7 +147,7 @@ def residual_columns(model: Model, block: Block, seed: int | None = 0) -> dict[s
         else:
             dispersion = fit.dispersion(sample) if model.family.has_dispersion else 1
             raw, mean, found = y - fitted[0], fitted[0], _distribution(model, block, fitted[0], dispersion)
-        draws, at = np.random.default_rng(seed).uniform(size=block.size), 1 - found.below - found.above
+        draws, at = apart_from_data(seed).uniform(size=block.size), 1 - found.below - found.above
         at = np.where(at < 1e-14, 0, at)
         lower, upper = found.below + draws * at, found.above + (1 - draws) * at
         deletion = Deletion.of(model)

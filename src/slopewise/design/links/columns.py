@@ -11,6 +11,7 @@ from slopewise.data.block import Block, concatenate
 from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
 from slopewise.design.expressions import ByLevel, Column, Expression, Scope
+from slopewise.runtime.chance import apart_from_data
 from slopewise.sources.table import level_text
 
 _MOST_LEVELS = 20  # of a factor whose levels may be parts of products
@@ -108,7 +109,7 @@ def searched_rows(sample: Sample, names: Sequence[str]) -> Block:
     glimpse = Block({name: sample.glimpse[name] for name in names}, len(sample.glimpse[names[0]]))
     wanted = max(_SEARCHED_ROWS, len(names) * 3 // 2)
     if glimpse.size > 2 * wanted:
-        glimpse = glimpse.take(np.random.default_rng(0).choice(glimpse.size, wanted, replace=False))
+        glimpse = glimpse.take(apart_from_data().choice(glimpse.size, wanted, replace=False))
     if glimpse.size == sample.rows.size:
         return glimpse
     values = np.array(list(glimpse.columns.values()))

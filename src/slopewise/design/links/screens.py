@@ -7,6 +7,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.design.links.columns import Feature
+from slopewise.runtime.chance import apart_from_data
 
 _CURVE_ROWS = 64
 _PROBES = 4
@@ -61,7 +62,7 @@ def spanned_products(features: Sequence[Feature]) -> Iterator[tuple[Feature, tup
     values = np.array([own.values for own in features])
     z, size = _standardised(values), values.shape[1]
     gram = z @ z.T + 1e-9 * size * np.eye(len(z))
-    probes = np.random.default_rng(0).standard_normal((_PROBES, size))
+    probes = apart_from_data().standard_normal((_PROBES, size))
     probes -= probes.mean(axis=1, keepdims=True)
     probes -= np.linalg.solve(gram, z @ probes.T).T @ z
     sets: list[tuple[int, ...]] = [(index,) for index in range(len(z))]
