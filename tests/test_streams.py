@@ -82,7 +82,7 @@ def assert_like_memory(folder, data, outcome, family):
 def test_streams_agree(folder, kind, outcome, family, monkeypatch):
     for module in (streams, file_parts):
         monkeypatch.setattr(module, "BATCH_ROWS", 700)
-    monkeypatch.setattr(file_parts.DelimitedPart, "_BATCH_BYTES", 70_000)
+    monkeypatch.setattr(file_parts.DelimitedPartition, "_BATCH_BYTES", 70_000)
     assert_like_memory(
         folder, pl.scan_parquet(folder / "whole.pq") if kind == "lazy" else f"{folder}/part*.{kind}", outcome, family
     )

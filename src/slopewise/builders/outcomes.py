@@ -45,7 +45,7 @@ class OutcomeColumn:
 
 
 @dataclass(frozen=True)
-class Coding:
+class CodedOutcome:
     family: Family
     outcome: Outcome
     column: OutcomeColumn
@@ -91,7 +91,7 @@ def two_level_family(kind: type[Family]) -> type[Family]:
     return next(f for f in FAMILIES.values() if f.outcome_kind == "binary" and f.link is (kind.link or f.link))
 
 
-def _of_factor(kind: type[Family], variable: Variable, event: Level) -> Coding:
+def _of_factor(kind: type[Family], variable: Variable, event: Level) -> CodedOutcome:
     name, levels = variable.name, variable.levels
     if len(levels) == 1:
         raise _one_value(name, levels[0])
@@ -105,7 +105,9 @@ def _of_factor(kind: type[Family], variable: Variable, event: Level) -> Coding:
         if has_categories:
             kind = two_level_family(kind)
         family, outcome, code = _two_levels(kind(), variable, levels[1] if has_categories and event is None else event)
-        return Coding(family, outcome, OutcomeColumn(Numeric(name, ex.ByLevel(name, (np.arange(2) == code) * 1.0))))
+        return CodedOutcome(
+            family, outcome, OutcomeColumn(Numeric(name, ex.ByLevel(name, (np.arange(2) == code) * 1.0)))
+        )
     if not has_categories:
         raise SlopewiseError(
             f"The outcome {name} has {len(levels):,} levels ({listing(map(level_text, levels))}), but {kind.name} "
@@ -118,10 +120,12 @@ def _of_factor(kind: type[Family], variable: Variable, event: Level) -> Coding:
         )
     limits.OUTCOMES.check(len(levels), f"The outcome {name}", "Merge levels, or treat it as a number.")
     column = OutcomeColumn(Numeric(name, ex.ByLevel(name, np.arange(len(levels), dtype=float))))
-    return Coding(kind(levels), Outcome(variable.title, None, name), column)
+    return CodedOutcome(kind(levels), Outcome(variable.title, None, name), column)
 
 
-def _two_numbers(family: Family, atom: Atom, numeric: Numeric, title: str, found: Moments, event: Level) -> Coding:
+def _two_numbers(
+    family: Family, atom: Atom, numeric: Numeric, title: str, found: Moments, event: Level
+) -> CodedOutcome:
     values = (plain(found.low), plain(found.high))
     family, outcome, code = _two_levels(family, Variable(numeric.label, "factor", values, label=title), event)
     if isinstance(atom, Call):
@@ -129,10 +133,10 @@ def _two_numbers(family: Family, atom: Atom, numeric: Numeric, title: str, found
         outcome = Outcome(title, text, level=outcome.level)
     if (values, code) != ((0, 1), 1):
         numeric = Numeric(numeric.label, ex.Comparison("==", numeric.expression, ex.Constant(values[code])))
-    return Coding(family, outcome, OutcomeColumn(numeric))
+    return CodedOutcome(family, outcome, OutcomeColumn(numeric))
 
 
-def _of_trials(family: Family, numeric: Numeric, title: str, sample: Sample) -> Coding:
+def _of_trials(family: Family, numeric: Numeric, title: str, sample: Sample) -> CodedOutcome:
     def tally(block: Block) -> Any:
         successes, trials = numeric.column(block), block.columns[TRIALS]
         wrong = (successes < 0) | (successes > trials) | (successes % 1 != 0)
@@ -146,7 +150,7 @@ def _of_trials(family: Family, numeric: Numeric, title: str, sample: Sample) -> 
         )
     if not (with_success and with_failure):
         raise _one_value(numeric.label, "all successes" if with_success else 0)
-    return Coding(family, Outcome(title, f"{title} in one trial", written=numeric.label), OutcomeColumn(numeric))
+    return CodedOutcome(family, Outcome(title, f"{title} in one trial", written=numeric.label), OutcomeColumn(numeric))
 
 
 def _less_constants(expression: ex.Expression) -> tuple[ex.Expression, float]:
@@ -179,7 +183,7 @@ def _count_fractions(numeric: Numeric, block: Block) -> int:
     return int(np.count_nonzero(numeric.column(block) % 1))
 
 
-def _of_number(kind: type[Family], atom: Atom, numeric: Numeric, sample: Sample, event: Level) -> Coding:
+def _of_number(kind: type[Family], atom: Atom, numeric: Numeric, sample: Sample, event: Level) -> CodedOutcome:
     family, label = kind(), numeric.label
     variable = sample.variables[atom.text] if isinstance(atom, Name) else None
     title = variable.title if variable else label
@@ -213,12 +217,12 @@ def _of_number(kind: type[Family], atom: Atom, numeric: Numeric, sample: Sample,
         family, unlogged = logged
         variable = sample.variables[unlogged.name] if isinstance(unlogged, ex.Column) else None
         title = variable.title if variable else unlogged_label(label)
-    return Coding(
+    return CodedOutcome(
         family, Outcome(title, None, variable.name if variable else None, kind.link is not None), OutcomeColumn(numeric)
     )
 
 
-def code_outcome(kind: type[Family], atom: Atom, sample: Sample, event: Level) -> Coding:
+def code_outcome(kind: type[Family], atom: Atom, sample: Sample, event: Level) -> CodedOutcome:
     compiler = Compiler(sample.variables, sample.rows)
     part = compiler.whole(atom.text) if isinstance(atom, Name) else compiler.component(atom)
     has_trials = TRIALS in sample.roles.weights

@@ -15,7 +15,7 @@ from slopewise.errors import SlopewiseError
 from slopewise.sources.dialect import MISSING, QUOTED_NA, Dialect
 from slopewise.sources.options import FileOptions
 from slopewise.sources.table import Kind
-from slopewise.sources.text_table import TextTable
+from slopewise.sources.text_table import TextSource
 
 HEAD_CHARACTERS = 1 << 18
 _SEPARATORS = ",;\t|"
@@ -112,7 +112,7 @@ def find_layout(head: str, separator: str | None, origin: str) -> Layout:
 
 def text_table(
     frame: pl.DataFrame, layout: Layout, dialect: Dialect, first_row: int = 0, kinds: Mapping[str, Kind] | None = None
-) -> TextTable:
+) -> TextSource:
     """A table from `layout.scan`, or from some of those columns and the spare."""
     spare = frame.get_column(str(len(layout.names)))
     if (overfull := spare.str.strip_chars().fill_null("") != "").any():
@@ -122,4 +122,4 @@ def text_table(
             f"Put quotes around cells that hold {layout.separator!r}, or name the right --separator."
         )
     cells = frame.drop(spare.name)
-    return TextTable(cells, [layout.names[int(index)] for index in cells.columns], dialect, first_row, kinds)
+    return TextSource(cells, [layout.names[int(index)] for index in cells.columns], dialect, first_row, kinds)

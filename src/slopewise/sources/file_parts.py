@@ -14,12 +14,12 @@ from slopewise.sources.delimited import HEAD_CHARACTERS, find_layout, text_table
 from slopewise.sources.frames import PolarsTable
 from slopewise.sources.parquet import category_columns, level_orders
 from slopewise.sources.readers import FileOptions, reading
-from slopewise.sources.streams import BATCH_ROWS, Kinds, Part, select
+from slopewise.sources.streams import BATCH_ROWS, Kinds, Partition, select
 from slopewise.sources.table import Level, Table
-from slopewise.sources.text_table import TextTable
+from slopewise.sources.text_table import TextSource
 
 
-class _FilePart(Part):
+class _FilePartition(Partition):
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
         self.stamp = self._stamp()
@@ -38,7 +38,7 @@ class _FilePart(Part):
     def _tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]: ...
 
 
-class ParquetPart(_FilePart):
+class ParquetPartition(_FilePartition):
     def head(self) -> Table:
         with reading(self.path):
             first, categories = pl.scan_parquet(self.path, glob=False).head(1).collect(), category_columns(self.path)
@@ -64,7 +64,7 @@ class ParquetPart(_FilePart):
             yield table
 
 
-class DelimitedPart(_FilePart):
+class DelimitedPartition(_FilePartition):
     _BATCH_BYTES = 1 << 24
 
     def __init__(self, path: Path, options: FileOptions) -> None:
@@ -94,7 +94,7 @@ class DelimitedPart(_FilePart):
                 yield (scan if columns is None else scan.select([str(column) for column in columns])).collect()
 
     @functools.cached_property
-    def _head(self) -> TextTable:
+    def _head(self) -> TextSource:
         frame = next(self._frames(None, HEAD_CHARACTERS), self.layout.scan("").collect())
         dialect = self.layout.dialect(frame, str(self.path), self.options)
         return text_table(frame, self.layout, dialect)

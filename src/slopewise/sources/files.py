@@ -10,10 +10,10 @@ from pathlib import Path
 import polars as pl
 
 from slopewise.errors import SlopewiseError, checks_keywords, require_choice
-from slopewise.sources.file_parts import DelimitedPart, ParquetPart
+from slopewise.sources.file_parts import DelimitedPartition, ParquetPartition
 from slopewise.sources.frames import snapshot
 from slopewise.sources.readers import PARQUET, READ_WHOLE, FileOptions, check_format, read_text, read_whole, reading
-from slopewise.sources.streams import DaskFramePart, LazyPart, Part, Stream
+from slopewise.sources.streams import DaskFramePartition, LazyPartition, Partition, Stream
 from slopewise.sources.table import Source, level_text
 
 STREAM_BYTES = 200_000_000
@@ -33,13 +33,13 @@ def _is_large(path: Path) -> bool:
 
 
 def _stream(paths: list[Path], options: FileOptions, on_dask: bool) -> Stream:
-    parts: list[Part] = []
+    parts: list[Partition] = []
     for path in paths:
         suffix = path.suffix.lower()
         check_format(path, options)
         if suffix in READ_WHOLE:
             raise SlopewiseError(f"{path} cannot be streamed. Read it on its own, or convert it to Parquet or CSV.")
-        parts.append(ParquetPart(path) if suffix in PARQUET else DelimitedPart(path, options))
+        parts.append(ParquetPartition(path) if suffix in PARQUET else DelimitedPartition(path, options))
     return Stream(parts, on_dask=on_dask, paths=tuple(path.resolve() for path in paths))
 
 
@@ -117,7 +117,7 @@ def as_source(data: object) -> Source:
     if isinstance(data, str | os.PathLike):
         return read(data)
     if isinstance(data, pl.LazyFrame):
-        return Stream([LazyPart(data.clone())])
+        return Stream([LazyPartition(data.clone())])
     if hasattr(data, "to_delayed") and hasattr(data, "npartitions"):
-        return Stream([DaskFramePart(data)], on_dask=True)
+        return Stream([DaskFramePartition(data)], on_dask=True)
     return snapshot(data)

@@ -33,7 +33,7 @@ def fold(merge: Merge[T], results: Iterable[T | None]) -> T | None:
     return total
 
 
-def _visit_part(part: "Part", names: Sequence[str], kinds: Kinds, visit: Any, merge: Any) -> Any:
+def _visit_part(part: "Partition", names: Sequence[str], kinds: Kinds, visit: Any, merge: Any) -> Any:
     return fold(merge, map(visit, part.tables(names, kinds)))
 
 
@@ -55,7 +55,7 @@ def select(frame: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
     return frame.select(pl.nth([known.index(name) for name in names]))
 
 
-class Part(ABC):
+class Partition(ABC):
     """A file or frame that can be read again and again in batches."""
 
     @abstractmethod
@@ -69,7 +69,7 @@ class Part(ABC):
         """Of a category column, as each chunk declares them."""
         return [self.head().factor(name).levels]
 
-    def narrowed(self, names: Sequence[str]) -> "Part":
+    def narrowed(self, names: Sequence[str]) -> "Partition":
         """A part that holds no values of other columns."""
         return self
 
@@ -79,7 +79,7 @@ class Part(ABC):
         return [delayed(functools.partial(_visit_part, self, names, kinds, visit, merge))()]
 
 
-class LazyPart(Part):
+class LazyPartition(Partition):
     def __init__(self, frame: pl.LazyFrame) -> None:
         self.frame = frame
 
@@ -89,13 +89,13 @@ class LazyPart(Part):
     def tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]:
         yield from map(PolarsTable, select(self.frame, names).collect_batches(chunk_size=BATCH_ROWS // 2))
 
-    def narrowed(self, names: Sequence[str]) -> Part:
+    def narrowed(self, names: Sequence[str]) -> Partition:
         # A query carries the whole of any table in memory that it starts from, which its plan shows as DF.
         holds_data = "DF [" in self.frame.explain(optimized=False)
-        return LazyPart(select(self.frame, names).collect().lazy()) if holds_data else self
+        return LazyPartition(select(self.frame, names).collect().lazy()) if holds_data else self
 
 
-class DaskFramePart(Part):
+class DaskFramePartition(Partition):
     def __init__(self, frame: Any) -> None:
         self.frame = frame.copy()
 
@@ -110,12 +110,12 @@ class DaskFramePart(Part):
         task = delayed(functools.partial(_partition_levels, name))
         return list(compute(*map(task, self.frame[[name]].to_delayed())))
 
-    def narrowed(self, names: Sequence[str]) -> Part:
+    def narrowed(self, names: Sequence[str]) -> Partition:
         from dask.dataframe import from_delayed
 
         # An expression carries the whole of a table in memory; its optimised tasks, only the columns that they read.
         wanted = self.frame[list(names)]
-        return DaskFramePart(from_delayed(wanted.to_delayed(), wanted._meta, verify_meta=False))
+        return DaskFramePartition(from_delayed(wanted.to_delayed(), wanted._meta, verify_meta=False))
 
     def tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]:
         for partition in self.frame[list(names)].partitions:
@@ -129,7 +129,7 @@ class DaskFramePart(Part):
 
 
 class Stream(Source):
-    def __init__(self, parts: Sequence[Part], *, on_dask: bool = False, paths: tuple[Path, ...] = ()) -> None:
+    def __init__(self, parts: Sequence[Partition], *, on_dask: bool = False, paths: tuple[Path, ...] = ()) -> None:
         self.parts = parts
         self.on_dask = on_dask
         self.paths = paths

@@ -13,7 +13,7 @@ from slopewise.sources.frames import coded_series, polars_kind
 from slopewise.sources.table import Coded, Kind, Table, as_written
 
 
-class TextTable(Table):
+class TextSource(Table):
     """A column is numeric if every cell that is not missing reads as a number. As a factor, it keeps its spelling."""
 
     def __init__(

@@ -11,7 +11,7 @@ from slopewise.errors import SlopewiseError, require_choice
 from slopewise.sources.delimited import header_index
 from slopewise.sources.dialect import Dialect
 from slopewise.sources.options import FileOptions
-from slopewise.sources.text_table import TextTable
+from slopewise.sources.text_table import TextSource
 
 _LARGEST_DATE = 1e6  # in Excel's days; far past it, the reader panics
 _AS_THE_READER_WRITES = r"^-?(0|[1-9]\d{0,14})(\.\d*[1-9])?$"
@@ -71,7 +71,7 @@ def _cells(column: pl.Series, read_as: Callable[[str], pl.Series]) -> tuple[pl.S
     return numbers.cast(pl.String).str.strip_suffix(".0").fill_null(text), numbers
 
 
-def read_workbook(path: Path, options: FileOptions) -> TextTable:
+def read_workbook(path: Path, options: FileOptions) -> TextSource:
     import fastexcel
 
     @functools.cache
@@ -103,4 +103,4 @@ def read_workbook(path: Path, options: FileOptions) -> TextTable:
     text = pl.DataFrame([cells.alias(str(index)) for index, (cells, _) in enumerate(columns)])
     stored = {name: numbers for name, (_, numbers) in zip(names, columns, strict=True) if numbers is not None}
     dialect = Dialect(str(path), header + 2, options.decimal or ".", "" if options.decimal else ".,", options.na)
-    return TextTable(text, names, dialect, stored=stored)
+    return TextSource(text, names, dialect, stored=stored)

@@ -11,7 +11,7 @@ from slopewise.arrays import Array
 from slopewise.builders import foreign
 from slopewise.builders.equations import with_links
 from slopewise.builders.labelling import labelled
-from slopewise.builders.sklearn.maximum import Problem, is_penalised, predicted
+from slopewise.builders.sklearn.maximum import TrainingData, is_penalised, predicted
 from slopewise.builders.sklearn.pipeline import Monomial, Tracer
 from slopewise.data.block import COUNT, WEIGHT
 from slopewise.data.codebook import Labels
@@ -112,7 +112,7 @@ def _without_errors(model: Model, why: str, remedy: str) -> Model:
     )
 
 
-def _with_errors(model: Model, final: Any, problem: Problem) -> Model:
+def _with_errors(model: Model, final: Any, problem: TrainingData) -> Model:
     assert model.sample is not None
     if not model.family.is_least_squares and is_penalised(final):
         return _without_errors(
@@ -219,4 +219,4 @@ def from_sklearn(
     if coded is None:
         return _without_errors(model, "y was not given, so a penalty cannot be ruled out", "Pass y")
     fitted_weights = frame[list(weights.values())].to_numpy(dtype=float).prod(axis=1)
-    return _with_errors(model, final, Problem(columns, dense, coded, fitted_weights))
+    return _with_errors(model, final, TrainingData(columns, dense, coded, fitted_weights))

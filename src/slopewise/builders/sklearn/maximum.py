@@ -33,7 +33,7 @@ def is_penalised(final: Any) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class TrainingData:
     """What the last step of the pipeline was fitted to, if the user is right."""
 
     given: Any  # its columns, in the type that it was given

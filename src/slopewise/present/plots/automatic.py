@@ -18,7 +18,9 @@ _FEW_ROWS = 12
 _GRID_ROWS = 5_000
 
 
-def along(result: Result, x: str, others: Sequence[str], ax: Any, scale: levels.Scale | None = None) -> drawing.Panels:
+def along(
+    result: Result, x: str, others: Sequence[str], ax: Any, scale: levels.LevelAxis | None = None
+) -> drawing.Panels:
     """Along `x`, with a colour for the first of `others` that varies and a panel for each combination of the rest."""
     rest = drawing.varying(result, [*others, "model", "outcome"])
     lone = ["outcome"] if "outcome" in result.keys and "outcome" not in rest else []  # named in the heading

@@ -23,7 +23,7 @@ _CHARACTERS = 11  # of a tick's label, to the inch
 
 
 @dataclass(frozen=True)
-class Scale:
+class LevelAxis:
     """The levels on an x axis, each as its text."""
 
     title: str
@@ -32,7 +32,9 @@ class Scale:
     reference: str | None = None
 
     @classmethod
-    def of(cls, title: str, places: dict[str, float], names: dict[str, str], reference: str | None = None) -> "Scale":
+    def of(
+        cls, title: str, places: dict[str, float], names: dict[str, str], reference: str | None = None
+    ) -> "LevelAxis":
         texts = sorted(names, key=places.__getitem__)
         gaps = np.diff([places[text] for text in texts])
         is_even = not len(gaps) or gaps.max() > _MOST_UNEVEN * gaps.min()
@@ -44,7 +46,7 @@ class Scale:
         return max(self.places.values())
 
 
-def scale_of(result: Result, name: str) -> Scale | None:
+def scale_of(result: Result, name: str) -> LevelAxis | None:
     """Of a column of `at` or `by`, unless its levels are three or more names in no order."""
     column = result[name].unique(maintain_order=True)
     if name == "rowid" or column.null_count():
@@ -60,16 +62,16 @@ def scale_of(result: Result, name: str) -> Scale | None:
     if places is None and len(texts) == 2:
         places = {texts[0]: 0, texts[1]: 1}
     names = {level_text(level): label(result.meaning.labelled({name: level})[name]) for level in column}
-    return None if places is None else Scale.of(drawing.title_of(result, name), places, names)
+    return None if places is None else LevelAxis.of(drawing.title_of(result, name), places, names)
 
 
-def _width(scale: Scale) -> float:
+def _width(scale: LevelAxis) -> float:
     """In inches."""
     word = max(len(word) for name in scale.names.values() for word in name.split() or [""])
     return float(np.clip((scale.length + 1) * (word + 1) / _CHARACTERS + 1, style.PANEL[0], 7.5))
 
 
-def _ticks(ax: Axes, scale: Scale, inches: float) -> None:
+def _ticks(ax: Axes, scale: LevelAxis, inches: float) -> None:
     """Numbers and dates are thinned until they fit, keeping the reference. Words wrap, or else slant."""
     texts, room = list(scale.places), _CHARACTERS * inches / (scale.length + 1)
     names = {text: with_minus(name) for text, name in scale.names.items()}
@@ -90,7 +92,7 @@ def _mark_reference(ax: Axes, place: float, no_effect: float) -> None:
 
 
 def upright(
-    result: Result, x: str, scale: Scale, color_keys: Sequence[str], panel_keys: Sequence[str], ax: Any
+    result: Result, x: str, scale: LevelAxis, color_keys: Sequence[str], panel_keys: Sequence[str], ax: Any
 ) -> drawing.Panels:
     by_panel, by_color = drawing.groups(result, panel_keys), drawing.groups(result, color_keys)
     drawing.FOREST_ROWS.check(len(scale.places), "The figure", "Plot fewer levels at a time.")
@@ -117,7 +119,7 @@ def upright(
     return drawing.finish(result, drawn, handles, ax is None, [x, *color_keys, *panel_keys])
 
 
-def against_reference(result: Result) -> tuple[Result, str, Scale] | None:
+def against_reference(result: Result) -> tuple[Result, str, LevelAxis] | None:
     """If the rows compare each level of an ordered variable with one reference, they become a column of those levels.
 
     Returns the result with that column, its name and its scale. The term and contrast are then of the other variable
@@ -145,6 +147,6 @@ def against_reference(result: Result) -> tuple[Result, str, Scale] | None:
     else:
         table = table.drop("term", "contrast")
     names = {text: label(codebook.level(first.variable, text)) for text in [first.low, *highs]}
-    scale = Scale.of(codebook.title(first.variable), places, names, first.low)
+    scale = LevelAxis.of(codebook.title(first.variable), places, names, first.low)
     keys = (*(key for key in result.keys if key in table.columns), name)
     return dataclasses.replace(result, _table=table, keys=keys, meaning=meaning), name, scale
