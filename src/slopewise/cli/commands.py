@@ -23,7 +23,7 @@ _TESTS = ("hypothesis", "joint", "multcomp", "equivalence")
 
 
 @dataclass(frozen=True)
-class Answer:
+class Reply:
     """`text` stands in for the result's own table in the format "table"."""
 
     result: Estimates | None = None
@@ -61,7 +61,7 @@ def _tested(result: Estimates, given: argparse.Namespace) -> Estimates:
     return hypotheses.test(result, **tests) if tests else result
 
 
-def fit(given: argparse.Namespace, source: Source) -> Answer:
+def fit(given: argparse.Namespace, source: Source) -> Reply:
     if values.question_vcov(given):
         raise SlopewiseError(
             f"--vcov {given.vcov} belongs to a question, not to the fit. Use it with slopes and the like."
@@ -71,10 +71,10 @@ def fit(given: argparse.Namespace, source: Source) -> Answer:
     is_plain = not values.given_only(given, *_TESTS, "exponentiate", "limits") and given.conf_level == 0.95
     is_shown = is_plain and given.format == "table"
     text = model_table.text(model, notes=False, digits=given.digits) if is_shown else None
-    return Answer(result, text, result.notes, model if is_plain and given.format == "docx" else None)
+    return Reply(result, text, result.notes, model if is_plain and given.format == "docx" else None)
 
 
-def table(given: argparse.Namespace, source: Source) -> Answer:
+def table(given: argparse.Namespace, source: Source) -> Reply:
     names = values.split(given.names) if given.names else []
     if names and not len(names) == len(set(names)) == len(given.formula):
         raise SlopewiseError(f"--names must give a different name to each of the {len(given.formula)} formulas.")
@@ -90,10 +90,10 @@ def table(given: argparse.Namespace, source: Source) -> Answer:
     found = sw.table(
         items, given.show, variables=values.variables(fullest, given.variables), notes=given.note, **options
     )
-    return Answer(notes=tuple(found.notes), document=found)
+    return Reply(notes=tuple(found.notes), document=found)
 
 
-def verb(given: argparse.Namespace, source: Source) -> Answer:
+def verb(given: argparse.Namespace, source: Source) -> Reply:
     model, command = _fit(given, source), given.command
     chosen = (
         values.settings(model, given.variables) or None
@@ -109,9 +109,9 @@ def verb(given: argparse.Namespace, source: Source) -> Answer:
     per_row = getattr(given, "rows", False)
     ask = getattr(sw, command if per_row or command == "changes" else f"avg_{command}")
     if per_row and given.format == "parquet" and not values.given_only(given, *_TESTS, "newdata") and not given.by:
-        return Answer(notes=sw.sink_rows(given.output, ask, model, chosen, transform=given.transform, **options))
+        return Reply(notes=sw.sink_rows(given.output, ask, model, chosen, transform=given.transform, **options))
     result = _tested(ask(model, chosen, **options), given)
-    return Answer(result, notes=result.notes)
+    return Reply(result, notes=result.notes)
 
 
 def _compared(given: argparse.Namespace, source: Source, model: Model, chosen: Any, options: Any) -> Estimates:
@@ -121,7 +121,7 @@ def _compared(given: argparse.Namespace, source: Source, model: Model, chosen: A
     return sw.compare_models(models, chosen, comparison=given.comparison, **options)
 
 
-def explain(given: argparse.Namespace, source: Source) -> Answer:
+def explain(given: argparse.Namespace, source: Source) -> Reply:
     if given.comparison and not given.compare:
         raise SlopewiseError("--comparison goes with --compare here. For one model, use slopewise comparisons.")
     model = _fit(given, source)
@@ -134,7 +134,7 @@ def explain(given: argparse.Namespace, source: Source) -> Answer:
             or (sw.avg_slopes if model.predictor.explanatory else sw.avg_predictions)(model, chosen, **options),
             given,
         )
-        return Answer(result, notes=result.notes)
+        return Reply(result, notes=result.notes)
     found = Overview.of(model, chosen, options, given.focus)
     parts = [overview.explanation(model, found, given.digits, chosen or ())]
     if compared:
@@ -148,10 +148,10 @@ def explain(given: argparse.Namespace, source: Source) -> Answer:
         ]
     if values.given_only(given, *_TESTS):
         parts.append(overview.table(_tested(compared or found.effects, given), given.digits))
-    return Answer(found.effects, "\n\n".join(parts), found.notes)
+    return Reply(found.effects, "\n\n".join(parts), found.notes)
 
 
-def check(given: argparse.Namespace, source: Source) -> Answer:
+def check(given: argparse.Namespace, source: Source) -> Reply:
     if values.question_vcov(given):
         raise SlopewiseError(f"--vcov {given.vcov} belongs to a question. Give check the errors of the fit.")
     if given.plot:
@@ -162,10 +162,10 @@ def check(given: argparse.Namespace, source: Source) -> Answer:
     found = sw.check(model, given.focus, conf_level=given.conf_level)
     if given.plot:
         save(found.plot(), given.plot, found.meaning.inputs)
-    return Answer(found.effects or found, found.text(given.digits), model.notes)
+    return Reply(found.effects or found, found.text(given.digits), model.notes)
 
 
-def exposure(given: argparse.Namespace, source: Source) -> Answer:
+def exposure(given: argparse.Namespace, source: Source) -> Reply:
     if given.plot:
         from slopewise.present.plots.style import check_figure_path, save
 
@@ -184,10 +184,10 @@ def exposure(given: argparse.Namespace, source: Source) -> Answer:
     )
     if given.plot:
         save(found.plot(measure=given.measure), given.plot, found.meaning.inputs)
-    return Answer(found, notes=found.notes)
+    return Reply(found, notes=found.notes)
 
 
-def plot(given: argparse.Namespace, source: Source) -> Answer:
+def plot(given: argparse.Namespace, source: Source) -> Reply:
     from slopewise.present.plots.style import check_figure_path, save, text
 
     check_figure_path(given.output)
@@ -209,14 +209,14 @@ def plot(given: argparse.Namespace, source: Source) -> Answer:
     if given.title:
         figure.suptitle(text(given.title, 70))
     save(figure, given.output, figure.estimates.meaning.inputs)
-    return Answer(notes=figure.estimates.notes)
+    return Reply(notes=figure.estimates.notes)
 
 
-def report(given: argparse.Namespace, source: Source) -> Answer:
+def report(given: argparse.Namespace, source: Source) -> Reply:
     from slopewise.views.report import write_report
 
     options: Options = {"vcov": values.question_vcov(given), "conf_level": given.conf_level}
-    return Answer(notes=write_report(_fit(given, source), given.output, given.title, given.focus, options))
+    return Reply(notes=write_report(_fit(given, source), given.output, given.title, given.focus, options))
 
 
 def _published_effects(model: Model, at: dict[str, Any]) -> list[Estimates]:
@@ -246,7 +246,7 @@ def _published_terms(words: list[str]) -> dict[str, float]:
     return terms
 
 
-def coefficients(given: argparse.Namespace) -> Answer:
+def coefficients(given: argparse.Namespace) -> Reply:
     model = sw.from_coefficients(_published_terms(given.terms), given.family)
     at = values.settings(model, given.at)
     if absent := [name for name in model.variables if not at.get(name)]:
@@ -255,10 +255,10 @@ def coefficients(given: argparse.Namespace) -> Answer:
             f"Add {' '.join(f'--at {name}=0,1' for name in absent)}, with your own values."
         )
     if given.effects:
-        return Answer(sw.avg_slopes(model, at=at), notes=model.notes)
+        return Reply(sw.avg_slopes(model, at=at), notes=model.notes)
     predictions = sw.avg_predictions(model, at=at)
     if given.format != "table":
-        return Answer(predictions, notes=model.notes)
+        return Reply(predictions, notes=model.notes)
     lines = []
     for result in _published_effects(model, at):
         lines += [*sentences.findings(result, 4), *sentences.remainder(result, 4)]
@@ -268,7 +268,7 @@ def coefficients(given: argparse.Namespace) -> Answer:
         is_plain = all(moderators(model, name) == set() for name in at)
         result = ratios(model, newdata=first) if is_plain else ratios(model, at=first)
         lines += [*sentences.findings(result), *sentences.remainder(result)]
-    return Answer(
+    return Reply(
         predictions, f"{overview.table(predictions, given.digits)}\n\n{overview.bullets(lines)}".strip(), model.notes
     )
 

@@ -43,7 +43,7 @@ def _cluster(address: str | None) -> Iterator[None]:
         yield
 
 
-def _text(answer: commands.Answer, given: argparse.Namespace) -> str:
+def _text(answer: commands.Reply, given: argparse.Namespace) -> str:
     result, document = answer.result, answer.document or answer.result
     assert document is not None
     if given.format in ("csv", "json"):
@@ -59,7 +59,7 @@ def _text(answer: commands.Answer, given: argparse.Namespace) -> str:
     return exports.text(document._captioned(given.digits, given.title), notes=False) + "\n"
 
 
-def _deliver(answer: commands.Answer, given: argparse.Namespace) -> None:
+def _deliver(answer: commands.Reply, given: argparse.Namespace) -> None:
     result, document = answer.result, answer.document or answer.result
     if result is not None and given.format == "parquet":
         with replacing(given.output, result.meaning.inputs) as scratch:
