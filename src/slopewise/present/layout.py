@@ -1,6 +1,5 @@
 """A result as a grid of text with a title, which every format then draws in its own way."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -213,9 +212,9 @@ def _side_by_side(result: Result, digits: int) -> TextTable:
     return TextTable(headers, rows, [False] * len(keys) + [True] * len(models), title(result), footer, result.notes)
 
 
-def _is_one_count(dof: pl.Series) -> bool:
-    """As when it follows from the number of rows, clusters or PSUs. Estimated degrees of freedom are worth a column."""
-    return dof.n_unique() == 1 and (dof[0] == math.inf or float(dof[0]).is_integer())
+def _goes_without_saying(dof: pl.Series) -> bool:
+    """One number for all rows, which is a count of rows, clusters or PSUs, or too large to matter."""
+    return dof.n_unique() == 1 and (dof[0] > 100 or float(dof[0]).is_integer())
 
 
 def grid(result: Result, digits: int = 3, *, abridged: bool = False) -> TextTable:
@@ -223,7 +222,7 @@ def grid(result: Result, digits: int = 3, *, abridged: bool = False) -> TextTabl
         return _side_by_side(result, digits)
     table, footer = result.to_polars(), _footer(result)
     table = pl.DataFrame([c for c in table if c.name in (*result.keys, "estimate") or c.null_count() < table.height])
-    if result.numbers is not None and "df" in table.columns and _is_one_count(table["df"].drop_nulls()):
+    if result.numbers is not None and "df" in table.columns and _goes_without_saying(table["df"].drop_nulls()):
         table = table.drop("df")
     is_cut = abridged and table.height > _MOST_ROWS
     shown = pl.concat([table.head(_END_ROWS), table.tail(_END_ROWS)]) if is_cut else table
