@@ -204,6 +204,12 @@ def test_one_treated_cluster_has_no_error():
         assert result["std_error"].is_null().to_list() == [True, False] and "firm = 3" in " ".join(result.notes)
 
 
+def test_redundant_columns_in_large_units_make_no_cluster_lone():
+    data = panel(firms=6).with_columns(x=pl.col("x") * 1e-6, twin=pl.col("x") + pl.col("z"))
+    model = sw.fit("count ~ x + z + twin + g | firm", data, "negbin", vcov="~firm")
+    assert sw.avg_slopes(model, "g")["std_error"].is_not_null().all()
+
+
 def short_panel(periods, people=3000, seed=1):
     rng = np.random.default_rng(seed)
     person = np.arange(people).repeat(periods)

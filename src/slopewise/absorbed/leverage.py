@@ -74,17 +74,17 @@ class Units:
         found, owners = [np.empty((information.slopes + effects.dummies.size, 0))], []
         for cluster in np.flatnonzero(self._sum(information.slope_leverages) > _SUSPECT):
             is_inside = self.codes == cluster
-            inside = information.within[is_inside] * self._root[is_inside, None]
-            largest = np.linalg.eigvals(information.inverse @ (inside.T @ inside)).real.max()
+            inside = information.within[is_inside] @ information.root * self._root[is_inside, None]
+            largest = np.linalg.norm(inside, 2) ** 2
             if largest < _SUSPECT or (self.copies is not None and self.copies[is_inside][0] > 1):
                 continue
             without = Information.of(
                 effects.dummies, effects.weights * ~is_inside, information.within, information.kept
             )
             # What the other clusters know of each combination of the slopes, as a share.
-            shares, combinations = np.linalg.eig(information.inverse @ without.gram)
-            lost = combinations.real[:, np.abs(shares) < 1e-7]
-            lost = lost[:, np.isin(np.abs(lost).argmax(axis=0), information.kept)]
+            root = information.root[:, information.kept]
+            shares, combinations = np.linalg.eigh(root.T @ without.gram @ root)
+            lost = root @ combinations[:, np.abs(shares) < 1e-7]
             if not lost.size:
                 continue
             lone = np.column_stack(

@@ -150,7 +150,7 @@ def _group_notes(fit: AbsorbedFit, outcome: Outcome) -> Iterator[Note]:
         rows = counted(round(counts[~fit.informs & ~is_pushed].sum()), "row")
         yield Note(
             Topic.SEPARATION,
-            f"Separation: {listing([*causes, 'the fixed effects together'])} predict {rows} perfectly. Those stay in "
+            f"Separation: {' and '.join([*causes, 'the fixed effects'])} predict {rows} perfectly. Those stay in "
             "the averages with no effect, and whatever depends on an infinite coefficient is null.",
         )
     if singletons := _by_factor({name: int(np.sum(sizes[span] == 1)) for name, span in spans.items()}):
@@ -175,15 +175,16 @@ def _dropped_notes(fit: AbsorbedFit | ConditionalFit) -> Iterator[Note]:
     is_dropped = is_dropped[: design.width]
     if isinstance(fit, AbsorbedFit) and is_dropped.any():
         is_empty = is_dropped & ~spelt_out(fit.asked, fit.block)[0].any(axis=0)
-        is_dropped = is_dropped & ~is_empty
+        is_infinite = np.any([own[: design.width] for own in fit.predictor.unsettled.escapes], axis=0)
+        is_dropped = is_dropped & ~is_empty & ~is_infinite
         if terms := [group.label for group in design.groups if is_empty[group.columns].any()]:
             text = f"Dropped {counted(is_empty.sum(), 'empty cell')} of {listing(terms)}."
             yield Note(Topic.COLLINEARITY, f"{text} Whatever depends on one is null.")
     if dropped := [name for name, gone in zip(design.names, is_dropped, strict=True) if gone]:
         yield Note(
             Topic.COLLINEARITY,
-            f"Dropped {listing(dropped)}: constant within the groups of {listing(predictor.absorbed)}, or collinear "
-            "with their effects and earlier terms. Whatever depends on it is null.",
+            f"Dropped {listing(dropped)}: constant within the groups of {' or '.join(predictor.absorbed)} that inform "
+            "the fit, or collinear with their effects and earlier terms. Whatever depends on it is null.",
         )
 
 
