@@ -136,6 +136,18 @@ def test_surveys(design):
         agree(models, ask)
 
 
+@pytest.mark.parametrize("psu", ["shift", "state"])
+def test_replicate_weights(psu):
+    names = [f"r{k}" for k in range(panel()[psu].n_unique())]
+    data = panel().with_columns((pl.col("w") * (pl.col(psu) != k) * 1.2).alias(name) for k, name in enumerate(names))
+    models = pair(
+        "count ~ x * z + g", "poisson", data=data, survey=sw.Survey("w", replicates=names, method="jackknife")
+    )
+    agree(models, QUESTIONS[0])
+    agree(models, lambda m: sw.percent_changes(m, "g"))
+    agree(models, sw.predictions, has_errors=psu == "shift")
+
+
 @pytest.mark.parametrize("vcov", [None, "robust", "~firm"])
 def test_trials(vcov):
     data = panel().with_columns(k=pl.col("count").clip(0, 9), trials=12)
@@ -208,6 +220,14 @@ def test_redundant_columns_in_large_units_make_no_cluster_lone():
     data = panel(firms=6).with_columns(x=pl.col("x") * 1e-6, twin=pl.col("x") + pl.col("z"))
     model = sw.fit("count ~ x + z + twin + g | firm", data, "negbin", vcov="~firm")
     assert sw.avg_slopes(model, "g")["std_error"].is_not_null().all()
+
+
+@pytest.mark.parametrize("vcov", ["HC1", "~shift", "CR1~shift"])
+def test_a_prediction_that_rests_on_the_one_link_between_two_sets_has_no_error(vcov):
+    is_linked = ((pl.col("firm") < 12) == (pl.col("year") < 4)) | ((pl.col("firm") == 1) & (pl.col("year") == 7))
+    data = panel().filter(is_linked)
+    result = agree(pair("count ~ x", "poisson", data=data, vcov=vcov), sw.predictions, COLUMNS[:2])
+    assert result["std_error"].null_count() == 1
 
 
 def short_panel(periods, people=3000, seed=1):

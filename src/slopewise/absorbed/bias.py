@@ -11,8 +11,9 @@ from slopewise.absorbed.climb import Panel, Point
 from slopewise.absorbed.information import Information, weighted_gram
 from slopewise.absorbed.predictor import Correction
 from slopewise.arrays import Array
+from slopewise.data.block import spans
 from slopewise.families.curves import Derivatives
-from slopewise.families.links import Link
+from slopewise.families.links import LOGIT, Link
 
 _STEP = 1e-6
 
@@ -38,10 +39,12 @@ def distinct_factors(panel: Panel) -> list[int]:
 
 def correction(panel: Panel, link: Link, at: Point, sampling_weights: Array | None) -> Correction:
     """With its derivative in the coefficients, which is about -1 / periods, and narrows their errors by as much."""
-    own = _weights(link, at.eta)
-    (w, z), (w_slope, z_slope) = own * panel.weights, (_weights(link, at.eta + _STEP) - own) / _STEP * panel.weights
+    w, z, w_slope, z_slope = every = np.empty((4, len(at.eta)))
+    for span in spans(len(at.eta), 1 << 15):
+        own = _weights(link, at.eta[span])
+        every[:, span] = np.vstack([own, (_weights(link, at.eta[span] + _STEP) - own) / _STEP]) * panel.weights[span]
     dummies, expected = panel.dummies, at.information
-    if not np.allclose(w, expected.effects.weights, rtol=1e-5):  # as they are for a logit
+    if link is not LOGIT:  # whose observed information is the expected
         expected = Information.of(dummies, np.maximum(w, 1e-300), panel.columns, expected.kept)
     within, effects = expected.within, expected.effects
     reciprocals = np.zeros(dummies.size)
@@ -51,7 +54,8 @@ def correction(panel: Panel, link: Link, at: Point, sampling_weights: Array | No
     q = dummies.times(variances)
     shift = expected.inverse @ ((z * q) @ within) / 2
     # The product rule, through z, through X, through X'WX, and lastly through q.
-    fitted = dummies.times(effects.solve(dummies.sums(z * q)))
-    derivative = weighted_gram(within, (z_slope * q - w_slope * fitted) / 2 - w_slope * (within @ shift))
+    z_slope *= q / 2
+    z_slope -= w_slope * expected.changes(np.concatenate([shift, effects.solve(dummies.sums(z * q)) / 2]))
+    derivative = weighted_gram(within, z_slope)
     derivative -= (dummies.sums(within, z).T * (variances * reciprocals)) @ dummies.sums(within, w_slope) / 2
     return Correction(shift, expected.inverse @ derivative, at.information.explained)

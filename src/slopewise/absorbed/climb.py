@@ -164,7 +164,7 @@ def climb(panel: Panel, family: Family, parameters: Array, kept: Array) -> Point
         # A row that is far out on its own side may move any distance, since the likelihood no longer feels it.
         felt = max(np.abs(change[change * sides <= 0]).max(initial=0), 2.5 * np.abs(step[ancillary]).max(initial=0))
         length, objective = min(1.0, _LONGEST / max(felt, 1e-300)), at.objective
-        del at
+        del at, rows
         for _ in range(40):
             rows = panel.contributions(family, eta + length * change, (parameters + length * step)[ancillary])
             if rows.objective.sum() >= objective - 1e-11 * abs(objective) - slack:

@@ -19,7 +19,7 @@ from slopewise.absorbed.information import Information
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block
 from slopewise.data.groups import Segments
-from slopewise.data.rows import MemoryRows
+from slopewise.data.rows import MemoryRows, Rows
 from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError
@@ -243,6 +243,13 @@ class ConditionalFit(Estimator):
         block = rows.block.take(self.first_rows).with_columns({SET: np.arange(len(self.first_rows))})
         own = MemoryRows(block, rows.source, rows.aligned(np.arange(rows.source.height))[self.first_rows])
         return dataclasses.replace(sample, rows=own, compact=own, nobs=block.size)
+
+    @property
+    def mean_parameters(self) -> int:
+        return len(self.kept)
+
+    def refit(self, rows: Rows) -> Estimator:
+        raise NotImplementedError
 
     def residual_dof(self, nobs: int) -> int:
         return nobs - len(self.kept)

@@ -97,7 +97,7 @@ class Factors:
         return [factor.codes(scope) + span.start for factor, span in zip(self.ordered, self.spans, strict=True)]
 
     def dummies(self, block: Block) -> "Dummies":
-        return Dummies(np.array(self.places(block.columns)), self.spans)
+        return Dummies(np.array(self.places(block.columns), np.int32 if self.size < 2**31 else np.int64), self.spans)
 
 
 @dataclass(frozen=True, eq=False)

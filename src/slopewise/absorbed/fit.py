@@ -46,13 +46,13 @@ def observations(rows: Rows) -> Block:
     return split_trials(block.with_columns({ROW: np.arange(block.size)})) if TRIALS in block.columns else block
 
 
-def spelt_out(specification: Specification, block: Block) -> tuple[Array, Array]:
-    """The first equation's X, (rows, columns), and its offset, (rows,)."""
-    design = specification.designs[0]
-    columns, offset = np.empty((block.size, design.width)), np.zeros(block.size)
+def spelt_out(specification: Specification, block: Block, rows: Array | None = None) -> tuple[Array, Array]:
+    """The first equation's X, (rows, columns), and its offset, (rows,); of all the rows, or those at these places."""
+    design, size = specification.designs[0], block.size if rows is None else len(rows)
+    columns, offset = np.empty((size, design.width)), np.zeros(size)
     identity = specification.padded(np.eye(specification.size, design.width), offset=0)[0]
-    for span in spans(block.size, 1 << 14):
-        matrix = Matrix.of(design, block.take(span))
+    for span in spans(size, 1 << 14):
+        matrix = Matrix.of(design, block.take(span if rows is None else rows[span]))
         columns[span] = (matrix.times(identity)[0, :, 0] if matrix.coded else matrix.dense).T
         if design.offsets:
             offset[span] = matrix.times(specification.padded(np.zeros(specification.size))[0])[0, 0]
@@ -66,17 +66,28 @@ def _nothing_left() -> SlopewiseError:
     )
 
 
+def _informative(specification: Specification, factors: Factors, block: Block) -> tuple[Panel, Array, Array]:
+    """The rows outside perfectly predicted groups; with what `perfect_groups` gives."""
+    dummies, y, weights = factors.dummies(block), block.columns[OUTCOME], block.fit_weights_or_ones()
+    pushes, informs = perfect_groups(dummies, open_sides(specification.family, y), weights > 0)
+    if informs.all():
+        return Panel(dummies, *spelt_out(specification, block), y, weights), pushes, informs
+    if not len(rows := np.flatnonzero(informs)):
+        raise _nothing_left()
+    return Panel(dummies.take(rows), *spelt_out(specification, block, rows), y[rows], weights[rows]), pushes, informs
+
+
 def _with_overdispersion(panel: Panel, family: Family, poisson: Point) -> Point | None:
     """None if alpha is 0."""
     mean, count = np.exp(poisson.eta), panel.columns.shape[1]
-    if (excess := ((panel.y - mean) ** 2 - panel.y) @ panel.weights) <= 0:
-        # Groups with large counts may have been fitted closely, and hide a higher peak further out.
-        log_alpha = -1.0
-    else:
-        log_alpha = float(np.clip(math.log(excess / (mean**2 @ panel.weights)), -6, 2))
-    at = climb(panel, family, np.insert(poisson.parameters, count, log_alpha), poisson.information.kept)
-    assert isinstance(at, Point)
-    return at if at.parameters[count] > LEAST_LOG_ALPHA and at.objective > poisson.objective else None
+    excess = ((panel.y - mean) ** 2 - panel.y) @ panel.weights / (mean**2 @ panel.weights)
+    # Even with no excess, groups with large counts may have been fitted closely, and hide a higher peak further out.
+    for log_alpha in (float(np.clip(math.log(excess), -6, 2)) if excess > 0 else -1.0, -3.5):
+        at = climb(panel, family, np.insert(poisson.parameters, count, log_alpha), poisson.information.kept)
+        assert isinstance(at, Point)
+        if at.parameters[count] > LEAST_LOG_ALPHA and at.objective > poisson.objective:
+            return at
+    return None
 
 
 def _unsettled(panel: Panel, information: Information, slopes: int, pushes: Array, escapes: list[Array]) -> Unsettled:
@@ -96,7 +107,8 @@ def _unsettled(panel: Panel, information: Information, slopes: int, pushes: Arra
     effects[np.abs(effects) < 1e-7] = 0
     is_dropped = ~np.isin(np.arange(slopes), [*information.kept, *range(count, slopes)])
     escapes = [np.insert(escape, count, np.zeros(slopes - count)) for escape in escapes]
-    return Unsettled(is_dropped, null_space, lengths, np.concatenate([own, effects]), pushes, escapes)
+    rank = len(information.kept) + information.effects.rank
+    return Unsettled(rank, is_dropped, null_space, lengths, np.concatenate([own, effects]), pushes, escapes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,40 +119,37 @@ class AbsorbedFit(Estimator):
     at: Point
     block: Block  # all the observations
     asked: Specification  # before a negative binomial model became a Poisson one
-    structure: Information | None  # of least squares on all the observations, if that is at hand
     memo: dict[object, Any] = dataclasses.field(default_factory=dict)  # the latest sandwich's, for its averages
 
     @classmethod
     def of(cls, specification: Specification, factors: Factors, block: Block) -> "AbsorbedFit":
         family, asked = specification.family, specification
-        y, weights = block.columns[OUTCOME], block.fit_weights_or_ones()
-        whole = Panel(factors.dummies(block), *spelt_out(specification, block), y, weights)
         first = Poisson() if isinstance(family, NegativeBinomial) else family
-        pushes, informs = perfect_groups(whole.dummies, open_sides(first, y), weights > 0)
-        escapes: list[Array] = []
+        (panel, pushes, informs), escapes = _informative(specification, factors, block), list[Array]()
         while True:
-            if not informs.any():
-                raise _nothing_left()
-            panel = whole if informs.all() else whole.take(np.flatnonzero(informs))
             plain = Information.of(panel.dummies, panel.weights, panel.columns)
             if family.is_least_squares:
                 at = least_squares(panel, family, plain)
                 break
-            found = climb(panel, first, start(panel, first, plain), plain.kept)
-            if isinstance(found, Point):
+            parameters = start(panel, first, plain)
+            plain = dataclasses.replace(plain, within=np.empty(0))  # which is as large as X
+            if isinstance(found := climb(panel, first, parameters, plain.kept), Point):
                 at = found
                 break
+            if found.rows.all():
+                raise _nothing_left()
             escapes.append(found.escape)
             informs[np.flatnonzero(informs)[found.rows]] = False
+            panel = panel.take(np.flatnonzero(~found.rows))
         if first is not family:
             if (wider := _with_overdispersion(panel, family, at)) is None:
                 specification = specification.in_family(first)
             at = wider or at
         if isinstance(family, LogLinear):
-            at = with_idle_slope(at, np.average(np.exp(family.rate * (y - at.eta)), weights=weights))
+            at = with_idle_slope(at, np.average(np.exp(family.rate * (panel.y - at.eta)), weights=panel.weights))
         unsettled = _unsettled(panel, plain, specification.size, pushes, escapes)
         regression = AbsorbedRegression(specification, at.parameters, factors=factors, unsettled=unsettled)
-        return cls(regression, panel, informs, at, block, asked, plain if panel is whole else None)
+        return cls(regression, panel, informs, at, block, asked)
 
     def bias_corrected(self) -> "AbsorbedFit":
         link = self.regression.family.link
@@ -170,11 +179,16 @@ class AbsorbedFit(Estimator):
     @functools.cached_property
     def rank(self) -> int:
         """Of X and the dummies, in all the rows. As in the model with dummies, infinite coefficients count."""
-        structure = self.structure
-        if structure is None:
-            dummies, columns = self.regression.factors.dummies(self.block), spelt_out(self.asked, self.block)[0]
-            structure = Information.of(dummies, self.block.fit_weights_or_ones(), columns)
+        if self.informs.all():
+            return self.regression.unsettled.rank
+        dummies, columns = self.regression.factors.dummies(self.block), spelt_out(self.asked, self.block)[0]
+        structure = Information.of(dummies, self.block.fit_weights_or_ones(), columns)
         return len(structure.kept) + structure.effects.rank
+
+    @property
+    def mean_parameters(self) -> int:
+        """Those of groups that are predicted perfectly are left out, as their rows are."""
+        return self.regression.unsettled.rank
 
     def residual_dof(self, nobs: int) -> int:
         return nobs - self.rank

@@ -80,12 +80,15 @@ class HatBlocks:
     def _inner(self, first: Array, second: Array) -> Array:
         return np.bincount(self.clusters, first * second, self.count)
 
-    def corrected(self, vector: Array, tolerance: float) -> Array:
-        """(I - H_gg)^(-1/2) v, by the pseudo-inverse: (rows,) to (rows,). All clusters take their steps together."""
+    def corrected(self, vector: Array, tolerance: float) -> tuple[Array, Array]:
+        """(I - H_gg)^(-1/2) v, by the pseudo-inverse; and the part of v that this leaves out. All three are (rows,).
+
+        The clusters take their steps together.
+        """
         lengths = np.sqrt(self._inner(vector, vector))
         basis = [vector / np.where(lengths > 0, lengths, np.inf)[self.clusters]]
         diagonal, beside = [], []
-        weights, is_open = np.zeros((self.count, 0)), lengths > 0
+        weights, is_open = np.zeros((2, self.count, 0)), lengths > 0
         for steps in range(1, _CHECKS[-1] + 1):
             product = self.times(basis[-1])
             diagonal.append(self._inner(basis[-1], product))
@@ -94,20 +97,22 @@ class HatBlocks:
             left = np.sqrt(self._inner(product, product))
             beside.append(np.where(left > 1e-9, left, 0))
             if steps in _CHECKS:
-                weights = np.pad(weights, [(0, 0), (0, steps - weights.shape[1])])
-                weights[is_open] = _first_column(np.array(diagonal).T[is_open], np.array(beside).T[is_open])
-                is_open &= np.abs(weights[:, -1]) * beside[-1] > tolerance
+                weights = np.pad(weights, [(0, 0), (0, 0), (0, steps - weights.shape[-1])])
+                weights[:, is_open] = _first_column(np.array(diagonal).T[is_open], np.array(beside).T[is_open])
+                is_open &= np.abs(weights[0, :, -1]) * beside[-1] > tolerance
                 if not is_open.any():
                     break
             basis.append(product / np.where(beside[-1] > 0, left, np.inf)[self.clusters])
-        scaled = (weights * lengths[:, None]).T
-        return np.asarray(sum(own[self.clusters] * part for own, part in zip(scaled, basis, strict=False)))
+        scaled = np.moveaxis(weights * lengths[:, None], -1, 0)
+        found = np.asarray(sum(own[:, self.clusters] * part for own, part in zip(scaled, basis, strict=False)))
+        return found[0], found[1]
 
 
 def _first_column(diagonal: Array, beside: Array) -> Array:
-    """Of (I - T)^(-1/2), for tridiagonal matrices T. All three are (clusters, steps)."""
+    """Of (I - T)^(-1/2) and of its null space's projection, (2, clusters, steps), for tridiagonal matrices T."""
     steps = np.arange(diagonal.shape[1])
     matrices = np.zeros((*diagonal.shape, len(steps)))
     matrices[:, steps, steps], matrices[:, steps[1:], steps[:-1]] = diagonal, beside[:, :-1]
     values, vectors = np.linalg.eigh(matrices)
-    return np.einsum("gsk,gk->gs", vectors, vectors[:, 0] * inflation(values))
+    inflated = inflation(values)
+    return np.einsum("gsk,fgk->fgs", vectors, vectors[:, 0] * np.array([inflated, inflated == 0]))

@@ -15,6 +15,7 @@ import numpy as np
 from slopewise.absorbed.factors import Dummies
 from slopewise.absorbed.solvers import MOST_DENSE, DenseSolver, Solver, SparseSolver
 from slopewise.arrays import Array
+from slopewise.data.block import spans
 from slopewise.fitting.rank import dependence_in
 
 CHUNK_NUMBERS = 1 << 22
@@ -30,7 +31,9 @@ def cross_table(rows: Array, columns: Array, values: Array, shape: tuple[int, in
 
     rows, columns, values = np.broadcast_arrays(rows, columns, values)
     if shape[0] * shape[1] <= 3 * values.size:
-        return np.bincount((rows * shape[1] + columns).ravel(), values.ravel(), shape[0] * shape[1]).reshape(shape)
+        return np.bincount((rows * np.intp(shape[1]) + columns).ravel(), values.ravel(), shape[0] * shape[1]).reshape(
+            shape
+        )
     return csr_array((values.ravel(), (rows.ravel(), columns.ravel())), shape)
 
 
@@ -82,13 +85,13 @@ class EffectInformation:
         """The part of (effects, ...) that moves no row."""
         return changes - self.regress(self.dummies.times(changes))
 
-    @property
+    @functools.cached_property
     def rank(self) -> int:
         """Exact for a dense complement, or two factors. Otherwise it counts the redundancies of pairs of factors."""
-        is_used, spans = self.totals > 0, self.dummies.spans
+        is_used, count = self.totals > 0, len(self.dummies.spans)
         if isinstance(self.solver, DenseSolver):
             return int(is_used[: self.first].sum()) + len(self.solver.kept)
-        redundant = [max(self.connected_sets(one, other) for one in range(other)) for other in range(1, len(spans))]
+        redundant = [max(self.connected_sets(one, other) for one in range(other)) for other in range(1, count)]
         return int(is_used.sum()) - sum(redundant)
 
     def connected_sets(self, one: int, other: int) -> int:
@@ -199,12 +202,16 @@ class Information:
     @functools.cached_property
     def slope_leverages(self) -> Array:
         """(rows,): the part of each row's leverage that it owes to X."""
-        return self.effects.weights * np.einsum("ns,ns->n", self.within @ self.inverse, self.within)
+        parts = (self.within[span] @ self.root for span in spans(len(self.within), 1 << 14))
+        return self.effects.weights * np.concatenate([np.einsum("ns,ns->n", own, own) for own in parts])
 
     @functools.cached_property
     def leverages(self) -> Array:
         """(rows,), of all the observations in a row together."""
-        return self.slope_leverages + self.effects.weights * self.effects.variances(self.effects.dummies.places)
+        places, found = self.effects.dummies.places, self.slope_leverages.copy()
+        for span in spans(len(found), 1 << 20):
+            found[span] += self.effects.weights[span] * self.effects.variances(places[:, span])
+        return found
 
 
 def weighted_gram(columns: Array, weights: Array) -> Array:

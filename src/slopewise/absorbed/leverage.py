@@ -17,11 +17,13 @@ from slopewise.sampling.leverage import inflation
 from slopewise.sampling.members import EXACT_UNITS, LITTLE_LEVERAGE
 
 _AMPLE_DOF = 500  # even half of this would widen the limits by under 0.25%
+_BRIDGE_SEARCH, _MOST_BRIDGES = 5e6, 200  # rows times levels after the largest factor; and clusters
 _SUSPECT = 0.25  # leverage in X, from which a cluster may settle some coefficient alone
 
 
 def require_leverages(information: Information) -> None:
-    limits.LEVERAGED_LEVELS.check(information.effects.rest, "For CR2, HC2 or HC3, the model", USE_CR1)
+    levels = information.effects.rest - len(information.effects.dummies.spans[1:])  # each has one to spare
+    limits.LEVERAGED_LEVELS.check(levels, "For CR2, HC2 or HC3, the model", USE_CR1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +70,10 @@ class Units:
         return directions
 
     @functools.cached_property
-    def lone_slopes(self) -> tuple[Array, Array]:
-        """The other such directions, which move coefficients, (parameters, directions); and their clusters."""
+    def lone_directions(self) -> tuple[Array, Array]:
+        """The other such directions, (parameters, directions); and their clusters."""
         information, effects = self.information, self.information.effects
-        found, owners = [np.empty((information.slopes + effects.dummies.size, 0))], []
+        found, owners = [np.empty((information.slopes + effects.dummies.size, 0))], list[int]()
         for cluster in np.flatnonzero(self._sum(information.slope_leverages) > _SUSPECT):
             is_inside = self.codes == cluster
             inside = information.within[is_inside] @ information.root * self._root[is_inside, None]
@@ -93,16 +95,46 @@ class Units:
             _, sizes, rotation = np.linalg.svd((information.changes(lone) * self._root[:, None])[is_inside], False)
             is_real = sizes > 1e-7 * sizes.max()
             found.append(information.original(lone @ (rotation[is_real].T / sizes[is_real])))
-            owners += [cluster] * int(is_real.sum())
+            owners += [int(cluster)] * int(is_real.sum())
+        bridges, parts = self._bridges(owners)
+        for cluster in bridges[:_MOST_BRIDGES]:
+            own = np.where(self.codes == cluster, parts, 0)
+            direction = information.solve(information.sums(own * self._root / np.linalg.norm(own)))
+            found.append(information.original(direction)[:, None])
+            owners.append(cluster)
         return np.hstack(found), np.array(owners, dtype=np.intp)
+
+    def _bridges(self, known: list[int]) -> tuple[Array, Array]:
+        """The clusters, beyond those `known`, that alone connect some groups to the others.
+
+        With them comes (rows,): in each, a change that the effects can make there and nowhere else.
+        """
+        information, effects, size = self.information, self.information.effects, len(self.codes)
+        is_by_row, rng = self.present == size, np.random.default_rng(0)
+        if not effects.rest or (not is_by_row and size * effects.rest > _BRIDGE_SEARCH):
+            return np.empty(0, dtype=np.intp), np.empty(0)
+        own_factors = np.sum([self._sum(self.owners[places] >= 0) > 0 for places in effects.dummies.places], axis=0)
+        if is_by_row:  # such a row fits any outcome exactly
+            noise = rng.standard_normal(size) / self._root
+            residuals = (noise - effects.dummies.times(effects.regress(noise))) * self._root
+            parts = (np.abs(residuals) < 1e-10) * (1.0 if self.copies is None else self.copies == 1)
+            is_bridge = (self._sum(parts) > 0) & (own_factors == 0)
+        else:
+            trial = np.pad(rng.standard_normal(effects.dummies.size), (information.slopes, 0))
+            vector, parts = information.changes(self._beside_own_effects(trial)) * self._root, np.zeros(size)
+            rows, blocks = self._blocks
+            if blocks is not None:
+                parts[rows] = blocks.corrected(vector[rows], 1e-8)[1]
+            is_bridge = (self._sum(parts**2) > 1e-9 * self._sum(effects.weights)) & (own_factors < 2)
+        return np.setdiff1d(np.flatnonzero(is_bridge), known).astype(np.intp), parts
 
     @functools.cached_property
     def lone_clusters(self) -> Array:
-        return np.union1d(self.owners[self.owners >= 0], self.lone_slopes[1])
+        return np.union1d(self.owners[self.owners >= 0], self.lone_directions[1])
 
     def lone_variances(self, gradients: Array, is_counted: Array | None = None) -> Array:
         """(estimates,): the model-based variance that single clusters settle, among those counted, (clusters,)."""
-        effects, (directions, owners) = self.information.effects, self.lone_slopes
+        effects, (directions, owners) = self.information.effects, self.lone_directions
         reciprocals = np.where(self.owners >= 0, effects.reciprocals, 0)
         if is_counted is not None:
             reciprocals, directions = reciprocals * is_counted[self.owners], directions[:, is_counted[owners]]
@@ -130,7 +162,7 @@ class Units:
             return vector * inflation(self.information.leverages / (1 if self.copies is None else self.copies))
         (rows, blocks), found = self._blocks, vector.copy()
         if blocks is not None:
-            found[rows] = blocks.corrected(vector[rows], 1e-10 if self.present <= EXACT_UNITS else 1e-4)
+            found[rows] = blocks.corrected(vector[rows], 1e-10 if self.present <= EXACT_UNITS else 1e-4)[0]
         return found
 
     def corrected_scores(self, scores: Array) -> Array:

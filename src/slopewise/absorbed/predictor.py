@@ -33,6 +33,7 @@ DRIFT = 1e-5  # of a linear predictor, along a change that the data cannot see
 class Unsettled:
     """What the data leave open, beside the level that any two factors can pass between them."""
 
+    rank: int  # of the parameters that they do settle
     dropped: Array  # (slopes,): the columns that the effects and earlier columns explain
     null_space: Array  # (slopes, directions): the changes that the effects can undo
     lengths: Array  # (slopes,): the columns' magnitudes
@@ -162,6 +163,17 @@ class AbsorbedRegression(Regression):
     def coefficient_changes(self, changes: Any) -> Array:
         own = dense(changes[: self.specification.size])
         return own if self.correction is None else own + self.correction.derivative @ own
+
+
+def deviation(refit: Regression, full: Regression) -> tuple[Array, Array]:
+    """How the (parameters,) differ; and (parameters, directions) that move whatever the refit alone leaves open."""
+    assert isinstance(refit, AbsorbedRegression) and isinstance(full, AbsorbedRegression)
+    count, size = refit.specification.size, full.specification.size
+    shared = np.r_[: min(count, size), -full.factors.size : 0]  # either may have lost a negative binomial's alpha
+    found, unseen = np.zeros(len(full.parameters)), np.zeros((len(full.parameters), 2))
+    found[shared], unseen[shared] = refit.parameters[shared] - full.parameters[shared], refit.unsettled.probes[shared]
+    unseen[count:size] = 1
+    return found, unseen if refit.unsettled.rank < full.unsettled.rank or count < size else unseen[:, :0]
 
 
 @dataclass(frozen=True, eq=False)

@@ -233,7 +233,7 @@ class AbsorbedSandwich(SandwichVariance, OfRows):
         ]
 
     def may_lend_effects(self, changed: Collection[str]) -> bool:
-        return any(name in self.absorbed for name in changed) or any(len(u.lone_slopes[1]) for u in self.units)
+        return any(name in self.absorbed for name in changed) or any(len(u.lone_directions[1]) for u in self.units)
 
     def shares_of_half(self, gradients: Array, root: Any, way: int, half: int) -> Array:
         return self.units[way].lone_variances(gradients, self.parities[way] == half) / self._model_based(gradients)
@@ -317,7 +317,7 @@ class AbsorbedSandwich(SandwichVariance, OfRows):
         own = rows.in_effects**2 * information.effects.reciprocals[rows.places]
         for units in self.units:
             lone = (own * (units.owners[rows.places] >= 0)).max(axis=0)
-            found[lone + np.square(rows.times(units.lone_slopes[0])).sum(axis=1) > NEGLIGIBLE * total] = np.nan
+            found[lone + np.square(rows.times(units.lone_directions[0])).sum(axis=1) > NEGLIGIBLE * total] = np.nan
             if self.is_corrected and not np.isnan(found).all():
                 noise = (own / units.dof_of_effects[rows.places]).sum(axis=0)
                 dof = np.fmin(dof, self._rough_dof(units, concentrated, own.sum(axis=0), noise, total))

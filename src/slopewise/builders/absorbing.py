@@ -15,8 +15,7 @@ from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
 from slopewise.design.compiler import Compiler
 from slopewise.design.design import Design, full_rank
-from slopewise.design.formula import Formula, is_factor_call, names_in
-from slopewise.design.syntax import Name
+from slopewise.design.formula import Formula, names_in
 from slopewise.errors import SlopewiseError, counted, listing
 from slopewise.families.base import Family
 from slopewise.families.binary import Binary
@@ -32,27 +31,7 @@ from slopewise.runtime.parallel import numerics
 from slopewise.sampling.survey import Survey
 from slopewise.sources.mistakes import refuse_lookalikes
 
-_MANY_LEVELS, _FEW_ROWS = 50, 20  # a factor with so many levels, of so few rows each, biases a binary model
 _LEAST_ROWS = 4  # in a typical group, for the correction to work
-
-
-def with_incidental_factors(formula: Formula, variables: Mapping[str, Variable], nobs: int) -> Formula:
-    """For a binary model: with any factor of many small levels moved after the bar, where its bias is corrected."""
-    moved = {}
-    for term in formula.terms:
-        if len(term) != 1 or not (isinstance(term[0], Name) or is_factor_call(term[0])):
-            continue
-        variable = variables[next(names_in(term[0]))]
-        is_factor = variable.kind == "factor" and not (isinstance(term[0], Name) and variable.of_numbers)
-        if is_factor and len(variable.levels) >= _MANY_LEVELS and nobs < _FEW_ROWS * len(variable.levels):
-            moved[term] = variable.name
-    terms = tuple(term for term in formula.terms if term not in moved)
-    if not moved or not any(terms):
-        return formula
-    used = {name for term in terms for atom in term for name in names_in(atom)}
-    absorbed = tuple(dict.fromkeys([*formula.absorbed, *((name,) for name in moved.values())]))
-    predictors = tuple(name for name in formula.predictors if name in used)
-    return dataclasses.replace(formula, terms=terms, predictors=predictors, absorbed=absorbed)
 
 
 def check(formula: Formula, family: Family, *, is_firth: bool, survey: Survey | None) -> None:

@@ -5,14 +5,18 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from slopewise.data.sample import Sample
+from slopewise.data.variables import Variable
 from slopewise.design.compiler import Compiler
 from slopewise.design.design import Design
-from slopewise.design.formula import Formula, label_of
+from slopewise.design.formula import Formula, is_factor_call, label_of, names_in
 from slopewise.design.links.search import find_links
+from slopewise.design.syntax import Name
 from slopewise.errors import SlopewiseError, listing, unknown
 from slopewise.families import FAMILIES
 from slopewise.families.base import Family
 from slopewise.predictors.specification import Specification
+
+_MANY_LEVELS, _FEW_ROWS = 50, 20  # a factor with so many levels, of so few rows each, biases a binary model
 
 
 def parse_equations(formula: Formula, given: Mapping[str, Any], columns: Sequence[str]) -> dict[str, Formula]:
@@ -38,6 +42,25 @@ def all_terms(formula: Formula, others: Collection[Formula]) -> Formula:
         offsets=tuple(offset for each in every for offset in each.offsets),
         predictors=tuple(dict.fromkeys(name for each in every for name in each.predictors)),
     )
+
+
+def with_incidental_factors(formula: Formula, variables: Mapping[str, Variable], nobs: int) -> Formula:
+    """For a binary model: with any factor of many small levels moved after the bar, where its bias is corrected."""
+    moved = {}
+    for term in formula.terms:
+        if len(term) != 1 or not (isinstance(term[0], Name) or is_factor_call(term[0])):
+            continue
+        variable = variables[next(names_in(term[0]))]
+        is_factor = variable.kind == "factor" and not (isinstance(term[0], Name) and variable.of_numbers)
+        if is_factor and len(variable.levels) >= _MANY_LEVELS and nobs < _FEW_ROWS * len(variable.levels):
+            moved[term] = variable.name
+    terms = tuple(term for term in formula.terms if term not in moved)
+    if not moved or not any(terms):
+        return formula
+    used = {name for term in terms for atom in term for name in names_in(atom)}
+    absorbed = tuple(dict.fromkeys([*formula.absorbed, *((name,) for name in moved.values())]))
+    predictors = tuple(name for name in formula.predictors if name in used)
+    return dataclasses.replace(formula, terms=terms, predictors=predictors, absorbed=absorbed)
 
 
 def with_options(family: Family, arguments: Collection[str]) -> Family:

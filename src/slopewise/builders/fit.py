@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from slopewise import limits
-from slopewise.builders import absorbing, equations
+from slopewise.builders import equations
 from slopewise.builders.imputations import fit_imputations, layout_notes, open_data
 from slopewise.builders.labelling import labelled
 from slopewise.builders.notes import fit_notes
@@ -299,8 +299,10 @@ def fit(
     nobs = sample.nobs // sample.copies
     is_plain_binary = isinstance(chosen, Binary) and not isinstance(chosen, ConditionalLogit) and not firth
     if bias_correction and is_plain_binary and not coding.outcome.is_proportion:
-        parsed = absorbing.with_incidental_factors(parsed, sample.variables, nobs)
+        parsed = equations.with_incidental_factors(parsed, sample.variables, nobs)
     if parsed.absorbed or isinstance(chosen, ConditionalLogit):
+        from slopewise.builders import absorbing  # only then, for the sake of a cold start
+
         absorbing.check(parsed, chosen, is_firth=firth, survey=survey)
         specification = absorbing.specify(chosen, parsed, compiler)
     else:

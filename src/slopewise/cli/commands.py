@@ -10,6 +10,7 @@ from slopewise.cli import overview, values
 from slopewise.errors import SlopewiseError
 from slopewise.estimates import hypotheses
 from slopewise.families import FAMILIES
+from slopewise.families.conditional_logit import ConditionalLogit
 from slopewise.present import model_table, sentences
 from slopewise.public.documents import Exportable
 from slopewise.public.estimates import Estimates
@@ -126,6 +127,9 @@ def explain(given: argparse.Namespace, source: Source) -> Reply:
         raise SlopewiseError("--comparison goes with --compare here. For one model, use slopewise comparisons.")
     model = _fit(given, source)
     chosen, options = values.variables(model, given.variables), values.options(model, given)
+    if isinstance(model.family, ConditionalLogit) and not given.compare:  # which has no probabilities to explain
+        ratios = _tested(sw.odds_ratios(model, chosen, **options), given)
+        return Reply(ratios, f"{model!r}\n\n{overview.table(ratios, given.digits)}")
     compared = _compared(given, source, model, chosen, options) if given.compare else None
     if given.format != "table":
         chosen = focus_first(model, chosen, given.focus)

@@ -12,23 +12,26 @@ from slopewise.data.block import Block
 from slopewise.data.rows import MemoryRows
 from slopewise.engine.estimand import Estimand
 from slopewise.engine.evaluate import evaluate
-from slopewise.engine.rowwise import for_each_block
+from slopewise.engine.rowwise import RowResults, for_each_block
+from slopewise.predictors.regression import Regression
 from slopewise.sampling.covariance import Covariance
 
 _MOST_EXACT = 500  # rows, up to which each takes a solve of its own, and has its exact degrees of freedom
 
 
-class AbsorbedRowResults:
-    """As `RowResults`. Gradients as long as the effects are spelt out only if they are kept, with `is_joint`."""
+class AbsorbedRowResults(RowResults):
+    """Gradients as long as the effects are spelt out only if they are kept, with `is_joint`."""
 
     def __init__(
-        self, predictor: AbsorbedRegression, estimand: Estimand, covariance: Covariance | None, is_joint: bool
+        self, predictor: Regression, estimand: Estimand, covariance: Covariance | None, is_joint: bool
     ) -> None:
+        assert isinstance(predictor, AbsorbedRegression)
         self.predictor, self.effects = predictor, estimand.single_outputs()
-        self.variance = cast(OfRows, covariance.variance) if covariance else None
+        self.variance = covariance.variance if covariance else None
+        self.root = covariance.root if covariance else None
         shape = (estimand.outputs, 1, estimand.population.rows.size)
         self.values = np.empty(shape)
-        self.gradients = np.zeros((*shape, len(predictor.parameters))) if covariance and is_joint else None
+        self.gradients = np.zeros((*shape, covariance.root.shape[1])) if covariance and is_joint else None
         is_separate = covariance is not None and (not is_joint or self.values.size > _MOST_EXACT)
         self.std_errors = np.empty(shape) if is_separate else None
         self.dof = np.empty(shape) if is_separate and self.variance and self.variance.uses_t else None
@@ -52,10 +55,17 @@ class AbsorbedRowResults:
                 self.compared[:, index, :, place] = found.inputs[:2] if effect.compares_two else np.nan
             if self.gradients is not None:
                 own = self.gradients[index, 0, place]
-                own[:, :count], own[np.arange(block.size), count + rows.places] = rows.slopes, rows.in_effects
+                if isinstance(self.root, np.ndarray):
+                    own[:] = rows.times(self.root)
+                else:
+                    own[:, :count], own[np.arange(block.size), count + rows.places] = rows.slopes, rows.in_effects
                 own[has_no_error] = np.nan
             if self.variance is not None and self.std_errors is not None:
-                variances, dof = self.variance.of_rows(rows)
+                if isinstance(self.variance, OfRows):
+                    variances, dof = self.variance.of_rows(rows)
+                else:  # replicates have a root with few columns
+                    own = rows.times(np.asarray(self.root))
+                    variances, dof = self.variance.of(own), self.variance.dof(own)
                 self.std_errors[index, 0, place] = np.where(has_no_error, np.nan, np.sqrt(variances))
                 if self.dof is not None:
                     self.dof[index, 0, place] = dof

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from slopewise.arrays import Array
-from slopewise.data.rows import Rows
+from slopewise.data.rows import BLOCK_ROWS, Rows
 from slopewise.data.sample import Sample
 from slopewise.predictors.regression import Regression
 from slopewise.sampling.influence import Scores
@@ -24,11 +24,25 @@ class Estimator(ABC):
     @abstractmethod
     def total_weight(self) -> float: ...
 
+    @property
+    @abstractmethod
+    def mean_parameters(self) -> int:
+        """How many the first equation has, that are not redundant."""
+
     @abstractmethod
     def residual_dof(self, nobs: int) -> int: ...
 
     def statistics(self, sample: Sample) -> Statistics:
         raise NotImplementedError
+
+    @abstractmethod
+    def refit(self, rows: Rows) -> "Estimator":
+        """To the same rows with other counts."""
+
+    @property
+    def block_rows(self) -> int:
+        """How many rows a refit takes at once."""
+        return BLOCK_ROWS
 
 
 class Fit(Estimator):

@@ -85,6 +85,14 @@ class MaximumLikelihood(Fit):
         return self.problem.regression(self.theta)
 
     @property
+    def mean_parameters(self) -> int:
+        return self.problem.counts[0]
+
+    @property
+    def block_rows(self) -> int:
+        return self.likelihood.block_rows
+
+    @property
     def total_weight(self) -> float:
         return self.at.weight
 

@@ -40,7 +40,14 @@ def _identity(model: FittedModel, averages: int = 0) -> Any:
     return eye_array(size, size + averages, format="csr")
 
 
-def model_based(model: FittedModel, fit: AbsorbedFit | ConditionalFit) -> Covariance:
+def _fit_of(model: FittedModel) -> AbsorbedFit | ConditionalFit:
+    fit = model.estimated("This vcov")[0]
+    assert isinstance(fit, AbsorbedFit | ConditionalFit)
+    return fit
+
+
+def model_based(model: FittedModel) -> Covariance:
+    fit = _fit_of(model)
     if isinstance(fit, ConditionalFit):
         return Covariance(fit.root, SumOfSquares(np.ones(fit.root.shape[1])), "model-based", is_model_based=True)
     assert model.nobs is not None
@@ -88,7 +95,7 @@ def _lone_notes(fit: AbsorbedFit, units: Sequence[Units], divisions: Sequence[_D
     """Of the coefficients. That a cluster's own effect rests on it goes without saying."""
     notes, design = [], fit.predictor.specification.designs[0]
     for own, division in zip(units, divisions, strict=False):
-        directions, owners = own.lone_slopes
+        directions, owners = own.lone_directions
         shares = np.square(directions[: design.width]).sum(axis=1)
         is_lone = shares > NEGLIGIBLE * fit.at.information.inverse.diagonal()[: design.width]
         if terms := [group.label for group in design.groups if is_lone[group.columns].any()]:
@@ -239,14 +246,15 @@ def _of_sets(model: FittedModel, fit: ConditionalFit, vcov: Sandwich) -> Covaria
 
 def sandwich(
     model: FittedModel,
-    fit: AbsorbedFit | ConditionalFit,
     vcov: Sandwich,
     rows: Rows | None = None,
     averaging: Averaging | None = None,
 ) -> Covariance:
     """`rows` are the estimation rows with the columns that `averaging` needs."""
     assert model.sample is not None
-    if isinstance(fit, ConditionalFit):
+    if isinstance(fit := _fit_of(model), ConditionalFit):
+        if averaging is not None:
+            raise SlopewiseError("A conditional logit has no unconditional errors. Use 'robust', or clusters.")
         return _of_sets(model, fit, vcov)
     if isinstance(vcov.sampling, Stratified):
         return _linearised(model, fit, vcov.sampling, rows or model.sample.rows, averaging)

@@ -6,14 +6,11 @@ import functools
 import numpy as np
 
 from slopewise import limits
-from slopewise.absorbed.conditional import ConditionalFit
-from slopewise.absorbed.fit import AbsorbedFit
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import SumOfSquares
 from slopewise.fitting.likelihood import Likelihood
-from slopewise.inference import absorbed
 from slopewise.inference.defaults import reason_for_sandwich
 from slopewise.inference.replicates import replicate_covariance
 from slopewise.inference.sandwich import residual_dof, uses_t
@@ -55,8 +52,10 @@ def _with_smearing(model: FittedModel, root: Array, signs: Array) -> tuple[Array
 
 def model_based(model: FittedModel, dispersion: float | None = None) -> Covariance:
     """`dispersion` is given if it is not to be estimated or taken as 1."""
-    if isinstance(model.fit, AbsorbedFit | ConditionalFit):
-        return absorbed.model_based(model, model.fit)
+    if model.predictor.absorbed:
+        from slopewise.inference import absorbed  # only then, for the sake of a cold start
+
+        return absorbed.model_based(model)
     fit, sample = model.fitted("vcov='model'")
     root = fit.model_root(sample, dispersion)
     root, signs = _with_smearing(model, root, np.ones(root.shape[1]))
@@ -65,8 +64,10 @@ def model_based(model: FittedModel, dispersion: float | None = None) -> Covarian
 
 
 def sandwich(model: FittedModel, vcov: Sandwich) -> Covariance:
-    if isinstance(model.fit, AbsorbedFit | ConditionalFit):
-        return absorbed.sandwich(model, model.fit, vcov)
+    if model.predictor.absorbed:
+        from slopewise.inference import absorbed
+
+        return absorbed.sandwich(model, vcov)
     return dense_sandwich(model, vcov)
 
 
@@ -75,9 +76,8 @@ def suitable_covariance(model: FittedModel) -> Covariance:
     with numerics():
         if (reason := reason_for_sandwich(model)) is None:
             return dataclasses.replace(model_based(model), is_default=True)
-        has_leverages = not isinstance(model.fit, AbsorbedFit) or (
-            model.fit.at.information.effects.rest <= limits.LEVERAGED_LEVELS.most
-        )
+        after_largest = sorted(model.predictor.absorbed.values())[:-1]
+        has_leverages = sum(after_largest) <= limits.LEVERAGED_LEVELS.most
         found = sandwich(model, Sandwich(correction=CR2 if has_leverages else "HC1"))
     return dataclasses.replace(found, label=f"{found.label}, because {reason}", is_default=True)
 

@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 
-from slopewise.absorbed.fit import AbsorbedFit
 from slopewise.arrays import Array
 from slopewise.data.block import OUTCOME, Block
 from slopewise.data.inventory import TRIALS
@@ -77,24 +76,16 @@ def _outcome_kinds(block: Block) -> Array:
     return np.array([np.count_nonzero(y % 1), np.count_nonzero((y != 0) & (y != 1))])
 
 
-def _parameters(model: FittedModel) -> int:
-    """Those of the mean, that the rows which are not predicted perfectly must settle."""
-    if isinstance(model.fit, AbsorbedFit):
-        information = model.fit.at.information
-        return len(information.kept) + information.effects.rank
-    return model.fitted("A default vcov")[0].problem.counts[0]
-
-
 def reason_for_sandwich(model: FittedModel) -> str | None:
     """Why the model-based errors would be wrong, if they would."""
-    sample, family, predictor = model.estimated("A default vcov")[1], model.family, model.predictor
+    (fit, sample), family, predictor = model.estimated("A default vcov"), model.family, model.predictor
     if sample.has_sampling_weights:
         return "the rows have sampling weights"
     if model.outcome.is_proportion and not family.has_density:
         return "the outcome is a proportion"
     if TRIALS in sample.roles.weights:
         found = _rejected_dispersion(
-            sample.rows.reduce(functools.partial(_binomial_sums, predictor)), _parameters(model)
+            sample.rows.reduce(functools.partial(_binomial_sums, predictor)), fit.mean_parameters
         )
         return None if found is None else f"the successes vary {found:,.1f} times as much as independent trials would"
     if family.is_least_squares and model.outcome.event is not None:
@@ -107,5 +98,5 @@ def reason_for_sandwich(model: FittedModel) -> str | None:
     if fractions:
         return "the outcome is not a count"
     visit = functools.partial(_truncated_sums if family.is_in_parts else _poisson_sums, predictor)
-    found = _rejected_dispersion(sample.compact.reduce(visit), _parameters(model))
+    found = _rejected_dispersion(sample.compact.reduce(visit), fit.mean_parameters)
     return None if found is None else f"the counts vary {found:,.1f} times as much as a Poisson model assumes"

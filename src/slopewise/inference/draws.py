@@ -7,17 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from slopewise import limits
-from slopewise.absorbed.fit import AbsorbedFit
 from slopewise.arrays import Array
 from slopewise.data.block import OUTCOME, spans
 from slopewise.data.held import HeldRows
 from slopewise.data.inventory import TRIALS
 from slopewise.data.merging import merge_identical
-from slopewise.data.rows import BLOCK_ROWS, MemoryRows, Rows, in_memory
-from slopewise.data.sample import Sample
+from slopewise.data.rows import MemoryRows, Rows, in_memory
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.gradients import Gradients
-from slopewise.fitting.maximum_likelihood import MaximumLikelihood
+from slopewise.families.conditional_logit import ConditionalLogit
 from slopewise.inference.sandwich import own_sandwich
 from slopewise.inference.surveys import survey_of
 from slopewise.inference.vcov import Bootstrap, SharedBootstrap, Simulation
@@ -99,15 +97,6 @@ def is_alike(refit: Regression, full: Regression) -> bool:
     return refit.specification is full.specification and refit.estimability is full.estimability and not full.absorbed
 
 
-def refittable(model: FittedModel, job: str) -> tuple[MaximumLikelihood | AbsorbedFit, Sample]:
-    fit, sample = model.estimated(job)
-    return (fit, sample) if isinstance(fit, AbsorbedFit) else model.fitted(job)
-
-
-def held(fit: MaximumLikelihood | AbsorbedFit, rows: MemoryRows) -> HeldRows:
-    return HeldRows.of(rows, fit.likelihood.block_rows if isinstance(fit, MaximumLikelihood) else BLOCK_ROWS)
-
-
 class _Refit(NamedTuple):
     number: int
     parameters: Array
@@ -121,7 +110,9 @@ def resampled(model: FittedModel, request: Bootstrap) -> Sampling:
     """What the bootstrap redraws, if it can run at all."""
     if survey_of(model) is not None:
         raise SlopewiseError(NO_BOOTSTRAP)
-    in_memory(refittable(model, "The bootstrap")[1].rows, *_IN_MEMORY)
+    in_memory(model.estimated("The bootstrap")[1].rows, *_IN_MEMORY)
+    if isinstance(model.family, ConditionalLogit):
+        raise SlopewiseError("A conditional logit has no bootstrap. Use vcov='robust', or clusters.")
     if request.cluster:
         return Clustered.parse(request.cluster)
     remedy = "Use vcov='simulation', or name independent clusters with sw.Bootstrap(cluster=...)"
@@ -150,7 +141,7 @@ class Bootstrapped(ParameterDraws):
 
     def __init__(self, model: FittedModel, request: Bootstrap, rows: Rows | None, notes: Sequence[Note]) -> None:
         """`rows` are the estimation rows with the columns of a question, if it averages over them."""
-        self.fit, sample = refittable(model, "The bootstrap")
+        self.fit, sample = model.estimated("The bootstrap")
         self.seed, self.total = request.seed, request.draws
         self.is_averaged, self.notes = rows is not None, list(notes)
         self.source = request if isinstance(request, SharedBootstrap) else self.fit
@@ -159,7 +150,7 @@ class Bootstrapped(ParameterDraws):
         observed = in_memory(units if keeps_trials else sample.observations(units), *_IN_MEMORY)
         if not isinstance(request, SharedBootstrap):
             observed = observed.mapped(merge_identical)
-        self.rows = held(self.fit, observed)
+        self.rows = HeldRows.of(observed, self.fit.block_rows)
         is_ordered = model.family.outcome_kind == "ordered"
         self.levels = observed.block.columns[OUTCOME].astype(np.intp) if is_ordered else None  # (rows,)
         self.resample, drawn = (resampler_of_trials if keeps_trials else sampling.resampler)(observed.block)

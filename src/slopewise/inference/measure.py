@@ -8,10 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from slopewise import limits
-from slopewise.absorbed.predictor import AbsorbedRegression
 from slopewise.arrays import Array
 from slopewise.data.rows import MemoryRows
-from slopewise.engine.absorbed_rows import AbsorbedRowResults
 from slopewise.engine.averages import Plan, average, outputs
 from slopewise.engine.estimand import Estimand
 from slopewise.engine.rowwise import RowResults
@@ -194,13 +192,14 @@ def measure_rows(
     if keep_joint:
         numbers = size * (vcov.draws if isinstance(vcov, Drawn) else width)
         limits.STORED_DRAWS.check(numbers, "The question", "Ask for fewer rows or draws.")
-    results: RowResults | AbsorbedRowResults
-    if not isinstance(predictor, AbsorbedRegression):
+    if predictor.of_coefficients is predictor:  # it has no effects beside them
         results = RowResults(predictor, estimand, own, is_joint=size * width <= room).run(rows)
     elif isinstance(vcov, Bootstrap):
         raise SlopewiseError("With fixed effects, the bootstrap is for averages. Use the avg_ verb, or leave vcov out.")
     else:
-        results = AbsorbedRowResults(predictor, estimand, own, is_joint=size * width <= room).run(rows)
+        from slopewise.engine import absorbed_rows
+
+        results = absorbed_rows.AbsorbedRowResults(predictor, estimand, own, is_joint=size * width <= room).run(rows)
     compared = None if results.compared is None else results.compared.reshape(2, -1)
     measured = Measured(Numbers(results.values.ravel(), None, conf_level, scale), compared=compared)
     if own and results.gradients is not None:

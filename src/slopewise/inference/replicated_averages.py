@@ -47,7 +47,7 @@ def replicated_averages(asked: Averaged, own: ReplicateCovariance) -> tuple[Delt
     assert isinstance(design, Replicated)
     require_sample(asked.estimand)
     rows = design.held(asked.estimand.population.whole)
-    draws = _Replicates(model.fitted("This vcov")[0].predictor, own.refits, design, rows)
+    draws = _Replicates(model.estimated("This vcov")[0].predictor, own.refits, design, rows)
     found = draw_averages(model.predictor, asked.estimand, asked.averages.groups, draws, is_known)
     deviations = (found - asked.outputs.values[:, None]) * np.sqrt(design.scales)
     notes = own.notes

@@ -32,9 +32,9 @@ class ReplicateCovariance(Covariance):
 
 def _infinite_cuts(full: Regression, levels: Array | None, counts: Array) -> Array:
     """(parameters, directions): those past which an ordered outcome's `levels` have no `counts`. Both are (rows,)."""
-    identity = np.eye(len(full.parameters))
     if levels is None:
-        return identity[:, :0]
+        return np.empty((len(full.parameters), 0))
+    identity = np.eye(len(full.parameters))
     is_found = np.bincount(levels, counts) != 0
     is_infinite = (np.cumsum(is_found) == 0)[:-1] | (np.cumsum(is_found[::-1]) == 0)[::-1][1:]
     cuts = full.specification.by_equation(np.arange(len(identity)))[1]
@@ -43,10 +43,10 @@ def _infinite_cuts(full: Regression, levels: Array | None, counts: Array) -> Arr
 
 def _refits(model: FittedModel, design: Replicated) -> Iterator[tuple[Regression, Array]]:
     """Each with its `_infinite_cuts`."""
-    fit, sample = model.fitted("A design of replicate weights")
+    fit, sample = model.estimated("A design of replicate weights")
     rows = design.held(sample.rows)
     observed = design.held(sample.observations(rows.with_values(_ROW, np.arange(rows.size))))
-    held, block = HeldRows.of(observed, fit.likelihood.block_rows), observed.block
+    held, block = HeldRows.of(observed, fit.block_rows), observed.block
     levels = block.columns[OUTCOME].astype(np.intp) if model.family.outcome_kind == "ordered" else None
     with progress(design.described, len(design.names)) as advance:
         for number, (name, scale) in enumerate(zip(design.names, design.scales, strict=True)):
@@ -55,10 +55,12 @@ def _refits(model: FittedModel, design: Replicated) -> Iterator[tuple[Regression
                 raise SlopewiseError(
                     f"The replicate {name!r} gives no weight to any row of the fit. Fit a wider subpopulation."
                 )
+            if model.predictor.absorbed and counts.min() < 0:
+                raise SlopewiseError(f"The replicate {name!r} has negative weights, which fixed effects do not take.")
             weighted = held.with_counts(with_every_level(levels, counts))
             try:
                 found = fit.refit(weighted)
-                found = found.refit(weighted) if scale > _JACKKNIFE_SCALE else found
+                found = found.refit(weighted) if scale > _JACKKNIFE_SCALE and not model.predictor.absorbed else found
             except SlopewiseError as error:
                 raise SlopewiseError(f"The fit with the replicate weights {name!r} failed. {error}") from error
             advance(1)
@@ -68,6 +70,10 @@ def _refits(model: FittedModel, design: Replicated) -> Iterator[tuple[Regression
 def _deviation(refit: Regression, full: Regression) -> tuple[Array, Array]:
     """How the (parameters,) differ; and the (parameters, directions) along which the refit does not tell."""
     size = len(full.parameters)
+    if full.absorbed:
+        from slopewise.absorbed.predictor import deviation as with_effects
+
+        return with_effects(refit, full)
     if is_alike(refit, full):
         return refit.parameters - full.parameters, np.empty((size, 0))
     # A refit that has become a simpler family has lost an equation.
@@ -88,13 +94,17 @@ def _as_long_as_errors(directions: Array, root: Array) -> Array:
 
 
 def replicate_covariance(model: FittedModel, design: Replicated) -> ReplicateCovariance:
-    (refits, cuts), full = zip(*_refits(model, design), strict=True), model.fitted("This vcov")[0].predictor
+    (refits, cuts), full = zip(*_refits(model, design), strict=True), model.estimated("This vcov")[0].predictor
     deviations, unseen = zip(*(_deviation(refit, full) for refit in refits), strict=True)
     unsettled = [np.hstack(pair) for pair in zip(unseen, cuts, strict=True)]
     root, notes = np.column_stack(deviations) * np.sqrt(design.scales), []
     known = 0 if full.estimability is None else full.estimability.unseen.shape[1]
     if names := [name for name, own in zip(design.names, unsettled, strict=True) if own.shape[1] > known]:
-        root = np.hstack([root, _as_long_as_errors(np.hstack(unsettled), root)])
+        directions = np.hstack(unsettled)
+        # An effect that a replicate has lost is arbitrary there, so it is no measure of the errors.
+        root = np.hstack(
+            [root, 100 * np.abs(root).max() * directions if full.absorbed else _as_long_as_errors(directions, root)]
+        )
         text = (
             f"Some replicates ({listing(names, 3)}) cannot estimate every coefficient, as when a level is lost or "
             "separated. An estimate that rests on those has no standard error."

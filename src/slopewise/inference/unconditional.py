@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from slopewise import limits
-from slopewise.absorbed.fit import AbsorbedFit
 from slopewise.arrays import Array
 from slopewise.data.block import GROUP, INSIDE, Block
 from slopewise.data.groups import Segments
@@ -19,7 +18,6 @@ from slopewise.engine.estimand import Estimand
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.spread import DeltaMethod
-from slopewise.inference import absorbed
 from slopewise.inference.joint import joint_sandwiches
 from slopewise.inference.sandwich import Observations, member_of, sandwiches
 from slopewise.inference.vcov import Sandwich
@@ -134,8 +132,10 @@ def _over_rows(own: Averaged, estimates: int) -> _OverRows:
 
 def _single_sandwich(own: Averaged, vcov: Sandwich, averaging: Averaging) -> Covariance:
     model, population = own.model, own.estimand.population
-    if isinstance(model.fit, AbsorbedFit):
-        return absorbed.sandwich(model, model.fit, vcov, population.whole, averaging)
+    if model.predictor.absorbed:
+        from slopewise.inference import absorbed
+
+        return absorbed.sandwich(model, vcov, population.whole, averaging)
     merged = None if population.merged is population.rows else population.merged
     observations = Observations(model.fitted("vcov='unconditional'")[1], population.whole, merged)
     (found,) = sandwiches([model], [member_of(model, vcov)], vcov, observations, averaging)
