@@ -86,7 +86,7 @@ def test_a_lost_outcome_has_probability_zero_in_that_draw(rare):
         return sw.avg_predictions(model, at={"x": [-1, 1]}, by="h", **options)
 
     assert_bootstrap_is_refits(data, lambda rows: fit("multinomial", rows, "x"), ask, absent=0)
-    assert noted(ask(fit("ordered_logit", data, "x"), vcov=sw.Bootstrap(DRAWS, 3)), "refits failed")
+    assert_bootstrap_is_refits(data, lambda rows: fit("ordered_logit", rows, "x"), ask, absent=0)
 
 
 # Firth's logit, against many climbs of the penalised likelihood

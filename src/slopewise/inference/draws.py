@@ -30,7 +30,7 @@ from slopewise.sampling.sandwich_variance import SandwichVariance
 from slopewise.sampling.schemes import Clustered, Independent, Resample, Sampling, resampler_of_trials
 
 _MOST_FAILED = 0.5
-_TRACE = 1e-3  # of one observation
+_TRACE = 1e-5  # of one observation
 _MOST_HELD_COUNTS = 1 << 21
 
 
