@@ -1,9 +1,14 @@
+import os
+
 import hypothesis
 import pytest
 import support
 
 import slopewise as sw
 from slopewise.cli.main import main
+
+# Parallel workers inherit this. Their oracles would otherwise fight over the cores, and take several times as long.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 hypothesis.settings.load_profile("seeded")

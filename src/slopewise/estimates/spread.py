@@ -14,6 +14,7 @@ from slopewise.errors import SlopewiseError
 from slopewise.estimates.combinations import Combination
 from slopewise.estimates.gradients import Gradients, stacked
 from slopewise.estimates.variance import IndependentParts, Variance
+from slopewise.runtime.parallel import numerics
 
 _MANY = 2_000  # estimates, beyond which their degrees of freedom may be approximated
 _HUGE = 1e300  # stands for infinity while draws are interpolated
@@ -55,14 +56,14 @@ class DeltaMethod(Spread):
 
     @functools.cached_property
     def std_error(self) -> Array:
-        with np.errstate(all="ignore"):
+        with numerics():
             return np.sqrt(np.concatenate([self.variance.of(chunk) for _, chunk in self.gradients.chunks()]))
 
     @functools.cached_property
     def dof(self) -> Array | None:
         if not self.variance.uses_t:
             return None
-        with np.errstate(all="ignore"):
+        with numerics():
             find = self.variance.dof if len(self.gradients) <= _MANY else self.variance.dof_of_many
             return np.concatenate([find(chunk) for _, chunk in self.gradients.chunks()])
 
@@ -70,7 +71,7 @@ class DeltaMethod(Spread):
     def missing_information(self) -> Array | None:
         shares = []
         for _, chunk in self.gradients.chunks():
-            with np.errstate(all="ignore"):
+            with numerics():
                 own = self.variance.missing_information(chunk, are_many=len(self.gradients) > _MANY)
             if own is None:
                 return None
@@ -115,7 +116,7 @@ class Draws(Spread):
     def deviations(self) -> Array:
         finite = np.isfinite(self.matrix)
         count = finite.sum(axis=1, keepdims=True)
-        with np.errstate(all="ignore"):
+        with numerics():
             mean = np.where(finite, self.matrix, 0).sum(axis=1, keepdims=True) / count
             return np.where(finite, self.matrix - mean, 0) / np.sqrt(np.where(count > 1, count - 1, np.nan))
 
