@@ -9,7 +9,8 @@ import polars as pl
 import pytest
 
 import slopewise as sw
-from slopewise.absorbed import information, leverage
+from slopewise import limits
+from slopewise.absorbed import bias, climb, information, leverage
 
 OUTCOMES = {
     "linear": "amount", "logit": "y", "probit": "y", "cloglog": "y", "poisson": "count", "negbin": "count",
@@ -253,7 +254,6 @@ def test_bias_is_corrected_in_coefficients_and_absent_from_averages():
 def test_the_corrections_derivative(family):
     """An offset moves the plain coefficient and nothing else, so the correction is refitted along it by hand."""
     fit = sw.fit("y ~ x + z | firm + year", panel(), family).fit
-    from slopewise.absorbed import bias, climb
 
     def shift(step):
         eta = fit.at.eta + expected.within @ step
@@ -305,6 +305,29 @@ def test_imputations():
     corrected = sw.fit("y ~ x + size + g | firm + year", tables)
     assert corrected.coefficients()["estimate"].is_null().sum() == 1 and "Fixed effects" in repr(corrected)
     assert sw.hypotheses(corrected, "g", joint=True)["p_value"][0] > 0
+
+
+def test_a_stream_that_comes_in_another_order_each_time():
+    stream = panel().lazy().map_batches(lambda table: table.sample(fraction=1, shuffle=True))
+    models = [sw.fit("count ~ x + g | firm + year", own, "poisson", vcov="~state") for own in (stream, panel())]
+    agree(models, lambda m: sw.avg_slopes(m, by="shift"))
+
+
+def test_rows_have_no_errors_past_the_limit_on_levels(monkeypatch):
+    monkeypatch.setattr(limits, "LEVERAGED_LEVELS", limits.Limit(5, "levels"))
+    model = sw.fit("count ~ x | firm + year", pl.concat([panel()] * 3), "poisson")
+    rows = sw.predictions(model)
+    assert rows["std_error"].is_null().all() and "rows have no standard errors" in " ".join(rows.notes)
+    assert "HC1" in repr(model) and sw.avg_predictions(model)["std_error"][0] > 0
+    with pytest.raises(sw.SlopewiseError, match="CR1"):
+        sw.avg_slopes(model, vcov="~firm")
+
+
+def test_models_of_separate_tables_are_compared():
+    models = {str(seed): sw.fit("count ~ x | firm", panel(seed), "poisson", vcov="~firm") for seed in (0, 1)}
+    alone = [sw.avg_slopes(model)["std_error"][0] for model in models.values()]
+    difference = sw.compare_models(models, independent=True, hypothesis="pairwise")
+    assert difference["std_error"][0] == pytest.approx(np.hypot(*alone))
 
 
 def test_streams_pickles_and_tables():

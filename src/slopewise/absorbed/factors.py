@@ -6,7 +6,7 @@ Here `effects` is an axis over the groups of every factor in turn, and `factors`
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,15 +14,19 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import Block, concatenate
-from slopewise.data.rows import MemoryRows, Rows
+from slopewise.data.rows import MemoryRows, Rows, row_hashes
 from slopewise.data.variables import Variable
 from slopewise.design.expressions import Scope
 from slopewise.errors import SlopewiseError
 
 
-def gathered(rows: Rows) -> Block:
-    """All the rows' columns, in the order in which they are read."""
-    return rows.block if isinstance(rows, MemoryRows) else concatenate(rows.reduce(lambda block: [block]))
+def gathered(rows: Rows, keys: Collection[str] = ()) -> Block:
+    """All the rows in one block. A stream may come in any order, so it is sorted by the columns `keys`."""
+    if isinstance(rows, MemoryRows):
+        return rows.block
+    block = concatenate(rows.reduce(lambda own: [own]))
+    columns = (block.columns[key] for key in sorted(block.columns) if not keys or key in keys)
+    return block.take(np.argsort(row_hashes(columns, np.ones(block.size, dtype=np.uint64)), kind="stable"))
 
 
 def _crossed(variables: Sequence[Variable], scope: Scope) -> Array:

@@ -40,9 +40,12 @@ from slopewise.predictors.specification import Specification
 ROW = "\0row"
 
 
-def observations(rows: Rows) -> Block:
-    """All of them in one block. Rows of trials are split in two, and keep their number under ROW."""
-    block = gathered(rows)
+def observations(rows: Rows, like: Block | None = None) -> Block:
+    """All of them in one block, in the order of one that they are `like`, which may have fewer columns.
+
+    Rows of trials are split in two, and keep their number under ROW.
+    """
+    block = gathered(rows, like.columns if like else ())
     return split_trials(block.with_columns({ROW: np.arange(block.size)})) if TRIALS in block.columns else block
 
 

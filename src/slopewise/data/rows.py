@@ -136,7 +136,7 @@ class MemoryRows(Rows):
 Encoder = Callable[[Table], MemoryRows]
 
 
-def _row_hashes(columns: Iterable[Array], start: Array) -> Array:
+def row_hashes(columns: Iterable[Array], start: Array) -> Array:
     """Mixes each column's bits into `start`, (rows,), so that a hash depends on which values share a row."""
     hashes = start.copy()
     for column in columns:
@@ -149,10 +149,10 @@ def _row_hashes(columns: Iterable[Array], start: Array) -> Array:
 def _fingerprint(block: Block, extras: Collection[str] = ()) -> Array:
     """The row count, then sums of row hashes, alone and with each extra column. Order and batching do not matter."""
     own = [column for key, column in block.columns.items() if key not in extras]
-    hashes = _row_hashes(own, np.full(block.size, _ODD_MULTIPLIER))
-    each = [hashes, *(_row_hashes([block.columns[key]], hashes) for key in extras)]
+    hashes = row_hashes(own, np.full(block.size, _ODD_MULTIPLIER))
+    each = [hashes, *(row_hashes([block.columns[key]], hashes) for key in extras)]
     # One more round, so that the last column is mixed as well as the others.
-    return np.array([block.size, *(_row_hashes([np.zeros(1)], one).sum() for one in each)], dtype=np.uint64)
+    return np.array([block.size, *(row_hashes([np.zeros(1)], one).sum() for one in each)], dtype=np.uint64)
 
 
 @dataclass(frozen=True)

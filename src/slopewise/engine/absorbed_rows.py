@@ -6,6 +6,7 @@ from typing import cast
 
 import numpy as np
 
+from slopewise import limits
 from slopewise.absorbed.predictor import AbsorbedJacobian, AbsorbedRegression
 from slopewise.absorbed.variance import OfRows
 from slopewise.data.block import Block
@@ -13,10 +14,16 @@ from slopewise.data.rows import MemoryRows
 from slopewise.engine.estimand import Estimand
 from slopewise.engine.evaluate import evaluate
 from slopewise.engine.rowwise import RowResults, for_each_block
+from slopewise.notes import Note, Topic
 from slopewise.predictors.regression import Regression
 from slopewise.sampling.covariance import Covariance
 
 _MOST_EXACT = 500  # rows, up to which each takes a solve of its own, and has its exact degrees of freedom
+_TOO_WIDE = Note(
+    Topic.NULLS,
+    f"The absorbed factors after the largest have over {limits.LEVERAGED_LEVELS.most:,} levels, so rows have no "
+    "standard errors. Averages do, and so do a few rows in newdata=.",
+)
 
 
 class AbsorbedRowResults(RowResults):
@@ -31,6 +38,7 @@ class AbsorbedRowResults(RowResults):
         self.root = covariance.root if covariance else None
         shape = (estimand.outputs, 1, estimand.population.rows.size)
         self.values = np.empty(shape)
+        self.is_too_wide = sum(own.groups for own in predictor.factors.ordered[1:]) > limits.LEVERAGED_LEVELS.most
         self.gradients = np.zeros((*shape, covariance.root.shape[1])) if covariance and is_joint else None
         is_separate = covariance is not None and (not is_joint or self.values.size > _MOST_EXACT)
         self.std_errors = np.empty(shape) if is_separate else None
@@ -61,7 +69,10 @@ class AbsorbedRowResults(RowResults):
                     own[:, :count], own[np.arange(block.size), count + rows.places] = rows.slopes, rows.in_effects
                 own[has_no_error] = np.nan
             if self.variance is not None and self.std_errors is not None:
-                if isinstance(self.variance, OfRows):
+                if isinstance(self.variance, OfRows) and self.is_too_wide and rows.in_effects.any():
+                    variances = dof = np.full(block.size, np.nan)
+                    self.notes = (_TOO_WIDE,)
+                elif isinstance(self.variance, OfRows):
                     variances, dof = self.variance.of_rows(rows)
                 else:  # replicates have a root with few columns
                     own = rows.times(np.asarray(self.root))

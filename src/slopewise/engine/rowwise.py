@@ -12,6 +12,7 @@ from slopewise.data.rows import MemoryRows
 from slopewise.design.terms import refusing_undefined
 from slopewise.engine.estimand import Effect, Estimand
 from slopewise.engine.evaluate import evaluate
+from slopewise.notes import Note
 from slopewise.predictors.base import Predictor
 from slopewise.runtime.parallel import numerics, ordered_map
 from slopewise.sampling.covariance import Covariance
@@ -68,6 +69,8 @@ class RowEvaluator:
 
 class RowResults:
     """Arrays that start with (outputs, outcomes, rows), filled in block by block."""
+
+    notes: tuple[Note, ...] = ()
 
     def __init__(self, predictor: Predictor, estimand: Estimand, covariance: Covariance | None, is_joint: bool) -> None:
         """With `is_joint` the gradients are kept, and otherwise only each row's own error."""

@@ -141,7 +141,7 @@ def _of_units(
     is_corrected, ways = vcov.correction == CR2, list[Way]()
     if isinstance(vcov.sampling, Clustered):
         rows, ways = vcov.sampling.coded(rows)
-    block = observations(rows) if ways or averaging else fit.block
+    block = observations(rows, fit.block) if ways or averaging else fit.block
     divisions = [_division(block, way) for way in ways] or [_Division(None, block.size)]
     if not ways and is_corrected and ROW in block.columns:  # a row's trials go together
         divisions = [_Division(block.columns[ROW], rows.size)]
@@ -189,7 +189,7 @@ def _linearised(
     if name is not None:
         rows, levels = rows.with_factor(_STRATUM, name)
     rows, ways = design.clusters.coded(rows) if design.clusters else (rows, [])
-    block, strata = observations(rows), design.among(levels)
+    block, strata = observations(rows, fit.block), design.among(levels)
     psus = _division(block, ways[0]) if ways else _Division(block.columns.get(ROW, np.arange(block.size)), rows.size)
     stratum = np.zeros(psus.size, dtype=np.intp)
     stratum[psus.codes] = block.columns.get(_STRATUM, 0)

@@ -211,7 +211,7 @@ def measure_rows(
         dof = None if results.dof is None else results.dof.ravel()
         measured = measured.with_spread(Separate(results.std_errors.ravel(), dof), own)
     if not isinstance(vcov, Drawn):
-        return measured
+        return dataclasses.replace(measured, notes=(*measured.notes, *results.notes))
     draws = _parameter_draws(model, own, vcov, estimand, averaged=False)
     spread = draw_rows(predictor, estimand, measured.numbers, draws, room)
     return measured.with_spread(_with_first_order(spread, measured.numbers.spread, own, vcov), draws)
