@@ -122,7 +122,9 @@ def test_absorbed_variables_in_questions_and_joint_tests(vcov):
     models = pair("count ~ x + g", "poisson", vcov=vcov)
     agree(models, lambda m: sw.avg_slopes(m, "x", by="year"), has_errors=vcov != "CR1~year")
     agree(models, lambda m: sw.avg_predictions(m, at={"year": [2, 5]}), has_errors=vcov != "CR1~year")
-    agree(models, lambda m: sw.avg_predictions(m, at={"firm": 3}), has_errors=vcov != "~firm")
+    one = agree(models, lambda m: sw.avg_predictions(m, at={"firm": 3}), has_errors=vcov != "~firm")
+    assert ("groups of firm are each known from a single cluster" in " ".join(one.notes)) == (vcov == "~firm")
+    assert not sw.avg_slopes(models[0]).notes or vcov == "CR1~year"
     agree(models, lambda m: sw.predictions(m, newdata="mean"), has_errors=vcov in ("model", "~shift"))
     ours, theirs = (sw.hypotheses(model, "g", joint=True).to_polars().row(0, named=True) for model in models)
     assert ours == pytest.approx(theirs, rel=1e-5)

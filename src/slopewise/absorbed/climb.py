@@ -14,7 +14,7 @@ from slopewise.errors import SlopewiseError
 from slopewise.families.base import Contributions, Family
 
 _STEPS = 200
-_SETTLED = 1e-7  # the most that a last step moves any linear predictor
+_SETTLED = 1e-7  # the most that a last step moves any linear predictor, for each thousand rows
 _LONGEST = 5.0  # and the most that any step does
 LEAST_LOG_ALPHA = -13.0
 
@@ -157,8 +157,9 @@ def climb(panel: Panel, family: Family, parameters: Array, kept: Array) -> Point
         step = at.information.original(at.information.solve(sums))
         change = panel.changes(step)
         moved = max(change.max(), -change.min(), 2.5 * np.abs(step[ancillary]).max(initial=0))
-        if moved < _SETTLED or (parameters[ancillary] < LEAST_LOG_ALPHA).any():
-            return at._replace(parameters=parameters + step)
+        if moved < _SETTLED * np.clip(len(eta) / 1e3, 1, 1e3) or (parameters[ancillary] < LEAST_LOG_ALPHA).any():
+            scores = at.scores - at.information.effects.weights * change
+            return at._replace(parameters=parameters + step, eta=eta + change, scores=scores)
         if number >= 5 and not len(step[ancillary]) and (found := _runaway(panel, sides, step, change)):
             return found
         # A row that is far out on its own side may move any distance, since the likelihood no longer feels it.

@@ -60,10 +60,10 @@ class Units:
         labels = self.codes if self.copies is None else np.where(self.copies == 1, self.codes, -1)
         return self.information.effects.dummies.owners(labels)
 
-    def _beside_own_effects(self, directions: Array, factors: int | None = None) -> Array:
-        """(parameters,), less the parts along the effects that clusters have of their own, in that many factors."""
+    def _beside_own_effects(self, directions: Array) -> Array:
+        """(parameters,), less the parts along the effects that clusters have of their own."""
         information, effects, directions = self.information, self.information.effects, directions.copy()
-        for span in effects.dummies.spans[:factors]:
+        for span in effects.dummies.spans:
             if (is_own := self.owners[span] >= 0).any():
                 means = effects.dummies.sums(information.changes(directions) * effects.weights) * effects.reciprocals
                 directions[information.slopes :][span] -= means[span] * is_own
@@ -216,11 +216,16 @@ class Units:
 
         Past some size, only the clusters that bear most on them are taken to covary.
         """
-        own = [self.information.changes(self._beside_own_effects(each, 1)) for each in directions.T]
+        information, first = self.information, self.information.effects.first
+        # The first factor's own directions are at right angles to the others', once those are within its groups.
+        directions, within = directions.copy(), information.effects.means @ directions[information.slopes + first :]
+        is_own = self.owners[:first] >= 0
+        directions[information.slopes :][:first][is_own] = -within[is_own]
+        own = information.changes(directions).T
         copies = np.ones(self.count)
         if self.copies is not None:
             copies[self.codes] = self.copies
-        vectors = np.array(own) * (self._root if self.copies is None else self._root / np.sqrt(self.copies))
+        vectors = own * (self._root if self.copies is None else self._root / np.sqrt(self.copies))
         squares, count = self._squares(vectors), len(vectors)
         if not squares.any():
             return np.inf

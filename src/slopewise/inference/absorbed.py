@@ -22,7 +22,7 @@ from slopewise.inference import sandwich as shared
 from slopewise.inference.surveys import described_design, fewer_strata_notes, ignored_design_notes
 from slopewise.inference.vcov import CR1, CR2, Sandwich
 from slopewise.model import FittedModel
-from slopewise.notes import Note
+from slopewise.notes import Note, Topic
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.designs import Stratified
 from slopewise.sampling.influence import Averaging
@@ -92,7 +92,7 @@ def _direct(averaging: Averaging | None, block: Block, divisions: Sequence[_Divi
 
 
 def _lone_notes(fit: AbsorbedFit, units: Sequence[Units], divisions: Sequence[_Division]) -> list[Note]:
-    """Of the coefficients. That a cluster's own effect rests on it goes without saying."""
+    """Of the coefficients."""
     notes, design = [], fit.predictor.specification.designs[0]
     for own, division in zip(units, divisions, strict=False):
         directions, owners = own.lone_directions
@@ -103,6 +103,21 @@ def _lone_notes(fit: AbsorbedFit, units: Sequence[Units], divisions: Sequence[_D
             clusters = [division.way.described(cluster) for cluster in ids] if division.way else []
             notes.append(shared.lone_note(listing(terms), clusters))
     return notes
+
+
+def _lone_effect_notes(fit: AbsorbedFit, units: Sequence[Units], divisions: Sequence[_Division]) -> tuple[Note, ...]:
+    factors, notes = fit.predictor.factors, []
+    for own, division in zip(units, divisions, strict=False):
+        if (own.owners >= 0).any() or (len(own.lone_clusters) and not _lone_notes(fit, [own], [division])):
+            pairs = zip(factors.ordered, factors.spans, strict=True)
+            names = [factor.name for factor, span in pairs if (own.owners[span] >= 0).any()]
+            unit = f"cluster of {division.way.name}" if division.way else "row"
+            text = (
+                f"The effects of some groups of {listing(names or fit.predictor.absorbed)} are each known from a "
+                f"single {unit} ({len(own.lone_clusters):,} in all). An estimate that rests on one has no standard error."
+            )
+            notes.append(Note(Topic.NULLS, text))
+    return tuple(notes)
 
 
 class _Influences(NamedTuple):
@@ -178,7 +193,15 @@ def _of_units(
         *_lone_notes(fit, every[:2], divisions),
     )
     root = _identity(model, totals[0].direct.shape[1])
-    return Covariance(root, variance, shared.sandwich_label(vcov, counts), vcov.sampling, notes, None, vcov.correction)
+    return Covariance(
+        root,
+        variance,
+        shared.sandwich_label(vcov, counts),
+        vcov.sampling,
+        notes,
+        correction=vcov.correction,
+        null_notes=_lone_effect_notes(fit, every[:2], divisions),
+    )
 
 
 def _linearised(
@@ -222,7 +245,15 @@ def _linearised(
         in_averages=in_averages,
     )
     notes = (*fewer_strata_notes(variance), *_lone_notes(fit, [units], [psus]))
-    return Covariance(_identity(model, direct.shape[1]), variance, label, design, notes, correction=CR1)
+    return Covariance(
+        _identity(model, direct.shape[1]),
+        variance,
+        label,
+        design,
+        notes,
+        correction=CR1,
+        null_notes=_lone_effect_notes(fit, [units], [psus]),
+    )
 
 
 def _of_sets(model: FittedModel, fit: ConditionalFit, vcov: Sandwich) -> Covariance:

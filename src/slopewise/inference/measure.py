@@ -55,7 +55,10 @@ class Measured:
 
     def with_spread(self, spread: Spread, source: Covariance | ParameterDraws) -> "Measured":
         numbers = dataclasses.replace(self.numbers, spread=spread)
-        return dataclasses.replace(self, numbers=numbers, errors=source.label, notes=tuple(source.notes))
+        notes = tuple(source.notes)
+        if isinstance(source, Covariance) and source.null_notes:
+            notes += source.null_notes if (np.isnan(spread.std_error) & ~np.isnan(numbers.estimate)).any() else ()
+        return dataclasses.replace(self, numbers=numbers, errors=source.label, notes=notes)
 
 
 def _parameter_draws(

@@ -24,6 +24,7 @@ class Covariance:
     correction: str | None = None  # of a sandwich
     is_model_based: bool = False
     is_default: bool = False  # its kind was left to the data
+    null_notes: tuple[Note, ...] = ()  # for those results only in which some estimate has no error
 
     def spread(self, gradients: Gradients) -> DeltaMethod:
         """Of estimates whose gradients in the parameters are given."""
