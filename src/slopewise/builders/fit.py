@@ -251,6 +251,7 @@ def fit(
 
     Example:
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins", "probit", vcov="robust")
+        >>> within = sw.fit("body_mass_g ~ flipper_length_mm | species^sex", "example:penguins", "linear")
     """
     kind = fitted_families()[require_choice("family", family, fitted_families(), FAMILY_WORDS)]
     if survey is not None:
