@@ -114,7 +114,8 @@ def _lone_effect_notes(fit: AbsorbedFit, units: Sequence[Units], divisions: Sequ
             unit = f"cluster of {division.way.name}" if division.way else "row"
             text = (
                 f"The effects of some groups of {listing(names or fit.predictor.absorbed)} are each known from a "
-                f"single {unit} ({len(own.lone_clusters):,} in all). An estimate that rests on one has no standard error."
+                f"single {unit} ({len(own.lone_clusters):,} in all). An estimate that rests on one has no "
+                "standard error."
             )
             notes.append(Note(Topic.NULLS, text))
     return tuple(notes)
