@@ -13,7 +13,7 @@ from slopewise.absorbed.leverage import Units
 from slopewise.absorbed.predictor import RowGradients
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
-from slopewise.estimates.variance import Variance, signed_root
+from slopewise.estimates.variance import OnResidualDof, Variance, signed_root
 from slopewise.sampling.leverage import quadratic
 from slopewise.sampling.sandwich_variance import (
     NEGLIGIBLE,
@@ -49,7 +49,7 @@ class OfRows(Variance):
 
 
 @dataclass(frozen=True, eq=False)
-class AbsorbedModelVariance(OfRows):
+class AbsorbedModelVariance(OfRows, OnResidualDof):
     information: Information
     of_slopes: Array  # (slopes, slopes): their covariance
     dispersion: float
@@ -86,17 +86,6 @@ class AbsorbedModelVariance(OfRows):
             )
             found += 2 * own * rows.times(covariances)[:, 0] + own**2 * (self.smearing @ covariances)
         return found, np.full(len(found), self.residual_dof or np.inf)
-
-    @property
-    def uses_t(self) -> bool:
-        return self.residual_dof is not None
-
-    def dof(self, gradients: Array) -> Array:
-        return np.full(len(gradients), self.residual_dof or np.inf, dtype=float)
-
-    @property
-    def common_dof(self) -> float | None:
-        return self.residual_dof
 
     def draws(self, rng: np.random.Generator, count: int) -> Array:
         information, effects = self.information, self.information.effects

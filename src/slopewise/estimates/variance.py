@@ -83,18 +83,10 @@ class Variance(ABC):
         return 1.0, float(np.nanmin(self.dof(gradients))) if self.uses_t else None
 
 
-@dataclass(frozen=True, eq=False)
-class SumOfSquares(Variance):
-    """The coordinates are uncorrelated, with variance 1, or count against the sum where their sign is negative."""
+class OnResidualDof(Variance):
+    """Every estimate has the same degrees of freedom."""
 
-    signs: Array  # (coordinates,)
-    residual_dof: float | None = None  # None is the normal distribution
-
-    def of(self, gradients: Array) -> Array:
-        return np.square(gradients) @ self.signs
-
-    def matrix(self, gradients: Array) -> Array:
-        return (gradients * self.signs) @ gradients.T
+    residual_dof: float | None  # None is the normal distribution
 
     @property
     def uses_t(self) -> bool:
@@ -106,6 +98,20 @@ class SumOfSquares(Variance):
     @property
     def common_dof(self) -> float | None:
         return self.residual_dof
+
+
+@dataclass(frozen=True, eq=False)
+class SumOfSquares(OnResidualDof):
+    """The coordinates are uncorrelated, with variance 1, or count against the sum where their sign is negative."""
+
+    signs: Array  # (coordinates,)
+    residual_dof: float | None = None
+
+    def of(self, gradients: Array) -> Array:
+        return np.square(gradients) @ self.signs
+
+    def matrix(self, gradients: Array) -> Array:
+        return (gradients * self.signs) @ gradients.T
 
     def root(self) -> Array:
         return np.eye(len(self.signs))[:, self.signs > 0]
