@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from slopewise.views.report import report
     from slopewise.views.table import table
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 # Each name is loaded on first use: imports take longer than most jobs, and the command line must start before them.
 _MODULES = {
