@@ -113,8 +113,7 @@ def test_rows_equal_those_with_dummies(left, family, vcov):
     ours, theirs = (values(own, "conf_high") - values(own, "conf_low") for own in (ours, sw.slopes(models[1], "x")))
     assert not (ours < (0.98 - rtol) * theirs).any()
     agree(models, lambda m: sw.comparisons(m, "g", newdata=panel()[:3], type="link"), rtol=rtol)
-    if (left, vcov) != ("log(cost)", "~firm"):  # where dummies give nulls, since the smearing factor meets them all
-        agree(models, QUESTIONS[0], rtol=rtol)
+    agree(models, QUESTIONS[0], rtol=rtol)
 
 
 @pytest.mark.parametrize("vcov", ["model", "~firm", "~shift", "CR1~year"])

@@ -17,6 +17,8 @@ from slopewise.engine.averages import Plan, average, outputs
 from slopewise.engine.estimand import Estimand
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.inference.vcov import Bootstrap, Vcov
+from slopewise.predictors.base import Predictor
+from slopewise.predictors.regression import Regression
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.sandwich_variance import NEGLIGIBLE, SandwichVariance
 
@@ -42,6 +44,13 @@ def _in_half(key: str, half: int, block: Block) -> Block:
     return block.with_columns({SHARE: (block.columns[key] % 2 == half) * (1.0 if shares is None else shares)})
 
 
+def _without_moments(predictor: Predictor, gradients: Array) -> Array:
+    """(estimates, parameters). A smearing factor moves with every cluster's effect, but lends none to another."""
+    if not isinstance(predictor, Regression) or predictor.specification.is_likelihood:
+        return gradients
+    return np.where(np.isin(np.arange(gradients.shape[1]), predictor.specification.moments), 0, gradients)
+
+
 def _lends_effects(covariance: Covariance, plan: Plan, estimand: Estimand) -> Array:
     """(estimates,): whether a scenario gives rows the effect of a cluster other than their own.
 
@@ -58,7 +67,8 @@ def _lends_effects(covariance: Covariance, plan: Plan, estimand: Estimand) -> Ar
             asked = dataclasses.replace(estimand, population=dataclasses.replace(estimand.population, merged=own_rows))
             gradients = outputs(plan, average(plan, asked, with_jacobian=True)).gradients
             assert gradients is not None
-            shares = [variance.shares_of_half(own, covariance.root, number, 1 - half) for _, own in gradients.chunks()]
+            chunks = (_without_moments(plan.predictor, own) for _, own in gradients.chunks())
+            shares = [variance.shares_of_half(own, covariance.root, number, 1 - half) for own in chunks]
             lends = lends | (np.concatenate(shares) > NEGLIGIBLE)
     return lends
 

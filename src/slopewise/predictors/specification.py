@@ -52,7 +52,13 @@ class Specification:
     @functools.cached_property
     def is_likelihood(self) -> bool:
         """Whether every parameter is in the likelihood, which makes the information symmetric."""
-        return all(each.intercept is not Intercept.MOMENT for each in self.equations)
+        return not self.moments
+
+    @functools.cached_property
+    def moments(self) -> list[int]:
+        """The places of the parameters that are means taken after the fit."""
+        pairs = zip(self.equations, self.parameter_spans, strict=True)
+        return [span.start for each, span in pairs if each.intercept is Intercept.MOMENT]
 
     @functools.cached_property
     def parameter_spans(self) -> tuple[slice, ...]:
