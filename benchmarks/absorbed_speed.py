@@ -3,10 +3,11 @@
 python benchmarks/absorbed_speed.py [RSCRIPT]
 """
 
+import statistics
 import subprocess
 import sys
 import tempfile
-import time
+import timeit
 
 import workloads
 
@@ -21,9 +22,8 @@ JOBS = [
 
 
 def ours(formula, data, family, vcov):
-    start = time.perf_counter()
-    sw.avg_slopes(sw.fit(formula, data, family, vcov=vcov))
-    return time.perf_counter() - start
+    seconds = timeit.repeat(lambda: sw.avg_slopes(sw.fit(formula, data, family, vcov=vcov)), number=1, repeat=3)
+    return statistics.median(seconds)
 
 
 def theirs(rscript, formula, data, call, cluster):

@@ -201,7 +201,7 @@ def _joint(
     members, columns = [], dict[str, Array]()
     for number, (model, vcov, own) in enumerate(zip(models, vcovs, rows, strict=True)):
         assert isinstance(own, MemoryRows)
-        scores = member_of(model, vcov).scores
+        scores = member_of(model, vcov, "compare_models on the same rows").scores
         if not overlap.is_complete:
             scores = _OfOwnRows(scores, scores.whitening, scores.root)
         members.append(Member(scores, functools.partial(_own_block, number)))

@@ -154,8 +154,8 @@ def lone_note(terms: str, clusters: Sequence[str]) -> Note:
     return Note(Topic.NULLS, text)
 
 
-def member_of(model: FittedModel, vcov: Sandwich) -> Member:
-    fit, sample = model.fitted("A robust or clustered vcov")
+def member_of(model: FittedModel, vcov: Sandwich, job: str = "A robust or clustered vcov") -> Member:
+    fit, sample = model.fitted(job)
     return Member(fit.scores(sample, LEVERAGE_POWERS.get(vcov.correction, 0)))
 
 
