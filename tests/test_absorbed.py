@@ -355,3 +355,17 @@ def test_streams_pickles_and_tables():
 def test_refusals(formula, options, message):
     with pytest.raises(sw.SlopewiseError, match=message):
         sw.fit(formula, panel(), **options)
+
+
+@pytest.mark.parametrize("family", ["negbin", "gamma"])
+@pytest.mark.parametrize("formula", ["y ~ x | g", "y ~ x + C(g)"])
+@pytest.mark.parametrize("periods", [3, 12])
+def test_short_panels_do_not_trust_their_dispersion(family, formula, periods):
+    rng, g = np.random.default_rng(4), np.repeat(np.arange(60), periods)
+    x = rng.normal(size=len(g))
+    model = sw.fit(
+        formula, {"y": 1 + rng.poisson(np.exp(3 + x / 3) * rng.gamma(2, 0.5, len(g))), "x": x, "g": g}, family
+    )
+    default, own = (sw.avg_slopes(model, "x", type="link", vcov=vcov) for vcov in (None, "model"))
+    assert ("understate the dispersion" in str(default).replace("\n", " ")) == (periods == 3)
+    assert (default["std_error"][0] == own["std_error"][0]) == (periods == 12)
