@@ -138,6 +138,8 @@ def test_a_full_or_closed_stream_gives_one_line(tmp_path, words, message):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 @pytest.mark.parametrize("errors", ["2>&-", "2>/dev/full"])
 def test_notes_with_nowhere_to_go_leave_the_result_alone(tmp_path, errors):
+    if errors == "2>&-" and np.__version__.startswith("2.0.0"):
+        pytest.skip("that NumPy cannot be imported without a standard error")
     done = shell(f"{COMMAND} slopes {PENGUINS} --format json {errors}", tmp_path)
     assert done.returncode == 0 and len(json.loads(done.stdout)) == 2
 

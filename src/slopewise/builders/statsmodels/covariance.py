@@ -45,6 +45,11 @@ def _has_fixed_scale(result: Any) -> bool:
     return _kind(result) in _MODEL_BASED[1:] or isinstance(getattr(result.model, "scaletype", None), float)
 
 
+def _fixed_scale(result: Any) -> float:
+    """Before statsmodels 0.15, an OLS result's own `scale` stays the estimated one."""
+    return float(_option(result, "scale") or result.scale)
+
+
 def _has_estimated_scale(model: Model, result: Any) -> bool:
     is_asked_for = isinstance(getattr(result.model, "scaletype", None), str)
     return is_asked_for or (model.family.has_dispersion and not _has_fixed_scale(result))
@@ -91,7 +96,7 @@ def _unmatched(result: Any) -> str:
         return "a scaling_factor"
     if kind in _MODEL_BASED and _has_fixed_scale(result):
         is_usual = result.scale == 1 and type(getattr(result.model, "family", None)).__name__ in ("Binomial", "Poisson")
-        return "" if is_usual else f"a fixed scale of {float(result.scale):g}"
+        return "" if is_usual else f"a fixed scale of {_fixed_scale(result):g}"
     if _varies_by_row(result) and not _groups(result) and (used_weights(result.model)[COUNT] != 1).any():
         return "freq_weights on overdispersed trials"
     return ""
@@ -223,7 +228,7 @@ def with_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Mod
     if used.residual_dof > 0:
         factor = _correction(model, result, used) / _correction(model, result, counted)
         if _has_fixed_scale(result):
-            scale = float(result.scale)
+            scale = _fixed_scale(result)
         elif _has_estimated_scale(model, result):
             scale = float(result.scale) * counted.residual_dof / used.residual_dof
     if factor != 1:
