@@ -18,6 +18,7 @@ from memory import Peak
 import slopewise as sw
 
 SPLINES = "y ~ bs(x0, df=6) + cr(x1, df=5) + poly(x2, 3) + region"
+WITH_ZEROS = "visits ~ x0 + x1 + x2 + x3 + school"
 
 
 def table(rows):
@@ -32,6 +33,7 @@ def table(rows):
         "year": rng.integers(0, 30, rows),
         "county": rng.integers(0, min(1000, rows // 50), rows),
     }
+    extra["visits"] = rng.poisson(3 * mean * rng.gamma(2, 0.5, rows)) * (rng.random(rows) < 0.7)
     return data.with_columns(**extra), formula
 
 
@@ -70,7 +72,7 @@ def jobs(rows, folder, **fit_options):
     shapes = {
         **{family: (formula, data, family) for family in ("probit", "cloglog", "linear")},
         **{family: (f"count{right}", data, family) for family in ("poisson", "negbin")},
-        **{family: (f"count{right}", data, family) for family in ("zero_inflated_negbin", "hurdle_negbin")},
+        **{family: (WITH_ZEROS, data, family) for family in ("zero_inflated_negbin", "hurdle_negbin")},
         "gamma": (f"amount{right}", data, "gamma"),
         "log-linear": (f"log(amount){right}", data, "linear"),
         **{family: (f"choice{right}", data, family) for family in ("multinomial", "ordered_logit", "ordered_probit")},
