@@ -330,6 +330,15 @@ def test_north_america(save):
     assert_same(effects(save(DATA.to_csv(quoting=1, na_rep="NA"))), EXPECTED)
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_file_that_quotes_its_missing_values(save, stream):
+    data = WIDE[["y", "x"]].assign(sex=np.resize(["female", "male", None], 600), code=np.resize(["EU", "NA"], 600))
+    path = save(data.assign(x=data.x.mask(data.index == 5)).to_csv(quoting=1, na_rep="NA"))
+    assert sw.fit("y ~ sex", sw.read(path, stream=stream)).nobs == 400
+    with refuses("holds NA among codes.*--na"):
+        sw.fit("y ~ code", sw.read(path, stream=stream))
+
+
 def test_labelled_scales_are_their_codes_where_numbers_are_needed(tmp_path):
     data = WIDE.assign(step=WIDE.step * 2, answer=2 - WIDE.y)[["y", "x", "step", "answer"]]
     labels = {"step": {k: f"Größe {k}" for k in range(2, 25, 2)}, "answer": {1: "1. yes", 2: "2. no"}}

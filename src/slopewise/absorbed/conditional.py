@@ -48,7 +48,7 @@ class ConditionalRegression(Regression):
         if target.equation is None and target.name != "link":
             raise SlopewiseError(
                 "A conditional logit has no probabilities, because it does not estimate the sets' own effects. Use "
-                "odds_ratios or type='link'; for effects on the probability, fit family='linear' or random effects."
+                "odds_ratios or type='link'; for effects on the probability, fit family='linear'."
             )
         return super()._named(target)
 

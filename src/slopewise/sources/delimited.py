@@ -42,12 +42,14 @@ class Layout:
     names: tuple[str, ...]
     header_lines: int  # through the header itself
     quotes_codes: bool  # such as "EU"
+    quotes_missing: bool  # so that quotes do not tell the text NA from a missing value
 
     def scan(self, body: str) -> pl.LazyFrame:
         """Cells as text, in columns "0", "1", ... A spare column catches rows with too many, which would shift."""
         header = self.separator.join(map(str, range(len(self.names) + 1)))
         if '"' in body:
             body = _with_sound_quotes(body, self.separator)
+        if '"' in body and not self.quotes_missing:
             body = re.sub(r'"NA"(?<!""NA")(?!")', QUOTED_NA, body)
         return pl.scan_csv(f"{header}\n{body}".encode(), separator=self.separator, infer_schema=False)
 
@@ -91,6 +93,14 @@ def _regularity(rows: list[tuple[list[str], int]]) -> tuple[int, int]:
     return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
 
+def _quotes_missing(head: str, rows: Sequence[Sequence[str]]) -> bool:
+    """Whether every NA is in quotes, even in a column of numbers."""
+    if '"NA"' not in head or re.search(r'(?<![\w"])NA(?![\w"])', head):
+        return False
+    columns = [set(_filled(column)) for column in itertools.zip_longest(*rows)]
+    return any("NA" in own and len(own) > 1 and all(_has_number([cell]) for cell in own - {"NA"}) for own in columns)
+
+
 def find_layout(head: str, separator: str | None, origin: str) -> Layout:
     if "\0" in head:
         raise SlopewiseError(f"{origin} is not UTF-8 text. If it is UTF-16, pass --encoding utf-16 (encoding=).")
@@ -101,13 +111,10 @@ def find_layout(head: str, separator: str | None, origin: str) -> Layout:
     rows = candidates[separator]
     if not any(cell.strip() for row, _ in rows for cell in row):
         raise SlopewiseError(f"{origin} is empty or has an unclosed quote. It needs a header row and rows of data.")
-    header, line = rows[header_index([row for row, _ in rows])]
-    return Layout(
-        separator,
-        tuple(name.strip() for name in header),
-        line,
-        bool(re.search(r'"[A-Z]{2,5}"', head.partition("\n")[2])),
-    )
+    first = header_index([row for row, _ in rows])
+    (header, line), quotes_missing = rows[first], _quotes_missing(head, [row for row, _ in rows[first + 1 :]])
+    quotes_codes = not quotes_missing and bool(re.search(r'"[A-Z]{2,5}"', head.partition("\n")[2]))
+    return Layout(separator, tuple(name.strip() for name in header), line, quotes_codes, quotes_missing)
 
 
 def text_table(
