@@ -2,7 +2,7 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +14,12 @@ from slopewise.absorbed.predictor import RowGradients
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import OnResidualDof, Variance, signed_root
-from slopewise.sampling.leverage import quadratic
+from slopewise.sampling.leverage import Leverage, quadratic
 from slopewise.sampling.sandwich_variance import (
     NEGLIGIBLE,
     SandwichVariance,
+    dof_of_sum,
     positive_part,
-    two_way_dof,
 )
 from slopewise.sampling.survey_variance import adjusted_wald
 
@@ -180,6 +180,10 @@ class AbsorbedSandwich(SandwichVariance, OfRows):
     def _size(self) -> int:
         return self.information.slopes + self.information.effects.dummies.size
 
+    @property
+    def _has_two_ways(self) -> bool:
+        return len(self.units) > 1
+
     def _directions(self, gradients: Array) -> Array:
         """(estimates, coordinates) to (coordinates, estimates), as `Totals.terms` takes them."""
         sums, count = self.information.as_sums(gradients[:, : self._size]), self.information.slopes
@@ -271,27 +275,15 @@ class AbsorbedSandwich(SandwichVariance, OfRows):
         directions = information.solve(information.as_sums(gradients))
         return np.maximum([units.dof(own[:, None]) for own in directions.T], 1)
 
-    def _way_dof(self, way: int, gradients: Array) -> Array:
+    def _one_way_dof(self, way: int, gradients: Array, find: Callable[[Leverage, Array], Array]) -> Array:
+        """`find` has no part, since the leverages are held by `Units`."""
         dof = self._model_dof(self.units[way], gradients[:, : self._size])
         if self.averaged is None:
             return dof
-        squares, parts = np.square(gradients[:, self._size :]), np.array([gradients, gradients])
+        parts = np.array([gradients, gradients])
         parts[0, :, self._size :], parts[1, :, : self._size] = 0, 0
-        dofs = [dof, squares.sum(axis=1) / (squares @ (1 / self.averaged.dof[way]))]
         variances = np.array([self._by_way(part)[way] for part in parts])
-        return variances.sum(axis=0) / np.where(variances > 0, variances / dofs, 0).sum(axis=0)
-
-    def dof(self, gradients: Array) -> Array:
-        if not self.is_corrected:
-            return np.full(len(gradients), self.residual_dof or np.inf, dtype=float)
-        dof, is_known = np.full(len(gradients), np.nan), ~np.isnan(self.of(gradients))
-        if not len(gradients := gradients[is_known]):
-            return dof
-        found = self._way_dof(0, gradients)
-        if len(self.units) > 1:
-            found = two_way_dof(self._by_way(gradients), self.of(gradients), found, self._way_dof(1, gradients))
-        dof[is_known] = np.where(np.isnan(found), np.inf, found)
-        return dof
+        return dof_of_sum(variances, [dof, self.averaged.dof_of(way, gradients)])
 
     def dof_of_many(self, gradients: Array) -> Array:
         return self.dof(gradients)
@@ -323,13 +315,8 @@ class AbsorbedSandwich(SandwichVariance, OfRows):
 
     def check_restrictions(self, gradients: Array) -> None:
         basis = self._restricted(gradients)
-        variances = np.linalg.eigvalsh(np.nan_to_num(self.matrix(basis)))
-        rank = int(np.sum(variances > 1e-10 * variances.max(initial=0)))
-        if self.clusters is not None and len(self.units) == 1:
-            rank = min(rank, self.clusters - 1)
-        is_lone = not self.is_vetted and (self.lone_shares(basis) > NEGLIGIBLE).any()
-        if is_lone or (rank < len(basis) and self.clusters is not None):
-            raise self._too_few(len(basis))
+        is_lone = not self.is_vetted and bool((self.lone_shares(basis) > NEGLIGIBLE).any())
+        self._require_rank(np.nan_to_num(self.matrix(basis)), len(basis), is_lone=is_lone)
 
     def joint_test(self, gradients: Array, rank: int) -> tuple[float, float | None]:
         if not self.is_corrected:

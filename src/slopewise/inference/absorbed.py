@@ -14,7 +14,7 @@ from slopewise.absorbed.hat_blocks import by_row
 from slopewise.absorbed.leverage import Units
 from slopewise.absorbed.variance import AbsorbedSandwich, SurveyedSandwich, Totals
 from slopewise.arrays import Array
-from slopewise.data.block import CLUSTER, Block, spans
+from slopewise.data.block import Block, spans
 from slopewise.data.rows import Rows, in_memory
 from slopewise.errors import SlopewiseError, listing
 from slopewise.estimates.variance import SumOfSquares
@@ -29,8 +29,7 @@ from slopewise.sampling.influence import Averaging
 from slopewise.sampling.members import Member, undo_centring
 from slopewise.sampling.sandwich_variance import NEGLIGIBLE, AveragedPart
 from slopewise.sampling.schemes import Clustered, Way
-
-_STRATUM = f"{CLUSTER}stratum"
+from slopewise.sampling.survey_meat import STRATUM
 
 
 def _identity(model: FittedModel, averages: int = 0) -> Any:
@@ -211,12 +210,12 @@ def _linearised(
     """As `sampling/survey_meat.py` has it."""
     name, levels = design.survey.strata, (None,)
     if name is not None:
-        rows, levels = rows.with_factor(_STRATUM, name)
+        rows, levels = rows.with_factor(STRATUM, name)
     rows, ways = design.clusters.coded(rows) if design.clusters else (rows, [])
     block, strata = observations(rows, fit.block), design.among(levels)
     psus = _division(block, ways[0]) if ways else _Division(block.columns.get(ROW, np.arange(block.size)), rows.size)
     stratum = np.zeros(psus.size, dtype=np.intp)
-    stratum[psus.codes] = block.columns.get(_STRATUM, 0)
+    stratum[psus.codes] = block.columns.get(STRATUM, 0)
     ((direct, shares),), units = _direct(averaging, block, [psus]), parts.units_of(fit, psus.codes, psus.size)
     own = parts.totals_of(fit, units, parts.row_scores(fit), direct, is_corrected=False)
     centres = parts.merged(own, stratum, len(levels)).scaled(np.sqrt(strata.factors * strata.centring))

@@ -9,7 +9,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, counted
-from slopewise.estimates.variance import Variance
+from slopewise.estimates.variance import OnResidualDof
 from slopewise.sampling.leverage import Leverage, quadratic
 
 NEGLIGIBLE = 1e-3  # the share of an estimate's information that may come from directions which one cluster settles
@@ -30,6 +30,11 @@ class AveragedPart:
     span: slice
     dof: Array  # (ways, averages)
     is_of_one_unit: Array  # (averages,): it is taken within a single cluster, or row
+
+    def dof_of(self, way: int, gradients: Array) -> Array:
+        """(estimates, coordinates) to (estimates,): those of the averages that each combines."""
+        squares = np.square(gradients[:, self.span])
+        return squares.sum(axis=1) / (squares @ (1 / self.dof[way]))
 
 
 def positive_part(matrix: Array) -> Array:
@@ -52,8 +57,13 @@ def two_way_dof(variances: Array, total: Array, first_dof: Array, second_dof: Ar
     return np.maximum(total**2 / noise, np.minimum(first_dof, second_dof))
 
 
+def dof_of_sum(variances: Array, dofs: Sequence[Array]) -> Array:
+    """The harmonic mean of (parts, estimates) by variance, which is right if the parts rise and fall together."""
+    return variances.sum(axis=0) / np.where(variances > 0, variances / dofs, 0).sum(axis=0)
+
+
 @dataclass(frozen=True, eq=False)
-class SandwichVariance(Variance):
+class SandwichVariance(OnResidualDof):
     meats: Sequence[Array]  # (coordinates, coordinates): of one way; or of two, and of their intersections
     models: Sequence[ModelPart]
     clusters: int | None  # the smaller count, of those that inform the fit
@@ -139,31 +149,34 @@ class SandwichVariance(Variance):
         return self.is_corrected
 
     @property
-    def common_dof(self) -> float | None:
-        return self.residual_dof
+    def _has_two_ways(self) -> bool:
+        return len(self.meats) > 1
+
+    def _by_way(self, gradients: Array) -> Array:
+        """(meats, estimates): their variances under each."""
+        return np.array([quadratic(gradients, meat) for meat in self.meats])
 
     def _one_way_dof(self, way: int, gradients: Array, find: Callable[[Leverage, Array], Array]) -> Array:
-        """Of a sum of parts, the harmonic mean of theirs by variance, which is right if they rise and fall together."""
         spans = [part.span for part in self.models]
         dofs = [find(part.leverages[way], gradients[:, part.span]) for part in self.models]
         if self.averaged is not None:
-            squares = np.square(gradients[:, self.averaged.span])
             spans.append(self.averaged.span)
-            dofs.append(squares.sum(axis=1) / (squares @ (1 / self.averaged.dof[way])))
+            dofs.append(self.averaged.dof_of(way, gradients))
         if len(dofs) == 1:
             return dofs[0]
         variances = np.maximum([quadratic(gradients[:, span], self.meats[way][span, span]) for span in spans], 0)
-        return variances.sum(axis=0) / np.where(variances > 0, variances / dofs, 0).sum(axis=0)
+        return dof_of_sum(variances, dofs)
 
     def _dof(self, gradients: Array, find: Callable[[Leverage, Array], Array]) -> Array:
         if not self.is_corrected:
-            return np.full(len(gradients), self.residual_dof or np.inf, dtype=float)
+            return super().dof(gradients)
         dof, is_known = np.full(len(gradients), np.nan), ~np.isnan(self.of(gradients))
-        gradients = gradients[is_known]
+        if not len(gradients := gradients[is_known]):
+            return dof
         found = self._one_way_dof(0, gradients, find)
-        if len(self.meats) > 1:
-            variances = np.array([quadratic(gradients, meat) for meat in self.meats])
-            found = two_way_dof(variances, self.of(gradients), found, self._one_way_dof(1, gradients, find))
+        if self._has_two_ways:
+            second = self._one_way_dof(1, gradients, find)
+            found = two_way_dof(self._by_way(gradients), self.of(gradients), found, second)
         dof[is_known] = np.where(np.isnan(found), np.inf, found)
         return dof
 
@@ -187,9 +200,13 @@ class SandwichVariance(Variance):
             if len(leverage.alone[0])
         )
         basis = _basis(gradients)
-        variances = np.linalg.eigvalsh(basis @ self.meat @ basis.T)
+        self._require_rank(basis @ self.meat @ basis.T, wanted, is_lone=is_lone)
+
+    def _require_rank(self, matrix: Array, wanted: int, *, is_lone: bool) -> None:
+        """`matrix` is the covariance of a basis of the restrictions."""
+        variances = np.linalg.eigvalsh(matrix)
         rank = int(np.sum(variances > 1e-10 * variances.max(initial=0)))
-        if self.clusters is not None and len(self.meats) == 1:  # their scores sum to zero, which CR2 hides
+        if self.clusters is not None and not self._has_two_ways:  # their scores sum to zero, which CR2 hides
             rank = min(rank, self.clusters - 1)
         if is_lone or (rank < wanted and self.clusters is not None):
             raise self._too_few(wanted)

@@ -20,7 +20,7 @@ from slopewise.sampling.members import Ingredients, is_singular, residual_sums
 from slopewise.sampling.row_meat import lone_rows, whitened_scores
 from slopewise.sampling.schemes import Way
 
-_STRATUM = f"{CLUSTER}stratum"
+STRATUM = f"{CLUSTER}stratum"
 
 
 class SurveyMeat(NamedTuple):
@@ -79,8 +79,8 @@ def _of_psus(ingredients: Ingredients, rows: Rows, way: Way, strata: Strata) -> 
 
 def _sum_rows(ingredients: Ingredients, factors: Array, block: Block) -> tuple[Array, Grouped]:
     """Where each row is a PSU: their squares, and by stratum their totals and tallies."""
-    block = block.take(np.argsort(block.columns[_STRATUM], kind="stable"))
-    stratum, parts = block.columns[_STRATUM], []
+    block = block.take(np.argsort(block.columns[STRATUM], kind="stable"))
+    stratum, parts = block.columns[STRATUM], []
     for member in ingredients.members:
         own = member.own_block(block)
         parts.append(whitened_scores(member.scores.of_predictors(own), member.scores.design(own, whitened=True)))
@@ -100,7 +100,7 @@ def _of_rows(ingredients: Ingredients, rows: Rows, strata: Strata) -> _Sums:
 
 
 def _in_one_stratum(block: Block) -> Block:
-    return block.with_columns({_STRATUM: np.zeros(block.size, np.int8)})
+    return block.with_columns({STRATUM: np.zeros(block.size, np.int8)})
 
 
 def survey_meat(ingredients: Ingredients, rows: Rows, design: Stratified) -> SurveyMeat:
@@ -110,7 +110,7 @@ def survey_meat(ingredients: Ingredients, rows: Rows, design: Stratified) -> Sur
         strata = design.among((None,) if name is None else ways[0].levels[name])
         sums = _of_psus(ingredients, rows, ways[0], strata)
     else:
-        rows, levels = (rows.mapped(_in_one_stratum), (None,)) if name is None else rows.with_factor(_STRATUM, name)
+        rows, levels = (rows.mapped(_in_one_stratum), (None,)) if name is None else rows.with_factor(STRATUM, name)
         strata = design.among(levels)
         sums = _of_rows(ingredients, rows, strata)
     matrix = sums.squares - (sums.totals.T * strata.factors * strata.centring) @ sums.totals
