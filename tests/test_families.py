@@ -6,9 +6,15 @@ import numpy as np
 import pytest
 
 from slopewise.families import FAMILIES
+from slopewise.families.beta import OtherBeta
+from slopewise.families.binary import Cauchit, Loglog
 from slopewise.families.curves import LinearPredictor
 from slopewise.families.equations import Intercept
+from slopewise.families.glm import Glm
 from slopewise.families.loglinear import LogLinear
+from slopewise.families.negbin import NegativeBinomial
+from slopewise.families.other_counts import GeneralisedPoisson, Geometric, NegativeBinomialP, Truncated
+from slopewise.families.other_parts import CensoredHurdle, OtherZeroInflated
 from slopewise.runtime.parallel import numerics
 
 ROWS, STEP = 12, 1e-3
@@ -28,11 +34,32 @@ def variants(family):
 
 def name_of(family):
     equations = "-".join(each.argument or each.name for each in family.equations)
-    return f"{family.name}-{type(family).__name__}-{equations}"
+    return f"{family.title if isinstance(family, Glm) else family.name}-{type(family).__name__}-{equations}"
 
 
 PLAIN = [kind((0, 1, 2, 3) if kind.outcome_kind in ("categories", "ordered") else ()) for kind in FAMILIES.values()]
-EVERY = {name_of(each): each for family in [*PLAIN, LogLinear(rate=0.7, shift=1.0)] for each in variants(family)}
+FOREIGN = [
+    Loglog(),
+    Cauchit(),
+    OtherBeta(link_name="cloglog"),
+    Geometric(),
+    NegativeBinomialP(power=1.5),
+    GeneralisedPoisson(power=2),
+    Truncated(counts=NegativeBinomial()),
+    Truncated(counts=NegativeBinomialP(), cutoff=2),
+    OtherZeroInflated(counts=NegativeBinomialP(), zero_link="probit"),
+    OtherZeroInflated(counts=GeneralisedPoisson()),
+    CensoredHurdle(counts=NegativeBinomial(), zeros=NegativeBinomialP()),
+    Glm(variance_parameter=1.5),
+    Glm(link_name="power", link_parameter=-2, variance_parameter=3),
+    Glm(link_name="power", link_parameter=0.5),
+    Glm(link_name="probit", variance_parameter=0),
+    Glm(link_name="log complement", variance_name="binomial"),
+    Glm(link_name="negbin", link_parameter=0.7, variance_name="negbin", variance_parameter=0.7),
+]
+EVERY = {
+    name_of(each): each for family in [*PLAIN, LogLinear(rate=0.7, shift=1.0), *FOREIGN] for each in variants(family)
+}
 QUANTITIES = {f"{name}-{kind}": (f, each) for name, f in EVERY.items() for kind, each in f.quantities.items()} | {
     f"{name}-counts": (family, quantity)
     for name, family in EVERY.items()
@@ -52,6 +79,10 @@ def predictors(family):
             own[:] = 0.2 * own + np.linspace(1, -1, len(own))[:, None]
         if equation.intercept is Intercept.MOMENT:
             own += 5
+        if equation.intercept is Intercept.PARAMETER:
+            own[:] = 0.2 + 0.1 * own
+        if isinstance(family, Glm):  # within the range of its link
+            own += 2 if family.link_name == "power" else -2
         if equation.argument is None:  # the same in every row
             own[:] = own[:, :1]
     return eta
@@ -65,6 +96,8 @@ def outcomes(family):
     if family.levels or family.outcome_kind == "binary":
         return np.arange(ROWS) % (len(family.levels) or 2) * 1.0
     counts = np.arange(ROWS) // 2 * 1.0
+    if isinstance(family, Glm | Truncated):
+        return (counts + 0.5) / ROWS if isinstance(family, Glm) else counts + family.cutoff + 1
     return next(y for y in (counts, counts + 0.5, (counts + 0.5) / ROWS) if family.admits(y.min(), y.max()))
 
 
@@ -148,7 +181,8 @@ def test_probabilities_of_counts_sum_to_one_and_give_the_means(name):
     eta = predictors(family)
     p = expansion(family, family.count_probabilities(counts.tolist()).response, eta, 0).value
     mean, positive = (
-        expansion(family, family.quantities[kind].response, eta).value for kind in ("response", "positive")
+        expansion(family, family.quantities.get(kind, family.quantities["response"]).response, eta).value
+        for kind in ("response", "positive")
     )
     for found, expected in [(p.sum(axis=0), 1), (counts @ p, mean), (counts @ p / (1 - p[0]), positive)]:
         assert_close(found, expected)
@@ -156,5 +190,5 @@ def test_probabilities_of_counts_sum_to_one_and_give_the_means(name):
 
 def test_the_variants_are_found():
     names = [name.split("-") for name in EVERY]
-    assert {name[0] for name in names} == set(FAMILIES)
+    assert {name[0] for name in names} >= set(FAMILIES)
     assert set(OPTIONS) <= set(itertools.chain(*names))

@@ -17,6 +17,7 @@ from slopewise.errors import SlopewiseError, listing
 from slopewise.estimates.meaning import Meaning
 from slopewise.families.base import Family
 from slopewise.families.hurdle import Hurdle
+from slopewise.families.two_parts import TwoParts
 from slopewise.fitting import statistics
 from slopewise.fitting.fit import Estimator, Statistics
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
@@ -147,6 +148,11 @@ class FittedModel:
     def has_hurdle(self) -> bool:
         """Whether its zero equation is of all the zeros, and not of a latent class of them."""
         return isinstance(self.family, Hurdle)
+
+    @property
+    def zero_link(self) -> str | None:
+        """Of its zero equation, if it has one."""
+        return self.family.zero_link if isinstance(self.family, TwoParts) else None
 
     def _is_expectation(self, target: Target) -> bool:
         quantity = self.predictor.quantity(target)

@@ -19,6 +19,7 @@ from slopewise.design.design import OFFSET, PADDING, Design
 from slopewise.design.matrix import Matrix
 from slopewise.errors import SlopewiseError
 from slopewise.families.base import Family
+from slopewise.families.glm import Glm
 from slopewise.predictors.specification import Specification
 from slopewise.present.numerals import Text
 from slopewise.present.numerals import p_value as p_text
@@ -44,7 +45,7 @@ def family_name(model: Model) -> str:
 
 def _glm_kind(model: Model) -> object:
     """The variance function and link of another library's GLM, all of which share one name here."""
-    return type(getattr(model.family, "theirs", None)), getattr(model.family, "power", None)
+    return model.family if isinstance(model.family, Glm) else None
 
 
 def _refuse_other_errors(model: Model) -> None:

@@ -15,10 +15,13 @@ from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import in_memory
 from slopewise.data.variables import level_series
 from slopewise.errors import checks_keywords
+from slopewise.families.base import Family
 from slopewise.families.beta import Beta
 from slopewise.families.counts import Counts
 from slopewise.families.gamma import Gamma
+from slopewise.families.glm import Glm
 from slopewise.families.hurdle import HurdleGamma
+from slopewise.families.other_counts import GeneralisedPoisson, Geometric, NegativeBinomialP, Truncated
 from slopewise.predictors.base import LINK, RESPONSE
 from slopewise.predictors.scenarios import UNCHANGED
 from slopewise.public.estimates import Estimates
@@ -82,18 +85,40 @@ def _plain_counts(y: Array, mean: Array, alpha: Array | None) -> _Distribution:
     return _Distribution(variance, deviance, np.where(y > 0, below, 0) * is_count, above * is_count)
 
 
+def _untruncated(counts: Family, y: Array, rate: Array, logs: dict[str, Array]) -> _Distribution:
+    """`logs` are the linear predictors, by equation."""
+    if isinstance(counts, GeneralisedPoisson):
+        return _Distribution(rate * (1 + logs["alpha"] * rate ** (counts.power - 1)) ** 2)
+    if isinstance(counts, NegativeBinomialP):  # its alpha moves with the mean, so NB2's deviance is not its own
+        return _plain_counts(y, rate, np.exp(logs["alpha"]) * rate ** (counts.power - 2))._replace(deviance=np.nan)
+    if isinstance(counts, Geometric):
+        return _plain_counts(y, rate, np.ones(1))
+    return _plain_counts(y, rate, np.exp(logs["alpha"]) if "alpha" in logs else None)
+
+
+def _truncated(family: Truncated, y: Array, mean: Array, rate: Array, logs: dict[str, Array]) -> _Distribution:
+    plain = _untruncated(family.counts, y, rate, logs)
+    tails = [_untruncated(family.counts, np.full(len(y), n), rate, logs).above for n in range(family.cutoff + 1)]
+    seen, unseen_squares = tails[-1], sum(n * n * (tails[n - 1] - tails[n]) for n in range(1, len(tails)))
+    variance = (plain.variance + rate**2 - unseen_squares) / seen - mean**2
+    return _Distribution(variance, np.nan, np.maximum(plain.below - (1 - seen), 0) / seen, plain.above / seen)
+
+
 def _counts_or_amounts(model: Model, y: Array, mean: Array, eta: list[Array]) -> _Distribution:
     """In a model of two parts, outcomes above zero follow the plain distribution, scaled to what the zeros leave."""
     family, zeros = model.family, np.zeros(len(y))
     logs = {each.name: own[0] for each, own in zip(family.equations, eta, strict=True)}
-    alpha, rate = np.exp(logs["alpha"]) if "alpha" in logs else None, np.exp(eta[0][0])
+    rate = np.exp(eta[0][0])
+    if isinstance(family, Truncated):
+        return _truncated(family, y, mean, rate, logs)
     if not family.is_in_parts:
-        return _plain_counts(y, mean, alpha)
+        return _untruncated(family, y, mean, logs)
     if isinstance(family, HurdleGamma):
         shape = np.exp(logs["shape"])
         plain, positive = _Distribution(rate**2 / shape, np.nan, *_gamma_tails(y, rate, shape)), zeros + 1
     else:
-        plain, positive = _plain_counts(y, rate, alpha), _plain_counts(zeros, rate, alpha).above
+        counts = getattr(family, "counts", family)
+        plain, positive = _untruncated(counts, y, rate, logs), _untruncated(counts, zeros, rate, logs).above
     zero = np.exp(family.contributions(eta, zeros).objective)
     scale = (1 - zero) / positive
     # A fit that ran to the edge of its family, as to a log series, has another distribution.
@@ -119,11 +144,10 @@ def _distribution(model: Model, block: Block, mean: Array, dispersion: float) ->
         )
     elif isinstance(family, Counts | HurdleGamma):
         found = _counts_or_amounts(model, y, mean, eta)
-    else:  # another library's GLM
-        theirs = getattr(family, "theirs", None)
+    elif isinstance(family, Glm):
+        found = _Distribution(family.variance(mean)[0], family.deviance(y, mean))
+    else:
         found = _Distribution(np.nan)
-        if theirs is not None:
-            found = _Distribution(theirs.variance(mean), theirs.resid_dev(y, mean) ** 2)
     return found._replace(variance=found.variance / precision, deviance=found.deviance * precision)
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from slopewise.families import autodiff, links
 from slopewise.families.autodiff import Taylor
 from slopewise.families.base import DifferentiatedFamily, Family, Start
 from slopewise.families.binary import probability_and_link, rough_link
+from slopewise.families.curves import Derivatives
 from slopewise.families.equations import GREATEST_LOG_SHAPE, ODDS, Equation, Quantity, Ratio, positive_parameter
 
 _NO_SPREAD = (
@@ -21,7 +23,8 @@ _NO_SPREAD = (
 
 @dataclass(frozen=True)
 class Beta(DifferentiatedFamily):
-    name, title, link = "beta", "Beta regression", links.LOGIT
+    name, title = "beta", "Beta regression"
+    link: ClassVar[links.Link] = links.LOGIT
     requirement = "proportions strictly between 0 and 1 (family='logit' also takes 0 and 1)"
     is_in_parts = has_density = True
     has_scale: bool = False
@@ -36,16 +39,16 @@ class Beta(DifferentiatedFamily):
 
     @property
     def quantities(self) -> dict[str, Quantity]:
-        return probability_and_link(links.LOGIT)
+        return probability_and_link(self.link)
 
     @property
-    def ratio(self) -> Ratio:
-        return ODDS
+    def ratio(self) -> Ratio | None:
+        return ODDS if self.link is links.LOGIT else None
 
     def log_density(self, y: Array, *eta: Taylor) -> Taylor:
-        log_odds, log_precision = eta
+        index, log_precision = eta
         precision = autodiff.exp(log_precision)
-        a, b = autodiff.logistic(log_odds) * precision, autodiff.logistic(-log_odds) * precision
+        a, b = (autodiff.apply(share, index) * precision for share in (self.link.cdf, self.link.complement))
         log_beta = autodiff.log_gamma(a) + autodiff.log_gamma(b) - autodiff.log_gamma(precision)
         return a * np.log(y) + b * np.log1p(-y) - log_beta
 
@@ -53,11 +56,24 @@ class Beta(DifferentiatedFamily):
         return -np.log(y) - np.log1p(-y)
 
     def starts(self, y: Array, weights: Array) -> list[Start]:
-        return [[rough_link(links.LOGIT, y), 1.0], [links.logit(y), 3.0]]
+        return [[rough_link(self.link, y), 1.0], [self.link.quantile(y), 3.0]]
 
     def objection(self, eta: Sequence[Array]) -> tuple[Array, str]:
-        log_lesser_shape = eta[1][0] - np.logaddexp(0, np.abs(eta[0][0]))
+        log_shares = (Derivatives(share, eta[0][0])[0] for share in (self.link.log_cdf, self.link.log_complement))
+        log_lesser_shape = eta[1][0] + np.minimum(*log_shares)
         return log_lesser_shape > GREATEST_LOG_SHAPE, _NO_SPREAD
 
     def admits(self, low: float, high: float) -> bool:
         return low > 0 and high < 1
+
+
+@dataclass(frozen=True)
+class OtherBeta(Beta):
+    """With another of `LINKS` than the logit."""
+
+    link_name: str = "probit"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "link", links.LINKS[self.link_name])
+        object.__setattr__(self, "name", f"{self.link_name} beta")
+        object.__setattr__(self, "title", f"Beta regression, {self.link_name} link")

@@ -80,3 +80,11 @@ class Probit(Binary):
 
 class Cloglog(Binary):
     name, title, link = "cloglog", "Complementary log-log regression", links.CLOGLOG
+
+
+class Loglog(Binary):
+    name, title, link = "loglog", "Log-log regression", links.LOGLOG
+
+
+class Cauchit(Binary):
+    name, title, link = "cauchit", "Cauchit regression", links.CAUCHIT

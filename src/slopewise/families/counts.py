@@ -40,9 +40,9 @@ class Counts(DifferentiatedFamily):
     def _others(self, first: int, last: int | None, *eta: Taylor) -> Taylor:
         """The probability of a count outside `first` to `last`, or, where `last` is None, below `first`."""
         below = sum((self.probability(count, *eta) for count in range(first)), 0 * eta[0])
-        return below if last is None else below + self._at_least(last + 1, *eta)
+        return below if last is None else below + self.at_least(last + 1, *eta)
 
-    def _at_least(self, least: int, *eta: Taylor) -> Taylor:
+    def at_least(self, least: int, *eta: Taylor) -> Taylor:
         tail = 1 - self._others(least, None, *eta)
         is_small = tail.value < _SMALL_TAIL
         if not is_small.any():
@@ -57,7 +57,7 @@ class Counts(DifferentiatedFamily):
 
     def _probabilities(self, counts: Sequence[int | str], *eta: Taylor) -> list[Taylor]:
         return [
-            self.probability(count, *eta) if isinstance(count, int) else self._at_least(int(count[:-1]), *eta)
+            self.probability(count, *eta) if isinstance(count, int) else self.at_least(int(count[:-1]), *eta)
             for count in counts
         ]
 

@@ -85,6 +85,7 @@ def log_logistic(eta: LinearPredictor) -> Iterator[Array]:
     yield np.log(p) if p.min() > 1e-300 else -np.logaddexp(0, -eta.total)
     yield q
     yield -p * q
+    yield -p * q * (q - p)
 
 
 def softplus(eta: LinearPredictor) -> Iterator[Array]:
@@ -123,6 +124,24 @@ def log_normal(eta: LinearPredictor) -> Iterator[Array]:
     mills = np.exp(-0.5 * z * z - LOG_ROOT_TWO_PI - value)
     yield mills
     yield -mills * (mills + z)
+    yield mills * ((mills + z) * (2 * mills + z) - 1)
+
+
+def cauchy(eta: LinearPredictor) -> Iterator[Array]:
+    z = eta.total
+    yield np.arctan2(1, -z) / math.pi
+    shrink = 1 / (1 + z * z)
+    yield shrink / math.pi
+    yield -2 * z * shrink**2 / math.pi
+    yield (6 * z * z - 2) * shrink**3 / math.pi
+
+
+def log_cauchy(eta: LinearPredictor) -> Iterator[Array]:
+    p = Derivatives(cauchy, eta)
+    yield np.log(p[0])
+    slope = p[1] / p[0]
+    yield slope
+    yield p[2] / p[0] - slope**2
 
 
 def _hazard(eta: LinearPredictor) -> Array:
@@ -177,5 +196,5 @@ def identity(eta: LinearPredictor) -> Iterator[Array]:
         yield np.zeros((1,) * eta.total.ndim)
 
 
-RISING: tuple[Curve, ...] = (logistic, normal, gompertz, exponential)
+RISING: tuple[Curve, ...] = (logistic, normal, cauchy, gompertz, exponential)
 """Limits pass through these with no search for a turn or a pole between them."""

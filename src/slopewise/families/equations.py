@@ -19,10 +19,14 @@ class Intercept(enum.Enum):
 
     ORDINARY = enum.auto()
     LOGARITHM = enum.auto()  # of a positive parameter, which is quoted itself, under the equation's name
+    PARAMETER = enum.auto()  # an ancillary of either sign, which is quoted under the equation's name
     CUT_POINT = enum.auto()  # minus a cut point, which is quoted under its label
     ABSORBED = enum.auto()  # none: the cut points take its place
     UNIT = enum.auto()  # none: in a log scale it only sets the unit of the other equations' coefficients
     MOMENT = enum.auto()  # a mean that is taken after the fit. It is not in the likelihood, and is not quoted
+
+
+ANCILLARY = (Intercept.LOGARITHM, Intercept.PARAMETER)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import dataclasses
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 
@@ -47,13 +46,13 @@ class Hurdle(TwoParts):
         """Of an outcome, given that it is above zero."""
 
     def mean(self, eta: Taylor, zero: Taylor, *more: Taylor) -> Taylor:
-        return autodiff.logistic(-zero) * self.positive_mean(eta, zero, *more)
+        return self.not_zero(eta, zero, *more) * self.positive_mean(eta, zero, *more)
 
     def log_density(self, y: Array, *eta: Taylor) -> Taylor:
         log_mean, zero, *more = eta
         is_zero = y == 0
         amount = autodiff.where(is_zero, 0.0, self.positive_log_density(np.where(is_zero, 1, y), log_mean, *more))
-        return amount - autodiff.softplus(zero * np.where(is_zero, -1.0, 1.0))
+        return amount - autodiff.softplus(self.zero_log_odds(zero, *more) * np.where(is_zero, -1.0, 1.0))
 
     def starts(self, y: Array, weights: Array) -> list[Start]:
         typical = y.sum() / np.count_nonzero(y) if y.any() else 1.0
@@ -109,8 +108,8 @@ class _CountHurdle(Hurdle, Counts):
         return *super().boundaries, Boundary(0, (-1,), Outcomes(0, 1), only_ones)
 
 
-class _Truncated(_CountHurdle):
-    counts: ClassVar[PlainCounts]
+class TruncatedHurdle(_CountHurdle):
+    counts: PlainCounts
 
     @property
     def other_equations(self) -> tuple[Equation, ...]:
@@ -126,11 +125,11 @@ class _Truncated(_CountHurdle):
         return autodiff.level_below(LEAST_LOG_MEAN, truncated, eta)
 
 
-class HurdlePoisson(_Truncated):
+class HurdlePoisson(TruncatedHurdle):
     name, title, counts = "hurdle_poisson", "Hurdle Poisson regression", Poisson()
 
 
-class HurdleNegativeBinomial(_Truncated):
+class HurdleNegativeBinomial(TruncatedHurdle):
     name, title, counts = "hurdle_negbin", "Hurdle negative binomial regression", NegativeBinomial()
 
     @property

@@ -25,6 +25,14 @@ def _cloglog(p: Array) -> Array:
     return np.log(-np.log1p(-p))
 
 
+def _loglog(p: Array) -> Array:
+    return -np.log(-np.log(p))
+
+
+def _cauchit(p: Array) -> Array:
+    return np.tan(math.pi * (p - 0.5))
+
+
 @dataclass(frozen=True)
 class Link:
     """The distribution of a latent error, which turns a linear predictor into a probability."""
@@ -71,3 +79,25 @@ CLOGLOG = Link(
     variance=math.pi**2 / 6,
     is_symmetric=False,
 )
+LOGLOG = Link(
+    "log-log index",
+    _loglog,
+    reflected(curves.gompertz_complement),
+    reflected(curves.log_gompertz_complement),
+    reflected(curves.gompertz),
+    reflected(curves.log_gompertz),
+    steepest=1 / math.e,
+    variance=math.pi**2 / 6,
+    is_symmetric=False,
+)
+CAUCHIT = Link(
+    "cauchit index",
+    _cauchit,
+    curves.cauchy,
+    curves.log_cauchy,
+    reflected(curves.cauchy),
+    reflected(curves.log_cauchy),
+    steepest=1 / math.pi,
+    variance=math.nan,  # it has none
+)
+LINKS = {"logit": LOGIT, "probit": PROBIT, "cloglog": CLOGLOG, "loglog": LOGLOG, "cauchit": CAUCHIT}

@@ -17,14 +17,6 @@ from slopewise.families.responses import Differentiated, LinkScale
 ZERO = Equation("zero", "zero", largest_step=3.0)
 
 
-def _zero(eta: Taylor, zero: Taylor, *more: Taylor) -> Taylor:
-    return autodiff.logistic(zero)
-
-
-def _not_zero(eta: Taylor, zero: Taylor, *more: Taylor) -> Taylor:
-    return autodiff.logistic(-zero)
-
-
 def _count(eta: Taylor, *others: Taylor) -> Taylor:
     return autodiff.exp(eta)
 
@@ -33,6 +25,7 @@ class TwoParts(DifferentiatedFamily):
     is_in_parts = True
     zero_phrase: ClassVar[str]
     count_phrase: ClassVar[str]
+    zero_link: str = "logit"  # a family with another overrides `zero_log_odds`
 
     @property
     @abstractmethod
@@ -45,6 +38,15 @@ class TwoParts(DifferentiatedFamily):
     @abstractmethod
     def positive_mean(self, eta: Taylor, zero: Taylor, *more: Taylor) -> Taylor: ...
 
+    def zero_log_odds(self, zero: Taylor, *more: Taylor) -> Taylor:
+        return zero
+
+    def zero(self, eta: Taylor, zero: Taylor, *more: Taylor) -> Taylor:
+        return autodiff.logistic(self.zero_log_odds(zero, *more))
+
+    def not_zero(self, eta: Taylor, zero: Taylor, *more: Taylor) -> Taylor:
+        return autodiff.logistic(-self.zero_log_odds(zero, *more))
+
     @property
     def equations(self) -> tuple[Equation, ...]:
         first, *ancillaries = self.other_equations
@@ -55,7 +57,7 @@ class TwoParts(DifferentiatedFamily):
         return {
             "response": Quantity(Differentiated(self.mean), "positive"),
             "link": Quantity(LinkScale(), phrase="log mean, outside the zero equation, of {}"),
-            "zero": Quantity(Differentiated(_zero, _not_zero), "probability", self.zero_phrase),
+            "zero": Quantity(Differentiated(self.zero, self.not_zero), "probability", self.zero_phrase),
             "count": Quantity(Differentiated(_count), "positive", self.count_phrase),
             "positive": Quantity(Differentiated(self.positive_mean), "positive", POSITIVE_PHRASE),
         }

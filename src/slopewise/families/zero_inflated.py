@@ -1,7 +1,6 @@
 """Some rows are always zero, with probability logistic(zero); the others are counts (Lambert 1992)."""
 
 import dataclasses
-from typing import ClassVar
 
 import numpy as np
 
@@ -46,7 +45,7 @@ class _UninflatedNegativeBinomial(_Uninflated, NegativeBinomial):
 
 
 class ZeroInflated(TwoParts, Counts):
-    counts: ClassVar[PlainCounts]
+    counts: PlainCounts
     needs_whole_numbers = True
     zero_phrase, count_phrase = _ALWAYS_ZERO, "expected {}, if it is not always zero,"
 
@@ -55,7 +54,7 @@ class ZeroInflated(TwoParts, Counts):
         return self.counts.equations
 
     def mean(self, eta: Taylor, zero: Taylor, *more: Taylor) -> Taylor:
-        return autodiff.logistic(-zero) * autodiff.exp(eta)
+        return self.not_zero(eta, zero, *more) * autodiff.exp(eta)
 
     def positive_mean(self, eta: Taylor, zero: Taylor, *more: Taylor) -> Taylor:
         return self.counts.positive_mean(eta, *more)
@@ -63,8 +62,8 @@ class ZeroInflated(TwoParts, Counts):
     def log_density(self, y: Array, *eta: Taylor) -> Taylor:
         """log((1 - pi) f(y)), and for a zero log(pi + (1 - pi) f(0)), which is more by log(1 + odds / f(0))."""
         log_mean, zero, *more = eta
-        own = self.counts.log_density(y, log_mean, *more)
-        return own + (y == 0) * autodiff.softplus(zero - own) - autodiff.softplus(zero)
+        own, log_odds = self.counts.log_density(y, log_mean, *more), self.zero_log_odds(zero, *more)
+        return own + autodiff.where(y > 0, 0.0, autodiff.softplus(log_odds - own)) - autodiff.softplus(log_odds)
 
     def starts(self, y: Array, weights: Array) -> list[Start]:
         """One puts the zeros down to inflation, and the other to low counts."""

@@ -12,7 +12,7 @@ from slopewise.data.rows import Rows
 from slopewise.data.sample import Sample
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import signed_root
-from slopewise.families.equations import Boundary, Intercept
+from slopewise.families.equations import ANCILLARY, Boundary, Intercept
 from slopewise.fitting import firth, search
 from slopewise.fitting.fit import Fit
 from slopewise.fitting.likelihood import Evaluation, Likelihood
@@ -109,7 +109,7 @@ class MaximumLikelihood(Fit):
     def residual_dof(self, nobs: int) -> int:
         """Ancillary parameters use up none, as in R and Stata."""
         pairs = zip(self.problem.specification.equations, self.problem.counts, strict=True)
-        return nobs - sum(n for each, n in pairs if each.intercept not in (Intercept.LOGARITHM, Intercept.MOMENT))
+        return nobs - sum(n for each, n in pairs if each.intercept not in (*ANCILLARY, Intercept.MOMENT))
 
     @property
     def has_leverages(self) -> bool:

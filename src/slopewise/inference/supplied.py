@@ -10,7 +10,7 @@ import polars as pl
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, listing, unknown
 from slopewise.estimates.variance import signed_root
-from slopewise.families.equations import Intercept
+from slopewise.families.equations import ANCILLARY
 from slopewise.model import FittedModel
 from slopewise.predictors.quoting import Quoted
 from slopewise.sources.frames import is_pandas
@@ -79,7 +79,7 @@ def _of_own_terms(model: FittedModel, matrix: Array, names: Names | None) -> tup
         names_of = [equation.name for equation in model.specification.equations]
         labels = [(names_of[each.equation], *label) for each, label in zip(quoted.coefficients, labels, strict=True)]  # type: ignore[misc]
     places = np.arange(len(labels))
-    needed = ~quoted.is_dropped & [each.role is not Intercept.LOGARITHM for each in quoted.coefficients]
+    needed = ~quoted.is_dropped & [each.role not in ANCILLARY for each in quoted.coefficients]
     if matrix.ndim == 2 and len(matrix) == needed.sum():
         places = places[needed]
     full = np.zeros((len(labels), len(labels)))

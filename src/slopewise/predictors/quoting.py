@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.families.equations import Intercept
+from slopewise.families.equations import ANCILLARY, Intercept
 from slopewise.predictors.regression import Regression
 from slopewise.sources.table import Level
 
@@ -34,7 +34,7 @@ class Quoted:
             for column, name in enumerate(design.names):
                 role = equation.intercept if column == 0 else Intercept.ORDINARY
                 for label in equation.labels:
-                    term = {Intercept.LOGARITHM: equation.name, Intercept.CUT_POINT: label}.get(role, name)
+                    term = equation.name if role in ANCILLARY else label if role is Intercept.CUT_POINT else name
                     outcome = None if role is Intercept.CUT_POINT else label
                     found.append(Coefficient(len(found), index, column, outcome, term, role))
         return found

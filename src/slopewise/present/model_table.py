@@ -46,7 +46,7 @@ def further_equations(model: FittedModel) -> Iterator[str]:
         terms = [group.label for group in design.groups if 0 not in group.columns]
         right = " + ".join([*terms, *(f"offset({offset.label})" for offset in design.offsets)]) or "1"
         if equation.argument == "zero":
-            yield f"Zero equation, a logit for the {model.quantity(Target('zero'))}: ~ {right}"
+            yield f"Zero equation, a {model.zero_link} for the {model.quantity(Target('zero'))}: ~ {right}"
         elif equation.argument == "scale":
             modelled = "standard deviation of the latent error" if equation.intercept is Intercept.UNIT else "precision"
             yield f"Scale equation, for the log {modelled}: ~ {right}"

@@ -108,12 +108,17 @@ def has_odds(model: FittedModel) -> bool:
 def _odds(model: FittedModel, options: Options) -> tuple[Setting, Meaning]:
     zero, ratio = _equation(model, "zero"), model.family.ratio
     if zero is not None and options.get("type") == "zero":
+        if model.zero_link != "logit":
+            raise SlopewiseError(
+                f"Odds ratios belong to the logit link, and this zero equation is a {model.zero_link}. Use "
+                "avg_comparisons(type='zero')."
+            )
         event = f"{model.outcome.name} {'= 0' if model.has_hurdle else 'always being 0'}"
         meaning = model.meaning("odds_ratios", LINK, quantity=f"odds of {event}", event=event, is_plural=True)
         return dataclasses.replace(Setting.of(model, options, averaged=True), target=Target(equation=zero)), meaning
     if ratio is not None and has_odds(model):
         return _on_log_scale(model, "odds_ratios", ratio, options)
-    if zero is not None:
+    if model.zero_link == "logit":
         remedy = "type='zero' for the odds of a zero, or percent_changes"
     elif model.is_probability():
         remedy = "avg_comparisons(comparison='lnor', transform='exp') for the odds ratio of the average probabilities"

@@ -14,6 +14,8 @@ from slopewise.data.sample import thinned
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError
 from slopewise.families.counts import Counts
+from slopewise.families.location import Location
+from slopewise.families.poisson import PlainCounts
 from slopewise.predictors.base import RESPONSE, Target
 from slopewise.present.plots import style
 from slopewise.present.plots.drawing import Panels
@@ -46,9 +48,11 @@ class Observed:
         if rows is None or OUTCOME not in rows.block.columns:
             raise SlopewiseError("This model has no observed outcomes to show. Leave points out, or use sw.fit.")
         y, is_of_counts = rows.block.columns[OUTCOME], isinstance(model.family, Counts)
+        if isinstance(model.family, Location):
+            raise SlopewiseError(f"Observed points are means, and this is the {model.quantity()}. Drop points.")
         if target.counts:
             outcomes = np.array([y == n if isinstance(n, int) else y >= int(n[:-1]) for n in target.counts], float)
-        elif target.name == "response" or (target.name == "count" and not model.family.is_in_parts):
+        elif target.name == "response" or (target.name == "count" and isinstance(model.family, PlainCounts)):
             outcomes = model.family.observed(y)
         elif target.name == "zero" and model.has_hurdle:
             outcomes = (y[None] == 0).astype(float)

@@ -10,7 +10,6 @@ from slopewise.builders import foreign
 from slopewise.builders.equations import with_links
 from slopewise.builders.labelling import labelled
 from slopewise.builders.statsmodels.covariance import cluster_columns, with_covariance
-from slopewise.builders.statsmodels.families import OtherGlm
 from slopewise.builders.statsmodels.outline import (
     LIBRARY,
     is_ordered,
@@ -21,6 +20,7 @@ from slopewise.builders.statsmodels.weights import weight_notes
 from slopewise.data.codebook import Labels
 from slopewise.errors import SlopewiseError, checks_keywords, counted
 from slopewise.families.equations import Intercept
+from slopewise.families.glm import Glm
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.model import ForeignTerms
 from slopewise.notes import Note, Topic
@@ -71,7 +71,7 @@ def _settled(model: Model, result: Any, columns: Array) -> Model:
     try:
         fit = MaximumLikelihood.of(model.specification, model.sample.compact)
     except SlopewiseError:
-        if not isinstance(model.family, OtherGlm) or not result.converged:
+        if not isinstance(model.family, Glm) or not result.converged:
             raise
         return dataclasses.replace(model, why_no_fit="its maximum lies on the edge of what its link allows")
     if fit.simplified:  # no overdispersion
