@@ -122,8 +122,6 @@ def test_a_large_file_is_streamed_unasked_and_refusals_give_the_way_out(folder, 
     model = sw.fit("y ~ x", folder / "whole.pq")
     with refuses("sink_rows"):
         sw.slopes(model)
-    with refuses("'unconditional' or 'simulation'"):
-        sw.avg_slopes(model, vcov="bootstrap")
     assert len(sw.slopes(model, newdata="mean")) == 1
 
 

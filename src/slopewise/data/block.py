@@ -18,6 +18,8 @@ SHARE = "\0share"  # each observation's averaging weight, where that is not its 
 GROUP = "\0group"
 CLUSTER = "\0cluster"
 INSIDE = "\0inside"  # 1 in the rows that meet a question's where=
+PLACE = "\0place"  # in a stream: the number of a row's batch, and in the lowest PLACE_BITS its position there
+PLACE_BITS = 26
 
 
 @dataclass(frozen=True)

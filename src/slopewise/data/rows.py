@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
+import polars as pl
 
 from slopewise.arrays import Array
-from slopewise.data.block import INSIDE, Block, spans
+from slopewise.data.block import INSIDE, PLACE, PLACE_BITS, Block, concatenate, spans
 from slopewise.data.selection import Selection, inside
 from slopewise.errors import SlopewiseError
 from slopewise.runtime.parallel import numerics, ordered_map
+from slopewise.sources.frames import PolarsTable
 from slopewise.sources.mistakes import refuse_lookalikes
 from slopewise.sources.streams import Merge, Stream, fold
 from slopewise.sources.table import Coded, Level, Source, Table
@@ -109,6 +111,11 @@ class MemoryRows(Rows):
     def in_order(self, most: int) -> Iterator["MemoryRows"]:
         return (MemoryRows(block, self.source) for block in self.block.split(most))
 
+    @property
+    def positions(self) -> Array:
+        """(rows,), in the source."""
+        return np.arange(self.size) if self.kept is None else self.kept
+
     def aligned(self, values: Array) -> Array:
         return values if self.kept is None else values[self.kept]
 
@@ -164,22 +171,31 @@ class _Batches:
     changes: tuple[Callable[[Block], Block], ...] = ()
     selection: Selection | None = None
 
-    def reduce(self, visit: Any, merge: Any, block_rows: int, table: Table) -> Any:
+    def _read(self, table: Table) -> MemoryRows:
         rows = self.encode(table)
-        if not rows.size:
-            return None
-        for key, (name, levels) in self.extras.items():
-            if levels is None:
+        for key, (name, levels) in self.extras.items() if rows.size else ():
+            if key == PLACE:
+                rows = rows.with_values(key, (table.batch << PLACE_BITS) + rows.positions)
+            elif levels is None:
                 rows = rows.with_numbers(key, name)
             else:
                 rows = rows.with_values(key, rows.aligned(table.factor(name).recoded(levels, missing=len(levels))))
                 if rows.block.columns[key].min() < 0:
                     raise changed_data()
-        fingerprint = _fingerprint(rows.block, self.extras)
-        rows = self.selected(rows)
-        for change in self.changes:
-            rows = rows.mapped(change)
-        return fingerprint, rows.reduce(visit, merge, block_rows) if rows.size else None
+        return rows
+
+    def _changed(self, rows: MemoryRows) -> MemoryRows:
+        return functools.reduce(MemoryRows.mapped, self.changes, self.selected(rows)) if rows.size else rows
+
+    def rows(self, table: Table) -> MemoryRows:
+        """If there are none, they lack the columns that extras and changes add."""
+        return self._changed(self._read(table))
+
+    def reduce(self, visit: Any, merge: Any, block_rows: int, table: Table) -> Any:
+        if not (read := self._read(table)).size:
+            return None
+        rows = self._changed(read)
+        return _fingerprint(read.block, self.extras), rows.reduce(visit, merge, block_rows) if rows.size else None
 
     def selected(self, rows: MemoryRows) -> MemoryRows:
         return rows.with_selection(self.selection) if self.selection else rows
@@ -187,6 +203,14 @@ class _Batches:
     def levels(self, name: str, table: Table) -> dict[Level, None] | None:
         rows = self.encode(table)
         return dict.fromkeys(rows.with_factor("", name)[1]) if rows.size else None
+
+
+def _alongside(each: Sequence[_Batches], visit: Callable[[list[MemoryRows]], T], table: Table) -> T:
+    return visit([batches.rows(table) for batches in each])
+
+
+def count_rows(block: Block) -> int:
+    return block.size
 
 
 def _merge_marked(merge: Any, first: tuple[Array, Any], second: tuple[Array, Any]) -> tuple[Array, Any]:
@@ -210,9 +234,36 @@ class StreamedRows(Rows):
     def of(cls, source: Stream, names: Iterable[str], encode: Encoder, size: int) -> "StreamedRows":
         return cls(source, tuple(names), _Batches(encode), size)
 
+    @classmethod
+    def joined(
+        cls, each: Sequence["StreamedRows"], join: Callable[[list[MemoryRows]], MemoryRows], size: int
+    ) -> "StreamedRows":
+        """Of rows of one stream: what `join` makes of the rows that each has in a batch."""
+        names = dict.fromkeys(name for rows in each for name in rows._read())
+        return cls.of(each[0].source, names, functools.partial(_alongside, [rows.batches for rows in each], join), size)
+
+    @classmethod
+    def sum_alongside(cls, each: Sequence["StreamedRows"], visit: Callable[[list[MemoryRows]], Any]) -> Any:
+        """Likewise, the sum of `visit` over the batches."""
+        joined = cls.joined(each, visit, 0)
+        return joined.source.reduce(joined.names, joined.batches.encode, add)
+
+    def read_from(self, source: Stream) -> "StreamedRows":
+        """The same rows, from another stream that holds them."""
+        return dataclasses.replace(self, source=source, hashes=dict(self.hashes))
+
+    def are_in(self, source: Stream) -> bool:
+        try:
+            for name in self._read():
+                source.require(name)
+            self.read_from(source).reduce(count_rows)
+        except SlopewiseError:
+            return False
+        return True
+
     def _read(self, *more: str) -> list[str]:
         selecting = self.batches.selection.names if self.batches.selection else ()
-        extras = (name for name, _ in self.batches.extras.values())
+        extras = (name for name, _ in self.batches.extras.values() if name != PLACE)
         return list(dict.fromkeys([*self.names, *extras, *selecting, *more]))
 
     @property
@@ -237,7 +288,13 @@ class StreamedRows(Rows):
     def _verify(self, fingerprint: Array, extras: Sequence[object] = ()) -> None:
         size, *hashes = fingerprint.tolist()
         found = zip([None, *extras], hashes, strict=True)
-        if size != self._rows_read or any(self.hashes.setdefault(key, value) != value for key, value in found):
+        changed = [key for key, value in found if self.hashes.setdefault(key, value) != value]
+        if changed == [(PLACE, True)]:
+            raise SlopewiseError(
+                "The stream gives its rows in another order on each pass, so a resample cannot be drawn again. "
+                "Sort it, or write it to Parquet."
+            )
+        if changed or size != self._rows_read:
             raise changed_data()
 
     def _with(self, **changes: Any) -> "StreamedRows":
@@ -248,6 +305,12 @@ class StreamedRows(Rows):
 
     def with_numbers(self, key: str, name: str) -> "StreamedRows":
         return self._with(extras={**self.batches.extras, key: (self.source.require(name), None)})
+
+    def with_places(self) -> "StreamedRows":
+        """Adds PLACE. One pass notes the order of the rows, which from then on must not change."""
+        rows = self.read_from(self.source)._with(extras={**self.batches.extras, PLACE: (PLACE, None)})
+        rows.reduce(count_rows)
+        return rows
 
     def with_selection(self, selection: Selection) -> "StreamedRows":
         return self._with(selection=selection)
@@ -266,6 +329,16 @@ class StreamedRows(Rows):
 def union(first: dict[Level, None], second: dict[Level, None]) -> dict[Level, None]:
     first.update(second)
     return first
+
+
+def from_blocks(blocks: list[Block]) -> MemoryRows:
+    """Rows that have no source to add columns from."""
+    return MemoryRows(concatenate(blocks), PolarsTable(pl.DataFrame()))
+
+
+def collected(rows: Rows) -> MemoryRows:
+    """All of them, brought to this process."""
+    return rows if isinstance(rows, MemoryRows) else from_blocks(rows.reduce(lambda block: [block]))
 
 
 def in_memory(rows: Rows, job: str, remedy: str) -> MemoryRows:

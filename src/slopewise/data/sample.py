@@ -6,18 +6,16 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block, concatenate
 from slopewise.data.inventory import TRIALS, Inventory, Roles, complete_rows
 from slopewise.data.merging import merge_identical
-from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, changed_data
+from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, changed_data, from_blocks
 from slopewise.data.summaries import distribution
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, counted, listing
 from slopewise.notes import Note, Topic
-from slopewise.sources.frames import PolarsTable
 from slopewise.sources.streams import Stream
 from slopewise.sources.table import Coded, Level, Source, Table
 
@@ -83,7 +81,7 @@ def thinned(rows: Rows, most: int) -> MemoryRows:
         chosen = np.random.default_rng(block.size).choice(block.size, int(np.ceil(share * block.size)), replace=False)
         return [block.take(np.sort(chosen))]
 
-    return MemoryRows(concatenate(rows.reduce(pick, block_rows=1 << 18)), PolarsTable(pl.DataFrame()))
+    return from_blocks(rows.reduce(pick, block_rows=1 << 18))
 
 
 def _inventory_of_batch(roles: Roles, table: Table) -> Inventory:

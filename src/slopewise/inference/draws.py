@@ -2,20 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slopewise import limits
 from slopewise.arrays import Array
-from slopewise.data.block import OUTCOME, spans
-from slopewise.data.held import HeldRows
+from slopewise.data.block import PLACE, spans
 from slopewise.data.inventory import TRIALS
 from slopewise.data.merging import merge_identical
-from slopewise.data.rows import MemoryRows, Rows, in_memory
+from slopewise.data.rows import MemoryRows, Rows, StreamedRows, collected
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.gradients import Gradients
 from slopewise.families.conditional_logit import ConditionalLogit
+from slopewise.fitting.maximum_likelihood import MaximumLikelihood
+from slopewise.inference.resamples import HeldResamples, Resamples, StreamedResamples
 from slopewise.inference.sandwich import own_sandwich
 from slopewise.inference.surveys import survey_of
 from slopewise.inference.vcov import Bootstrap, SharedBootstrap, Simulation
@@ -23,15 +24,13 @@ from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.predictors.base import Predictor
 from slopewise.predictors.regression import Regression
-from slopewise.runtime.parallel import numerics
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.designs import NO_BOOTSTRAP
 from slopewise.sampling.sandwich_variance import SandwichVariance
-from slopewise.sampling.schemes import Clustered, Independent, Resample, Sampling, resampler_of_trials
+from slopewise.sampling.schemes import Clustered, Independent, Resample, RowsOfTrials, Sampling
 
 _MOST_FAILED = 0.5
-_TRACE = 1e-5  # of one observation
-_MOST_HELD_COUNTS = 1 << 21
+_MOST_COLLECTED = 1 << 24  # numbers in the design matrix of a stream that is resampled in memory
 
 
 class Batch(NamedTuple):
@@ -80,18 +79,6 @@ class Simulated(ParameterDraws):
             yield Batch(range(part.start, part.stop), self.parameters[:, part], None)
 
 
-def with_every_level(levels: Array | None, counts: Array) -> Array:
-    """An ordered level that was not drawn has a probability of 0, where its cuts meet or are infinite.
-
-    A trace of its rows keeps the cuts apart and finite, and leaves all else as in the fit without that level.
-    Both arrays are (rows,); `levels` is None unless the outcome is ordered.
-    """
-    if levels is None:
-        return counts
-    is_lost = np.bincount(levels, counts)[levels] == 0
-    return np.where(is_lost, _TRACE / np.bincount(levels)[levels], counts)
-
-
 def is_alike(refit: Regression, full: Regression) -> bool:
     """Whether they differ only in their parameters."""
     return refit.specification is full.specification and refit.estimability is full.estimability and not full.absorbed
@@ -100,17 +87,14 @@ def is_alike(refit: Regression, full: Regression) -> bool:
 class _Refit(NamedTuple):
     number: int
     parameters: Array
-    counts: Array  # (rows,)
-
-
-_IN_MEMORY = "The bootstrap", "Use vcov='unconditional' or 'simulation'"
+    resample: Any
 
 
 def resampled(model: FittedModel, request: Bootstrap) -> Sampling:
     """What the bootstrap redraws, if it can run at all."""
     if survey_of(model) is not None:
         raise SlopewiseError(NO_BOOTSTRAP)
-    in_memory(model.estimated("The bootstrap")[1].rows, *_IN_MEMORY)
+    model.estimated("The bootstrap")
     if isinstance(model.family, ConditionalLogit):
         raise SlopewiseError("A conditional logit has no bootstrap. Use vcov='robust', or clusters.")
     if request.cluster:
@@ -126,14 +110,41 @@ def _keeps_trials_together(model: FittedModel, sampling: Sampling) -> bool:
     return has_trials and sampling == Independent() and isinstance(variance, SandwichVariance) and variance.is_corrected
 
 
-def _resampled_among(sampling: Sampling, rows: MemoryRows, places: Array) -> Resample:
-    """Redraws the rows of several models, and gives the counts of those at `places`, (rows,)."""
-    if TRIALS in rows.block.columns:
+def _resampled_among(sampling: Sampling, own: MemoryRows, rows: Rows, places: Array | None) -> Resample:
+    """Redraws the rows of several models, and gives the counts of those that are `own`, at `places` (own rows,)."""
+    every = collected(sampling.with_units(rows.with_places() if isinstance(rows, StreamedRows) else rows)).block
+    if TRIALS in every.columns:
         raise SlopewiseError("The bootstrap cannot match trials in models of different rows. Use vcov='unconditional'.")
-    with_units = sampling.with_units(rows)
-    assert isinstance(with_units, MemoryRows)
-    resample, _ = sampling.resampler(with_units.block)
-    return lambda rng: resample(rng)[places]
+    found = np.searchsorted(every.columns[PLACE], own.block.columns[PLACE]) if places is None else places
+    resample, _ = sampling.resampler(every)
+    return lambda rng: resample(rng)[found]
+
+
+def _resamples(model: FittedModel, request: Bootstrap, rows: Rows | None) -> tuple[Resamples, str]:
+    """With what is redrawn, in words. A small stream is brought into memory, and so has the same draws as there."""
+    fit, sample = model.estimated("The bootstrap")
+    sampling = resampled(model, request)
+    if keeps_trials := _keeps_trials_together(model, sampling):
+        sampling = RowsOfTrials()
+    units = sampling.with_units(rows or sample.rows)
+    is_shared, among = (True, request.among) if isinstance(request, SharedBootstrap) else (False, None)
+    is_large = isinstance(fit, MaximumLikelihood) and units.size * len(fit.theta) > _MOST_COLLECTED
+    if isinstance(units, StreamedRows) and (is_large or is_shared):
+        units = units.with_places()
+    observed = units if is_large else collected(units)
+    observed = observed if keeps_trials else sample.observations(observed)
+    if isinstance(observed, StreamedRows):
+        if among is not None:
+            raise SlopewiseError(
+                "On a large stream, the bootstrap needs models of the same rows. Use vcov='unconditional'."
+            )
+        of_batches, drawn = sampling.stream_resampler(observed)
+        return StreamedResamples(fit, observed, of_batches), drawn
+    assert isinstance(observed, MemoryRows)
+    if not is_shared:
+        observed = observed.mapped(merge_identical)
+    resample, drawn = sampling.resampler(observed.block)
+    return HeldResamples(fit, observed, _resampled_among(sampling, observed, *among) if among else resample), drawn
 
 
 class Bootstrapped(ParameterDraws):
@@ -141,48 +152,34 @@ class Bootstrapped(ParameterDraws):
 
     def __init__(self, model: FittedModel, request: Bootstrap, rows: Rows | None, notes: Sequence[Note]) -> None:
         """`rows` are the estimation rows with the columns of a question, if it averages over them."""
-        self.fit, sample = model.estimated("The bootstrap")
+        self.fit = model.estimated("The bootstrap")[0]
         self.seed, self.total = request.seed, request.draws
         self.is_averaged, self.notes = rows is not None, list(notes)
         self.source = request if isinstance(request, SharedBootstrap) else self.fit
-        sampling = resampled(model, request)
-        units, keeps_trials = sampling.with_units(rows or sample.rows), _keeps_trials_together(model, sampling)
-        observed = in_memory(units if keeps_trials else sample.observations(units), *_IN_MEMORY)
-        if not isinstance(request, SharedBootstrap):
-            observed = observed.mapped(merge_identical)
-        self.rows = HeldRows.of(observed, self.fit.block_rows)
-        is_ordered = model.family.outcome_kind == "ordered"
-        self.levels = observed.block.columns[OUTCOME].astype(np.intp) if is_ordered else None  # (rows,)
-        self.resample, drawn = (resampler_of_trials if keeps_trials else sampling.resampler)(observed.block)
-        if isinstance(request, SharedBootstrap) and request.among is not None:
-            self.resample = _resampled_among(sampling, *request.among)
+        self.resamples, drawn = _resamples(model, request, rows)
         self.label = f"{request.draws:,} bootstrap draws of {drawn}"
 
     def _refits(self) -> Iterator[tuple[Predictor | None, _Refit]]:
-        rng, failed = np.random.default_rng(self.seed), 0
-        for number in range(self.total):
-            counts = self.resample(rng)
-            try:
-                with numerics():
-                    fit = self.fit.refit(self.rows.with_counts(with_every_level(self.levels, counts)))
-            except SlopewiseError as error:
+        failed = 0
+        for number, (fit, resample) in enumerate(self.resamples.refits(np.random.default_rng(self.seed), self.total)):
+            if isinstance(fit, SlopewiseError):
                 if (failed := failed + 1) > _MOST_FAILED * self.total:
-                    raise SlopewiseError(f"Over half of the bootstrap refits failed. The last said: {error}") from error
+                    raise SlopewiseError(f"Over half of the bootstrap refits failed. The last said: {fit}") from fit
                 continue
             found = fit.predictor
-            yield None if is_alike(found, self.fit.predictor) else found, _Refit(number, found.parameters, counts)
+            yield None if is_alike(found, self.fit.predictor) else found, _Refit(number, found.parameters, resample)
         if failed:
             self.notes.append(
                 Note(Topic.ERRORS, f"{failed:,} of {self.total:,} bootstrap refits failed, and are left out.")
             )
 
     def _batch(self, refits: Sequence[_Refit], refit: Predictor | None = None) -> Batch:
-        numbers, parameters, counts = zip(*refits, strict=True)
-        rows = self.rows.with_counts(np.array(counts)[:, None]) if self.is_averaged else None
+        numbers, parameters, resamples = zip(*refits, strict=True)
+        rows = self.resamples.rows_of(resamples) if self.is_averaged else None
         return Batch(numbers, np.column_stack(parameters), rows, refit)
 
     def batches(self, size: int) -> Iterator[Batch]:
-        size, waiting = min(size, 1 + _MOST_HELD_COUNTS // self.rows.size), []
+        size, waiting = min(size, self.resamples.most), []
         for predictor, refit in self._refits():
             if predictor is None:
                 waiting.append(refit)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -12,10 +12,10 @@ import polars as pl
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.groups import Segments
-from slopewise.data.rows import MemoryRows, Rows
+from slopewise.data.rows import MemoryRows, Rows, StreamedRows
 from slopewise.errors import SlopewiseError
 from slopewise.inference.covariance import covariance
-from slopewise.inference.overlap import Overlap, rows_of, shared_keys
+from slopewise.inference.overlap import Overlap, any_rows_of, rows_of, shared_keys, union_of
 from slopewise.inference.replicates import ReplicateCovariance, with_one_variance
 from slopewise.inference.sandwich import (
     Observations,
@@ -58,11 +58,40 @@ def _of_own_rows(values: Array, block: Block) -> Array:
 
 def _spread_out(block: Block, places: Array, size: int) -> Block:
     """A model's rows at their (rows,) `places` among `size`. Its first row stands in for those that it lacks."""
-    if len(places) == size:
-        return block
     sources, is_own = np.zeros(size, dtype=np.intp), np.zeros(size, dtype=bool)
     sources[places], is_own[places] = np.arange(len(places)), True
     return block.take(sources).with_columns({_IS_OWN: is_own})
+
+
+def _with_own_columns(every: MemoryRows, blocks: Sequence[Block], places: Sequence[Array | None]) -> MemoryRows:
+    """`places` are None for a model that has every row."""
+    columns = dict[str, Array]()
+    for number, (block, own) in enumerate(zip(blocks, places, strict=True)):
+        spread = block if own is None else _spread_out(block, own, every.size)
+        columns |= {f"\0{number}:{key}": values for key, values in spread.columns.items()}
+    return every.mapped(functools.partial(Block.with_columns, columns=columns))
+
+
+def _batch_together(stand_ins: Sequence[Block | None], each: Sequence[MemoryRows]) -> MemoryRows:
+    """`stand_ins` has a row of each model that lacks some, since in one batch it may have none."""
+    every, places = union_of(each)
+    blocks = [rows.block if rows.size or row is None else row for rows, row in zip(each, stand_ins, strict=True)]
+    lacking = [None if row is None else own for row, own in zip(stand_ins, places, strict=True)]
+    return _with_own_columns(every, blocks, lacking)
+
+
+def _any_row(rows: Rows) -> Block:
+    return rows.reduce(lambda block: block.take(np.zeros(1, dtype=np.intp)), lambda first, _: first)
+
+
+def _together(overlap: Overlap, each: Sequence[Rows]) -> Rows:
+    """The rows of any model, with the columns of each."""
+    size = overlap.rows.size
+    if isinstance(overlap.rows, MemoryRows):
+        places = [None if rows.size == size else own for rows, own in zip(each, overlap.places, strict=True)]
+        return _with_own_columns(overlap.rows, [cast(MemoryRows, rows).block for rows in each], places)
+    stand_ins = [None if rows.size == size else _any_row(rows) for rows in each]
+    return StreamedRows.joined(cast(list[StreamedRows], each), functools.partial(_batch_together, stand_ins), size)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -103,7 +132,7 @@ def _same_partition(one: Array, other: Array) -> bool:
 
 def _have_same_clusters(models: Sequence[FittedModel], sampling: Sampling, overlap: Overlap) -> bool:
     """One name may hold other clusters in another model's table, as when each fit was given an array of them."""
-    if (clusters := sampling.clusters) is None:
+    if (clusters := sampling.clusters) is None or isinstance(overlap.rows, StreamedRows):
         return True
     together, _ = clusters.coded(overlap.rows)
     for model, places in zip(models, overlap.places, strict=True):
@@ -198,17 +227,13 @@ def _joint(
     rows: Sequence[Rows],
     averagings: Sequence[Averaging] = (),
 ) -> list[Covariance]:
-    members, columns = [], dict[str, Array]()
-    for number, (model, vcov, own) in enumerate(zip(models, vcovs, rows, strict=True)):
-        assert isinstance(own, MemoryRows)
+    members = []
+    for number, (model, vcov) in enumerate(zip(models, vcovs, strict=True)):
         scores = member_of(model, vcov, "compare_models on the same rows").scores
         if not overlap.is_complete:
             scores = _OfOwnRows(scores, scores.whitening, scores.root)
         members.append(Member(scores, functools.partial(_own_block, number)))
-        block = _spread_out(own.block, overlap.places[number], overlap.rows.size)
-        columns |= {f"\0{number}:{key}": values for key, values in block.columns.items()}
-    together = overlap.rows.mapped(functools.partial(Block.with_columns, columns=columns))
-    observations = Observations(models[-1].fitted("compare_models")[1], together)
+    observations = Observations(models[-1].fitted("compare_models")[1], _together(overlap, rows))
     found = sandwiches(models, members, vcovs[0], observations, _SideBySide.of(averagings) if averagings else None)
     variance, labels = found[0].variance, [found[0].label]
     assert isinstance(variance, SandwichVariance)
@@ -254,7 +279,7 @@ def with_joint_covariance(models: Mapping[str, M], asked: Vcov, overlap: Overlap
         if isinstance(vcovs[0].sampling, Replicated):
             found = with_one_variance([m.covariance for m in each if isinstance(m.covariance, ReplicateCovariance)])
         else:
-            found = _joint(each, vcovs, overlap, [rows_of(model) for model in each])
+            found = _joint(each, vcovs, overlap, [any_rows_of(model) for model in each])
         if isinstance(asked, ModelBased):
             found = _model_based(each, found)
     return {

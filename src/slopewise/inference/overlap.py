@@ -1,6 +1,7 @@
 """Which rows several models have in common."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ import polars as pl
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block
 from slopewise.data.inventory import TRIALS
-from slopewise.data.rows import MemoryRows, in_memory
+from slopewise.data.rows import MemoryRows, Rows, StreamedRows
 from slopewise.errors import SlopewiseError
+from slopewise.inference.one_stream import common_stream, streamed_rows
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.sources.table import Table
@@ -26,13 +28,14 @@ def shared_keys(block: Block) -> list[str]:
     return [key for key in keys if key in block.columns]
 
 
+def any_rows_of(model: FittedModel) -> Rows:
+    return model.estimated("compare_models")[1].rows
+
+
 def rows_of(model: FittedModel) -> MemoryRows:
-    remedy = "Ask each model on its own, or pass independent=True if they share no rows or clusters"
-    return in_memory(model.estimated("compare_models")[1].rows, "compare_models", remedy)
-
-
-def _positions(rows: MemoryRows) -> Array:
-    return np.arange(rows.size) if rows.kept is None else rows.kept
+    rows = any_rows_of(model)
+    assert isinstance(rows, MemoryRows)
+    return rows
 
 
 def _same_values(first: FittedModel, second: FittedModel, name: str) -> bool:
@@ -86,83 +89,117 @@ def _have_same_table(first: FittedModel, second: FittedModel) -> bool:
     return one.height == other.height and bool(names) and all(_same_column(one, other, name) for name in names)
 
 
+def union_of(each: Sequence[MemoryRows]) -> tuple[MemoryRows, list[Array]]:
+    """Of rows of one table: all of them, with the columns that they share; and for each, its (rows,) places there."""
+    last = max(reversed(each), key=lambda rows: rows.size > 0)
+    is_kept = np.zeros(last.source.height, dtype=bool)
+    for rows in each:
+        is_kept[rows.positions] = True
+    kept, ranks = np.flatnonzero(is_kept), np.cumsum(is_kept) - 1
+    places = [ranks[rows.positions] for rows in each]
+    columns = {key: np.zeros(len(kept), last.block.columns[key].dtype) for key in shared_keys(last.block)}
+    for key, (rows, own) in itertools.product(columns, zip(each, places, strict=True)):
+        if rows.size:
+            columns[key][own] = rows.block.columns[key]
+    return MemoryRows(Block(columns, len(kept)), last.source, kept), places
+
+
+def _union_rows(each: Sequence[MemoryRows]) -> MemoryRows:
+    return union_of(each)[0]
+
+
 @dataclass(frozen=True)
 class Overlap:
     """The rows that any of the models has, and where each model's own lie among them."""
 
-    rows: MemoryRows  # with the columns that the models share
-    places: Sequence[Array]  # for each model, (its rows,)
-
-    @property
-    def is_complete(self) -> bool:
-        return all(len(own) == self.rows.size for own in self.places)
+    rows: Rows  # with the columns that the models share
+    places: Sequence[Array | None]  # for each model, (its rows,). In a stream they are found batch by batch
+    is_complete: bool
 
     @classmethod
     def of(cls, models: Sequence[FittedModel]) -> "Overlap":
         """Of models that `check_one_table` has passed."""
-        each = [rows_of(model) for model in models]
-        last, keys = each[-1], shared_keys(each[-1].block)
+        if streams := streamed_rows(models):
+            size = StreamedRows.sum_alongside(streams, lambda each: _union_rows(each).size)
+            every = StreamedRows.joined(streams, _union_rows, size)
+            return cls(every, [None] * len(models), all(rows.size == size for rows in streams))
+        last = rows_of(models[-1])
         if all(_have_same_rows(models[0], model) for model in models[1:]):
-            block = Block({key: last.block.columns[key] for key in keys}, last.size)
-            return cls(dataclasses.replace(last, block=block), [np.arange(last.size)] * len(models))
-        kept = np.unique(np.concatenate([_positions(rows) for rows in each]))
-        places = [np.searchsorted(kept, _positions(rows)) for rows in each]
-        columns = {key: np.zeros(len(kept), last.block.columns[key].dtype) for key in keys}
-        for key, (rows, own) in itertools.product(keys, zip(each, places, strict=True)):
-            columns[key][own] = rows.block.columns[key]
-        return cls(MemoryRows(Block(columns, len(kept)), last.source, kept), places)
+            block = Block({key: last.block.columns[key] for key in shared_keys(last.block)}, last.size)
+            return cls(dataclasses.replace(last, block=block), [np.arange(last.size)] * len(models), True)
+        rows, places = union_of([rows_of(model) for model in models])
+        return cls(rows, places, all(len(own) == rows.size for own in places))
 
 
-def _common_rows(first: FittedModel, second: FittedModel) -> tuple[Array, Array]:
-    """Of models of one table: the places of those rows in each."""
-    _, own, others = np.intersect1d(_positions(rows_of(first)), _positions(rows_of(second)), return_indices=True)
-    return own, others
+def _tally_pair(is_complete: bool, pair: Sequence[MemoryRows]) -> Array:
+    """(3,): how many rows two models of one table share, and whether their weights and their successes differ."""
+    one, other = (rows.block.columns for rows in pair)
+    own = others = np.arange(pair[0].size)
+    if not is_complete:
+        _, own, others = np.intersect1d(pair[0].positions, pair[1].positions, assume_unique=True, return_indices=True)
+
+    def differs(key: str) -> bool:
+        if key in one and key in other:
+            return not np.array_equal(one[key][own], other[key][others])
+        return key in one or key in other
+
+    return np.array([len(own), any(map(differs, _WEIGHTS)), TRIALS in one and len(own) > 0 and differs(OUTCOME)])
 
 
-def _have_same_weights(first: FittedModel, second: FittedModel, own: Array, others: Array) -> bool:
-    one, other = rows_of(first).block.columns, rows_of(second).block.columns
-    if any((key in one) != (key in other) for key in _WEIGHTS):
-        return False
-    return all(np.array_equal(one[key][own], other[key][others]) for key in _WEIGHTS if key in one)
+def _tally_streams(pair: Sequence[StreamedRows]) -> Array:
+    return StreamedRows.sum_alongside(pair, functools.partial(_tally_pair, False))
 
 
 def check_one_table(models: Mapping[str, FittedModel]) -> list[Note]:
-    """Refuses models whose rows cannot be matched. The note says how far they differ."""
+    """Refuses models whose rows cannot be matched. The note says how far they differ.
+
+    Streamed models have been put `on_one_stream`.
+    """
     first, *rest = models.values()
-    is_complete, shared = all(_have_same_rows(first, model) for model in rest), []
+    is_complete, shared = not streamed_rows([first]) and all(_have_same_rows(first, model) for model in rest), []
     for (name, one), (other_name, other) in itertools.combinations(models.items(), 2):
-        if not is_complete and not _have_same_table(one, other):
+        sizes = any_rows_of(one).size, any_rows_of(other).size
+        if streams := streamed_rows([one, other]):
+            common, other_weights, other_successes = _tally_streams(streams)
+        elif is_complete or _have_same_table(one, other):
+            common, other_weights, other_successes = _tally_pair(is_complete, [rows_of(one), rows_of(other)])
+        else:
             raise SlopewiseError(
-                f"{name!r} ({rows_of(one).size:,} rows) and {other_name!r} ({rows_of(other).size:,} rows) were fitted "
+                f"{name!r} ({sizes[0]:,} rows) and {other_name!r} ({sizes[1]:,} rows) were fitted "
                 "to different rows of different tables, so it is not known which they share. Fit both to one table, "
                 "with where= for their rows, or pass independent=True if they share no rows or clusters."
             )
-        own, others = (np.arange(rows_of(one).size),) * 2 if is_complete else _common_rows(one, other)
-        if not _have_same_weights(one, other, own, others):
+        if other_weights:
             raise SlopewiseError(
                 f"{name!r} and {other_name!r} were fitted with different rows or weights, so their effects cannot be "
                 "compared. Give both the same weights."
             )
-        columns, other_columns = rows_of(one).block.columns, rows_of(other).block.columns
-        if TRIALS in columns and not np.array_equal(columns[OUTCOME][own], other_columns[OUTCOME][others]):
+        if other_successes:
             raise SlopewiseError(
                 "The models count different successes out of their trials. Compare models of one outcome."
             )
-        if 0 < len(own) < max(rows_of(one).size, rows_of(other).size):
-            shared.append(f"{name} and {other_name} share {len(own):,}")
+        if 0 < common < max(sizes):
+            shared.append(f"{name} and {other_name} share {common:,}")
     if not shared:
         return []
     text = f"The models' rows differ ({'; '.join(shared)}). The errors allow for it, but it may move the effects."
     return [Note(Topic.QUESTION, text)]
 
 
+def _share_rows(one: FittedModel, other: FittedModel) -> bool:
+    if streams := streamed_rows([one, other]):
+        source = common_stream(streams) if len(streams) == 2 else None
+        return source is not None and bool(_tally_streams([rows.read_from(source) for rows in streams])[0])
+    # Tables that agree only in their predictors, as two runs of one experiment do, are different tables.
+    is_one_table = one.outcome.column in rows_of(other).source.names and _have_same_table(one, other)
+    return is_one_table and bool(_tally_pair(False, [rows_of(one), rows_of(other)])[0])
+
+
 def check_apart(models: Mapping[str, FittedModel]) -> None:
     """Refuses `independent=True` where it is plainly untrue."""
-    held = {name: m for name, m in models.items() if m.fit and m.sample and isinstance(m.sample.rows, MemoryRows)}
-    for (name, one), (other_name, other) in itertools.combinations(held.items(), 2):
-        # Tables that agree only in their predictors, as two runs of one experiment do, are different tables.
-        has_outcome = one.outcome.column in rows_of(other).source.names
-        if has_outcome and _have_same_table(one, other) and len(_common_rows(one, other)[0]):
+    fitted = {name: model for name, model in models.items() if model.fit and model.sample}
+    for (name, one), (other_name, other) in itertools.combinations(fitted.items(), 2):
+        if _share_rows(one, other):
             raise SlopewiseError(
                 f"{name!r} and {other_name!r} share rows of one table, so they are not independent. "
                 "Drop independent=True, and their overlap is allowed for."

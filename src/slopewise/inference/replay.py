@@ -8,7 +8,7 @@ import numpy as np
 from slopewise import limits
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, Block
-from slopewise.data.rows import MemoryRows
+from slopewise.data.rows import MemoryRows, count_rows
 from slopewise.data.selection import inside
 from slopewise.engine.averages import Plan, average, outputs, replay
 from slopewise.engine.estimand import Estimand
@@ -49,7 +49,7 @@ def _averages_of_refit(refit: Predictor, batch: Batch, estimand: Estimand, group
     rows = estimand.population.merged if batch.rows is None else batch.rows.mapped(_drawn_rows)
     asked = dataclasses.replace(estimand, population=dataclasses.replace(estimand.population, merged=rows))
     values = np.full((estimand.outputs, len(groups), estimand.outcomes), np.nan)
-    if not rows.size:  # no row inside `where` was drawn
+    if not rows.size or not rows.reduce(count_rows):  # no row inside `where` was drawn
         return values
     plan = Plan(refit, asked)
     averages = average(plan, asked, with_jacobian=not refit.is_estimable)

@@ -10,7 +10,8 @@ from slopewise.arrays import Array
 from slopewise.data.block import OUTCOME
 from slopewise.data.held import HeldRows
 from slopewise.errors import SlopewiseError, listing
-from slopewise.inference.draws import is_alike, with_every_level
+from slopewise.inference.draws import is_alike
+from slopewise.inference.resamples import with_every_level
 from slopewise.inference.surveys import survey_label
 from slopewise.inference.vcov import CR1
 from slopewise.model import FittedModel

@@ -10,7 +10,7 @@ import numpy as np
 
 from slopewise import limits
 from slopewise.arrays import Array
-from slopewise.data.rows import MemoryRows
+from slopewise.data.rows import Rows
 from slopewise.errors import SlopewiseError, require_choice, unknown
 from slopewise.sampling.schemes import Clustered, Independent, Sampling
 from slopewise.translations import VCOV_WORDS
@@ -104,8 +104,9 @@ class Bootstrap(Drawn):
 class SharedBootstrap(Bootstrap):
     """One seed redraws the same rows for every model of them, because none is first merged in a way of its own."""
 
-    # Where the models' rows differ: the rows of them all, and the (rows,) places of this model's among those.
-    among: tuple[MemoryRows, Array] | None = field(default=None, compare=False)
+    # Where the models' rows differ: the rows of them all, and the (rows,) places of this model's among those,
+    # which in a stream are not known beforehand.
+    among: tuple[Rows, Array | None] | None = field(default=None, compare=False)
 
 
 DEFAULT, NO_ERRORS = Default(), NoErrors()

@@ -8,6 +8,7 @@ from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords, listing, unknown
 from slopewise.inference.joint import with_joint_covariance
+from slopewise.inference.one_stream import on_one_stream
 from slopewise.inference.overlap import Overlap, check_apart, check_one_table
 from slopewise.inference.pooling import each_imputation, pooled_notes
 from slopewise.inference.vcov import (
@@ -54,7 +55,7 @@ def _tied(models: Mapping[str, FittedModel], vcov: Vcov) -> tuple[dict[str, Fitt
             f"The models have different numbers of imputations ({sizes}), so how they covary is not known. Fit all to "
             "the same imputations, or set them side by side with sw.table."
         )
-    each = [{name: model.fits[number] for name, model in models.items()} for number in range(counts.pop())]
+    each = [on_one_stream({name: m.fits[number] for name, m in models.items()}) for number in range(counts.pop())]
     notes = pooled_notes(each_imputation(check_one_table, each))
     overlaps = [Overlap.of(list(own.values())) for own in each]
     joint = [with_joint_covariance(own, vcov, overlap) for own, overlap in zip(each, overlaps, strict=True)]

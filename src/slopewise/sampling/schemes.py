@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.data.block import CLUSTER, COUNT, Block
+from slopewise.data.block import CLUSTER, COUNT, PLACE, PLACE_BITS, Block, ValuesOf
 from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import Rows
 from slopewise.errors import SlopewiseError
@@ -17,6 +17,8 @@ from slopewise.sources.table import Level, level_text
 
 Resample = Callable[[np.random.Generator], Array]
 """Gives (rows,): how many observations each row stands for in one draw."""
+StreamResample = Callable[[np.random.Generator], ValuesOf]
+"""Gives a function that finds those for a batch of a stream, alike on every pass."""
 
 
 class Sampling(ABC):
@@ -47,6 +49,26 @@ class Sampling(ABC):
     def resampler(self, block: Block) -> tuple[Resample, str]:
         """For a block of all the observations; and what is redrawn, in words."""
 
+    def stream_resampler(self, rows: Rows) -> tuple[StreamResample, str]:
+        """The same for a stream of them, with PLACE."""
+        raise NotImplementedError
+
+
+def _poisson_counts(seed: int, are_trials_together: bool, batch: Block) -> Array:
+    """A row's count in a resample of very many is Poisson, whatever the others' are (Hanley and MacGibbon 2006)."""
+    rng = np.random.default_rng([seed, int(batch.columns[PLACE][0]) >> PLACE_BITS])
+    trials = batch.columns[TRIALS] if are_trials_together else 1.0
+    return rng.poisson(batch.columns.get(COUNT, 1.0) / trials, batch.size) * trials
+
+
+def _poisson_resample(rng: np.random.Generator, *, are_trials_together: bool = False) -> ValuesOf:
+    return functools.partial(_poisson_counts, int(rng.integers(2**63)), are_trials_together)
+
+
+def _times_drawn(rng: np.random.Generator, size: int) -> Array:
+    """(size,): how often each unit comes up in as many draws."""
+    return np.bincount(rng.integers(0, size, size), minlength=size)
+
 
 @dataclass(frozen=True)
 class Independent(Sampling):
@@ -55,14 +77,23 @@ class Independent(Sampling):
         if COUNT in block.columns:
             total, shares = round(counts.sum()), counts / counts.sum()
             return lambda rng: rng.multinomial(total, shares).astype(float), "rows"
-        return lambda rng: np.bincount(rng.integers(0, size, size), minlength=size).astype(float), "rows"
+        return lambda rng: _times_drawn(rng, size).astype(float), "rows"
+
+    def stream_resampler(self, rows: Rows) -> tuple[StreamResample, str]:
+        return _poisson_resample, "rows"
 
 
-def resampler_of_trials(block: Block) -> tuple[Resample, str]:
+@dataclass(frozen=True)
+class RowsOfTrials(Sampling):
     """As for independent rows, but all the trials of a row are drawn together."""
-    trials = block.columns[TRIALS]
-    of_rows, _ = Independent().resampler(block.with_columns({COUNT: block.counts() / trials}))
-    return lambda rng: of_rows(rng) * trials, "rows of trials"
+
+    def resampler(self, block: Block) -> tuple[Resample, str]:
+        trials = block.columns[TRIALS]
+        of_rows, _ = Independent().resampler(block.with_columns({COUNT: block.counts() / trials}))
+        return lambda rng: of_rows(rng) * trials, "rows of trials"
+
+    def stream_resampler(self, rows: Rows) -> tuple[StreamResample, str]:
+        return functools.partial(_poisson_resample, are_trials_together=True), "rows of trials"
 
 
 @dataclass(frozen=True)
@@ -172,8 +203,20 @@ class Clustered(Sampling):
 
     def resampler(self, block: Block) -> tuple[Resample, str]:
         counts, (distinct, codes) = block.counts(), np.unique(block.columns[f"{CLUSTER}0"], return_inverse=True)
-        size, unit = len(distinct), f"clusters of {':'.join(self.ways[0])}"
-        return lambda rng: counts * np.bincount(rng.integers(0, size, size), minlength=size).take(codes), unit
+        return lambda rng: counts * _times_drawn(rng, len(distinct)).take(codes), self._unit
+
+    def stream_resampler(self, rows: Rows) -> tuple[StreamResample, str]:
+        distinct = rows.reduce(lambda block: np.unique(block.columns[f"{CLUSTER}0"]), np.union1d, 1 << 18)
+        return lambda rng: functools.partial(_cluster_counts, distinct, _times_drawn(rng, len(distinct))), self._unit
+
+    @property
+    def _unit(self) -> str:
+        return f"clusters of {':'.join(self.ways[0])}"
+
+
+def _cluster_counts(clusters: Array, times: Array, batch: Block) -> Array:
+    """From the clusters' ascending codes and how often each was drawn, both (clusters,), to (rows,)."""
+    return batch.counts() * times.take(np.searchsorted(clusters, batch.columns[f"{CLUSTER}0"]))
 
 
 def _split(text: str, mark: str) -> list[str]:

@@ -22,6 +22,7 @@ Kinds = Mapping[str, Kind]
 
 BATCH_ROWS = 1 << 18
 _FAN_IN = 8
+_MOST_BATCHES = 1 << 18  # in one part
 
 
 def fold(merge: Merge[T], results: Iterable[T | None]) -> T | None:
@@ -33,12 +34,18 @@ def fold(merge: Merge[T], results: Iterable[T | None]) -> T | None:
     return total
 
 
-def _visit_part(part: "Partition", names: Sequence[str], kinds: Kinds, visit: Any, merge: Any) -> Any:
-    return fold(merge, map(visit, part.tables(names, kinds)))
+def _numbered(part: int, tables: Iterable[Table]) -> Iterator[Table]:
+    for batch, table in enumerate(tables, part * _MOST_BATCHES):
+        table.batch = batch
+        yield table
 
 
-def _visit_partition(frame: Any, visit: Any, merge: Any) -> Any:
-    return fold(merge, map(visit, _pandas_batches(frame)))
+def _visit_part(part: "Partition", number: int, names: Sequence[str], kinds: Kinds, visit: Any, merge: Any) -> Any:
+    return fold(merge, map(visit, _numbered(number, part.tables(names, kinds))))
+
+
+def _visit_partition(frame: Any, number: int, visit: Any, merge: Any) -> Any:
+    return fold(merge, map(visit, _numbered(number, _pandas_batches(frame))))
 
 
 def _pandas_batches(frame: Any) -> Iterator[Table]:
@@ -73,10 +80,11 @@ class Partition(ABC):
         """A part that holds no values of other columns."""
         return self
 
-    def tasks(self, names: Sequence[str], kinds: Kinds, visit: Any, merge: Any) -> list[Any]:
+    def tasks(self, first: int, names: Sequence[str], kinds: Kinds, visit: Any, merge: Any) -> list[Any]:
+        """`first` is how many tasks come before them."""
         from dask import delayed
 
-        return [delayed(functools.partial(_visit_part, self, names, kinds, visit, merge))()]
+        return [delayed(functools.partial(_visit_part, self, first, names, kinds, visit, merge))()]
 
 
 class LazyPartition(Partition):
@@ -121,11 +129,11 @@ class DaskFramePartition(Partition):
         for partition in self.frame[list(names)].partitions:
             yield from _pandas_batches(partition.compute())
 
-    def tasks(self, names: Sequence[str], kinds: Kinds, visit: Any, merge: Any) -> list[Any]:
+    def tasks(self, first: int, names: Sequence[str], kinds: Kinds, visit: Any, merge: Any) -> list[Any]:
         from dask import delayed
 
         task = delayed(functools.partial(_visit_partition, visit=visit, merge=merge))
-        return [task(partition) for partition in self.frame[list(names)].to_delayed()]
+        return [task(own, number) for number, own in enumerate(self.frame[list(names)].to_delayed(), first)]
 
 
 class Stream(Source):
@@ -172,8 +180,8 @@ class Stream(Source):
         kinds = self._kinds(names)
         with progress(f"Pass {self._passes} over the data", rows) as advance:
             try:
-                for part in self.parts:
-                    for table in part.tables(names, kinds):
+                for number, part in enumerate(self.parts):
+                    for table in _numbered(number, part.tables(names, kinds)):
                         yield table
                         advance(table.height)
             except (OSError, pl.exceptions.PolarsError) as error:
@@ -187,7 +195,9 @@ class Stream(Source):
             return fold(merge, map(visit, self.tables(names, rows)))
         from dask import delayed
 
-        tasks = [task for part in self.parts for task in part.tasks(names, self._kinds(names), visit, merge)]
+        tasks: list[Any] = []
+        for part in self.parts:
+            tasks += part.tasks(len(tasks), names, self._kinds(names), visit, merge)
         combine = delayed(functools.partial(fold, merge))
         while len(tasks) > 1:
             tasks = [combine(tasks[start : start + _FAN_IN]) for start in range(0, len(tasks), _FAN_IN)]

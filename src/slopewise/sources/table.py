@@ -133,6 +133,7 @@ class Table(Source):
 
     height: int
     first_row = 0  # of this table within its stream
+    batch = 0  # a number that rises through its stream, and is the same on every pass
 
     @abstractmethod
     def _numbers(self, name: str) -> Array: ...
