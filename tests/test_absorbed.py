@@ -173,6 +173,26 @@ def test_draws_agree_with_the_delta_method():
         assert values(sw.avg_slopes(model, "x", vcov=vcov), "std_error") == pytest.approx(own, rel=0.25)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"vcov": "~firm+year"}, {"vcov": "CR1~firm+shift"}, {"survey": sw.Survey("w", strata="state", psu="firm")}],
+)
+def test_simulation_where_a_meat_is_subtracted(options):
+    model = sw.fit("amount ~ x + g | year", panel(), "linear", **options)
+    for ask in (sw.avg_slopes, functools.partial(sw.predictions, newdata=panel()[:3], type="link")):
+        drawn, own = (values(ask(model, vcov=vcov), "std_error") for vcov in (sw.Simulation(3000, seed=1), None))
+        np.testing.assert_allclose(drawn, own, rtol=0.05)
+    assert np.isfinite(values(sw.avg_slopes(model, vcov="simulation"), "std_error")).all()
+
+
+def test_two_way_covariances_equal_those_with_dummies_in_any_basis():
+    models = pair("count ~ x + z + g", "poisson", vcov="~state+shift")
+    ours, theirs = (sw.avg_slopes(model, ["x", "z", "g"], type="link") for model in models)
+    np.testing.assert_allclose(ours.vcov, theirs.vcov, rtol=1e-5)
+    ours, theirs = (sw.hypotheses(model, "g", joint=True).to_polars().row(0, named=True) for model in models)
+    assert ours == pytest.approx(theirs, rel=1e-5)
+
+
 def test_perfect_groups_and_singletons_stay_in_the_averages():
     lone = panel()[:1].with_columns(firm=pl.lit(99, pl.Int64))
     data = pl.concat([panel(), lone]).with_columns(count=pl.col("count") * (pl.col("firm") > 1))
@@ -216,6 +236,9 @@ def test_one_treated_cluster_has_no_error():
         models = pair("count ~ treated + x", "poisson", data=data, vcov=vcov)
         result = agree(models, lambda m: sw.avg_slopes(m, ["treated", "x"]))
         assert result["std_error"].is_null().to_list() == [True, False] and "firm = 3" in " ".join(result.notes)
+        for model in models:
+            assert "firm = 3" in " ".join(model.coefficients().notes) or model is models[1]
+            assert "single cluster" not in " ".join(sw.avg_slopes(model, "x").notes)
 
 
 def test_redundant_columns_in_large_units_make_no_cluster_lone():

@@ -12,7 +12,7 @@ from slopewise.absorbed.leverage import Units, require_leverages
 from slopewise.absorbed.variance import AbsorbedModelVariance, Totals
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, WEIGHT
-from slopewise.families.loglinear import LogLinear
+from slopewise.families.loglinear import LogLinear, smearing_error
 from slopewise.sampling.leverage import inflation
 from slopewise.sampling.members import undo_centring
 
@@ -31,13 +31,12 @@ def model_variance(fit: AbsorbedFit, nobs: int, dof: float | None) -> AbsorbedMo
         values, vectors = np.linalg.eigh((narrowing + narrowing.T) / 2)
         root = information.root @ vectors / np.sqrt(np.clip(1 + values, 0.25, 1))
         of_slopes = root @ root.T
-    if isinstance(family, LogLinear):  # as `inference/covariance.py` has it for a model without effects
-        weights, unlogged, residuals = fit.panel.weights, _unlogged(fit, family), fit.panel.y - fit.at.eta
-        deviations = unlogged - fit.at.parameters[information.slopes - 1]
-        slope = (weights @ (residuals * deviations)) / (weights @ residuals**2)
-        of_slopes[-1, -1] = max(weights @ (deviations * (deviations - slope * residuals)), 0) / fit.total_weight / nobs
-        sums = weights * (slope - family.rate * unlogged) / fit.total_weight
-        smearing = np.concatenate([sums @ fit.panel.columns, [0], fit.panel.dummies.sums(sums)])
+    if isinstance(family, LogLinear):
+        panel, unlogged = fit.panel, _unlogged(fit, family)
+        scores = np.array([panel.y - fit.at.eta, unlogged - fit.at.parameters[information.slopes - 1]])
+        weights = np.column_stack([panel.weights, panel.weights * family.rate * unlogged])
+        sums = np.vstack([panel.columns.T @ weights, np.zeros(2), panel.dummies.sums(weights)]).T
+        smearing, of_slopes[-1, -1] = smearing_error(scores * panel.weights @ scores.T, sums, fit.total_weight, nobs)
     return AbsorbedModelVariance(information, of_slopes, dispersion, dof, smearing)
 
 

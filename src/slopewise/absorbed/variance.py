@@ -2,7 +2,7 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,16 +12,13 @@ from slopewise.absorbed.information import CHUNK_NUMBERS, Information, dense, sc
 from slopewise.absorbed.leverage import Units
 from slopewise.absorbed.predictor import RowGradients
 from slopewise.arrays import Array
-from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import OnResidualDof, Variance, signed_root
-from slopewise.sampling.leverage import Leverage, quadratic
+from slopewise.sampling.leverage import quadratic
 from slopewise.sampling.sandwich_variance import (
     NEGLIGIBLE,
-    SandwichVariance,
-    dof_of_sum,
-    positive_part,
+    FindDof,
 )
-from slopewise.sampling.survey_variance import adjusted_wald
+from slopewise.sampling.totals_variance import SandwichOfTotals
 
 _EXACT_WORK = 3e8  # estimates times rows and pairs of clusters, up to which degrees of freedom are exact
 
@@ -153,36 +150,36 @@ class Totals:
         both = np.einsum("ns,ns->n", concentrated, rows.effects_times(mixed))
         return quadratic(concentrated, of_slopes) + 2 * both + rows.in_effects**2 * of_effects
 
-    def draws(self, rng: np.random.Generator, count: int) -> Array:
-        """(coordinates, draws)."""
-        sums = []
-        for _ in range(count):
-            noise = rng.standard_normal(len(self.slopes))
-            sums.append(np.concatenate([noise @ self.slopes, self.effects.T @ noise, noise @ self.direct]))
-        found, own = np.array(sums).T, slice(self.slopes.shape[1], self.slopes.shape[1] + self.effects.shape[1])
+    def moves(self, noise: Array) -> Array:
+        """The sums of the clusters' influences, each times its noise: (clusters, k) to (coordinates, k)."""
+        found = np.concatenate([self.slopes.T @ noise, self.effects.T @ noise, self.direct.T @ noise])
+        own = slice(self.slopes.shape[1], self.slopes.shape[1] + self.effects.shape[1])
         found[own] = self.information.effects.solve(found[own])
         found[: own.stop] = self.information.original(found[: own.stop])
         return found
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class AbsorbedSandwich(SandwichVariance, OfRows):
-    """Its coordinates are the parameters, and then any averages'. It keeps the clusters' totals in place of meats."""
+class AbsorbedSandwich(SandwichOfTotals, OfRows):
+    """Its coordinates are the parameters, and then any averages'."""
 
     information: Information
     totals: Sequence[Totals]  # of one way; of two and their intersections; or of PSUs and strata
-    signs: Sequence[int]  # with which those count
     units: Sequence[Units]  # for each way
     absorbed: Collection[str]  # the variables
-    parities: Sequence[Array]  # for each way, (clusters,): whether its id in the rows is odd
+    ids: Sequence[Array]  # for each way and any intersections, (clusters,): their codes in the rows
 
     @property
     def _size(self) -> int:
         return self.information.slopes + self.information.effects.dummies.size
 
     @property
-    def _has_two_ways(self) -> bool:
-        return len(self.units) > 1
+    def spans(self) -> list[slice]:
+        return [slice(0, self._size)]
+
+    @property
+    def unit_counts(self) -> list[int]:
+        return [len(own.slopes) for own in self.totals]
 
     def _directions(self, gradients: Array) -> Array:
         """(estimates, coordinates) to (coordinates, estimates), as `Totals.terms` takes them."""
@@ -190,21 +187,24 @@ class AbsorbedSandwich(SandwichVariance, OfRows):
         direct = np.nan_to_num(gradients[:, self._size :].T)
         return np.concatenate([sums[:count], self.information.effects.solve(sums[count:]), direct])
 
+    def terms(self, way: int, gradients: Array) -> Array:
+        return np.concatenate(list(self.totals[way].terms(self._directions(gradients))))
+
+    def moves(self, way: int, noise: Array) -> Array:
+        return self.totals[way].moves(noise)
+
     def _by_way(self, gradients: Array) -> Array:
-        """(totals, estimates)."""
         directions = self._directions(gradients)
-        return np.array([sum(np.einsum("ge,ge->e", t, t) for t in own.terms(directions)) for own in self.totals])
+        found = [sum(np.einsum("ge,ge->e", t, t) for t in own.terms(directions)) for own in self.totals]
+        return np.array(found) + _unknown(gradients)
 
-    def _products(self, gradients: Array) -> Array:
-        """(totals, estimates, estimates)."""
-        directions = self._directions(gradients)
-        return np.array([sum(terms.T @ terms for terms in own.terms(directions)) for own in self.totals])
+    def _meat_products(self, gradients: Array) -> Sequence[Array]:
+        directions, unknown = self._directions(gradients), _unknown(gradients)
+        return [sum(t.T @ t for t in own.terms(directions)) + unknown + unknown[:, None] for own in self.totals]
 
-    def _combined(self, by_way: Array) -> Array:
-        found = np.asarray(self.signs) @ by_way
-        if len(self.units) == 1:
-            return np.maximum(found, 0)
-        return np.maximum(found, by_way[:2].max(axis=0)) if self.is_corrected else found
+    def model_matrix(self, gradients: Array) -> Array:
+        model = AbsorbedModelVariance(self.information, self.information.inverse, 1.0)
+        return np.nan_to_num(model.matrix(gradients[:, : self._size]))
 
     def _model_based(self, gradients: Array) -> Array:
         return AbsorbedModelVariance(self.information, self.information.inverse, 1.0).of(gradients[:, : self._size])
@@ -220,38 +220,13 @@ class AbsorbedSandwich(SandwichVariance, OfRows):
         return np.nan_to_num(lone / self._model_based(gradients)) if lone.any() else lone
 
     def lone_clusters(self, root: Any) -> list[Array]:
-        return [
-            2 * units.lone_clusters + odd[units.lone_clusters]
-            for units, odd in zip(self.units, self.parities, strict=True)
-        ]
+        return [ids[units.lone_clusters] for units, ids in zip(self.units, self.ids, strict=False)]
 
     def may_lend_effects(self, changed: Collection[str]) -> bool:
         return any(name in self.absorbed for name in changed) or any(len(u.lone_directions[1]) for u in self.units)
 
     def shares_of_half(self, gradients: Array, root: Any, way: int, half: int) -> Array:
-        return self.units[way].lone_variances(gradients, self.parities[way] == half) / self._model_based(gradients)
-
-    def of(self, gradients: Array) -> Array:
-        found = self._combined(self._by_way(gradients)) + _unknown(gradients)
-        return found if self.is_vetted else np.where(self.lone_shares(gradients) > NEGLIGIBLE, np.nan, found)
-
-    def matrix(self, gradients: Array) -> Array:
-        products, unknown = self._products(gradients), _unknown(gradients)
-        matrix = np.tensordot(self.signs, products, 1)
-        if len(self.units) > 1 and self.is_corrected:
-            lengths = np.sqrt(products[2].diagonal() + 1e-300)
-            first, second, both = products / np.outer(lengths, lengths)
-            matrix = both + positive_part(first - both) + positive_part(second - both)
-            scale = np.sqrt(np.nan_to_num(self.of(gradients) / matrix.diagonal()))
-            matrix *= np.outer(scale, scale)
-        return matrix + unknown + unknown[:, None]
-
-    def draws(self, rng: np.random.Generator, count: int) -> Array:
-        if len(self.totals) > 1:
-            raise SlopewiseError(
-                "With fixed effects there is no simulation from two-way clusters or a survey's design. Leave vcov out."
-            )
-        return self.totals[0].draws(rng, count)
+        return self.units[way].lone_variances(gradients, self.ids[way] % 2 == half) / self._model_based(gradients)
 
     def _rough_dof(self, units: Units, concentrated: Array, in_effects: Array, noise: Array, total: Array) -> Array:
         """Half the harmonic mean of the parameters' own, by their shares of the model-based variance `total`.
@@ -275,15 +250,9 @@ class AbsorbedSandwich(SandwichVariance, OfRows):
         directions = information.solve(information.as_sums(gradients))
         return np.maximum([units.dof(own[:, None]) for own in directions.T], 1)
 
-    def _one_way_dof(self, way: int, gradients: Array, find: Callable[[Leverage, Array], Array]) -> Array:
+    def dof_by_model(self, way: int, gradients: Array, find: FindDof) -> list[Array]:
         """`find` has no part, since the leverages are held by `Units`."""
-        dof = self._model_dof(self.units[way], gradients[:, : self._size])
-        if self.averaged is None:
-            return dof
-        parts = np.array([gradients, gradients])
-        parts[0, :, self._size :], parts[1, :, : self._size] = 0, 0
-        variances = np.array([self._by_way(part)[way] for part in parts])
-        return dof_of_sum(variances, [dof, self.averaged.dof_of(way, gradients)])
+        return [self._model_dof(self.units[way], gradients[:, : self._size])]
 
     def dof_of_many(self, gradients: Array) -> Array:
         return self.dof(gradients)
@@ -304,46 +273,9 @@ class AbsorbedSandwich(SandwichVariance, OfRows):
                 dof = np.fmin(dof, self._rough_dof(units, concentrated, own.sum(axis=0), noise, total))
         return found, np.where(np.isnan(found) & self.is_corrected, np.nan, dof)
 
-    def _restricted(self, gradients: Array) -> Array:
-        """Combinations of (estimates, coordinates) that span the restrictions, with model-based covariance I."""
-        model = AbsorbedModelVariance(self.information, self.information.inverse, 1.0)
-        matrix = np.nan_to_num(model.matrix(gradients[:, : self._size]))
-        scale = np.divide(1, np.sqrt(matrix.diagonal()), out=np.zeros(len(matrix)), where=matrix.diagonal() > 0)
-        values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
-        kept = values > 1e-10 * values.max()
-        return (vectors[:, kept] / np.sqrt(values[kept])).T * scale @ gradients
+    def restricts_lone(self, gradients: Array) -> bool:
+        return bool((self.lone_shares(self.restricted(gradients)) > NEGLIGIBLE).any())
 
-    def check_restrictions(self, gradients: Array) -> None:
-        basis = self._restricted(gradients)
-        is_lone = not self.is_vetted and bool((self.lone_shares(basis) > NEGLIGIBLE).any())
-        self._require_rank(np.nan_to_num(self.matrix(basis)), len(basis), is_lone=is_lone)
-
-    def joint_test(self, gradients: Array, rank: int) -> tuple[float, float | None]:
-        if not self.is_corrected:
-            return 1.0, self.residual_dof
-        directions = self.information.solve(self.information.as_sums(self._restricted(gradients)[:, : self._size]))
-        by_way = np.array([units.dof(directions) for units in self.units])
-        return self._hotelling(by_way, gradients, rank)
-
-    def _meat_products(self, gradients: Array) -> Sequence[Array]:
-        return list(self._products(gradients))
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SurveyedSandwich(AbsorbedSandwich):
-    """An estimate has the PSUs less the strata of its own subpopulation or, if it is no average, of the fit."""
-
-    stratum_dof: Array  # (strata,)
-    in_fit: Array  # (strata,): whether it has rows there
-    in_averages: Array  # (averages, strata): the same
-
-    def _strata(self, gradients: Array) -> Array:
-        """(estimates, strata): those that count."""
-        of_averages = np.nan_to_num(gradients[:, self._size :]) != 0
-        return np.where(of_averages.any(axis=1, keepdims=True), of_averages * 1.0 @ self.in_averages > 0, self.in_fit)
-
-    def dof(self, gradients: Array) -> Array:
-        return self._strata(gradients) @ self.stratum_dof
-
-    def joint_test(self, gradients: Array, rank: int) -> tuple[float, float | None]:
-        return adjusted_wald(float(self._strata(gradients).any(axis=0) @ self.stratum_dof), rank, len(gradients))
+    def wishart_dof(self, gradients: Array) -> Array:
+        directions = self.information.solve(self.information.as_sums(self.restricted(gradients)[:, : self._size]))
+        return np.array([units.dof(directions) for units in self.units])

@@ -4,7 +4,7 @@ Gradients here are (estimates, coordinates): a Jacobian times `Covariance.root`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,6 +74,10 @@ class Variance(ABC):
         """(coordinates, draws): normal, with this covariance."""
         root = self.root()
         return root @ rng.standard_normal((count, root.shape[1])).T
+
+    def draws_for(self, rng: np.random.Generator, count: int, gradients: Callable[[], Array]) -> Array:
+        """As `draws`, where they need be right only for the estimates with these gradients."""
+        return self.draws(rng, count)
 
     def check_restrictions(self, gradients: Array) -> None:  # noqa: B027
         """Refuses a joint test if it would count as redundant some restrictions that are not."""

@@ -50,3 +50,13 @@ class LogLinear(Linear):
 
     def observed(self, y: Array) -> Array:
         return np.exp(self.rate * y)[None] - self.shift
+
+
+def smearing_error(squares: Array, sums: Array, weight: float, nobs: int) -> tuple[Array, float]:
+    """The smearing factor's regression on the other parameters, and the variance that this leaves.
+
+    The residuals are taken as alike in every row. `squares` is (2, 2), the weighted products of the two scores, and
+    `sums` is (2, parameters): the weighted sums of the columns, plain and times the second score's curvature in eta.
+    """
+    slope = squares[0, 1] / squares[0, 0]
+    return (slope * sums[0] - sums[1]) / weight, max(squares[1, 1] - slope * squares[0, 1], 0) / weight / nobs

@@ -12,14 +12,14 @@ from slopewise.absorbed.conditional import ConditionalFit
 from slopewise.absorbed.fit import ROW, AbsorbedFit, observations
 from slopewise.absorbed.hat_blocks import by_row
 from slopewise.absorbed.leverage import Units
-from slopewise.absorbed.variance import AbsorbedSandwich, SurveyedSandwich, Totals
+from slopewise.absorbed.variance import AbsorbedSandwich, Totals
 from slopewise.arrays import Array
 from slopewise.data.block import Block, spans
 from slopewise.data.rows import Rows, in_memory
 from slopewise.errors import SlopewiseError, listing
 from slopewise.estimates.variance import SumOfSquares
 from slopewise.inference import sandwich as shared
-from slopewise.inference.surveys import described_design, fewer_strata_notes, ignored_design_notes
+from slopewise.inference.surveys import fewer_strata_notes, ignored_design_notes, under_design
 from slopewise.inference.vcov import CR1, CR2, Sandwich
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
@@ -27,9 +27,9 @@ from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.designs import Stratified
 from slopewise.sampling.influence import Averaging
 from slopewise.sampling.members import Member, undo_centring
-from slopewise.sampling.sandwich_variance import NEGLIGIBLE, AveragedPart
+from slopewise.sampling.sandwich_variance import NEGLIGIBLE
 from slopewise.sampling.schemes import Clustered, Way
-from slopewise.sampling.survey_meat import STRATUM
+from slopewise.sampling.survey_meat import STRATUM, Presence, in_strata
 
 
 def _identity(model: FittedModel, averages: int = 0) -> Any:
@@ -61,6 +61,10 @@ class _Division(NamedTuple):
     size: int
     way: Way | None = None
     ids: Array | None = None  # (clusters,): the way's own codes, if they are others
+
+    @property
+    def own_ids(self) -> Array:
+        return np.arange(self.size) if self.ids is None else self.ids
 
 
 def _division(block: Block, way: Way) -> _Division:
@@ -98,7 +102,7 @@ def _lone_notes(fit: AbsorbedFit, units: Sequence[Units], divisions: Sequence[_D
         shares = np.square(directions[: design.width]).sum(axis=1)
         is_lone = shares > NEGLIGIBLE * fit.at.information.inverse.diagonal()[: design.width]
         if terms := [group.label for group in design.groups if is_lone[group.columns].any()]:
-            ids = np.unique(owners if division.ids is None else division.ids[owners])
+            ids = np.unique(division.own_ids[owners])
             clusters = [division.way.described(cluster) for cluster in ids] if division.way else []
             notes.append(shared.lone_note(listing(terms), clusters))
     return notes
@@ -182,16 +186,11 @@ def _of_units(
         shared.averaged_part(averaging, np.array(moments[:2]), start) if averaging else None,
         information=fit.at.information,
         totals=totals,
-        signs=[way.sign for way in ways] or [1],
         units=every[:2],
         absorbed=fit.predictor.factors.variables.keys() | set(),
-        parities=[np.arange(own.size) % 2 if own.ids is None else own.ids % 2 for own in divisions[:2]],
+        ids=[own.own_ids for own in divisions],
     )
-    notes = (
-        *shared.few_clusters_notes(variance),
-        *ignored_design_notes([model]),
-        *_lone_notes(fit, every[:2], divisions),
-    )
+    notes = (*shared.few_clusters_notes(variance), *ignored_design_notes([model]))
     root = _identity(model, totals[0].direct.shape[1])
     return Covariance(
         root,
@@ -200,59 +199,43 @@ def _of_units(
         vcov.sampling,
         notes,
         correction=vcov.correction,
-        null_notes=_lone_effect_notes(fit, every[:2], divisions),
+        null_notes=(*_lone_notes(fit, every[:2], divisions), *_lone_effect_notes(fit, every[:2], divisions)),
     )
 
 
 def _linearised(
     model: FittedModel, fit: AbsorbedFit, design: Stratified, rows: Rows, averaging: Averaging | None
 ) -> Covariance:
-    """As `sampling/survey_meat.py` has it."""
-    name, levels = design.survey.strata, (None,)
-    if name is not None:
-        rows, levels = rows.with_factor(STRATUM, name)
-    rows, ways = design.clusters.coded(rows) if design.clusters else (rows, [])
-    block, strata = observations(rows, fit.block), design.among(levels)
+    rows, ways, strata = in_strata(design, rows)
+    block, count = observations(rows, fit.block), len(strata.sizes)
     psus = _division(block, ways[0]) if ways else _Division(block.columns.get(ROW, np.arange(block.size)), rows.size)
     stratum = np.zeros(psus.size, dtype=np.intp)
-    stratum[psus.codes] = block.columns.get(STRATUM, 0)
+    stratum[psus.codes] = block.columns[STRATUM]
     ((direct, shares),), units = _direct(averaging, block, [psus]), parts.units_of(fit, psus.codes, psus.size)
     own = parts.totals_of(fit, units, parts.row_scores(fit), direct, is_corrected=False)
-    centres = parts.merged(own, stratum, len(levels)).scaled(np.sqrt(strata.factors * strata.centring))
-    in_fit = np.bincount(stratum[units.codes], minlength=len(levels)) > 0
-    counts, averaged, in_averages = in_fit, None, np.empty((0, len(levels)), dtype=bool)
-    if averaging is not None:
-        in_groups = (by_row(np.ones(1), stratum[:, None], len(levels)).T @ shares).T > 0
-        groups, counts = averaging.group_of_estimates, in_groups.any(axis=0)
-        in_averages, is_of_one = in_groups[groups], np.count_nonzero(shares, axis=0) == 1
-        span = slice(len(fit.at.parameters), None)
-        averaged = AveragedPart(span, (in_averages @ (strata.sizes - 1))[None], is_of_one[groups])
-    label, dof = described_design([model], design, strata.sizes[counts])
-    variance = SurveyedSandwich(
+    own = own.scaled(np.sqrt(strata.factors[stratum]))
+    plain = AbsorbedSandwich(
         (),
         (),
-        int(strata.sizes.sum()),
-        residual_dof=dof,
-        averaged=averaged,
+        None,
         information=fit.at.information,
-        totals=[own.scaled(np.sqrt(strata.factors[stratum])), centres],
-        signs=[1, -1],
+        totals=[own, parts.merged(own, stratum, count).scaled(np.sqrt(strata.centring))],
         units=[units],
         absorbed=fit.predictor.factors.variables.keys() | set(),
-        parities=[np.arange(psus.size) % 2 if psus.ids is None else psus.ids % 2],
-        stratum_dof=strata.sizes - 1,
-        in_fit=in_fit,
-        in_averages=in_averages,
+        ids=[psus.own_ids],
     )
-    notes = (*fewer_strata_notes(variance), *_lone_notes(fit, [units], [psus]))
+    in_fit = np.bincount(stratum[units.codes], minlength=count) > 0
+    in_groups = (by_row(np.ones(1), stratum[:, None], count).T @ shares).T > 0
+    presence = Presence(strata.sizes, in_fit[None], in_groups, np.count_nonzero(shares, axis=0) == 1)
+    variance, label = under_design(plain, [model], design, presence, averaging)
     return Covariance(
         _identity(model, direct.shape[1]),
         variance,
         label,
         design,
-        notes,
+        tuple(fewer_strata_notes(variance)),
         correction=CR1,
-        null_notes=_lone_effect_notes(fit, [units], [psus]),
+        null_notes=(*_lone_notes(fit, [units], [psus]), *_lone_effect_notes(fit, [units], [psus])),
     )
 
 

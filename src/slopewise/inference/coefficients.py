@@ -26,6 +26,7 @@ from slopewise.notes import Note, Topic
 from slopewise.predictors.base import LINK
 from slopewise.predictors.quoting import Quoted
 from slopewise.runtime.parallel import numerics
+from slopewise.sampling.covariance import explaining_nulls
 
 # Each coefficient takes some fifty passes over the rows, and a pass grows with the square of their number.
 _MOST_PROFILED = 1e8
@@ -84,6 +85,11 @@ def _numbers(model: FittedModel, conf_level: float) -> Numbers:
     return Numbers(values, spread, conf_level)
 
 
+def _cautions(model: FittedModel, numbers: Numbers) -> list[str]:
+    own = model.covariance
+    return [] if own is None else [*own.notes, *explaining_nulls(own.null_notes, numbers)]
+
+
 def _names(model: FittedModel) -> list[tuple[object, ...]]:
     """Of its coefficients. The first equation is the same one, under another name, where a family became simpler."""
     equations = model.specification.equations
@@ -108,7 +114,7 @@ def _pooled(model: FittedModel, conf_level: float) -> tuple[Numbers, list[str]]:
         matched.append(np.array([places[names[row]] for row in rows]))
     matching = Matching(matched, len(listed))
     numbers = pool(parts, matching, is_ratio=np.array([each.role is Intercept.LOGARITHM for each in listed]))
-    notes = pooled_notes([each.covariance.notes if each.covariance else () for each in model.imputations])
+    notes = pooled_notes([_cautions(each, own) for each, own in zip(model.imputations, parts, strict=True)])
     notes += [*partial_notes(parts, matching), *shortage_notes(numbers, len(parts))]
     return dataclasses.replace(numbers, scale=PLAIN), notes
 
@@ -122,7 +128,7 @@ def coefficient_table(
         meaning = dataclasses.replace(meaning, errors=own_label(model))
     else:
         numbers = _numbers(model, check_conf_level(conf_level))
-        cautions = list(model.covariance.notes if model.covariance else ())
+        cautions = _cautions(model, numbers)
     roles = np.array([each.role for each in listed])
     if (is_positive := roles == Intercept.LOGARITHM).any():
         # Its limits are built on the log scale, and it has no test of 0, which is the edge of its range.

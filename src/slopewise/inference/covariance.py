@@ -10,6 +10,7 @@ from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import SumOfSquares
+from slopewise.families.loglinear import smearing_error
 from slopewise.fitting.likelihood import Likelihood
 from slopewise.inference.defaults import reason_for_sandwich
 from slopewise.inference.replicates import replicate_covariance
@@ -33,10 +34,7 @@ def _residual_moments(likelihood: Likelihood, parameters: Array, block: Block) -
 
 
 def _with_smearing(model: FittedModel, root: Array, signs: Array) -> tuple[Array, Array]:
-    """Extends the coefficients' covariance to a smearing factor, taking the residuals as alike in every row.
-
-    The factor's error is then its regression on the mean residual, plus a part that is independent of the coefficients.
-    """
+    """Extends the coefficients' covariance to a smearing factor."""
     specification = model.specification
     if specification.is_likelihood:
         return root, signs
@@ -44,10 +42,9 @@ def _with_smearing(model: FittedModel, root: Array, signs: Array) -> tuple[Array
     likelihood = Likelihood(specification, (None, None), Separation(specification))
     visit = functools.partial(_residual_moments, likelihood, model.predictor.parameters)
     squares, sums = sample.compact.reduce(visit, block_rows=likelihood.block_rows)
-    slope, own = squares[0, 1] / squares[0, 0], np.zeros(len(root))
-    own[-1] = np.sqrt(max(squares[1, 1] - slope * squares[0, 1], 0) / fit.at.weight / sample.nobs)
-    follows = (slope * sums[0] - sums[1]) / fit.at.weight @ root[:-1]
-    return np.column_stack([np.vstack([root[:-1], follows]), own]), np.append(signs, 1)
+    (follows, left), own = smearing_error(squares, sums, fit.at.weight, sample.nobs), np.zeros(len(root))
+    own[-1] = np.sqrt(left)
+    return np.column_stack([np.vstack([root[:-1], follows @ root[:-1]]), own]), np.append(signs, 1)
 
 
 def model_based(model: FittedModel, dispersion: float | None = None) -> Covariance:

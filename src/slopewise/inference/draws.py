@@ -1,5 +1,6 @@
 """Draws of the parameters: simulated from their covariance, or refitted to resampled rows."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from slopewise.data.merging import merge_identical
 from slopewise.data.rows import MemoryRows, Rows, StreamedRows, collected
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.gradients import Gradients
+from slopewise.estimates.spread import DeltaMethod, Spread
 from slopewise.families.conditional_logit import ConditionalLogit
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.inference.resamples import HeldResamples, Resamples, StreamedResamples
@@ -31,6 +33,7 @@ from slopewise.sampling.schemes import Clustered, Independent, Resample, RowsOfT
 
 _MOST_FAILED = 0.5
 _MOST_COLLECTED = 1 << 24  # numbers in the design matrix of a stream that is resampled in memory
+_MOST_MATCHED = 2_000
 
 
 class Batch(NamedTuple):
@@ -45,16 +48,35 @@ class ParameterDraws(ABC):
     total: int
     source: object  # what two results must share for their draws to go together
     notes: list[Note]  # complete once the batches have run out
+    null_notes: Sequence[Note] = ()  # as a covariance's
 
     @abstractmethod
     def batches(self, size: int) -> Iterator[Batch]:
         """All the draws, at most `size` at a time."""
 
 
+def _known_gradients(first_orders: Sequence[Spread | None]) -> Array:
+    """(estimates, coordinates), of those that have an error."""
+    joint = [own for own in first_orders if isinstance(own, DeltaMethod)]
+    if len(joint) < len(first_orders) or sum(len(own.gradients) for own in joint) > _MOST_MATCHED:
+        raise SlopewiseError(
+            "With fixed effects, simulation from two-way clusters or a survey's design is for averages or a few rows, "
+            f"up to {_MOST_MATCHED:,} estimates. Ask for fewer, or leave vcov out."
+        )
+    return np.concatenate([own.gradients.take()[~np.isnan(own.std_error)] for own in joint])
+
+
 class Simulated(ParameterDraws):
     """Krinsky and Robb's (1986) method."""
 
-    def __init__(self, model: FittedModel, covariance: Covariance | None, request: Simulation) -> None:
+    def __init__(
+        self,
+        model: FittedModel,
+        covariance: Covariance | None,
+        request: Simulation,
+        first_orders: Sequence[Spread | None],
+    ) -> None:
+        """`first_orders` are the spreads, by the delta method, of all that is asked of this covariance's variance."""
         if covariance is None:
             raise SlopewiseError(
                 "Simulation draws from the model's covariance, and this model has none. Supply vcov= to it."
@@ -62,7 +84,8 @@ class Simulated(ParameterDraws):
         limits.STORED_DRAWS.check(
             len(model.predictor.parameters) * request.draws, "The simulation", "Ask for fewer draws."
         )
-        self.coordinates = covariance.variance.draws(np.random.default_rng(request.seed), request.draws)
+        rng, gradients = np.random.default_rng(request.seed), functools.partial(_known_gradients, first_orders)
+        self.coordinates = covariance.variance.draws_for(rng, request.draws, gradients)
         self.parameters = model.predictor.parameters[:, None] + covariance.root @ self.coordinates
         self.label, self.notes = f"{request.draws:,} simulated draws, {covariance.label}", list(covariance.notes)
         self.total, self.source = request.draws, covariance.variance
@@ -150,11 +173,11 @@ def _resamples(model: FittedModel, request: Bootstrap, rows: Rows | None) -> tup
 class Bootstrapped(ParameterDraws):
     """Efron's (1979) method."""
 
-    def __init__(self, model: FittedModel, request: Bootstrap, rows: Rows | None, notes: Sequence[Note]) -> None:
+    def __init__(self, model: FittedModel, request: Bootstrap, rows: Rows | None) -> None:
         """`rows` are the estimation rows with the columns of a question, if it averages over them."""
         self.fit = model.estimated("The bootstrap")[0]
         self.seed, self.total = request.seed, request.draws
-        self.is_averaged, self.notes = rows is not None, list(notes)
+        self.is_averaged, self.notes = rows is not None, []
         self.source = request if isinstance(request, SharedBootstrap) else self.fit
         self.resamples, drawn = _resamples(model, request, rows)
         self.label = f"{request.draws:,} bootstrap draws of {drawn}"

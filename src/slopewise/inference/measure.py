@@ -28,9 +28,9 @@ from slopewise.inference.sandwich import own_sandwich
 from slopewise.inference.unconditional import Averaged, unconditional
 from slopewise.inference.vcov import Bootstrap, Conditional, Drawn, Sandwich, Simulation, Unconditional, Vcov
 from slopewise.model import FittedModel
-from slopewise.notes import Note, Topic
+from slopewise.notes import Note
 from slopewise.runtime.parallel import numerics
-from slopewise.sampling.covariance import Covariance
+from slopewise.sampling.covariance import Covariance, explaining_nulls
 from slopewise.sampling.designs import SurveyDesign
 from slopewise.sampling.sandwich_variance import SandwichVariance
 
@@ -55,21 +55,28 @@ class Measured:
 
     def with_spread(self, spread: Spread, source: Covariance | ParameterDraws) -> "Measured":
         numbers = dataclasses.replace(self.numbers, spread=spread)
-        notes = tuple(source.notes)
-        if isinstance(source, Covariance) and source.null_notes:
-            notes += source.null_notes if (np.isnan(spread.std_error) & ~np.isnan(numbers.estimate)).any() else ()
+        notes = (*source.notes, *explaining_nulls(source.null_notes, numbers))
         return dataclasses.replace(self, numbers=numbers, errors=source.label, notes=notes)
 
 
 def _parameter_draws(
-    model: FittedModel, own: Covariance | None, vcov: Drawn, estimand: Estimand, *, averaged: bool
+    model: FittedModel,
+    own: Covariance | None,
+    vcov: Drawn,
+    estimand: Estimand,
+    first_orders: Sequence[Spread | None],
+    *,
+    averaged: bool,
 ) -> ParameterDraws:
+    draws: ParameterDraws
     if isinstance(vcov, Simulation):
-        return Simulated(model, own or model.covariance, vcov)
-    assert isinstance(vcov, Bootstrap)
-    population = estimand.population
-    notes = [note for note in own.notes if note.topic is Topic.NULLS] if own else []
-    return Bootstrapped(model, vcov, population.whole if averaged and population.is_sample else None, notes)
+        draws = Simulated(model, own or model.covariance, vcov, first_orders)
+    else:
+        assert isinstance(vcov, Bootstrap)
+        population = estimand.population
+        draws = Bootstrapped(model, vcov, population.whole if averaged and population.is_sample else None)
+    draws.null_notes = own.null_notes if own else ()
+    return draws
 
 
 def _needs_unconditional(asked: Averaged, spread: DeltaMethod, own: Covariance) -> bool:
@@ -142,10 +149,15 @@ def _averaged(model: FittedModel, estimand: Estimand, *, with_errors: bool) -> A
 
 
 def _drawn(
-    asked: Averaged, vcov: Drawn, first_order: DeltaMethod | None, own: Covariance | None
+    asked: Averaged,
+    vcov: Drawn,
+    first_order: DeltaMethod | None,
+    own: Covariance | None,
+    every: Sequence[Spread | None],
 ) -> tuple[Spread, ParameterDraws]:
+    """`every` holds the `first_order` of each model that shares the variance."""
     model, estimand = asked.model, asked.estimand
-    draws = _parameter_draws(model, own, vcov, estimand, averaged=True)
+    draws = _parameter_draws(model, own, vcov, estimand, every, averaged=True)
     is_known = ~asked.outputs.has_no_error if first_order is None else ~np.isnan(first_order.std_error)
     matrix = draw_averages(model.predictor, estimand, asked.averages.groups, draws, is_known)
     if isinstance(draws, Simulated) and first_order is not None:
@@ -171,7 +183,7 @@ def measure_averages(requests: Sequence[Request], vcov: Vcov, conf_level: float)
             compared = each.plan.compared(each.averages.values).reshape(2, -1)
             measured = Measured(numbers, compared=compared, groups=each.averages.groups)
             if isinstance(vcov, Drawn):
-                measured = measured.with_spread(*_drawn(each, vcov, spread, own))
+                measured = measured.with_spread(*_drawn(each, vcov, spread, own, [pair[0] for pair in first_orders]))
             elif spread is not None and own is not None:
                 measured = measured.with_spread(spread, own)
             found.append(measured)
@@ -215,6 +227,6 @@ def measure_rows(
         measured = measured.with_spread(Separate(results.std_errors.ravel(), dof), own)
     if not isinstance(vcov, Drawn):
         return dataclasses.replace(measured, notes=(*measured.notes, *results.notes))
-    draws = _parameter_draws(model, own, vcov, estimand, averaged=False)
+    draws = _parameter_draws(model, own, vcov, estimand, [measured.numbers.spread], averaged=False)
     spread = draw_rows(predictor, estimand, measured.numbers, draws, room)
     return measured.with_spread(_with_first_order(spread, measured.numbers.spread, own, vcov), draws)

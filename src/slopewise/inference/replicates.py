@@ -112,7 +112,7 @@ def replicate_covariance(model: FittedModel, design: Replicated) -> ReplicateCov
         )
         notes.append(Note(Topic.NULLS, text))
     label, variance = survey_label([model], design.described, design.dof), ReplicateVariance(len(refits))
-    return ReplicateCovariance(root, variance, label, design, tuple(notes), correction=CR1, refits=refits)
+    return ReplicateCovariance(root, variance, label, design, correction=CR1, null_notes=tuple(notes), refits=refits)
 
 
 def with_one_variance(covariances: Sequence[ReplicateCovariance]) -> list[Covariance]:

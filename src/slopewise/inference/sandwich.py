@@ -200,8 +200,8 @@ def sandwiches(
     found = []
     for model, member, part in zip(models, members, variance.models, strict=True):
         root = np.pad(member.scores.root, [(0, 0), (part.span.start, len(variance.meats[0]) - part.span.stop)])
-        notes = (*shared.notes, *_lone_notes(model, variance, root, part, ways))
-        found.append(dataclasses.replace(shared, root=root, notes=notes))
+        notes = tuple(_lone_notes(model, variance, root, part, ways))
+        found.append(dataclasses.replace(shared, root=root, null_notes=notes))
     return found
 
 

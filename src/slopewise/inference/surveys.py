@@ -1,6 +1,8 @@
 """The variance of a survey with strata and PSUs, and what the footer says of any survey."""
 
+import dataclasses
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,11 +12,14 @@ from slopewise.errors import counted
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.sampling.designs import Stratified, SurveyDesign
+from slopewise.sampling.influence import Averaging
 from slopewise.sampling.members import Ingredients
 from slopewise.sampling.sandwich_variance import AveragedPart, ModelPart, SandwichVariance
 from slopewise.sampling.schemes import Way
-from slopewise.sampling.survey_meat import survey_meat
-from slopewise.sampling.survey_variance import LinearisedVariance
+from slopewise.sampling.survey_meat import Presence, survey_meat
+from slopewise.sampling.survey_variance import DesignDof
+
+V = TypeVar("V", bound=SandwichVariance)
 
 
 def survey_of(model: FittedModel) -> SurveyDesign | None:
@@ -46,31 +51,33 @@ def fewer_strata_notes(variance: SandwichVariance) -> list[Note]:
     return [Note(Topic.ERRORS, text)]
 
 
+def under_design(
+    variance: V, models: Sequence[FittedModel], design: Stratified, presence: Presence, averaging: Averaging | None
+) -> tuple[V, str]:
+    """With the design's degrees of freedom; and its label."""
+    sizes, in_fits, in_groups, is_of_one_psu = presence
+    label, dof = _described(models, design, sizes[(in_fits if averaging is None else in_groups).any(axis=0)])
+    groups, averaged = np.empty(0, np.intp), None
+    if averaging is not None:
+        groups, span = averaging.group_of_estimates, slice(variance.spans[-1].stop, None)
+        averaged = AveragedPart(span, (in_groups @ (sizes - 1))[None, groups], is_of_one_psu[groups])
+    own = DesignDof(sizes - 1, variance.spans, in_fits, in_groups[groups])
+    return dataclasses.replace(
+        variance, clusters=int(sizes.sum()), residual_dof=dof, averaged=averaged, design=own
+    ), label
+
+
 def linearised(
     models: Sequence[FittedModel], ingredients: Ingredients, design: Stratified, rows: Rows
 ) -> tuple[SandwichVariance, str, list[Way]]:
     """The variance, its label, and the PSUs unless they are rows."""
-    meat, averaging = survey_meat(ingredients, rows, design), ingredients.averaging
-    counts = (meat.in_fits if averaging is None else meat.in_groups).any(axis=0)
-    label, dof = described_design(models, design, meat.sizes[counts])
-    groups, averaged = np.empty(0, np.intp), None
-    if averaging is not None:
-        groups, span = averaging.group_of_estimates, slice(ingredients.spans[-1].stop, None)
-        averaged = AveragedPart(span, (meat.in_groups @ (meat.sizes - 1))[None, groups], meat.is_of_one_psu[groups])
-    variance = LinearisedVariance(
-        [meat.matrix],
-        [ModelPart(span, [own]) for span, own in zip(ingredients.spans, meat.leverages, strict=True)],
-        int(meat.sizes.sum()),
-        residual_dof=dof,
-        averaged=averaged,
-        stratum_dof=meat.sizes - 1,
-        in_fits=meat.in_fits,
-        in_averages=meat.in_groups[groups],
-    )
-    return variance, label, meat.ways
+    meat = survey_meat(ingredients, rows, design)
+    parts = [ModelPart(span, [own]) for span, own in zip(ingredients.spans, meat.leverages, strict=True)]
+    variance = SandwichVariance([meat.matrix], parts, None)
+    return *under_design(variance, models, design, meat.presence, ingredients.averaging), meat.ways
 
 
-def described_design(models: Sequence[FittedModel], design: Stratified, sizes: Array) -> tuple[str, int]:
+def _described(models: Sequence[FittedModel], design: Stratified, sizes: Array) -> tuple[str, int]:
     """The label and the degrees of freedom, given the PSUs of the (strata,) that count."""
     strata, psus = len(sizes), int(sizes.sum())
     described = f"{counted(strata, 'stratum', 'strata')}, {counted(psus, 'PSU')}"

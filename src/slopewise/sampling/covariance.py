@@ -1,9 +1,13 @@
 """The uncertainty of a model's parameters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.estimates.gradients import Gradients
+from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.estimates.variance import Variance
 from slopewise.notes import Note
@@ -29,3 +33,10 @@ class Covariance:
     def spread(self, gradients: Gradients) -> DeltaMethod:
         """Of estimates whose gradients in the parameters are given."""
         return DeltaMethod(gradients.times(self.root), self.variance)
+
+
+def explaining_nulls(null_notes: Sequence[Note], numbers: Numbers) -> Sequence[Note]:
+    """The notes, if some estimate has a value but no error."""
+    if not null_notes or numbers.spread is None:
+        return ()
+    return null_notes if (np.isnan(numbers.spread.std_error) & np.isfinite(numbers.estimate)).any() else ()

@@ -11,8 +11,13 @@ from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, counted
 from slopewise.estimates.variance import OnResidualDof
 from slopewise.sampling.leverage import Leverage, quadratic
+from slopewise.sampling.survey_variance import DesignDof, too_many
 
 NEGLIGIBLE = 1e-3  # the share of an estimate's information that may come from directions which one cluster settles
+# With which the meats count, by their number: one way; PSUs and their strata; two ways and their intersections.
+SIGNS = {1: (1,), 2: (1, -1), 3: (1, 1, -1)}
+
+FindDof = Callable[[Leverage, Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +45,23 @@ class AveragedPart:
 def positive_part(matrix: Array) -> Array:
     values, vectors = np.linalg.eigh(matrix)
     return (vectors * np.maximum(values, 0)) @ vectors.T
+
+
+def whitening(matrix: Array) -> Array:
+    """W, (rank, estimates), with W V W' = I for the covariance V of some estimates."""
+    scale = np.divide(1, np.sqrt(matrix.diagonal()), out=np.zeros(len(matrix)), where=matrix.diagonal() > 0)
+    values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
+    kept = values > 1e-10 * values.max(initial=0)
+    return (vectors[:, kept] / np.sqrt(values[kept])).T * scale
+
+
+def _two_way(first: Array, second: Array, both: Array) -> Array:
+    """Cameron, Gelbach and Miller's covariance, with neither way's own part below zero. It is so in any basis."""
+    total = first + second + both
+    white = whitening(total)
+    own = positive_part(white @ (first - both) @ white.T) + positive_part(white @ (second - both) @ white.T)
+    back = total @ white.T
+    return both + back @ own @ back.T
 
 
 def _basis(gradients: Array) -> Array:
@@ -71,6 +93,7 @@ class SandwichVariance(OnResidualDof):
     residual_dof: float | None = None  # otherwise those of every estimate; None is the normal distribution
     averaged: AveragedPart | None = None
     is_vetted: bool = False  # the estimates that rest on one cluster have been made null already
+    design: DesignDof | None = None  # of a survey
 
     @functools.cached_property
     def for_averages(self) -> "SandwichVariance":
@@ -114,25 +137,36 @@ class SandwichVariance(OnResidualDof):
         if len(self.meats) == 1:
             return self.meats[0]
         first, second, both = self.meats
-        if not self.is_corrected:
-            return first + second - both
-        return both + positive_part(first - both) + positive_part(second - both)
+        return _two_way(first, second, both) if self.is_corrected else first + second - both
+
+    def _combined(self, by_way: Array) -> Array:
+        """(meats, estimates) to (estimates,)."""
+        found = by_way[0] if len(by_way) == 1 else np.asarray(SIGNS[len(by_way)]) @ by_way
+        if not self._has_two_ways:
+            return np.maximum(found, 0)
+        if self.is_corrected:  # never less than one way alone gives (MacKinnon, Nielsen and Webb 2024)
+            return np.maximum(np.maximum(found, 0), by_way[:2].max(axis=0))
+        return found
 
     def of(self, gradients: Array) -> Array:
-        if len(self.meats) == 1:
-            variances = np.maximum(quadratic(gradients, self.meat), 0)
-        elif self.is_corrected:  # never less than one way alone gives (MacKinnon, Nielsen and Webb 2024)
-            first, second, both = (quadratic(gradients, meat) for meat in self.meats)
-            variances = np.maximum(np.maximum(first, second), np.maximum(first + second - both, 0))
-        else:
-            variances = quadratic(gradients, self.meat)
+        variances = self._combined(self._by_way(gradients))
         return variances if self.is_vetted else np.where(self.lone_shares(gradients) > NEGLIGIBLE, np.nan, variances)
 
+    def _two_way_matrix(self, gradients: Array) -> Array:
+        """It is taken among these estimates alone, so that the noise of other parameters does not inflate it."""
+        if len(gradients) <= gradients.shape[1]:
+            return _two_way(*self._meat_products(gradients))
+        basis = _basis(gradients)
+        weights = gradients @ basis.T
+        return weights @ _two_way(*self._meat_products(basis)) @ weights.T
+
     def matrix(self, gradients: Array) -> Array:
-        matrix = gradients @ self.meat @ gradients.T
-        if len(self.meats) == 1 or not self.is_corrected:
-            return matrix
-        scale = np.sqrt(np.nan_to_num(self.of(gradients) / matrix.diagonal()))
+        if not (self._has_two_ways and self.is_corrected):
+            products = self._meat_products(gradients)
+            return np.tensordot(SIGNS[len(products)], products, 1) if len(products) > 1 else products[0]
+        is_known = np.isfinite(gradients.sum(axis=1))
+        matrix = self._two_way_matrix(np.where(is_known[:, None], gradients, 0))
+        scale = np.where(is_known, np.sqrt(np.nan_to_num(self.of(gradients) / matrix.diagonal())), np.nan)
         return matrix * np.outer(scale, scale)
 
     def root(self) -> Array:
@@ -146,7 +180,7 @@ class SandwichVariance(OnResidualDof):
     @property
     def draws_use_t(self) -> bool:
         """Whether limits from a simulation are widened to its degrees of freedom."""
-        return self.is_corrected
+        return self.is_corrected or self.design is not None
 
     @property
     def _has_two_ways(self) -> bool:
@@ -156,18 +190,31 @@ class SandwichVariance(OnResidualDof):
         """(meats, estimates): their variances under each."""
         return np.array([quadratic(gradients, meat) for meat in self.meats])
 
-    def _one_way_dof(self, way: int, gradients: Array, find: Callable[[Leverage, Array], Array]) -> Array:
-        spans = [part.span for part in self.models]
-        dofs = [find(part.leverages[way], gradients[:, part.span]) for part in self.models]
+    @property
+    def spans(self) -> list[slice]:
+        """Each model's coordinates."""
+        return [part.span for part in self.models]
+
+    def _of_span(self, way: int, gradients: Array, span: slice) -> Array:
+        """(estimates,): one way's variance of the part of each that lies in these coordinates."""
+        return quadratic(gradients[:, span], self.meats[way][span, span])
+
+    def dof_by_model(self, way: int, gradients: Array, find: FindDof) -> list[Array]:
+        """For each model, (estimates,): the degrees of freedom of its part in them."""
+        return [find(part.leverages[way], gradients[:, part.span]) for part in self.models]
+
+    def _one_way_dof(self, way: int, gradients: Array, find: FindDof) -> Array:
+        spans, dofs = self.spans, self.dof_by_model(way, gradients, find)
         if self.averaged is not None:
             spans.append(self.averaged.span)
             dofs.append(self.averaged.dof_of(way, gradients))
         if len(dofs) == 1:
             return dofs[0]
-        variances = np.maximum([quadratic(gradients[:, span], self.meats[way][span, span]) for span in spans], 0)
-        return dof_of_sum(variances, dofs)
+        return dof_of_sum(np.maximum([self._of_span(way, gradients, span) for span in spans], 0), dofs)
 
-    def _dof(self, gradients: Array, find: Callable[[Leverage, Array], Array]) -> Array:
+    def _dof(self, gradients: Array, find: FindDof) -> Array:
+        if self.design is not None:
+            return self.design.of(gradients)
         if not self.is_corrected:
             return super().dof(gradients)
         dof, is_known = np.full(len(gradients), np.nan), ~np.isnan(self.of(gradients))
@@ -191,16 +238,24 @@ class SandwichVariance(OnResidualDof):
         bases = [(part, _basis(gradients[:, part.span])) for part in self.models]
         return [(part, basis) for part, basis in bases if len(basis)]
 
-    def check_restrictions(self, gradients: Array) -> None:
-        wanted = len(_basis(gradients[:, : self.models[-1].span.stop]))
-        is_lone = not self.is_vetted and any(
+    def model_matrix(self, gradients: Array) -> Array:
+        """(estimates, estimates): their model-based covariance, with a dispersion of 1."""
+        own = gradients[:, : self.spans[-1].stop]
+        return own @ own.T
+
+    def restricts_lone(self, gradients: Array) -> bool:
+        """Whether some combination of them rests on a single cluster."""
+        return any(
             np.linalg.norm(basis @ leverage.alone[0].T, 2) ** 2 > NEGLIGIBLE
             for part, basis in self._restrictions(gradients)
             for leverage in part.leverages
             if len(leverage.alone[0])
         )
-        basis = _basis(gradients)
-        self._require_rank(basis @ self.meat @ basis.T, wanted, is_lone=is_lone)
+
+    def check_restrictions(self, gradients: Array) -> None:
+        wanted, basis = len(_basis(gradients[:, : self.spans[-1].stop])), _basis(gradients)
+        is_lone = not self.is_vetted and self.restricts_lone(gradients)
+        self._require_rank(self.for_averages.matrix(basis), wanted, is_lone=is_lone)
 
     def _require_rank(self, matrix: Array, wanted: int, *, is_lone: bool) -> None:
         """`matrix` is the covariance of a basis of the restrictions."""
@@ -211,13 +266,17 @@ class SandwichVariance(OnResidualDof):
         if is_lone or (rank < wanted and self.clusters is not None):
             raise self._too_few(wanted)
 
+    def wishart_dof(self, gradients: Array) -> Array:
+        """(ways,): of the covariance of the restrictions."""
+        each = [[own.joint_dof(basis) for own in part.leverages] for part, basis in self._restrictions(gradients)]
+        return np.min(each, axis=0)
+
     def joint_test(self, gradients: Array, rank: int) -> tuple[float, float | None]:
+        if self.design is not None:
+            return self.design.joint_test(gradients, rank)
         if not self.is_corrected:
             return 1.0, self.residual_dof
-        by_way = np.min(
-            [[own.joint_dof(basis) for own in part.leverages] for part, basis in self._restrictions(gradients)], axis=0
-        )
-        return self._hotelling(by_way, gradients, rank)
+        return self._hotelling(self.wishart_dof(gradients), gradients, rank)
 
     def _meat_products(self, gradients: Array) -> Sequence[Array]:
         return [gradients @ meat @ gradients.T for meat in self.meats]
@@ -234,6 +293,8 @@ class SandwichVariance(OnResidualDof):
         return (wishart - rank + 1) / wishart, wishart - rank + 1  # Hotelling's T² as F
 
     def _too_few(self, restrictions: int) -> SlopewiseError:
+        if self.design is not None:
+            return too_many(restrictions, self.residual_dof or 0)
         units = "rows" if self.clusters is None else "clusters"
         count = "" if self.clusters is None else f" ({self.clusters:,} in all)"
         return SlopewiseError(

@@ -23,13 +23,19 @@ from slopewise.sampling.schemes import Way
 STRATUM = f"{CLUSTER}stratum"
 
 
-class SurveyMeat(NamedTuple):
-    matrix: Array  # (coordinates, coordinates): each member's whitened scores, then any averages
-    leverages: list[Leverage]  # by member, of the PSUs that settle something alone
+class Presence(NamedTuple):
+    """Where in the design the fits and the averages have rows."""
+
     sizes: Array  # (strata,): their PSUs
     in_fits: Array  # (members, strata): whether it has rows there
     in_groups: Array  # (groups, strata): the same
     is_of_one_psu: Array  # (groups,)
+
+
+class SurveyMeat(NamedTuple):
+    matrix: Array  # (coordinates, coordinates): each member's whitened scores, then any averages
+    leverages: list[Leverage]  # by member, of the PSUs that settle something alone
+    presence: Presence
     ways: list[Way]  # the PSUs, unless they are rows
 
 
@@ -103,16 +109,24 @@ def _in_one_stratum(block: Block) -> Block:
     return block.with_columns({STRATUM: np.zeros(block.size, np.int8)})
 
 
-def survey_meat(ingredients: Ingredients, rows: Rows, design: Stratified) -> SurveyMeat:
-    name, ways = design.survey.strata, list[Way]()
-    if design.clusters is not None:
-        rows, ways = design.clusters.coded(rows)
-        strata = design.among((None,) if name is None else ways[0].levels[name])
-        sums = _of_psus(ingredients, rows, ways[0], strata)
-    else:
+def _with_stratum(way: Way, block: Block) -> Block:
+    return block.with_columns({STRATUM: block.columns[way.key] // way.sizes[-1]})
+
+
+def in_strata(design: Stratified, rows: Rows) -> tuple[Rows, list[Way], Strata]:
+    """The rows with the column STRATUM and any codes of PSUs; the PSUs, unless they are rows; and the strata."""
+    name = design.survey.strata
+    if design.clusters is None:
         rows, levels = (rows.mapped(_in_one_stratum), (None,)) if name is None else rows.with_factor(STRATUM, name)
-        strata = design.among(levels)
-        sums = _of_rows(ingredients, rows, strata)
+        return rows, [], design.among(levels)
+    rows, ways = design.clusters.coded(rows)
+    strata = design.among((None,) if name is None else ways[0].levels[name])
+    return rows.mapped(functools.partial(_with_stratum, ways[0])), ways, strata
+
+
+def survey_meat(ingredients: Ingredients, rows: Rows, design: Stratified) -> SurveyMeat:
+    rows, ways, strata = in_strata(design, rows)
+    sums = _of_psus(ingredients, rows, ways[0], strata) if ways else _of_rows(ingredients, rows, strata)
     matrix = sums.squares - (sums.totals.T * strata.factors * strata.centring) @ sums.totals
     *of_members, shares = np.split(sums.tallies.T, 3 * np.arange(1, len(ingredients.members) + 1))
     leverages = []
@@ -122,4 +136,4 @@ def survey_meat(ingredients: Ingredients, rows: Rows, design: Stratified) -> Sur
         else:
             leverages.append(lone_clusters(member, rows, ways[0]) if ways else lone_rows(member, rows))
     in_fits = np.array([tallies[0] > 0 for tallies in of_members])
-    return SurveyMeat(matrix, leverages, strata.sizes, in_fits, shares > 0, sums.psus == 1, ways)
+    return SurveyMeat(matrix, leverages, Presence(strata.sizes, in_fits, shares > 0, sums.psus == 1), ways)

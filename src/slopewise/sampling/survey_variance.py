@@ -1,13 +1,13 @@
 """Variances whose degrees of freedom are a survey design's."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, counted
 from slopewise.estimates.variance import Variance
-from slopewise.sampling.sandwich_variance import SandwichVariance
 
 _MOST_UNSETTLED = 0.05  # of an estimate's variance, so that an average may hold a few rows of a level that is lost
 
@@ -15,11 +15,11 @@ _MOST_UNSETTLED = 0.05  # of an estimate's variance, so that an average may hold
 def adjusted_wald(dof: float, rank: int, estimates: int) -> tuple[float, float]:
     """Korn and Graubard's (1990) F. The covariance has no rank above `dof`, so that rank may hide restrictions."""
     if rank > dof or rank == dof < estimates:
-        raise _too_many(estimates, dof)
+        raise too_many(estimates, dof)
     return (dof - rank + 1) / dof, dof - rank + 1
 
 
-def _too_many(restrictions: int, dof: float) -> SlopewiseError:
+def too_many(restrictions: int, dof: float) -> SlopewiseError:
     return SlopewiseError(
         f"The joint test has {counted(restrictions, 'restriction')}, and the design, with "
         f"{counted(int(dof), 'degree')} of freedom, cannot tell their covariance. Test fewer at once."
@@ -27,42 +27,31 @@ def _too_many(restrictions: int, dof: float) -> SlopewiseError:
 
 
 @dataclass(frozen=True, eq=False)
-class LinearisedVariance(SandwichVariance):
+class DesignDof:
     """An estimate has the PSUs less the strata of its own subpopulation or, if it is no average, of its fit."""
 
-    stratum_dof: Array = field(kw_only=True)  # (strata,)
-    in_fits: Array = field(kw_only=True)  # (models, strata): whether it has rows there
-    in_averages: Array = field(kw_only=True)  # (averages, strata): the same
-
-    @property
-    def draws_use_t(self) -> bool:
-        return True
+    stratum_dof: Array  # (strata,)
+    spans: Sequence[slice]  # each model's coordinates. Those of any averages follow
+    in_fits: Array  # (models, strata): whether it has rows there
+    in_averages: Array  # (averages, strata): the same
 
     def _strata(self, gradients: Array) -> Array:
         """(estimates, strata): those that count."""
-        of_fits = np.column_stack([gradients[:, part.span].any(axis=1) for part in self.models])
+        of_fits = np.column_stack([gradients[:, span].any(axis=1) for span in self.spans])
         found = (of_fits | ~of_fits.any(axis=1, keepdims=True)) @ self.in_fits
-        if self.averaged is None:
-            return found
-        of_averages = gradients[:, self.averaged.span] != 0
+        of_averages = gradients[:, self.spans[-1].stop :] != 0
         return np.where(of_averages.any(axis=1, keepdims=True), of_averages * 1.0 @ self.in_averages > 0, found)
 
-    def dof(self, gradients: Array) -> Array:
+    def of(self, gradients: Array) -> Array:
         if self.in_fits.all() and self.in_averages.all():
             return np.full(len(gradients), self.stratum_dof.sum())
-        if self.averaged is None and len(self.models) == 1:
+        if not len(self.in_averages) and len(self.spans) == 1:
             return np.full(len(gradients), self.in_fits[0] @ self.stratum_dof)
         return self._strata(gradients) @ self.stratum_dof
 
-    def dof_of_many(self, gradients: Array) -> Array:
-        return self.dof(gradients)
-
-    def joint_test(self, gradients: Array, rank: int) -> tuple[float, float | None]:
+    def joint_test(self, gradients: Array, rank: int) -> tuple[float, float]:
         dof = self._strata(np.nan_to_num(gradients)).any(axis=0) @ self.stratum_dof
         return adjusted_wald(float(dof), rank, len(gradients))
-
-    def _too_few(self, restrictions: int) -> SlopewiseError:
-        return _too_many(restrictions, self.residual_dof or 0)
 
 
 @dataclass(frozen=True, eq=False)
