@@ -84,7 +84,9 @@ def log_logistic(eta: LinearPredictor) -> Iterator[Array]:
     p, q = _probabilities(eta)
     yield np.log(p) if p.min() > 1e-300 else -np.logaddexp(0, -eta.total)
     yield q
-    yield -p * q
+    bend = -p * q
+    yield bend
+    yield bend * (q - p)
     yield -p * q * (q - p)
 
 
@@ -123,7 +125,9 @@ def log_normal(eta: LinearPredictor) -> Iterator[Array]:
     yield value
     mills = np.exp(-0.5 * z * z - LOG_ROOT_TWO_PI - value)
     yield mills
-    yield -mills * (mills + z)
+    bend = -mills * (mills + z)
+    yield bend
+    yield -bend * (2 * mills + z) - mills
     yield mills * ((mills + z) * (2 * mills + z) - 1)
 
 
@@ -173,7 +177,9 @@ def log_gompertz(eta: LinearPredictor) -> Iterator[Array]:
     yield np.where(eta.total < -600, eta.total, np.log(p))
     slope = hazard * np.exp(-hazard) / p
     yield slope
-    yield slope * (1 - hazard - slope)
+    bend = slope * (1 - hazard - slope)
+    yield bend
+    yield bend * (1 - hazard - 2 * slope) - slope * hazard
 
 
 def log_gompertz_complement(eta: LinearPredictor) -> Iterator[Array]:

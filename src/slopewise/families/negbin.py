@@ -21,7 +21,7 @@ def _log_rising(y: Array, log_alpha: LinearPredictor) -> Iterator[Array]:
 
     `y` is (rows|1,).
     """
-    from scipy.special import digamma, gammaln
+    from scipy.special import digamma, gammaln, zeta
 
     alpha, largest = np.exp(log_alpha.total), y.max()
     if (len(y) == 1 or largest < 4 * len(y)) and ((counts := y.astype(np.intp)) == y).all():
@@ -36,7 +36,9 @@ def _log_rising(y: Array, log_alpha: LinearPredictor) -> Iterator[Array]:
     yield gammaln(y + size) - gammaln(size) + y * log_alpha.total
     first = size * (digamma(y + size) - digamma(size))
     yield y - first
-    yield first + size**2 * (autodiff.trigamma(y + size) - autodiff.trigamma(size))
+    second = size**2 * (autodiff.trigamma(y + size) - autodiff.trigamma(size))
+    yield first + second
+    yield 2 * size**3 * (zeta(3, y + size) - zeta(3, size)) - first - 3 * second
 
 
 class NegativeBinomial(PlainCounts):
