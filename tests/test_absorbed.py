@@ -354,6 +354,65 @@ def test_models_of_separate_tables_are_compared():
     assert difference["std_error"][0] == pytest.approx(np.hypot(*alone))
 
 
+def compared(family, lefts, **options):
+    """Two ways, one way on most rows, and no effects: absorbed, and with dummies."""
+    first = pair(lefts[0], family, **options)
+    second = pair(lefts[1], family, ("firm",), where="z < 1 and firm > 2", **options)
+    pooled = sw.fit(lefts[1], options.pop("data", panel()), family, **options)
+    return [{"two": one, "one": other, "none": pooled} for one, other in zip(first, second, strict=True)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {}, {"vcov": "HC3"}, {"vcov": "~firm"}, {"vcov": "~shift"}, {"vcov": "CR1~state"}, {"vcov": "~state+shift"},
+        {"sample_weights": "w"}, {"freq_weights": "n", "vcov": "HC1"},
+        {"survey": sw.Survey("w", strata="state", psu="firm")}, {"survey": sw.Survey("w", strata="state")},
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize("family", ["probit", "poisson"])
+def test_compared_models_equal_those_with_dummies(family, options):
+    y = OUTCOMES[family]
+    models = compared(family, [f"{y} ~ x + z", f"{y} ~ x"], **options)
+    each = agree(models, lambda own: sw.compare_models(own, "x"))
+    agree(models, lambda own: sw.compare_models(own, "x", hypothesis="pairwise"))
+    agree(models, lambda own: sw.compare_models(own, "x", vcov="unconditional", hypothesis="reference"))
+    if options:
+        assert each["std_error"][0] == pytest.approx(sw.avg_slopes(models[0]["two"], "x")["std_error"][0])
+    ours, theirs = (sw.compare_models(own, "x", type="link", hypothesis="reference") for own in models)
+    if "survey" not in options:
+        ours, theirs = (sw.hypotheses(own, joint=True).to_polars().row(0, named=True) for own in (ours, theirs))
+        assert ours == pytest.approx(theirs, rel=1e-5)
+
+
+@pytest.mark.parametrize("vcov", [None, "robust", "~firm"])
+def test_compared_models_of_trials(vcov):
+    data = panel().with_columns(k=pl.col("count").clip(0, 9), trials=12)
+    models = compared("logit", ["k ~ x + z", "k ~ x"], data=data, trials="trials", vcov=vcov)
+    agree(models, lambda own: sw.compare_models(own, "x", hypothesis="pairwise"))
+
+
+def test_compared_models_keep_their_own_errors_and_draws():
+    models = compared("linear", ["amount ~ x + z", "amount ~ x"])
+    agree(models, lambda own: sw.compare_models(own, "x", vcov="model"))
+    ask = functools.partial(sw.compare_models, variables="x", hypothesis="pairwise")
+    agree(models, lambda own: ask(own, vcov="model"), rtol=0.25)
+    robust = values(ask(models[0]), "std_error")
+    for vcov in (sw.Simulation(1000, seed=1), sw.Bootstrap(60, seed=1)):
+        assert values(ask(models[0], vcov=vcov), "std_error") == pytest.approx(robust, rel=0.3)
+
+
+def test_conditional_logits_are_compared_by_their_sets():
+    models = {left: sw.fit(f"y ~ {left} | firm", panel(), "conditional_logit") for left in ("x", "x + z")}
+    each = sw.compare_models(models, "x", type="link")
+    assert each["std_error"][0] == pytest.approx(sw.avg_slopes(models["x"], type="link", vcov="robust")["std_error"][0])
+    assert sw.hypotheses(each, "pairwise")["std_error"][0] < each["std_error"][0] / 3
+    models["pooled"] = sw.fit("y ~ x", panel())
+    with pytest.raises(sw.SlopewiseError, match="vcov='~firm'"):
+        sw.compare_models(models, "x", type="link")
+    assert sw.compare_models(models, "x", type="link", vcov="~firm")["std_error"].is_not_null().all()
+
+
 def test_streams_pickles_and_tables():
     model = sw.fit("count ~ x + g | firm + state^year", panel(), "poisson", vcov="~firm")
     streamed = sw.fit(model.formula, panel().lazy(), "poisson", vcov="~firm")

@@ -227,6 +227,10 @@ def _joint(
     rows: Sequence[Rows],
     averagings: Sequence[Averaging] = (),
 ) -> list[Covariance]:
+    if any(model.predictor.absorbed for model in models):
+        from slopewise.inference import tied  # only then, for the sake of a cold start
+
+        return tied.tied_sandwiches(models, vcovs, overlap, rows, averagings)
     members = []
     for number, (model, vcov) in enumerate(zip(models, vcovs, strict=True)):
         scores = member_of(model, vcov, "compare_models on the same rows").scores
@@ -257,6 +261,11 @@ def _model_based(models: Sequence[FittedModel], robust: Sequence[Covariance]) ->
     assert isinstance(joint, SandwichVariance)
     if not any(own and own.is_model_based for own in alone):  # as with sampling weights
         return list(robust)
+    label = "model-based, with robust correlations between models"
+    if any(model.predictor.absorbed for model in models):
+        from slopewise.inference import tied
+
+        return tied.tied_model_based(robust, [own for own in alone if own], label)
     variance = JointVariance.of_correlations(joint, [own.variance.common_dof if own else None for own in alone])
     found = []
     for own, shared, part in zip(alone, robust, joint.models, strict=True):
@@ -267,7 +276,7 @@ def _model_based(models: Sequence[FittedModel], robust: Sequence[Covariance]) ->
         values, vectors = np.linalg.eigh(own.variance.matrix(inner))
         root = shared.root.copy()
         root[:, part.span] = root[:, part.span] @ (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
-        found.append(Covariance(root, variance, "model-based, with robust correlations between models"))
+        found.append(Covariance(root, variance, label))
     return found
 
 

@@ -13,10 +13,11 @@ import numpy as np
 from slopewise.arrays import Array
 from slopewise.data.block import SHARE, Block
 from slopewise.data.selection import inside
-from slopewise.engine.averages import Plan, average, outputs
-from slopewise.engine.estimand import Estimand
+from slopewise.engine.averages import average, outputs
 from slopewise.estimates.spread import DeltaMethod
-from slopewise.inference.vcov import Bootstrap, Vcov
+from slopewise.inference.covariance import sandwich
+from slopewise.inference.unconditional import Averaged
+from slopewise.inference.vcov import Bootstrap, Sandwich, Vcov
 from slopewise.predictors.base import Predictor
 from slopewise.predictors.regression import Regression
 from slopewise.sampling.covariance import Covariance
@@ -51,21 +52,28 @@ def _without_moments(predictor: Predictor, gradients: Array) -> Array:
     return np.where(np.isin(np.arange(gradients.shape[1]), predictor.specification.moments), 0, gradients)
 
 
-def _lends_effects(covariance: Covariance, plan: Plan, estimand: Estimand) -> Array:
+def _lends_effects(covariance: Covariance, asked: Averaged) -> Array:
     """(estimates,): whether a scenario gives rows the effect of a cluster other than their own.
 
     The clusters are dealt into two halves, and the average over each is checked against the other's directions.
     """
-    variance, lends = _lone_variance(covariance), np.zeros((), dtype=bool)
-    assert variance is not None and covariance.sampling.clusters is not None
-    if not variance.may_lend_effects({name for effect in estimand.effects for name in effect.scenarios.names}):
+    plan, estimand, clusters, lends = asked.plan, asked.estimand, covariance.sampling.clusters, np.zeros((), dtype=bool)
+    variance = _lone_variance(covariance)
+    assert variance is not None and clusters is not None
+    if len(variance.spans) > 1:  # a sandwich of several models numbers the clusters of them all
+        covariance = sandwich(asked.model, Sandwich(covariance.sampling))
+        variance = _lone_variance(covariance)
+    changed = {name for effect in estimand.effects for name in effect.scenarios.names}
+    if variance is None or not variance.may_lend_effects(changed):
         return lends
-    rows, ways = covariance.sampling.clusters.coded(estimand.population.whole)
+    rows, ways = clusters.coded(estimand.population.whole)
     for number, (way, owners) in enumerate(zip(ways, variance.lone_clusters(covariance.root), strict=False)):
         for half in set((1 - owners % 2).tolist()):
             own_rows = rows.mapped(functools.partial(_in_half, way.key, half))
-            asked = dataclasses.replace(estimand, population=dataclasses.replace(estimand.population, merged=own_rows))
-            gradients = outputs(plan, average(plan, asked, with_jacobian=True)).gradients
+            in_half = dataclasses.replace(
+                estimand, population=dataclasses.replace(estimand.population, merged=own_rows)
+            )
+            gradients = outputs(plan, average(plan, in_half, with_jacobian=True)).gradients
             assert gradients is not None
             chunks = (_without_moments(plan.predictor, own) for _, own in gradients.chunks())
             shares = [variance.shares_of_half(own, covariance.root, number, 1 - half) for own in chunks]
@@ -80,7 +88,7 @@ def lone_shares(spread: DeltaMethod) -> Array:
     return np.concatenate([variance.lone_shares(chunk) for _, chunk in spread.gradients.chunks()])
 
 
-def _has_no_error(spread: DeltaMethod, covariance: Covariance, plan: Plan, estimand: Estimand, vcov: Vcov) -> Array:
+def _has_no_error(spread: DeltaMethod, covariance: Covariance, asked: Averaged, vcov: Vcov) -> Array:
     """(estimates,), for averages over the sample."""
     variance, shares = spread.variance, lone_shares(spread)
     assert isinstance(variance, SandwichVariance)
@@ -94,14 +102,14 @@ def _has_no_error(spread: DeltaMethod, covariance: Covariance, plan: Plan, estim
     else:
         found = shares > _RESTS_ON
     if covariance.sampling.clusters is not None and (depends & ~found).any():
-        found |= depends & _lends_effects(covariance, plan, estimand)
+        found |= depends & _lends_effects(covariance, asked)
     return found
 
 
-def settled(spread: DeltaMethod, covariance: Covariance, plan: Plan, estimand: Estimand, vcov: Vcov) -> DeltaMethod:
+def settled(spread: DeltaMethod, covariance: Covariance, asked: Averaged, vcov: Vcov) -> DeltaMethod:
     """With no error for the averages over the sample that rest on one cluster, and one for each of the others."""
     variance = _lone_variance(covariance)
-    if variance is None or not estimand.population.is_sample:
+    if variance is None or not asked.estimand.population.is_sample:
         return spread
-    is_null = _has_no_error(spread, covariance, plan, estimand, vcov)
+    is_null = _has_no_error(spread, covariance, asked, vcov)
     return DeltaMethod(spread.gradients.scaled(np.where(is_null, np.nan, 1)), variance.for_averages)

@@ -106,8 +106,7 @@ def _first_order(
         remedy = "Keep the fit's errors, or use vcov='simulation'"
         found = unconditional(asked, own_sandwich(model, "vcov='unconditional'", remedy))
     return [
-        (lone_clusters.settled(spread, own, each.plan, each.estimand, vcov), own)
-        for each, (spread, own) in zip(asked, found, strict=True)
+        (lone_clusters.settled(spread, own, each, vcov), own) for each, (spread, own) in zip(asked, found, strict=True)
     ]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import Block
-from slopewise.data.groups import Segments, sum_by
+from slopewise.data.groups import Grouped, Segments, sum_by
 from slopewise.data.rows import Rows
 from slopewise.sampling.cluster_information import cluster_spectra
 from slopewise.sampling.leverage import Leverage, Pooled
@@ -114,4 +114,4 @@ def cluster_meat(ingredients: Ingredients, rows: Rows, way: Way, *, is_weighted:
         influences.append(direct)
         moments = np.array([np.sum(shares**2, axis=0), np.sum(shares**4, axis=0)])
     stacked = np.hstack(influences)
-    return Meat(stacked.T @ stacked, leverages, int(np.count_nonzero(informs)), moments)
+    return Meat(stacked.T @ stacked, leverages, int(np.count_nonzero(informs)), moments, Grouped(found.ids, stacked))

@@ -1,21 +1,29 @@
 """One sandwich for several fits, in which each keeps the scale and the degrees of freedom that it has alone."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.sampling.leverage import Leverage
-from slopewise.sampling.sandwich_variance import ModelPart, SandwichVariance
+from slopewise.sampling.sandwich_variance import FindDof, ModelPart, SandwichVariance
+
+
+def fewest_dof(gradients: Array, spans: Sequence[slice], dofs: Sequence[float | None]) -> Array:
+    """(estimates,): among the models that each involves, given each model's coordinates and degrees of freedom."""
+    pairs = zip(spans, dofs, strict=True)
+    return np.min([np.where(gradients[:, span].any(axis=1), dof or np.inf, np.inf) for span, dof in pairs], 0)
 
 
 @dataclass(frozen=True, eq=False)
 class JointVariance(SandwichVariance):
-    """Without Bell and McCaffrey's correction. What involves several models takes the fewest of their dof."""
+    """What involves several models takes the fewest of their degrees of freedom."""
 
-    own_dof: Sequence[float | None] = ()  # by model; None is the normal distribution
+    own_dof: Sequence[
+        float | None
+    ] = ()  # by model; None is the normal distribution. Empty where each estimate has its own
 
     @classmethod
     def of_sandwich(
@@ -38,10 +46,11 @@ class JointVariance(SandwichVariance):
             parts.append(ModelPart(part.span, [Leverage([], identity)]))
         return cls.of_sandwich(dataclasses.replace(joint, models=parts), [meat], own_dof)
 
-    def _dof(self, gradients: Array, find: Callable[[Leverage, Array], Array]) -> Array:
-        pairs = zip(self.models, self.own_dof, strict=True)
-        return np.min([np.where(gradients[:, part.span].any(axis=1), dof or np.inf, np.inf) for part, dof in pairs], 0)
+    def _dof(self, gradients: Array, find: FindDof) -> Array:
+        return fewest_dof(gradients, self.spans, self.own_dof) if self.own_dof else super()._dof(gradients, find)
 
     def joint_test(self, gradients: Array, rank: int) -> tuple[float, float | None]:
+        if not self.own_dof:
+            return super().joint_test(gradients, rank)
         factor, dof = super().joint_test(gradients, rank)[0], float(self.dof(np.nan_to_num(gradients)).min())
         return factor, dof if dof < np.inf else None

@@ -10,6 +10,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import Block
+from slopewise.data.groups import Grouped
 from slopewise.data.rows import Rows
 from slopewise.sampling.influence import Averaging, Scores
 from slopewise.sampling.leverage import Leverage
@@ -59,6 +60,7 @@ class Meat(NamedTuple):
     leverages: Sequence[Leverage]  # by member. Without the correction, only of the units that settle something alone
     units: int  # that inform the fit
     share_moments: Array | None = None  # (2, groups): the sums over units of their shares squared, and to the fourth
+    totals: Grouped | None = None  # the influences themselves, of clusters
 
 
 def traces(curvatures: Array, whitened: Array) -> Array:

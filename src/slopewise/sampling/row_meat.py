@@ -62,21 +62,21 @@ def whitened_scores(scores: Array, design: Array) -> Array:
     return scores[0] * design[0] if len(design) == 1 else np.einsum("an,acn->cn", scores, design)
 
 
-def _least_leverage(member: Member, rows: Rows) -> float:
+def _least_leverage(member: Member, rows: int) -> float:
     """Leverages sum to the number of coordinates, which bounds how many rows can have more than this."""
     width = member.scores.whitening.shape[1]
-    if rows.size <= EXACT_UNITS:
+    if rows <= EXACT_UNITS:
         return 0.0
     return min(max(LITTLE_LEVERAGE, width**2 / _MOST_KEPT_NUMBERS), 0.5)
 
 
 class _Squares(NamedTuple):
-    meat: Array  # (coordinates, coordinates)
+    meat: Array  # (coordinates, coordinates); or the influences that square to it, (coordinates, rows)
     share_moments: Array  # (2, groups), or empty without averages
     leverages: tuple[tuple[list[Spectra], Pooled], ...]  # by member, or empty without the correction
 
 
-def _stacked_square(ingredients: Ingredients, leasts: list[float], block: Block) -> _Squares:
+def _stacked(ingredients: Ingredients, leasts: list[float], block: Block) -> _Squares:
     """`leasts` holds, for each member, the leverage below which rows are pooled."""
     trials, averaging = _trials(block, ingredients), ingredients.averaging
     copies, influences, kept = block.counts() / trials, [], []
@@ -96,8 +96,19 @@ def _stacked_square(ingredients: Ingredients, leasts: list[float], block: Block)
         inflation = undo_centring(shares)[averaging.group_of_estimates] if ingredients.is_corrected else 1
         influences.append(averaging.influence(block) * (trials * inflation))
         moments = np.array([shares**2 @ copies, shares**4 @ copies])
-    rooted = np.concatenate(influences) * np.sqrt(copies)
-    return _Squares(np.dot(rooted, rooted.T), moments, tuple(kept))
+    return _Squares(np.concatenate(influences) * np.sqrt(copies), moments, tuple(kept))
+
+
+def _stacked_square(ingredients: Ingredients, leasts: list[float], block: Block) -> _Squares:
+    found = _stacked(ingredients, leasts, block)
+    return found._replace(meat=np.dot(found.meat, found.meat.T))
+
+
+def row_influences(ingredients: Ingredients, block: Block) -> Array:
+    """(rows, coordinates), whose products are the meat. The block holds all the rows."""
+    leasts = [_least_leverage(member, block.size) for member in ingredients.members]
+    size = min(ingredients.block_rows, *(member.spelt_out_rows() for member in ingredients.members))
+    return np.hstack([_stacked(ingredients, leasts, part).meat for part in block.split(size)]).T
 
 
 def _plain_square(member: Member, block: Block) -> Array:
@@ -130,7 +141,9 @@ def row_meat(ingredients: Ingredients, rows: Rows, nobs: int, *, is_weighted: bo
         square, residuals = rows.reduce(visit, block_rows=ingredients.block_rows)
         matrix = members[0].scores.whitening.T @ square @ members[0].scores.whitening
     else:
-        stacked = functools.partial(_stacked_square, ingredients, [_least_leverage(each, rows) for each in members])
+        stacked = functools.partial(
+            _stacked_square, ingredients, [_least_leverage(each, rows.size) for each in members]
+        )
         size = min(ingredients.block_rows, *(member.spelt_out_rows() for member in members))
         (matrix, moments, kept), residuals = rows.reduce(
             functools.partial(_with_residuals, members, stacked), block_rows=size
