@@ -9,6 +9,7 @@ import pytest
 import statsmodels
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from scipy import stats
 from sklearn import linear_model
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from support import assert_same, column, refuses
@@ -201,9 +202,8 @@ def test_separation_and_aliasing_in_a_foreign_fit(data):
 
 def test_other_models_are_refused_by_name(data):
     for name, result in {
-        "QuantReg": smf.quantreg("amount ~ x", data).fit(),
-        "GEE": smf.gee("y ~ x", "firm", data, family=sm.families.Binomial()).fit(),
-        "LogLog": smf.glm("y ~ x", data, family=sm.families.Binomial(links.LogLog())).fit(),
+        "GLSAR": smf.glsar("amount ~ x", data).fit(),
+        "link CDFLink": smf.glm("y ~ x", data, family=sm.families.Binomial(links.CDFLink(stats.laplace))).fit(),
         "penalised": smf.logit("y ~ x", data).fit_regularized(alpha=3, disp=0),
         r"\.fit\(\)": smf.logit("y ~ x", data),
         "from_sklearn": linear_model.LinearRegression(),

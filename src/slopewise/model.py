@@ -59,6 +59,7 @@ class ForeignTerms:
     names: tuple[object, ...]
     jacobian: Array  # (parameters, their parameters)
     dof: float | None = None  # where that fit uses Student's t
+    method: str = ""  # its estimator, where the family's title does not say it, such as "GEE, exchangeable"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

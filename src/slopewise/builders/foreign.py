@@ -107,25 +107,39 @@ def _misfit(design: Design, mapped: Array, mix: Array, block: Block) -> Array:
     return np.sum((ours - mix @ block.columns[_THEIRS]) ** 2)
 
 
+def column_maps(
+    specification: Specification, sample: Sample, matrices: Mapping[int, Array], library: str
+) -> tuple[dict[int, Array], Estimability | None]:
+    """For each equation, M such that our columns times M are theirs, which are (rows, their columns)."""
+    rows = memory_rows(sample)
+    with refusing_undefined(rows), numerics():
+        spaces = [find_column_space(each, rows, lambda block: None) for each in specification.designs]
+    maps = {place: _column_map(spaces[place], rows, own, library) for place, own in matrices.items()}
+    return maps, collinearity(specification, spaces) if any(space.null_space.size for space in spaces) else None
+
+
 def column_map(
     specification: Specification, sample: Sample, columns: Array, library: str
 ) -> tuple[Array, Estimability | None]:
-    """M such that our columns times M are theirs, which are (rows, their columns). Any coding of a model has one."""
-    rows, design = memory_rows(sample), specification.designs[0]
-    rows = rows.with_values(_THEIRS, rows.aligned(columns).T)
-    with refusing_undefined(rows), numerics():
-        spaces = [find_column_space(each, rows, lambda block: None) for each in specification.designs]
-        cross = rows.reduce(functools.partial(_cross, spaces[0]), block_rows=block_rows([design]))
-        mapped = spaces[0].to_original(spaces[0].least_squares(cross / rows.size))
+    """Of a model's first equation. Any coding of a model has one."""
+    maps, estimability = column_maps(specification, sample, {0: columns}, library)
+    return maps[0], estimability
+
+
+def _column_map(space: ColumnSpace, rows: MemoryRows, columns: Array, library: str) -> Array:
+    rows, design = rows.with_values(_THEIRS, rows.aligned(columns).T), space.design
+    with numerics():
+        cross = rows.reduce(functools.partial(_cross, space), block_rows=block_rows([design]))
+        mapped = space.to_original(space.least_squares(cross / rows.size))
         lengths = np.sqrt(np.einsum("nj,nj->j", columns, columns) / len(columns))
         mix = np.random.default_rng(0).uniform(1, 2, len(lengths)) / np.where(lengths > 0, lengths, 1)
         if not rows.reduce(functools.partial(_misfit, design, mapped, mix)) < 1e-12 * rows.size:
             raise mismatch(library, "design matrix")
-    return mapped, collinearity(specification, spaces) if spaces[0].null_space.size else None
+    return mapped
 
 
-def prove(model: Model, theirs: Array, library: str, tolerance: float = 1e-6) -> None:
-    """Our predictions must be theirs, on all rows and on some rows alone. `theirs` is (rows, outcomes)."""
+def reproduces(model: Model, theirs: Array, tolerance: float) -> bool:
+    """Whether our predictions are theirs, on all rows and on some rows alone. `theirs` is (rows, outcomes)."""
     assert model.sample is not None
     rows, target = memory_rows(model.sample), LINK if model.family.is_least_squares else RESPONSE
     predictor = Regression(model.specification, model.predictor.parameters)
@@ -137,8 +151,12 @@ def prove(model: Model, theirs: Array, library: str, tolerance: float = 1e-6) ->
         return int((~np.isclose(ours, block.columns[_THEIRS][-len(ours) :], tolerance, slack)).sum())
 
     with numerics():
-        if rows.reduce(misses) or misses(rows.block.take(slice(1, 300, 3))):
-            raise mismatch(library, "predictions")
+        return not (rows.reduce(misses) or misses(rows.block.take(slice(1, 300, 3))))
+
+
+def prove(model: Model, theirs: Array, library: str, tolerance: float = 1e-6) -> None:
+    if not reproduces(model, theirs, tolerance):
+        raise mismatch(library, "predictions")
 
 
 def distance(model: Model, fit: MaximumLikelihood) -> float:
@@ -151,9 +169,12 @@ def distance(model: Model, fit: MaximumLikelihood) -> float:
         if fit.residual_dof(model.sample.nobs) <= 0:  # with no residuals, the likelihood has no maximum
             return np.inf
         dispersion = -2 * fit.at.objective / model.sample.nobs
+    elif model.family.has_dispersion:
+        with numerics():
+            dispersion = fit.dispersion(model.sample)
     else:  # the scale of sampling weights is arbitrary
         dispersion = fit.at.weight / model.sample.nobs if model.sample.has_sampling_weights else 1
-    return float(np.sqrt(2 * max(shortfall, 0) / (dispersion + 1e-300))) if np.isfinite(shortfall) else np.inf
+    return float(np.sqrt(2 * abs(shortfall) / (dispersion + 1e-300))) if np.isfinite(shortfall) else np.inf
 
 
 def with_fit(model: Model, fit: MaximumLikelihood) -> Model:

@@ -18,6 +18,7 @@ from slopewise.errors import checks_keywords
 from slopewise.families.base import Family
 from slopewise.families.beta import Beta
 from slopewise.families.counts import Counts
+from slopewise.families.curves import LinearPredictor
 from slopewise.families.gamma import Gamma
 from slopewise.families.glm import Glm
 from slopewise.families.hurdle import HurdleGamma
@@ -122,7 +123,8 @@ def _counts_or_amounts(model: Model, y: Array, mean: Array, eta: list[Array]) ->
     zero = np.exp(family.contributions(eta, zeros).objective)
     scale = (1 - zero) / positive
     # A fit that ran to the edge of its family, as to a log series, has another distribution.
-    scale = np.where(np.isclose(scale * rate, mean, 1e-6, 1e-12), scale, np.nan)
+    exact = family.quantities["response"].response.at([LinearPredictor(own) for own in eta], 0).value[0]
+    scale = np.where(np.isclose(scale * rate, exact, 1e-6, 1e-12), scale, np.nan)
     below = np.where(y > 0, zero + scale * (plain.below - (1 - positive)), 0)
     return _Distribution(scale * (plain.variance + rate**2) - mean**2, np.nan, below, scale * plain.above)
 

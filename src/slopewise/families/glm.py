@@ -156,7 +156,8 @@ class Glm(Family):
 
     def fisher_weights(self, eta: Sequence[Array]) -> Array:
         mean = Derivatives(self._mean, eta[0][0])
-        return mean[1] ** 2 / self.variance(mean[0])[0]
+        with np.errstate(all="ignore"):  # it is also asked at 0, where a power link has no mean
+            return mean[1] ** 2 / self.variance(mean[0])[0]
 
     def log_likelihood(self, objective: float, constant: float, nobs: float) -> float:
         return math.nan

@@ -33,7 +33,7 @@ def _residual_moments(likelihood: Likelihood, parameters: Array, block: Block) -
     return (rows.score * weights) @ rows.score.T, sums
 
 
-def _with_smearing(model: FittedModel, root: Array, signs: Array) -> tuple[Array, Array]:
+def with_smearing(model: FittedModel, root: Array, signs: Array) -> tuple[Array, Array]:
     """Extends the coefficients' covariance to a smearing factor."""
     specification = model.specification
     if specification.is_likelihood:
@@ -55,7 +55,7 @@ def model_based(model: FittedModel, dispersion: float | None = None) -> Covarian
         return absorbed.model_based(model)
     fit, sample = model.fitted("vcov='model'")
     root = fit.model_root(sample, dispersion)
-    root, signs = _with_smearing(model, root, np.ones(root.shape[1]))
+    root, signs = with_smearing(model, root, np.ones(root.shape[1]))
     variance = SumOfSquares(signs, residual_dof(model) if uses_t(model) else None)
     return Covariance(root, variance, "model-based", is_model_based=True)
 
@@ -82,9 +82,9 @@ def suitable_covariance(model: FittedModel) -> Covariance:
 def _supplied(model: FittedModel, vcov: Supplied) -> Covariance:
     if model.predictor.absorbed:
         model.fitted("A matrix as vcov")
-    root, signs = _with_smearing(model, *supplied_root(model, vcov.matrix))
+    root, signs = with_smearing(model, *supplied_root(model, vcov.matrix))
     notes = (Note(Topic.ERRORS, "The supplied covariance is not positive definite; a negative variance is null."),)
-    dof = residual_dof(model) if model.fit and uses_t(model) else None
+    dof = residual_dof(model) if model.fit and uses_t(model) else model.foreign.dof if model.foreign else None
     return Covariance(root, SumOfSquares(signs, dof), "supplied", notes=notes if (signs < 0).any() else ())
 
 

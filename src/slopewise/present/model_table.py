@@ -58,6 +58,8 @@ def further_equations(model: FittedModel) -> Iterator[str]:
 
 
 def kind(model: FittedModel) -> str:
+    if model.foreign is not None and model.foreign.method:
+        return f"{model.family.title} ({model.foreign.method})"
     return f"{model.family.title} (Firth)" if (fit := model.fits[0].fit) and fit.is_firth else model.family.title
 
 

@@ -8,14 +8,15 @@ import pandas as pd
 
 from slopewise.arrays import Array
 from slopewise.builders.foreign import add_column
-from slopewise.builders.statsmodels.weights import used_weights
+from slopewise.builders.statsmodels.fitted import Fitted
 from slopewise.data.block import COUNT, WEIGHT
 from slopewise.data.inventory import TRIALS
 from slopewise.estimates.variance import SumOfSquares
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
-from slopewise.inference.covariance import covariance, model_based
+from slopewise.inference.covariance import covariance, model_based, with_smearing
 from slopewise.inference.sandwich import residual_dof
-from slopewise.inference.vcov import KINDS, Sandwich, Supplied
+from slopewise.inference.supplied import supplied_root
+from slopewise.inference.vcov import KINDS, Sandwich
 from slopewise.notes import Note, Topic
 from slopewise.public.model import Model
 from slopewise.sampling.covariance import Covariance
@@ -68,28 +69,31 @@ def _groups(result: Any) -> list[Array]:
     return [np.append(0, np.cumsum(starts))]
 
 
-def _varies_by_row(result: Any) -> bool:
+def _varies_by_row(fitted: Fitted) -> bool:
     """Whether rows of several trials are the fit's independent units. Ours would be the trials."""
+    result = fitted.result
     is_free = _kind(result).startswith("HC") or isinstance(getattr(result.model, "scaletype", None), str)
-    return is_free and bool((used_weights(result.model)[TRIALS] > 1).any())
+    return is_free and bool((fitted.weights[TRIALS] > 1).any())
 
 
-def cluster_columns(result: Any, frame: Any) -> tuple[str, ...]:
+def cluster_columns(fitted: Fitted, frame: Any) -> tuple[str, ...]:
     """The columns of the table that hold the fit's clusters, added if there are none."""
 
     def column(groups: Array) -> str:
         for name, values in frame.items():
             if name.isidentifier() and np.array_equal(values.dropna().to_numpy(), groups):
                 return str(name)
-        return add_column(frame, "panel" if _kind(result) == "hac-panel" else "cluster", groups)
+        return add_column(frame, "panel" if _kind(fitted.result) == "hac-panel" else "cluster", groups)
 
-    if groups := _groups(result):
+    if fitted.groups is not None:
+        return (column(fitted.groups),)
+    if groups := _groups(fitted.result):
         return tuple(dict.fromkeys(map(column, groups)))
-    return (add_column(frame, "row", np.arange(len(frame))),) if _varies_by_row(result) else ()
+    return (add_column(frame, "row", np.arange(len(frame))),) if _varies_by_row(fitted) else ()
 
 
-def _unmatched(result: Any) -> str:
-    kind = _kind(result)
+def _unmatched(fitted: Fitted) -> str:
+    result, kind = fitted.result, _kind(fitted.result)
     if kind not in (*_MODEL_BASED, *_CLUSTERED, *KINDS, "hac-panel"):
         return f"cov_type={kind!r}"
     if _option(result, "scaling_factor") is not None:
@@ -97,7 +101,7 @@ def _unmatched(result: Any) -> str:
     if kind in _MODEL_BASED and _has_fixed_scale(result):
         is_usual = result.scale == 1 and type(getattr(result.model, "family", None)).__name__ in ("Binomial", "Poisson")
         return "" if is_usual else f"a fixed scale of {_fixed_scale(result):g}"
-    if _varies_by_row(result) and not _groups(result) and (used_weights(result.model)[COUNT] != 1).any():
+    if _varies_by_row(fitted) and not _groups(result) and (fitted.weights[COUNT] != 1).any():
         return "freq_weights on overdispersed trials"
     return ""
 
@@ -109,9 +113,9 @@ class _Size:
     clusters: int | None  # the smaller count
 
 
-def _sizes(result: Any) -> tuple[_Size, _Size]:
+def _sizes(fitted: Fitted) -> tuple[_Size, _Size]:
     """As statsmodels counts it, and without the rows of zero weight, which it counts although they add nothing."""
-    weights, groups = used_weights(result.model), _groups(result)
+    result, weights, groups = fitted.result, fitted.weights, _groups(fitted.result)
     is_used = weights[COUNT] * weights[WEIGHT] * weights[TRIALS] > 0
 
     def size(rows: Array) -> _Size:
@@ -142,24 +146,54 @@ def _dof(result: Any, used: _Size) -> float | None:
     return float(result.df_resid_inference if used.clusters is None else used.clusters - 1)
 
 
-def _theirs(model: Model, result: Any) -> Array | None:
-    """The result's matrix, if it can be trusted."""
-    # With redundant columns or separation the Hessian is singular, and what statsmodels makes of that can be noise.
-    if (
-        isinstance(model.fit, MaximumLikelihood)
-        and len(model.fit.problem.estimated) < np.size(result.params) - len(model.fit.simplified)
-        and not model.family.is_least_squares
-    ):
-        return None
+def their_matrix(model: Model, fitted: Fitted) -> Array | None:
+    """The result's own, if it has one. The parameters that move nothing of ours are given no variance."""
+    assert model.foreign is not None
     try:
-        matrix = np.atleast_2d(np.asarray(result.cov_params(), dtype=float))
+        matrix = np.atleast_2d(np.asarray(fitted.result.cov_params(), dtype=float))
     except ValueError:  # statsmodels could not invert the Hessian
         return None
+    is_used = model.foreign.jacobian.any(axis=0)
+    matrix = np.where(np.outer(is_used, is_used), matrix, 0)
     return (matrix + matrix.T) / 2 if np.isfinite(matrix).all() and (matrix.diagonal() >= 0).all() else None
 
 
-def _sampling(clusters: tuple[str, ...]) -> Sampling:
+def _trusted_matrix(model: Model, fitted: Fitted) -> Array | None:
+    """With redundant columns or separation the Hessian is singular, and what statsmodels makes of that can be noise."""
+    if (
+        isinstance(model.fit, MaximumLikelihood)
+        and len(model.fit.problem.estimated) < np.size(fitted.result.params) - len(model.fit.simplified)
+        and not model.family.is_least_squares
+    ):
+        return None
+    return their_matrix(model, fitted)
+
+
+def as_given(model: Model, matrix: Array, errors: str) -> Covariance:
+    """`matrix` is of their parameters, and `errors` says of which kind."""
+    root, signs = with_smearing(model, *supplied_root(model, matrix))
+    return Covariance(root, SumOfSquares(signs), f"{errors}, from statsmodels")
+
+
+def sampling_of(clusters: tuple[str, ...]) -> Sampling:
     return Clustered(tuple((name,) for name in clusters)) if clusters else Independent()
+
+
+def finished(model: Model, found: Covariance | None, errors: str, dof: float | None, sampling: Sampling) -> Model:
+    """With a covariance that has the fit's degrees of freedom and dependence."""
+    notes = model.notes
+    if found is None:  # null, and not absent, so that the other kinds of error still learn of its clusters
+        nulls = np.full((model.specification.size, 1), np.nan)
+        found = Covariance(nulls, SumOfSquares(np.ones(1)), f"{errors}, from statsmodels")
+        remedy = "Pass vcov=" if model.fit else "Drop any collinear terms, and fit it again"
+        notes += (Note(Topic.NULLS, f"The fit has no usable covariance, so uncertainty is null. {remedy}."),)
+    assert isinstance(found.variance, SumOfSquares | SandwichVariance) and model.foreign is not None
+    found = dataclasses.replace(
+        found, variance=dataclasses.replace(found.variance, residual_dof=dof), sampling=sampling
+    )
+    return dataclasses.replace(
+        model, covariance=found, notes=notes, foreign=dataclasses.replace(model.foreign, dof=dof)
+    )
 
 
 def _ours(model: Model, result: Any, clusters: tuple[str, ...], scale: float | None) -> Covariance | None:
@@ -173,7 +207,7 @@ def _ours(model: Model, result: Any, clusters: tuple[str, ...], scale: float | N
         return None
     if not clusters:
         return covariance(model, Sandwich(correction=kind if _is_ols(result) and kind != "cluster" else "HC0"))
-    found = covariance(model, Sandwich(_sampling(clusters)))
+    found = covariance(model, Sandwich(sampling_of(clusters)))
     assert found is not None and model.sample is not None
     if model.family.is_least_squares or not _option(result, "use_correction"):
         return found
@@ -200,18 +234,14 @@ def _ours_if_singular(model: Model, result: Any, clusters: tuple[str, ...], matr
     return found if variance.has_lone_directions or (variance.clusters or np.inf) <= len(matrix) else None
 
 
-def _of_result(
-    model: Model, result: Any, clusters: tuple[str, ...], scale: float | None, factor: float
-) -> Covariance | None:
+def _of_result(model: Model, fitted: Fitted, scale: float | None, factor: float) -> Covariance | None:
     """Their matrix times `factor` wherever it will serve, and otherwise ours."""
-    if (matrix := _theirs(model, result)) is None:
+    result, clusters, kind = fitted.result, fitted.clusters, _kind(fitted.result)
+    if (matrix := _trusted_matrix(model, fitted)) is None:
         return _ours(model, result, clusters, scale)
     if (found := _ours_if_singular(model, result, clusters, matrix)) is not None:
         return found
-    found, kind = covariance(model, Supplied(matrix * factor)), _kind(result)
-    assert found is not None
-    label = f"{'model-based' if kind == 'nonrobust' else kind}, from statsmodels"
-    return dataclasses.replace(found, label=label, notes=())
+    return as_given(model, matrix * factor, "model-based" if kind == "nonrobust" else kind)
 
 
 def _missed_trials(result: Any) -> float:
@@ -222,8 +252,10 @@ def _missed_trials(result: Any) -> float:
     return factor if factor > 1.001 else 1.0
 
 
-def with_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Model:
-    (counted, used), kind, notes = _sizes(result), _kind(result), model.notes
+def with_covariance(model: Model, fitted: Fitted) -> Model:
+    """Of a fit by maximum likelihood, under any `cov_type`."""
+    result, clusters = fitted.result, fitted.clusters
+    (counted, used), kind, notes = _sizes(fitted), _kind(result), model.notes
     scale, factor = None, 1.0
     if used.residual_dof > 0:
         factor = _correction(model, result, used) / _correction(model, result, counted)
@@ -246,22 +278,13 @@ def with_covariance(model: Model, result: Any, clusters: tuple[str, ...]) -> Mod
     if used.residual_dof <= 0 and (result.use_t or _has_estimated_scale(model, result)):
         found = None
     else:
-        found = _of_result(model, result, clusters, scale, factor)
-    if found is None:  # null, and not absent, so that the other kinds of error still learn of its clusters
-        found = Covariance(
-            np.full((model.specification.size, 1), np.nan), SumOfSquares(np.ones(1)), f"{kind}, from statsmodels"
-        )
-        notes += (Note(Topic.NULLS, "The fit has no usable covariance, so uncertainty is null. Pass vcov=."),)
-    assert isinstance(found.variance, SumOfSquares | SandwichVariance) and model.foreign is not None
-    dof, unmatched = _dof(result, used), _unmatched(result)
-    sampling = Unrepeatable(unmatched, clusters) if unmatched else _sampling(clusters)
-    found = dataclasses.replace(
-        found, variance=dataclasses.replace(found.variance, residual_dof=dof), sampling=sampling, dispersion=scale
-    )
+        found = _of_result(model, fitted, scale, factor)
+    sampling = Unrepeatable(unmatched, clusters) if (unmatched := _unmatched(fitted)) else sampling_of(clusters)
+    model = finished(dataclasses.replace(model, notes=notes), found, kind, _dof(result, used), sampling)
+    assert model.covariance is not None
+    found = dataclasses.replace(model.covariance, dispersion=scale)
     if kind in _MODEL_BASED:
         found = dataclasses.replace(found, is_model_based=True)
     elif kind in KINDS and not clusters:
         found = dataclasses.replace(found, correction=kind if _is_ols(result) else "HC0")
-    return dataclasses.replace(
-        model, covariance=found, notes=notes, foreign=dataclasses.replace(model.foreign, dof=dof)
-    )
+    return dataclasses.replace(model, covariance=found)

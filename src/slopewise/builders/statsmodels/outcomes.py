@@ -2,11 +2,11 @@
 
 import dataclasses
 import re
-from typing import Any
 
 import numpy as np
 
 from slopewise.builders.outcomes import log_linear, two_level_family, unlogged_label
+from slopewise.builders.statsmodels.fitted import DUMMY, Fitted
 from slopewise.data.variables import Variable
 from slopewise.design.compiler import Compiler
 from slopewise.design.expressions import Column, Expression, Function
@@ -14,25 +14,8 @@ from slopewise.design.formula import names_in
 from slopewise.design.syntax import Call, parse_terms
 from slopewise.errors import SlopewiseError
 from slopewise.families.base import Family
+from slopewise.families.glm import Glm
 from slopewise.model import Outcome
-from slopewise.sources.table import Level, plain
-
-_DUMMY = re.compile(r"(?:C\((.+?)(?:,.*)?\)|(.+?))\[(?:T\.)?(.*)\]")
-
-
-def _as_written(label: Any) -> Level:
-    """MNLogit turns the numbers of an outcome into text."""
-    return plain(float(label)) if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", str(label)) else plain(label)
-
-
-def _levels(model: Any) -> tuple[str, tuple[Level, ...]]:
-    name = model.endog_names
-    if hasattr(model, "labels"):
-        return str(name), tuple(map(plain, model.labels))
-    labels = [model._ynames_map[code] for code in range(model.J)]
-    if all(dummies := [_DUMMY.fullmatch(str(label)) for label in labels]):
-        name, labels = dummies[0][1] or dummies[0][2], [dummy[3] for dummy in dummies]  # type: ignore[index]
-    return str(name), tuple(map(_as_written, labels))
 
 
 def _expression(code: str) -> Expression:
@@ -46,21 +29,21 @@ def _expression(code: str) -> Expression:
     return Column(code)
 
 
-def outcome_of(model: Any, family: Family, y: Any, has_trials: bool) -> tuple[Family, Outcome]:
-    if family.outcome_kind in ("categories", "ordered"):
-        name, levels = _levels(model)
-        if len(levels) == 2:
-            return two_level_family(type(family))(), Outcome.at_level(name, levels[1])
+def outcome_of(fitted: Fitted, has_trials: bool) -> tuple[Family, Outcome]:
+    """With the family that has its levels, or that undoes its logarithm."""
+    family, levels, has_two_columns = fitted.family, fitted.levels, isinstance(fitted.outcome, list)
+    name = str(fitted.outcome[0] if has_two_columns else fitted.outcome)
+    if len(levels) == 2:
+        return two_level_family(type(family))(), Outcome.at_level(name, levels[1])
+    if levels:
         return dataclasses.replace(family, levels=levels), Outcome(name)
-    has_two_columns = not isinstance(model.endog_names, str)
-    name = str(model.endog_names[0] if has_two_columns else model.endog_names)
-    if has_two_columns and (dummy := _DUMMY.fullmatch(name)):  # statsmodels then models the first level
+    if has_two_columns and (dummy := DUMMY.fullmatch(name)):  # statsmodels then models the first level
         return family, Outcome.at_level(dummy[1] or dummy[2], dummy[3])
     if has_trials:
         return family, Outcome(name, f"{name} in one trial")
-    is_binomial = family.outcome_kind == "binary" or type(getattr(model, "family", None)).__name__ == "Binomial"
-    if np.isin(y, (0, 1)).all() and (is_binomial or family.is_least_squares):
+    is_share = family.link is not None or (isinstance(family, Glm) and family.variance_name == "binomial")
+    if np.isin(fitted.y, (0, 1)).all() and (is_share or family.is_least_squares):
         return family, Outcome.at_level(name, 1, name)
-    if family.is_least_squares and (logged := log_linear(_expression(name))):
+    if family.is_least_squares and fitted.can_smear and (logged := log_linear(_expression(name))):
         return logged[0], Outcome(logged[1].name if isinstance(logged[1], Column) else unlogged_label(name))
-    return family, Outcome(name, None, name, is_binomial)
+    return family, Outcome(name, None, name, is_share)

@@ -19,6 +19,9 @@ class Factor:
     pickles: bool = True
 
 
+Term = tuple[Factor, ...]
+
+
 def _reference_first(categories: Any, contrasts: list[Array]) -> tuple[Any, ...]:
     unused = [int(row) for matrix in contrasts for row in np.flatnonzero(~np.asarray(matrix).any(axis=1))]
     return tuple(categories[index] for index in dict.fromkeys([*unused[:1], *range(len(categories))]))
@@ -29,7 +32,7 @@ def _patsy_values(info: Any, table: Any) -> Any:
     return values.data if type(values).__name__ == "_CategoricalBox" else values
 
 
-def _from_patsy(spec: Any) -> list[tuple[Factor, ...]]:
+def _from_patsy(spec: Any) -> list[Term]:
     factors = {}
     for factor, info in spec.factor_infos.items():
         coded = [part.contrast_matrices for parts in spec.term_codings.values() for part in parts]
@@ -59,7 +62,7 @@ def _formulaic_values(spec: Any, code: str, is_lookup: bool, table: Any) -> Any:
     return values
 
 
-def _from_formulaic(spec: Any) -> list[tuple[Factor, ...]]:
+def _from_formulaic(spec: Any) -> list[Term]:
     factors = {}
     for factor in spec.factors:
         method = factor.eval_method.value
@@ -74,9 +77,9 @@ def _from_formulaic(spec: Any) -> list[tuple[Factor, ...]]:
     return [tuple(factors[factor] for factor in term.factors if factor in factors) for term in spec.terms]
 
 
-def spec_of(model: Any) -> Any:
-    """None for a fit from arrays. statsmodels 0.15 renamed the attribute."""
-    return getattr(model.data, "model_spec", None) or getattr(model.data, "design_info", None)
+def spec_of(holder: Any) -> Any:
+    """Of a model's data or of a matrix; None if no formula made it."""
+    return getattr(holder, "model_spec", None) or getattr(holder, "design_info", None)
 
 
 def rebuilt(spec: Any, table: Any, names: list[str]) -> Array:
@@ -88,5 +91,5 @@ def rebuilt(spec: Any, table: Any, names: list[str]) -> Array:
     return np.asarray(patsy.build_design_matrices([spec], table)[0])
 
 
-def terms_of(spec: Any) -> list[tuple[Factor, ...]]:
+def terms_of(spec: Any) -> list[Term]:
     return _from_patsy(spec) if hasattr(spec, "factor_infos") else _from_formulaic(spec)

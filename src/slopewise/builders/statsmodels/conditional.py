@@ -1,0 +1,56 @@
+"""statsmodels' conditional logit. It predicts nothing, so the proof is that its likelihood is ours."""
+
+import dataclasses
+
+import numpy as np
+
+from slopewise.absorbed.conditional import ConditionalFit
+from slopewise.builders import absorbing, foreign
+from slopewise.builders.statsmodels.covariance import as_given, their_matrix
+from slopewise.builders.statsmodels.fitted import Fitted
+from slopewise.builders.statsmodels.maximum import NOT_CONVERGED
+from slopewise.data.rows import MemoryRows
+from slopewise.data.variables import Variable
+from slopewise.design.design import Design, full_rank
+from slopewise.errors import SlopewiseError
+from slopewise.families.conditional_logit import ConditionalLogit
+from slopewise.inference.covariance import model_based
+from slopewise.predictors.specification import Specification
+from slopewise.public.model import Model
+from slopewise.runtime.parallel import numerics
+
+
+def _fit(model: Model, sets: str) -> ConditionalFit:
+    """The sets take the place of the design's intercept."""
+    assert model.sample is not None
+    own = model.specification.designs[0]
+    design = Design.assemble(own.variables, own.predictors, full_rank(own.products)[1:], own.offsets, own.products)
+    specification = Specification(ConditionalLogit(), (design,), model.specification.links)
+    rows, levels = model.sample.rows.with_factor(sets, sets)
+    assert isinstance(rows, MemoryRows)
+    with numerics():
+        return ConditionalFit.of(specification, [Variable(sets, "factor", tuple(levels))], rows.block)
+
+
+def conditional_likelihood(model: Model, fitted: Fitted) -> Model:
+    assert model.sample is not None and model.foreign is not None
+    (sets,), theirs = fitted.clusters, model.predictor.parameters[1:]
+    fit = _fit(model, sets)
+    shortfall = fit.at.objective.sum() - fitted.model.loglike(np.asarray(fitted.result.params))
+    if not np.sqrt(2 * abs(shortfall)) < foreign.AT_MAXIMUM:
+        raise SlopewiseError(NOT_CONVERGED)
+    model = dataclasses.replace(
+        model,
+        formula=f"{model.formula} | {sets}",
+        predictor=fit.predictor,
+        fit=fit,
+        foreign=dataclasses.replace(model.foreign, jacobian=model.foreign.jacobian[1:]),
+        notes=tuple(dict.fromkeys((*model.notes, *absorbing.notes(fit, model.outcome, model.sample, ())))),
+    )
+    if fit.predictor.is_estimable:
+        model = dataclasses.replace(model, predictor=dataclasses.replace(fit.predictor, parameters=theirs))
+    # With a dummy for every level, as a formula without an intercept gives, their Hessian is singular.
+    if len(fit.kept) < np.size(fitted.result.params) or (matrix := their_matrix(model, fitted)) is None:
+        return dataclasses.replace(model, covariance=model_based(model))
+    found = dataclasses.replace(as_given(model, matrix, "model-based"), is_model_based=True)
+    return dataclasses.replace(model, covariance=found)

@@ -1,0 +1,142 @@
+"""The statsmodels fits that maximise no likelihood of ours. They keep their covariance, and can have no other."""
+
+import dataclasses
+import re
+from typing import Any
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.builders.notes import fit_notes
+from slopewise.builders.statsmodels.covariance import as_given, finished, sampling_of, their_matrix
+from slopewise.builders.statsmodels.fitted import Fitted
+from slopewise.builders.statsmodels.maximum import CONVERGED, NOT_CONVERGED
+from slopewise.errors import SlopewiseError
+from slopewise.fitting.maximum_likelihood import MaximumLikelihood
+from slopewise.notes import Note, Topic
+from slopewise.public.model import Model
+
+_FEW_GROUPS = 20
+_GEE_ERRORS = {"robust": "robust", "naive": "naive", "bias_reduced": "bias-reduced"}
+
+
+def _with_own_errors(
+    model: Model, fitted: Fitted, matrix: Array | None, *, what: str, errors: str, note: str, method: str = ""
+) -> Model:
+    """`what` names the estimator in refusals, `errors` its covariance, and `method` adds to the family's title."""
+    assert model.foreign is not None
+    model = dataclasses.replace(
+        model,
+        why_no_fit=f"it is {what} from statsmodels, which has only the errors that it was fitted with",
+        notes=(Note(Topic.FIT, note), *model.notes),
+        foreign=dataclasses.replace(model.foreign, method=method),
+    )
+    found = None if matrix is None else as_given(model, matrix, errors)
+    dof = float(fitted.result.df_resid) if fitted.result.use_t else None
+    return finished(model, found, errors, dof, sampling_of(fitted.clusters))
+
+
+def _unless_collinear(model: Model, fitted: Fitted) -> Array | None:
+    """For the estimators that invert a singular matrix as if it were not."""
+    exog = np.asarray(fitted.model.exog, dtype=float)
+    lengths = np.linalg.norm(exog, axis=0)
+    is_full_rank = lengths.all() and np.linalg.matrix_rank(exog / lengths) == exog.shape[1]
+    return their_matrix(model, fitted) if is_full_rank else None
+
+
+def quantile(model: Model, fitted: Fitted) -> Model:
+    note = "These are quantiles among rows with the same predictors. Their average is no quantile of the population."
+    matrix = their_matrix(model, fitted)
+    return _with_own_errors(model, fitted, matrix, what="a quantile regression", errors="kernel density", note=note)
+
+
+def robust(model: Model, fitted: Fitted) -> Model:
+    norm, matrix = type(fitted.model.M).__name__, their_matrix(model, fitted)
+    note = "A robust fit gives outliers less weight, so its centre is the mean only if the errors are symmetric."
+    errors = f"Huber's {getattr(fitted.result, 'fit_options', {}).get('cov', 'H1')}"
+    return _with_own_errors(model, fitted, matrix, what="a robust regression", errors=errors, note=note, method=norm)
+
+
+def mixed(model: Model, fitted: Fitted) -> Model:
+    result, (groups,) = fitted.result, fitted.clusters
+    note = f"Predictions are the mixed model's fixed part, which is the average over the random effects of {groups}."
+    if not result.converged:  # the coefficients are still those of generalised least squares
+        text = "statsmodels did not converge on the variances, so the errors may be off. Refit with another method=."
+        model = dataclasses.replace(model, notes=(*model.notes, Note(Topic.ERRORS, text)))
+    matrix, method = _unless_collinear(model, fitted), f"mixed, by {result.method}"
+    return _with_own_errors(model, fitted, matrix, what="a MixedLM", errors="model-based", note=note, method=method)
+
+
+def _refuse_unconverged(result: Any) -> None:
+    """statsmodels' own test is of the score, whose size depends on the units."""
+    if result.converged:
+        return
+    history = result.fit_history["params"]
+    step = np.abs(history[-1] - history[-2]) if len(history) > 1 else np.full(1, np.inf)
+    if step.shape != np.shape(result.bse) or not (step < CONVERGED**2 * np.asarray(result.bse)).all():
+        raise SlopewiseError(NOT_CONVERGED)
+
+
+def _with_separation(model: Model) -> Model:
+    """It is a property of the rows, so the fit that takes them as independent finds it."""
+    assert model.sample is not None
+    if not model.family.boundaries:
+        return model
+    fit = MaximumLikelihood.of(model.specification, model.sample.compact)
+    if not fit.predictor.is_separated:
+        return model
+    predictor = dataclasses.replace(model.predictor, estimability=fit.predictor.estimability)
+    notes = tuple(dict.fromkeys((*model.notes, *fit_notes(fit, model.outcome, model.sample))))
+    return dataclasses.replace(model, predictor=predictor, notes=notes)
+
+
+def _gee(model: Model, fitted: Fitted, matrix: Array | None) -> Model:
+    result, (groups,), count = fitted.result, fitted.clusters, fitted.model.num_group
+    model = _with_separation(model)
+    _refuse_unconverged(result)
+    if result.cov_type == "robust" and count < _FEW_GROUPS:
+        text = f"With only {count} groups, a GEE's robust errors tend to be too small. Use cov_type='bias_reduced'."
+        model = dataclasses.replace(model, notes=(*model.notes, Note(Topic.ERRORS, text)))
+    working = re.sub(r"(?<=.)(?=[A-Z])", " ", type(fitted.model.cov_struct).__name__).lower()
+    return _with_own_errors(
+        model,
+        fitted,
+        matrix,
+        what="a GEE",
+        errors=f"{_GEE_ERRORS[result.cov_type]} GEE, by {groups} ({count:,} groups)",
+        note=f"A GEE is population-averaged: its effects and ratios compare populations, not rows of one {groups}.",
+        method=f"GEE, {working}",
+    )
+
+
+def gee(model: Model, fitted: Fitted) -> Model:
+    return _gee(model, fitted, _unless_collinear(model, fitted))
+
+
+def _mended_bread(theirs: Any, parameters: Array) -> Array:
+    """(parameters, parameters): the true bread of a nominal GEE's sandwich, times the inverse of statsmodels' own.
+
+    Its derivative of a level's probability leaves out the other levels' coefficients. That is only a weight in the
+    estimating equations, so the estimates are consistent, but the bread needs the true derivative.
+    """
+    used, true = np.zeros((2, len(parameters), len(parameters)))
+    for index, exog in enumerate(theirs.exog_li):
+        eta = exog @ parameters
+        mean, weight = theirs.family.link.inverse(eta), theirs.mean_deriv(exog, eta)
+        by_level = (mean[:, None] * exog).reshape(-1, theirs.ncut, len(parameters))
+        derivative = by_level - mean.reshape(-1, theirs.ncut, 1) * by_level.sum(axis=1, keepdims=True)
+        spread = np.sqrt(theirs.family.variance(mean))
+        (solved,) = theirs.cov_struct.covariance_matrix_solve(mean, index, spread, (weight,))
+        used += solved.T @ weight
+        true += solved.T @ derivative.reshape(exog.shape)
+    return np.linalg.solve(true, used)
+
+
+def nominal_gee(model: Model, fitted: Fitted) -> Model:
+    if (matrix := _unless_collinear(model, fitted)) is not None:
+        mend = _mended_bread(fitted.model, np.asarray(fitted.result.params))
+        if not np.allclose(mend, np.eye(len(mend))):
+            text = "statsmodels' errors for a NominalGEE miss how each level moves the others. These errors do not."
+            model = dataclasses.replace(model, notes=(*model.notes, Note(Topic.ERRORS, text)))
+            matrix = mend @ matrix @ mend.T
+    return _gee(model, fitted, matrix)

@@ -1,0 +1,161 @@
+"""The terms behind the matrix of a second equation, for which statsmodels keeps no formula.
+
+A variable that is in both equations must be known as one, or its effect would miss what passes through the second.
+"""
+
+import functools
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from slopewise.arrays import Array
+from slopewise.builders.foreign import add_column
+from slopewise.builders.refit import quoted
+from slopewise.builders.statsmodels.fitted import Fitted
+from slopewise.builders.statsmodels.specs import Factor, Term, rebuilt, spec_of, terms_of
+from slopewise.builders.statsmodels.translate import columns_in, plain_factor
+from slopewise.errors import SlopewiseError
+from slopewise.sources.table import Level, plain
+
+_GLANCE = 64  # rows that rule out nearly every wrong guess
+_CURVES = {"{}": np.asarray, "log({})": np.log, "I({}**2)": np.square, "sqrt({})": np.sqrt, "log1p({})": np.log1p}
+
+
+class _Guess(NamedTuple):
+    term: Term
+    values: Array  # (rows,)
+    level: tuple[str, Level] | None = None  # the column and value that it indicates
+
+
+def _curved(curve: Any, name: str, table: Any) -> Array:
+    return np.asarray(curve(table[name].to_numpy(dtype=float, na_value=np.nan)))
+
+
+def _is_level(name: str, level: Level, table: Any) -> Array:
+    return np.asarray((table[name] == level).to_numpy(dtype=float, na_value=0))
+
+
+def _are_same(column: Array, values: Array, *, up_to_a_line: bool = False) -> bool:
+    """Beside an intercept, any centring or scaling gives the same model."""
+    for own, other in ((column[:_GLANCE], values[:_GLANCE]), (column, values)):
+        if not np.isfinite(other).all():
+            return False
+        if up_to_a_line:
+            own, other = own - own.mean(), other - other.mean()
+            other = other * (own @ other) / (other @ other + 1e-300)
+        if np.abs(own - other).max() > 1e-9 * np.abs(column[:_GLANCE]).max() + 1e-9 * np.abs(own).max():
+            return False
+    return True
+
+
+def _number(frame: Any, name: str, written: str = "{}") -> _Guess:
+    evaluate = functools.partial(_curved, _CURVES[written], name)
+    code = f"`{name}`" if written == "{}" else written.format(quoted(name))
+    return _Guess((Factor(code, evaluate),), evaluate(frame))
+
+
+def _from_columns(column: Array, frame: Any, names: Sequence[str], factors: Collection[str]) -> Iterator[_Guess]:
+    """What the table's columns might have made, the plainest first."""
+    numbers = [name for name in names if name not in factors and frame[name].dtype.kind in "biuf"]
+    yield from (_number(frame, name) for name in numbers)
+    if np.isin(column, (0, 1)).all():
+        for name in names:
+            if not pd.isna(level := frame[name].iloc[int(column.argmax())]) and frame[name].dtype.kind not in "mM":
+                evaluate = functools.partial(_is_level, name, level := plain(level))
+                yield _Guess((Factor(f"I({quoted(name)} == {level!r})", evaluate),), evaluate(frame), (name, level))
+    yield from (_number(frame, name, written) for written in list(_CURVES)[1:] for name in numbers)
+
+
+def _with_whole_factors(guesses: Sequence[_Guess], frame: Any, numbers: Collection[str], spare: int) -> list[Term]:
+    """Dummies for all the levels of a column, but for `spare`, are that column as a factor."""
+    terms = []
+    for guess in guesses:
+        term = guess.term
+        if guess.level and (name := guess.level[0]) not in numbers:
+            shown = [other.level[1] for other in guesses if other.level and other.level[0] == name]
+            left = [level for level in map(plain, frame[name].unique()) if level not in shown]
+            if len(left) <= spare and guess.level[1] != shown[0]:
+                continue
+            if len(left) <= spare:
+                term = (Factor(f"`{name}`", np.asarray, (*left, *shown)),)
+        terms.append(term)
+    return terms
+
+
+def _own_terms(given: Any, frame: Any) -> list[Term] | None:
+    """A matrix straight from patsy or formulaic knows them, and they serve if the table gives that matrix again."""
+    if (spec := spec_of(given)) is None:
+        return None
+    try:
+        again = rebuilt(spec, frame, list(spec.column_names))
+    except Exception:  # each formula library has errors of its own, as for a column that the table lacks
+        return None
+    return terms_of(spec) if again.shape == np.shape(given) and np.allclose(again, np.asarray(given)) else None
+
+
+def _shared_terms(matrix: Array, fitted: Fitted, main: Sequence[Term]) -> tuple[list[Term], set[int]]:
+    """Those of the formula whose columns are all in the matrix too, and the places of those columns."""
+    terms, taken = [], set()
+    spans = fitted.spec.term_slices.values() if fitted.spec is not None else ()
+    for term, span in zip(main, spans, strict=False):
+        places = [
+            next((place for place, column in enumerate(matrix.T) if _are_same(column, own)), -1)
+            for own in fitted.exog.T[span]
+        ]
+        if term and places and min(places) >= 0:
+            terms.append(term)
+            taken.update(places)
+    return terms, taken
+
+
+def _unmatched(frame: Any, column: Array, name: str, keyword: str, is_from_formula: bool) -> _Guess:
+    """A variable of its own. Beside a formula, one without a plain name was more likely made from others."""
+    is_named = not re.fullmatch(r"x\d+", name)
+    if is_from_formula and keyword == "exog_infl" and not (is_named and name.isidentifier()):
+        raise SlopewiseError(
+            f"Column {name!r} of exog_infl matches nothing in the table, so slopewise cannot tell which variables move "
+            "it. Make exog_infl with patsy.dmatrix, or add the column to the table and pass that as data=."
+        )
+    return _number(frame, add_column(frame, name if is_named else f"{keyword.removeprefix('exog_')}_{name}", column))
+
+
+def matched_terms(given: Any, keyword: str, fitted: Fitted, main: Sequence[Term], frame: Any) -> list[Term]:
+    """`given` is the matrix, and `main` the terms of the first equation."""
+    is_from_formula, matrix = fitted.spec is not None, np.asarray(given, dtype=float)
+    if is_from_formula and (own := _own_terms(given, frame)) is not None:
+        return own
+    varying = [place for place, column in enumerate(matrix.T) if np.ptp(column)]
+    names = {place: f"x{number}" for number, place in enumerate(varying, 1)}
+    names |= {place: name for place, name in enumerate(getattr(given, "columns", ())) if isinstance(name, str)}
+    has_intercept = bool(np.delete(matrix, varying, axis=1).any())
+    in_main = [factor for term in main for factor in term]
+    used = list(dict.fromkeys(name for factor in in_main for name in columns_in(factor, frame.columns)))
+    factors = {name for factor in in_main if (name := plain_factor(factor, frame.columns))}
+    # With a fit from arrays, the table's other columns may be what the first equation's were made from.
+    others = [name for name in frame.columns if name not in used and name != fitted.outcome and is_from_formula]
+    shared, taken = _shared_terms(matrix, fitted, main)
+    found: dict[int, _Guess] = {}
+    left = [place for place in varying if place not in taken]
+    with np.errstate(all="ignore"):
+        for place in left:
+            column, named = matrix[:, place], [name for name in (*used, *others) if name == names[place]]
+            guesses = (guess for each in (named, used, others) for guess in _from_columns(column, frame, each, factors))
+            if guess := next(
+                (own for own in guesses if _are_same(column, own.values, up_to_a_line=has_intercept)), None
+            ):
+                found[place] = guess
+        singles = [
+            *found.values(),
+            *(_number(frame, n) for n in used if n not in factors and frame[n].dtype.kind in "if"),
+        ]
+        for place in (place for place in left if place not in found):
+            pairs = itertools.combinations(singles, 2)
+            products = (_Guess(one.term + other.term, one.values * other.values) for one, other in pairs)
+            guess = next((own for own in products if _are_same(matrix[:, place], own.values)), None)
+            found[place] = guess or _unmatched(frame, matrix[:, place], names[place], keyword, is_from_formula)
+    rest = _with_whole_factors([found[place] for place in left], frame, set(used) - factors, int(has_intercept))
+    return [*([()] if has_intercept else []), *shared, *rest]

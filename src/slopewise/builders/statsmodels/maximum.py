@@ -1,0 +1,121 @@
+"""A statsmodels fit by maximum likelihood, held against our own maximum of the same likelihood."""
+
+import dataclasses
+
+import numpy as np
+
+from slopewise.builders import foreign
+from slopewise.builders.statsmodels.covariance import with_covariance
+from slopewise.builders.statsmodels.fitted import Fitted
+from slopewise.errors import SlopewiseError
+from slopewise.families import FAMILIES
+from slopewise.fitting.maximum_likelihood import MaximumLikelihood
+from slopewise.inference.covariance import model_based
+from slopewise.notes import Note, Topic
+from slopewise.predictors.regression import Regression
+from slopewise.public.model import Model
+
+CONVERGED = 0.05  # standard errors from the solution, within which a fit has converged whatever it says
+NOT_CONVERGED = (
+    "The statsmodels fit did not converge, so its numbers mean nothing. Refit with a larger maxiter, or use sw.fit."
+)
+_VISIBLE = 0.02  # of a standard error
+_AT_BOUNDARY = 1e-3  # of a prediction: what may be left of an equation that runs to infinity
+
+
+def _says_converged(fitted: Fitted) -> bool:
+    """A hurdle model says so of each part."""
+    report = getattr(fitted.result, "mle_retvals", None) or {}
+    return bool(getattr(fitted.result, "converged", True) and np.all(report.get("converged", True)))
+
+
+def _simplified(model: Model, fit: MaximumLikelihood) -> Model:
+    """Without the equations that our fit found to be at a boundary, such as an alpha of 0."""
+    assert model.foreign is not None
+    full, simpler = model.specification, fit.problem.specification
+    keys = [each.argument or each.name for each in full.equations]
+    spans = [full.parameter_spans[keys.index(each.argument or each.name)] for each in simpler.equations]
+    kept = np.r_[tuple(spans)]
+    return dataclasses.replace(
+        model,
+        predictor=Regression(simpler, model.predictor.parameters[kept], fit.problem.estimability),
+        foreign=dataclasses.replace(model.foreign, jacobian=model.foreign.jacobian[kept]),
+    )
+
+
+def _distance(model: Model, fit: MaximumLikelihood) -> float:
+    """A likelihood in parts may have two peaks of one height, which the valley between them tells apart."""
+    if not model.family.is_in_parts:
+        return foreign.distance(model, fit)
+    halfway = Regression(model.specification, (model.predictor.parameters + fit.predictor.parameters) / 2)
+    return max(foreign.distance(own, fit) for own in (model, dataclasses.replace(model, predictor=halfway)))
+
+
+def _has_more_columns(model: Model, fit: MaximumLikelihood) -> bool:
+    """Whether our equations can give fits that theirs cannot."""
+    assert model.foreign is not None
+    theirs = int(np.count_nonzero(model.foreign.jacobian.any(axis=0)))
+    return sum(fit.problem.counts) - len(model.specification.moments) > theirs
+
+
+def _without_fit(model: Model, why: str) -> Model:
+    return dataclasses.replace(
+        model, why_no_fit=why, notes=(*model.notes, Note(Topic.FIT, f"The fit is constrained or inexact: {why}."))
+    )
+
+
+def _refuse_missed_rank(model: Model, fitted: Fitted, fit: MaximumLikelihood) -> None:
+    if np.linalg.matrix_rank(fitted.exog) < fit.problem.counts[0] // len(model.specification.equations[0].labels):
+        raise SlopewiseError(
+            "statsmodels took some terms for collinear that are only nearly so, and missed the best fit. "
+            "Centre variables such as years before taking their powers, or use sw.fit."
+        )
+
+
+def _settled(model: Model, fitted: Fitted) -> Model:
+    assert model.sample is not None
+    try:
+        fit = MaximumLikelihood.of(model.specification, model.sample.compact)
+    except SlopewiseError:
+        if model.family.name in FAMILIES or model.family.outcome_kind == "binary" or not _says_converged(fitted):
+            raise
+        return _without_fit(model, "its maximum lies on the edge of what its family allows")
+    inexact = _without_fit(model, "its coefficients do not maximise the likelihood of its terms")
+    if getattr(fitted.result, "constraints", None) is not None or _has_more_columns(model, fit):
+        return inexact
+    own = _simplified(model, fit) if fit.simplified else model
+    if fit.predictor.is_separated and not model.family.is_in_parts:  # there is no maximum to be near
+        return foreign.with_fit(own, fit)
+    is_alike = not fit.simplified or foreign.reproduces(own, fitted.predicted, _AT_BOUNDARY)
+    apart = _distance(own, fit) if is_alike else np.inf
+    if apart > CONVERGED and not _says_converged(fitted):
+        raise SlopewiseError(NOT_CONVERGED)
+    if apart < foreign.AT_MAXIMUM:
+        return foreign.with_fit(own, fit)
+    _refuse_missed_rank(model, fitted, fit)
+    return inexact
+
+
+def maximum_likelihood(model: Model, fitted: Fitted) -> Model:
+    return with_covariance(_settled(model, fitted), fitted)
+
+
+def inflated_poisson(model: Model, fitted: Fitted) -> Model:
+    """With a logit, statsmodels' Hessian lacks the block between the two equations, which matters at low counts."""
+    model = maximum_likelihood(model, fitted)
+    if model.fit is None or model.zero_link != "logit" or (theirs := fitted.result.normalized_cov_params) is None:
+        return model
+    if not model.predictor.is_estimable:  # its errors are then ours already
+        return model
+    assert model.foreign is not None and model.covariance is not None
+    jacobian, right = model.foreign.jacobian, np.linalg.norm(model_based(model).root, axis=1)
+    error = np.abs(np.sqrt(np.abs((jacobian @ np.asarray(theirs) * jacobian).sum(axis=1))) / right - 1).max()
+    if not error > _VISIBLE:
+        return model
+    text = (
+        f"statsmodels' errors take the two equations as unrelated, which puts the coefficients' off by up to "
+        f"{error:.0%}. Those of vcov='model', 'robust' or '~cluster' are right."
+    )
+    return dataclasses.replace(
+        model, covariance=dataclasses.replace(model.covariance, notes=(Note(Topic.ERRORS, text),))
+    )
