@@ -58,6 +58,7 @@ def roles_for(
     source: Source, names: Sequence[str], factors: Sequence[str], scales: Collection[str] = (), **others: Any
 ) -> Roles:
     """`factors` are read as factors whatever they hold, and the labelled columns in `scales` as their codes."""
+    source.expect(names)
     kinds = {name: source.kind(source.require(name)) for name in names}
     if odd := [name for name, kind in kinds.items() if kind == "other" and name not in factors]:
         raise SlopewiseError(

@@ -5,35 +5,32 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import polars as pl
 
 from slopewise.errors import SlopewiseError
+from slopewise.sources import quotes
+from slopewise.sources.cells import HeldCells, StoredCells, is_blank
 from slopewise.sources.dialect import MISSING, QUOTED_NA, Dialect
 from slopewise.sources.options import FileOptions
-from slopewise.sources.table import Kind
 from slopewise.sources.text_table import TextSource
 
 HEAD_CHARACTERS = 1 << 18
 _SEPARATORS = ",;\t|"
-_HEAD_ROWS = 200
+_HEAD_ROWS, _LEAST_HEAD_LINES, _HEAD_COLUMNS = 200, 4, 200
+_PIECE_CHARACTERS = 1 << 22
+_MOST_HELD_PIECES, _MOST_HELD_COLUMNS = 1, 20  # a file past both is parsed only for the columns that are used
 
 
-def _with_sound_quotes(body: str, separator: str) -> str:
-    """A quote inside a bare cell, as in 12" pipe, is text; polars would take it to open a quoted cell."""
-    mark = f"\\x{ord(separator):02x}"
-    quoted, bare = r' *"[^"]*(?:""[^"]*)*" *\r?', f'[^"{mark}\\n]*'
-    cell = f"(?:{quoted}|{bare})"
-    if pl.Series([body]).str.contains(rf"\A(?:{cell}[{mark}\n])*{cell}\z")[0]:
-        return body
-
-    def mended(match: re.Match[str]) -> str:
-        return match[0] if match[1] is None else '"' + match[1].replace('"', '""') + '"'
-
-    return re.sub(rf'(?<![^{mark}\n])(?:{quoted}|( *[^" {mark}\n]{bare}"[^{mark}\r\n]*))', mended, body)
+def read_head(file: IO[str]) -> str:
+    """Of a file that was opened with `newline=""`. It ends with a line, and has a few however long they are."""
+    head = file.read(HEAD_CHARACTERS) + file.readline()
+    if head.count("\n") < _LEAST_HEAD_LINES:
+        head += "".join(file.readline() for _ in range(_LEAST_HEAD_LINES))
+    return head.removeprefix("\ufeff")
 
 
 @dataclass(frozen=True)
@@ -43,20 +40,56 @@ class Layout:
     header_lines: int  # through the header itself
     quotes_codes: bool  # such as "EU"
     quotes_missing: bool  # so that quotes do not tell the text NA from a missing value
+    ends_lines_in_cr: bool
 
-    def scan(self, body: str) -> pl.LazyFrame:
-        """Cells as text, in columns "0", "1", ... A spare column catches rows with too many, which would shift."""
-        header = self.separator.join(map(str, range(len(self.names) + 1)))
-        if '"' in body:
-            body = _with_sound_quotes(body, self.separator)
-        if '"' in body and not self.quotes_missing:
-            body = re.sub(r'"NA"(?<!""NA")(?!")', QUOTED_NA, body)
-        return pl.scan_csv(f"{header}\n{body}".encode(), separator=self.separator, infer_schema=False)
+    @property
+    def _spares(self) -> range:
+        """Columns that catch a row with too many cells, which would shift. Among many, the next may well be empty."""
+        return range(len(self.names), len(self.names) + (8 if len(self.names) > _MOST_HELD_COLUMNS else 1))
 
-    def dialect(self, frame: pl.DataFrame, origin: str, options: FileOptions) -> Dialect:
-        """`frame` is from `scan`, of the first rows at least."""
+    def pieces(self, head: str, file: IO[str], size: int) -> Iterator[bytes]:
+        """Whole rows, about `size` characters at a time, as `scan` takes them. `head` came from `read_head(file)`."""
+        header = self.separator.join(map(str, range(self._spares.stop))) + "\n"
+        lines = io.StringIO(head, newline="").readlines()[self.header_lines :]
+        yield self._piece("".join([header, *lines, file.read(max(size - len(head), 0)), file.readline()]), file)
+        while (text := "".join([header, file.read(size), file.readline()])) != header:
+            yield self._piece(text, file)
+
+    def _piece(self, text: str, file: IO[str]) -> bytes:
+        """If a quoted cell runs over the end of the text, it reads on."""
+        mark = quotes.escaped(self.separator)
+        while True:
+            text = text.replace("\r", "\n") if self.ends_lines_in_cr else text
+            is_sound = quotes.are_sound(text, mark)
+            if is_sound or not quotes.end_open(text, mark) or not (rest := "".join(quotes.lines_to_close(file))):
+                break
+            text += rest
+        text = text if is_sound else quotes.made_sound(text, mark)
+        if '"' in text and not self.quotes_missing and "N" in text:
+            text = re.sub(r'"NA"(?<!""NA")(?!")', QUOTED_NA, text)
+        return text.encode()
+
+    def scan(self, piece: bytes) -> pl.LazyFrame:
+        """Cells as text, in columns "0", "1", ..., with the spare ones last."""
+        return pl.scan_csv(piece, separator=self.separator, infer_schema=False)
+
+    def dialect(self, first_piece: bytes, origin: str, options: FileOptions) -> Dialect:
+        some = range(0, len(self.names), 1 + len(self.names) // _HEAD_COLUMNS)
+        frame = self.scan(first_piece).select(pl.nth(some)).head(1000).collect()
         decimal, doubtful = Dialect.marks(frame, self.separator, options.decimal)
         return Dialect(origin, self.header_lines + 1, decimal, doubtful, options.na, self.quotes_codes)
+
+    def frame(self, piece: bytes, columns: Sequence[int], dialect: Dialect, first_row: int) -> pl.DataFrame:
+        """Those columns of a piece. A row with too many cells is refused."""
+        frame = self.scan(piece).select(pl.nth([*columns, *self._spares])).collect()
+        spares = [str(index) for index in self._spares]
+        if (overfull := ~is_blank(frame[spares])).any():
+            line = dialect.first_line + first_row + int(overfull.arg_true()[0])
+            raise SlopewiseError(
+                f"Line {line:,} of {dialect.origin} has more cells than the {len(self.names)} of its header. "
+                f"Put quotes around cells that hold {self.separator!r}, or name the right --separator."
+            )
+        return frame.drop(spares)
 
 
 def _filled(row: Sequence[Any]) -> list[str]:
@@ -104,6 +137,8 @@ def _quotes_missing(head: str, rows: Sequence[Sequence[str]]) -> bool:
 def find_layout(head: str, separator: str | None, origin: str) -> Layout:
     if "\0" in head:
         raise SlopewiseError(f"{origin} is not UTF-8 text. If it is UTF-16, pass --encoding utf-16 (encoding=).")
+    if ends_lines_in_cr := "\n" not in head:
+        head = head.replace("\r", "\n")
     if hint := re.match(r"sep=(.)\r?\n", head):
         separator, head = separator or hint[1], "\n" + head[hint.end() :]
     candidates = {mark: _head_rows(head, mark) for mark in separator or _SEPARATORS}
@@ -114,19 +149,33 @@ def find_layout(head: str, separator: str | None, origin: str) -> Layout:
     first = header_index([row for row, _ in rows])
     (header, line), quotes_missing = rows[first], _quotes_missing(head, [row for row, _ in rows[first + 1 :]])
     quotes_codes = not quotes_missing and bool(re.search(r'"[A-Z]{2,5}"', head.partition("\n")[2]))
-    return Layout(separator, tuple(name.strip() for name in header), line, quotes_codes, quotes_missing)
+    names = tuple(name.strip() for name in header)
+    return Layout(separator, names, line, quotes_codes, quotes_missing, ends_lines_in_cr)
 
 
-def text_table(
-    frame: pl.DataFrame, layout: Layout, dialect: Dialect, first_row: int = 0, kinds: Mapping[str, Kind] | None = None
-) -> TextSource:
-    """A table from `layout.scan`, or from some of those columns and the spare."""
-    spare = frame.get_column(str(len(layout.names)))
-    if (overfull := spare.str.strip_chars().fill_null("") != "").any():
-        line = dialect.first_line + first_row + int(overfull.arg_true()[0])
-        raise SlopewiseError(
-            f"Line {line:,} of {dialect.origin} has more cells than the {len(layout.names)} of its header. "
-            f"Put quotes around cells that hold {layout.separator!r}, or name the right --separator."
-        )
-    cells = frame.drop(spare.name)
-    return TextSource(cells, [layout.names[int(index)] for index in cells.columns], dialect, first_row, kinds)
+def _with_blanks(pieces: Iterable[bytes], layout: Layout, dialect: Dialect) -> Iterator[tuple[bytes, pl.Series]]:
+    """Each piece, checked, with whether its rows are blank. Only one that may have such rows is parsed in full."""
+    nothing, first_row = rf'(?:[^\S\n]|["{quotes.escaped(layout.separator)}])', 0
+    for piece in pieces:
+        blank = is_blank(layout.frame(piece, [0], dialect, first_row))
+        if blank.any() and quotes.matches(piece.decode(), rf"\n(?:{nothing}*\n|{nothing}+\z)"):
+            yield piece, is_blank(layout.scan(piece).collect())
+        else:
+            yield piece, blank & False
+        first_row += len(blank)
+
+
+def read_delimited(file: IO[str], origin: str, options: FileOptions) -> TextSource:
+    """All of a file that was opened with `newline=""`."""
+    head = read_head(file)
+    layout = find_layout(head, options.separator, origin)
+    pieces = layout.pieces(head, file, _PIECE_CHARACTERS)
+    first = list(itertools.islice(pieces, _MOST_HELD_PIECES + 1))
+    dialect, width = layout.dialect(first[0], origin, options), len(layout.names)
+    pieces = itertools.chain(first, pieces)
+    if len(first) > _MOST_HELD_PIECES and width > _MOST_HELD_COLUMNS:
+        return TextSource(StoredCells(_with_blanks(pieces, layout, dialect), layout.scan, width), layout.names, dialect)
+    frames: list[pl.DataFrame] = []
+    for piece in pieces:
+        frames.append(layout.frame(piece, range(width), dialect, sum(map(len, frames))))
+    return TextSource(HeldCells(pl.concat(frames)), layout.names, dialect)

@@ -10,7 +10,8 @@ from typing import Any
 import polars as pl
 
 from slopewise.errors import SlopewiseError
-from slopewise.sources.delimited import HEAD_CHARACTERS, find_layout, text_table
+from slopewise.sources.cells import HeldCells
+from slopewise.sources.delimited import HEAD_CHARACTERS, find_layout, read_head
 from slopewise.sources.frames import PolarsTable
 from slopewise.sources.parquet import category_columns, level_orders
 from slopewise.sources.readers import FileOptions, reading
@@ -71,7 +72,7 @@ class DelimitedPartition(_FilePartition):
         super().__init__(path)
         self.options = options
         with reading(path, options.encoding), self._open() as file:
-            head = file.read(HEAD_CHARACTERS).removeprefix("\ufeff")
+            head = read_head(file)
         self.layout = find_layout(head, options.separator, str(path))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -80,30 +81,27 @@ class DelimitedPartition(_FilePartition):
 
     def _open(self) -> Any:
         opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
-        return opener(self.path, "rt", encoding=self.options.encoding or "utf-8")
+        return opener(self.path, "rt", encoding=self.options.encoding or "utf-8", newline="")
 
-    def _frames(self, columns: list[int] | None, size: int) -> Iterator[pl.DataFrame]:
-        with reading(self.path, self.options.encoding), self._open() as file:
-            for _ in range(self.layout.header_lines):
-                file.readline()
-            while text := file.read(size) + file.readline():
-                quotes = text.count('"')
-                while quotes % 2 and (line := file.readline()):  # a quoted cell runs over the end of the line
-                    text, quotes = text + line, quotes + line.count('"')
-                scan = self.layout.scan(text)
-                yield (scan if columns is None else scan.select([str(column) for column in columns])).collect()
+    def _pieces(self, size: int) -> Iterator[bytes]:
+        with self._open() as file:
+            yield from self.layout.pieces(read_head(file), file, size)
 
     @functools.cached_property
     def _head(self) -> TextSource:
-        frame = next(self._frames(None, HEAD_CHARACTERS), self.layout.scan("").collect())
-        dialect = self.layout.dialect(frame, str(self.path), self.options)
-        return text_table(frame, self.layout, dialect)
+        with reading(self.path, self.options.encoding):
+            layout, piece = self.layout, next(self._pieces(HEAD_CHARACTERS))
+            dialect = layout.dialect(piece, str(self.path), self.options)
+            frame = layout.frame(piece, range(len(layout.names)), dialect, 0)
+        return TextSource(HeldCells(frame), layout.names, dialect)
 
     def head(self) -> Table:
         return self._head
 
     def _tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]:
-        first_row, columns = 0, [*map(self.layout.names.index, names), len(self.layout.names)]
-        for frame in self._frames(columns, self._BATCH_BYTES):
-            yield text_table(frame, self.layout, self._head.dialect, first_row, kinds)
-            first_row += frame.height
+        first_row, columns, dialect = 0, [*map(self.layout.names.index, names)], self._head.dialect
+        with reading(self.path, self.options.encoding):
+            for piece in self._pieces(self._BATCH_BYTES):
+                frame = self.layout.frame(piece, columns, dialect, first_row)
+                yield TextSource(HeldCells(frame), names, dialect, first_row, kinds)
+                first_row += frame.height

@@ -1,6 +1,7 @@
 """Opening a path: small files are read whole, large ones and globs become streams."""
 
 import glob
+import io
 import os
 import sys
 from collections.abc import Iterable
@@ -46,10 +47,10 @@ def _stream(paths: list[Path], options: FileOptions, on_dask: bool) -> Stream:
 def _open(name: str, options: FileOptions, stream: bool | None, on_dask: bool) -> Source:
     if name == "-":
         with reading("Standard input", options.encoding):
-            return read_text(sys.stdin.buffer.read(), "standard input", options)
+            return read_text(io.BytesIO(sys.stdin.buffer.read()), "standard input", options)
     if name.startswith("example:"):
         example = require_choice("example", name.removeprefix("example:"), EXAMPLES)
-        return read_text((resources.files(__package__) / "examples" / f"{example}.csv").read_bytes(), name, options)
+        return read_text((resources.files(__package__) / "examples" / f"{example}.csv").open("rb"), name, options)
     path = Path(name).expanduser()
     with reading(name, options.encoding):
         if not path.exists() and any(mark in name for mark in "*?["):

@@ -1,5 +1,6 @@
 """The first rows of a table as they were read, for a prompt or a notebook."""
 
+import itertools
 from html import escape
 
 import numpy as np
@@ -29,7 +30,9 @@ def _column(table: Table, name: str) -> list[str]:
 def _contents(table: Table, is_whole: bool) -> tuple[str, list[tuple[str, ...]], str]:
     """A heading, the rows of cells, and a line on the columns that are left out."""
     size = counted(table.height, "row") if is_whole else "A stream of rows"
-    names = [name for name in table.names if table.names.count(name) == 1 and table.kind(name) != "other"][:_COLUMNS]
+    table.expect(table.names[:_COLUMNS])
+    shown = (name for name in table.names if table.names.count(name) == 1 and table.kind(name) != "other")
+    names = list(itertools.islice(shown, _COLUMNS))
     rest = [_cell(str(name)) for name in table.names if name not in names]
     rows = list(zip(*(_column(table, name) for name in names), strict=True))
     if table.height > _ROWS:

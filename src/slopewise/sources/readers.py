@@ -1,17 +1,19 @@
 """Reading one file whole."""
 
 import gzip
+import io
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from slopewise.errors import SlopewiseError, listing
 from slopewise.sources import labelled
-from slopewise.sources.delimited import HEAD_CHARACTERS, find_layout, text_table
+from slopewise.sources.delimited import read_delimited
 from slopewise.sources.frames import PolarsTable, snapshot
 from slopewise.sources.options import FileOptions
 from slopewise.sources.parquet import scan_parquet
@@ -55,13 +57,10 @@ def reading(origin: object, encoding: str | None = None) -> Iterator[None]:
         raise SlopewiseError(f"Cannot read {origin}: {cause}. {remedy}.") from error
 
 
-def read_text(raw: bytes, origin: str, options: FileOptions) -> Table:
-    text = raw.decode(options.encoding or "utf-8").removeprefix("\ufeff")
-    if "\n" not in text[:HEAD_CHARACTERS]:
-        text = text.replace("\r", "\n")
-    layout = find_layout(text[:HEAD_CHARACTERS], options.separator, origin)
-    frame = layout.scan("".join(text.split("\n", layout.header_lines)[layout.header_lines :])).collect()
-    return text_table(frame, layout, layout.dialect(frame, origin, options))
+def read_text(raw: Any, origin: str, options: FileOptions) -> Table:
+    """Of a binary file, which it closes."""
+    with io.TextIOWrapper(raw, options.encoding or "utf-8", newline="") as file:
+        return read_delimited(file, origin, options)
 
 
 def _read_zip(path: Path, options: FileOptions) -> Table:
@@ -72,10 +71,10 @@ def _read_zip(path: Path, options: FileOptions) -> Table:
                 f"{path} is a Zip archive of {listing(files) or 'nothing'}, not of one text file. Unpack it first."
             )
         try:
-            raw = archive.read(files[0])
+            raw = archive.open(files[0])
         except RuntimeError as error:  # a password, or a method that Python lacks
             raise SlopewiseError(f"Cannot open the Zip archive {path}: {error}. Unpack it first.") from error
-    return read_text(raw, str(path), options)
+        return read_text(raw, str(path), options)
 
 
 def _read_feather(path: Path) -> Table:
@@ -99,5 +98,4 @@ def read_whole(path: Path, options: FileOptions) -> Table:
         return _read_zip(path, options)
     if suffix in labelled.READERS:
         return labelled.read_labelled(path, options)
-    raw = path.read_bytes()
-    return read_text(gzip.decompress(raw) if suffix == ".gz" else raw, str(path), options)
+    return read_text(gzip.open(path) if suffix == ".gz" else path.open("rb"), str(path), options)

@@ -3,7 +3,7 @@
 import datetime as dt
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -109,6 +109,9 @@ class Source(ABC):
     @abstractmethod
     def start(self) -> "Table":
         """A table that begins with the first rows, for display."""
+
+    def expect(self, names: Collection[str]) -> None:  # noqa: B027
+        """These columns will be asked for. A source that reads them on demand can read them together."""
 
     def __repr__(self) -> str:
         from slopewise.sources import preview

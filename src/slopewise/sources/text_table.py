@@ -1,12 +1,13 @@
 """Cells of text, from a delimited file or a workbook, as numbers, dates and levels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import polars as pl
 
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
+from slopewise.sources.cells import Cells
 from slopewise.sources.date_text import parse_times
 from slopewise.sources.dialect import QUOTED_NA, Dialect, parse_numbers, with_points
 from slopewise.sources.frames import coded_series, polars_kind
@@ -18,23 +19,21 @@ class TextSource(Table):
 
     def __init__(
         self,
-        frame: pl.DataFrame,
+        cells: Cells,
         names: Sequence[str],
         dialect: Dialect,
         first_row: int = 0,
         kinds: Mapping[str, Kind] | None = None,
         stored: Mapping[str, pl.Series] | None = None,
     ) -> None:
-        self.frame = frame
+        self._cells = cells
         self.names = list(names)
         self.dialect = dialect
         self.first_row = first_row
         self.kinds = kinds or {}  # as the heads of a stream have settled them
         self.stored = stored or {}  # a workbook's numeric cells, which no dialect touches; null where a cell is text
-        blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
-        maybe_blank = frame.to_series(0).str.strip_chars().fill_null("").eq("").any()
-        self.rows = frame.select(~blank).to_series().arg_true() if maybe_blank else None
-        self.height = frame.height if self.rows is None else len(self.rows)
+        self.rows = cells.filled
+        self.height = cells.height if self.rows is None else len(self.rows)
         self._columns: dict[str, pl.Series] = {}
 
     def place(self, row: int) -> str:
@@ -42,13 +41,17 @@ class TextSource(Table):
         return f"{super().place(row)} (line {line:,} of {self.dialect.origin})"
 
     def cells(self, row: int) -> Sequence[object]:
-        return self.frame.row(row if self.rows is None else self.rows[row])
+        return self._cells.row(row if self.rows is None else self.rows[row])
+
+    def expect(self, names: Collection[str]) -> None:
+        wanted = set(names)
+        self._cells.expect([index for index, name in enumerate(self.names) if name in wanted])
 
     def _filled(self, column: pl.Series) -> pl.Series:
         return column if self.rows is None else column.gather(self.rows)
 
     def _raw(self, name: str) -> pl.Series:
-        return self._filled(self.frame.to_series(self.names.index(name))).alias("")
+        return self._filled(self._cells.column(self.names.index(name))).alias("")
 
     def _text(self, name: str) -> pl.Series:
         text = self._raw(name).str.strip_chars()

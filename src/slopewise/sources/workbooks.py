@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from slopewise.errors import SlopewiseError, require_choice
+from slopewise.sources.cells import HeldCells
 from slopewise.sources.delimited import header_index
 from slopewise.sources.dialect import Dialect
 from slopewise.sources.options import FileOptions
@@ -103,4 +104,4 @@ def read_workbook(path: Path, options: FileOptions) -> TextSource:
     text = pl.DataFrame([cells.alias(str(index)) for index, (cells, _) in enumerate(columns)])
     stored = {name: numbers for name, (_, numbers) in zip(names, columns, strict=True) if numbers is not None}
     dialect = Dialect(str(path), header + 2, options.decimal or ".", "" if options.decimal else ".,", options.na)
-    return TextSource(text, names, dialect, stored=stored)
+    return TextSource(HeldCells(text), names, dialect, stored=stored)
