@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import pickle
 import re
 import zipfile
 from decimal import Decimal
@@ -14,6 +15,7 @@ import pytest
 from support import assert_same, refuses, table
 
 import slopewise as sw
+from slopewise.sources import cells, delimited, parquet
 
 FORMULA = "y ~ x + g"
 DATA = table(120)[["y", "x", "g", "z"]].round(4)
@@ -61,6 +63,48 @@ def test_variants_give_the_result_of_the_clean_file(save, name, stream):
     result = effects(sw.read(save(VARIANTS[name]), stream=stream))
     assert_same(result, EXPECTED)
     assert result["contrast"].equals(EXPECTED["contrast"]) and result.notes == EXPECTED.notes
+
+
+@pytest.fixture
+def in_pieces(monkeypatch):
+    """As if every file were long and wide."""
+    monkeypatch.setattr(delimited, "HEAD_CHARACTERS", 600)
+    monkeypatch.setattr(delimited, "_PIECE_CHARACTERS", 700)
+    monkeypatch.setattr(delimited, "MOST_HELD_COLUMNS", 1)
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_variants_give_that_result_when_columns_wait_on_disk(save, name, in_pieces):
+    source = sw.read(path := save(VARIANTS[name]))
+    path.write_text("gone")
+    assert isinstance(source._cells, cells.StoredCells)
+    assert_same(effects(source), EXPECTED)
+
+
+def test_a_wide_file_is_parsed_only_where_it_is_used(save, in_pieces):
+    remarks = np.resize(['two\nlines, "quoted"\n', "INCH", "plain"], len(DATA))
+    text = DATA.assign(remark=remarks).to_csv(index=False).replace("INCH", '12" pipe')
+    source = sw.read(save(text))
+    model = sw.fit(FORMULA, source)
+    assert sorted(source._cells._columns) == [0, 1, 2]
+    assert sorted(sw.avg_slopes(model, "x", by="remark")["remark"]) == ['12" pipe', "plain", 'two\nlines, "quoted"']
+    assert_same(effects(pickle.loads(pickle.dumps(source))), EXPECTED)
+    with refuses("Line 122 .* more cells"):
+        sw.read(save(CSV + "1,2,a,3,,4\n"))
+    with refuses("hold a total"):
+        effects(save(CSV + f"{DATA.y.sum()},{DATA.x.sum()},Total,{DATA.z.sum()}\n"))
+
+
+def test_a_wide_parquet_file_is_decoded_only_where_it_is_used(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_MOST_HELD_BYTES", 0)
+    wide = DATA.assign(**{f"^v{k}$": DATA.z + k for k in range(30)}, size=pd.Categorical(DATA.g, ["c", "a", "b"]))
+    wide.to_parquet(path := tmp_path / "wide.parquet")
+    source = sw.read(path)
+    path.write_text("gone")
+    assert_same(effects(source), EXPECTED)
+    assert sorted(source._columns) == ["g", "x", "y"]
+    assert sw.avg_slopes(sw.fit(FORMULA, source), "x", by="size")["size"].to_list() == ["c", "a", "b"]
+    assert_same(effects(pickle.loads(pickle.dumps(source))), EXPECTED)
 
 
 def test_every_format(tmp_path, save):

@@ -15,7 +15,8 @@ from distributed import Client, LocalCluster
 from support import assert_same, refuses, table
 
 import slopewise as sw
-from slopewise.data import summaries
+from slopewise.data import stored, summaries
+from slopewise.fitting import statistics
 from slopewise.sources import file_parts, files, streams
 
 RIGHT = "x * g + bs(z, df=4) + scale(year) + C(fw) + b"
@@ -191,6 +192,31 @@ def test_chunks_with_their_own_categories(tmp_path, kind, chunks, levels):
         found, expected = (sw.fit(formula, given, family).coefficients() for given in (data, whole))
         assert found["term"].equals(expected["term"])
         assert_same(found, expected, rtol=1e-6)
+
+
+def test_a_fit_decodes_its_stream_twice_unless_the_disk_has_no_room(folder, monkeypatch):
+    def fitted():
+        source = sw.read(folder / "whole.pq", stream=True)
+        return sw.fit("y ~ x + g", source).coefficients(), source._passes
+
+    kept, passes = fitted()
+    monkeypatch.setattr(stored, "_MOST_BYTES", 0)
+    read_again, more = fitted()
+    assert passes == 2 < more
+    assert_same(kept, read_again, rtol=1e-10)
+
+
+def test_the_area_under_the_curve_from_rounded_odds_is_close_even_for_rare_events(monkeypatch):
+    from sklearn.metrics import roc_auc_score
+
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200_000)
+    y = rng.logistic(size=len(x)) < 0.3 * x - 8
+    model = sw.fit("y ~ x", pl.DataFrame({"x": x, "y": y}))
+    assert model.statistics()["auc"] == pytest.approx(roc_auc_score(y, x), abs=1e-10)
+    monkeypatch.setattr(statistics, "_MOST_EXACT_ROWS", 0)
+    monkeypatch.setattr(statistics, "_MOST_PARTS", 3)
+    assert model.statistics()["auc"] == pytest.approx(roc_auc_score(y, x), abs=2e-5)
 
 
 def test_sketched_quantiles_are_close_in_rank():

@@ -197,13 +197,16 @@ class FittedModel:
         )
         return dataclasses.replace(own, **particulars)
 
-    def statistics(self) -> Statistics:
+    def statistics(self, *, brief: bool = False) -> Statistics:
         """Log likelihood, information criteria, and R² or its substitutes.
 
-        Over imputations they are means, and those that are likelihoods or tests are None.
+        Over imputations they are means, and those that are likelihoods or tests are None. So, with `brief`, are
+        those of how well a binary model classifies, which take a pass over the rows.
         """
         if self.imputations:
-            return statistics.over_imputations([each.statistics() for each in self.imputations])
+            return statistics.over_imputations([each.statistics(brief=brief) for each in self.imputations])
         with np.errstate(all="ignore"):
             fit, sample = self.estimated("statistics()")
-            return statistics.statistics(fit, sample) if isinstance(fit, MaximumLikelihood) else fit.statistics(sample)
+            if isinstance(fit, MaximumLikelihood):
+                return statistics.statistics(fit, sample, brief=brief)
+            return fit.statistics(sample)

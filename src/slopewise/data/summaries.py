@@ -59,9 +59,13 @@ class Distribution:
         distinct, index = np.unique(values, return_inverse=True)
         return cls(distinct, np.bincount(index, weights))
 
+    def with_all_of(self, *others: "Distribution") -> "Distribution":
+        values, weights = zip(*((own.values, own.weights) for own in (self, *others)), strict=True)
+        return Distribution.of(np.concatenate(values), np.concatenate(weights))
+
     def sketch_with(self, other: "Distribution") -> "Distribution":
         """Exact up to SKETCH_POINTS distinct values; past that, neighbours pool into points of equal weight."""
-        both = Distribution.of(np.append(self.values, other.values), np.append(self.weights, other.weights))
+        both = self.with_all_of(other)
         if len(both.values) <= SKETCH_POINTS:
             return both
         middle = (np.cumsum(both.weights) - both.weights / 2) / both.weights.sum()

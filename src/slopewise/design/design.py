@@ -165,7 +165,8 @@ class Design:
         )
 
     def null(self) -> "Design":
-        return Design.assemble(self.variables, (), [()] if self.spans_intercept else [], self.offsets)
+        variables = {name: self.variables[name] for offset in self.offsets for name in offset.variables}
+        return Design.assemble(variables, (), [()] if self.spans_intercept else [], self.offsets)
 
     @property
     def width(self) -> int:

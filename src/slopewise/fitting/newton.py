@@ -13,6 +13,7 @@ from slopewise.fitting.rank import square_of
 
 _FLAT = 1e-11  # curvature along a step, relative to that at the start, below which the likelihood has no peak
 _FLAT_STEPS = 3
+_NEAR = 1.0  # a step that moves the linear predictors less than this is taken on trust
 _STALLS = 10  # steps that gain nothing, after which the likelihood is taken to be lost in rounding
 
 Objective = Callable[[Array], Evaluation]
@@ -45,6 +46,24 @@ def _newton_step(information: Array, score: Array) -> tuple[Array, bool]:
         pass
     values, vectors = np.linalg.eigh(np.nan_to_num(scaled))
     return vectors @ ((score * scale) @ vectors / np.maximum(np.abs(values), 1e-14)) * scale, False
+
+
+def bent_step(problem: Problem, evaluate: Objective, of_sample: Objective, theta: Array) -> Array:
+    """Newton's step from (parameters,), and a second one against the score that the first is expected to leave.
+
+    That score comes from the change of the information along the step, which a sample of the rows shows well enough
+    to save a pass over all of them. The step is 0 unless the peak is near.
+    """
+    free, at, step = problem.climbed, evaluate(theta), np.zeros(len(theta))
+    information = at.information[square_of(free, len(theta))]
+    step[free], is_peak = _newton_step(information, at.score[free])
+    if not (is_peak and problem.predictor_sizes(step).sum() < _NEAR):
+        return np.zeros(len(theta))
+    before, after = of_sample(theta), of_sample(theta + step)
+    left = (after.score - before.score + before.information @ step) * (at.weight / before.weight)
+    bend = np.zeros(len(theta))
+    bend[free] = _newton_step(information, left[free])[0]
+    return step + bend if problem.predictor_sizes(bend).sum() < problem.predictor_sizes(step).sum() / 4 else step
 
 
 def _is_finite(at: Evaluation) -> bool:

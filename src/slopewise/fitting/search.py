@@ -16,15 +16,16 @@ from scipy.special import chdtri
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.held import HeldRows
-from slopewise.data.rows import MemoryRows, Rows
+from slopewise.data.rows import MemoryRows, Rows, StreamedRows
 from slopewise.data.sample import thinned
+from slopewise.data.stored import stored
 from slopewise.design.matrix import block_rows
 from slopewise.errors import SlopewiseError
 from slopewise.families.equations import Boundary
 from slopewise.fitting import firth as penalty
 from slopewise.fitting.diagnosis import no_peak, refuse_unidentified_scale
 from slopewise.fitting.likelihood import Evaluation, Likelihood
-from slopewise.fitting.newton import Climb, maximise
+from slopewise.fitting.newton import Climb, bent_step, maximise
 from slopewise.fitting.problem import Problem, prepare
 from slopewise.fitting.rivals import is_clear, scattered
 from slopewise.fitting.separation import find_separation
@@ -49,10 +50,14 @@ class Peak:
 
 
 def _held(specification: Specification, rows: Rows) -> Rows:
+    """For many passes."""
+    size = block_rows(specification.designs, 2 * specification.predictor_count**2)
+    if isinstance(rows, StreamedRows):
+        return stored(rows, size)
     width = sum(len(design.dense_columns) for design in set(specification.designs))
     if not isinstance(rows, MemoryRows) or isinstance(rows, HeldRows) or rows.size * width > _MOST_HELD_NUMBERS:
         return rows
-    return HeldRows.of(rows, block_rows(specification.designs, 2 * specification.predictor_count**2))
+    return HeldRows.of(rows, size)
 
 
 def climb(problem: Problem, rows: Rows, start: Array, tolerance: float = 1e-9, steps: int = 500) -> Climb:
@@ -193,7 +198,11 @@ def _from_pilot(specification: Specification, rows: Rows) -> Peak | None:
     climbs = [climb(problem, pilot, start, ROUGH, 25) for start in problem.starts(pilot)]
     if not is_clear(problem, climbs):
         return None
-    found = climb(problem, rows, climbs[0].theta)
+    start = climbs[0].theta
+    if not problem.likelihood.family.is_least_squares:  # which one plain step solves
+        of_rows, of_pilot = (functools.partial(problem.likelihood.evaluate, own) for own in (rows, pilot))
+        start = start + bent_step(problem, of_rows, of_pilot, start)
+    found = climb(problem, rows, start, _NEAR_TOLERANCE)
     return Peak(problem, found.theta, found.at) if found.is_peak else None
 
 

@@ -2,17 +2,18 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from slopewise.arrays import Array
-from slopewise.data.block import OUTCOME, WEIGHT, Block
-from slopewise.data.groups import Grouped
-from slopewise.data.rows import MemoryRows, Rows
+from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block
+from slopewise.data.rows import Rows, from_blocks
 from slopewise.data.sample import Sample
-from slopewise.data.summaries import moments
+from slopewise.data.summaries import Distribution
 from slopewise.errors import SlopewiseError
 from slopewise.families.curves import LinearPredictor
 from slopewise.fitting.fit import Statistics
@@ -21,11 +22,27 @@ from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.predictors.specification import Specification
 
 _FROM_LIKELIHOOD = ("lr_chi2", "lr_df", "lr_p_value", "aic", "bic")
-_STREAM_DECIMALS = 5
+_OF_CLASSES = ("tjur", "efron", "mckelvey_zavoina", "auc", "correctly_classified", "pre")
+_MOST_EXACT_ROWS = 1 << 21  # past this, the area under the ROC curve is from rounded odds, so that memory stays bounded
+_EXACT_DIGITS, _ROUNDED_DIGITS = 11, 4
+_MOST_PARTS = 32
+_CHUNK_ROWS = 1 << 18
 
 
-def _constant(likelihood: Likelihood, block: Block) -> float:
-    return float(likelihood.family.constant(block.columns[OUTCOME]) @ block.fit_weights_or_ones())
+def _constant_and_fractions(likelihood: Likelihood, block: Block) -> tuple[float, int]:
+    y = block.columns[OUTCOME]
+    fractions = int(np.count_nonzero(y != np.floor(y)))
+    return float(likelihood.family.constant(y) @ block.fit_weights_or_ones()), fractions
+
+
+def _outcomes(block: Block) -> Distribution:
+    return Distribution.of(block.columns[OUTCOME], block.fit_weights())
+
+
+def _tallied(rows: Rows) -> Rows:
+    """One for each whole-number outcome, which is all that a model without variables sees of them."""
+    found = rows.reduce(_outcomes, Distribution.with_all_of, _CHUNK_ROWS)
+    return from_blocks([Block({OUTCOME: found.values, COUNT: found.weights}, len(found.values))])
 
 
 def _log_likelihood(fit: MaximumLikelihood, constant: float, nobs: int) -> float:
@@ -33,32 +50,44 @@ def _log_likelihood(fit: MaximumLikelihood, constant: float, nobs: int) -> float
     return float(fit.problem.likelihood.family.log_likelihood(fit.at.objective * scale, constant * scale, nobs))
 
 
-def _outcomes_by_probability(likelihood: Likelihood, theta: Array, exact: bool, block: Block) -> Grouped:
-    eta, y, weights = likelihood.eta(block, theta), block.columns[OUTCOME], block.fit_weights_or_ones()
+class _Classes(NamedTuple):
+    sums: Array  # in the order that `_binary` unpacks
+    odds: list[tuple[Distribution, Distribution]]  # the fitted ones, of non-events and of events, in parts
+
+    def __add__(self, other: Any) -> "_Classes":
+        both = _Classes(self.sums + other.sums, self.odds + other.odds)
+        return both if len(both.odds) < _MOST_PARTS else _Classes(both.sums, [both.all_odds()])
+
+    def all_odds(self) -> tuple[Distribution, Distribution]:
+        zeros, ones = (Distribution.with_all_of(*parts) for parts in zip(*self.odds, strict=True))
+        return zeros, ones
+
+
+def _classes(likelihood: Likelihood, theta: Array, digits: int, block: Block) -> _Classes:
+    """Of outcomes that are 0 or 1."""
+    eta, y, weights = likelihood.eta(block, theta), block.columns[OUTCOME], block.fit_weights()
     p = likelihood.family.quantities["response"].response.at([LinearPredictor(own) for own in eta], 0).value[0]
-    # Rounding even the exact ones keeps equal rows tied, whatever their place in a block did to their last digit.
-    distinct, index = np.unique(p.round(13 if exact else _STREAM_DECIMALS), return_inverse=True)
     parts = (1 - y, y, (1 - y) * p, y * p, (y - p) ** 2, np.where(p > 0.5, y, 1 - y), eta[0][0], eta[0][0] ** 2)
-    return Grouped(distinct, np.column_stack([np.bincount(index, weights * part) for part in parts]))
+    # Rounding even the exact ones keeps equal rows tied, whatever their place in a block did to their last digit.
+    fraction, exponent = np.frexp(p / (1 - p))
+    odds = np.ldexp(fraction.round(digits), exponent)
+    zeros, ones = (Distribution.of(odds[own], None if weights is None else weights[own]) for own in (y == 0, y == 1))
+    return _Classes(np.array([part.sum() if weights is None else part @ weights for part in parts]), [(zeros, ones)])
 
 
-def by_probability(fit: MaximumLikelihood, rows: Rows) -> Grouped:
-    """For each fitted probability of a binary model, sums that start with the weights of non-events and events."""
-    exact, likelihood = isinstance(rows, MemoryRows), fit.problem.likelihood
-    visit = functools.partial(_outcomes_by_probability, likelihood, fit.theta, exact)
-    if not exact:
-        return rows.reduce(visit, block_rows=likelihood.block_rows)
-    parts = rows.reduce(lambda block: [visit(block)], block_rows=likelihood.block_rows)
-    distinct, index = np.unique(np.concatenate([part.ids for part in parts]), return_inverse=True)
-    return Grouped(
-        distinct, np.column_stack([np.bincount(index, c) for c in np.concatenate([p.sums for p in parts]).T])
-    )
+def _area_under_curve(zeros: Distribution, ones: Distribution) -> float:
+    """The share of pairs in which the event has the higher odds, with ties counted as half."""
+    below = np.append(0, np.cumsum(zeros.weights))
+    beaten = sum(below[np.searchsorted(zeros.values, ones.values, side)] for side in ("left", "right")) / 2
+    return float(ones.weights @ beaten / (ones.weights.sum() * below[-1]))
 
 
-def _binary(fit: MaximumLikelihood, rows: Rows, is_proportion: bool) -> Statistics:
-    sums, link = by_probability(fit, rows).sums, fit.problem.likelihood.family.link
+def _binary(fit: MaximumLikelihood, rows: Rows) -> Statistics:
+    likelihood, digits = fit.problem.likelihood, _EXACT_DIGITS if rows.size <= _MOST_EXACT_ROWS else _ROUNDED_DIGITS
+    classes = rows.reduce(functools.partial(_classes, likelihood, fit.theta, digits), operator.add, fit.block_rows)
+    link = likelihood.family.link
     assert link is not None
-    zeros, ones, p_zeros, p_ones, squares, correct, eta, eta_squared = sums.sum(axis=0)
+    zeros, ones, p_zeros, p_ones, squares, correct, eta, eta_squared = classes.sums
     total = zeros + ones
     latent = eta_squared / total - (eta / total) ** 2
     found = {
@@ -67,15 +96,11 @@ def _binary(fit: MaximumLikelihood, rows: Rows, is_proportion: bool) -> Statisti
         "mckelvey_zavoina": None
         if fit.predictor.is_separated or fit.predictor.family.is_in_parts
         else latent / (latent + link.variance),
-        "auc": sums[:, 1] @ (np.cumsum(sums[:, 0]) - sums[:, 0] / 2) / (ones * zeros),
+        "auc": _area_under_curve(*classes.all_odds()),
         "correctly_classified": correct / total,
         "pre": (correct - max(ones, zeros)) / min(ones, zeros),
     }
-    return {name: None if is_proportion or value is None else float(value) for name, value in found.items()}
-
-
-def _outcome(block: Block) -> Array:
-    return block.columns[OUTCOME]
+    return {name: None if value is None else float(value) for name, value in found.items()}
 
 
 def over_imputations(each: Sequence[Statistics]) -> Statistics:
@@ -92,11 +117,14 @@ def _null_count(specification: Specification) -> int:
     return sum(len(each.labels) for each, design in pairs if each.has_intercept and design.spans_intercept)
 
 
-def statistics(fit: MaximumLikelihood, sample: Sample) -> Statistics:
+def statistics(fit: MaximumLikelihood, sample: Sample, *, brief: bool = False) -> Statistics:
     likelihood, rows, nobs = fit.problem.likelihood, sample.compact, sample.nobs
-    family, constant = likelihood.family, rows.reduce(functools.partial(_constant, likelihood))
+    family, null_specification = likelihood.family, likelihood.specification.null()
+    constant, fractions = rows.reduce(functools.partial(_constant_and_fractions, likelihood))
+    is_discrete = not (fractions or family.has_density or family.is_least_squares)
+    has_offsets = any(design.offsets for design in null_specification.designs)
     try:
-        null = MaximumLikelihood.of(likelihood.specification.null(), rows)
+        null = MaximumLikelihood.of(null_specification, _tallied(rows) if is_discrete and not has_offsets else rows)
     except SlopewiseError:  # as for an identity link with no intercept
         null = None
     own, base = _log_likelihood(fit, constant, nobs), _log_likelihood(null, constant, nobs) if null else math.nan
@@ -130,9 +158,8 @@ def statistics(fit: MaximumLikelihood, sample: Sample) -> Statistics:
         if family.has_density:  # whose logarithm may have either sign, and depends on the units
             found |= {"mcfadden": None, "nagelkerke": None}
         if family.outcome_kind == "binary":
-            spread = moments(rows, _outcome, Block.fit_weights)
-            is_proportion = not (spread.two_valued and spread.high - spread.low == 1)
-            found |= _binary(fit, rows, is_proportion)
+            is_proportion = bool(fractions)
+            found |= dict.fromkeys(_OF_CLASSES) if is_proportion or brief else _binary(fit, rows)
     if sample.has_sampling_weights or is_proportion:
         found |= {name: None for name in _FROM_LIKELIHOOD if name in found}
     if sample.weights_are_precisions and WEIGHT in sample.roles.weights:  # their likelihood depends on their scale

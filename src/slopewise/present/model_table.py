@@ -78,7 +78,7 @@ def heading(model: FittedModel) -> list[str]:
     if model.imputations:
         facts.append(f"Imputations = {len(model.imputations):,}")
     if model.fits[0].fit is not None:
-        found = model.statistics()
+        found = model.statistics(brief=True)
         facts += [
             f"{name} = {numerals.number(found[key], places)}"
             for key, (name, places) in _STATISTICS.items()

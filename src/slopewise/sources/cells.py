@@ -13,6 +13,7 @@ import polars as pl
 
 from slopewise.errors import SlopewiseError
 
+MOST_HELD_COLUMNS = 20  # a large file with more is decoded only for the columns that are used
 _MOST_SCANS = 12  # for a few columns each; then the rest are read at once
 
 

@@ -13,7 +13,7 @@ import polars as pl
 
 from slopewise.errors import SlopewiseError
 from slopewise.sources import quotes
-from slopewise.sources.cells import HeldCells, StoredCells, is_blank
+from slopewise.sources.cells import MOST_HELD_COLUMNS, HeldCells, StoredCells, is_blank
 from slopewise.sources.dialect import MISSING, QUOTED_NA, Dialect
 from slopewise.sources.options import FileOptions
 from slopewise.sources.text_table import TextSource
@@ -21,8 +21,7 @@ from slopewise.sources.text_table import TextSource
 HEAD_CHARACTERS = 1 << 18
 _SEPARATORS = ",;\t|"
 _HEAD_ROWS, _LEAST_HEAD_LINES, _HEAD_COLUMNS = 200, 4, 200
-_PIECE_CHARACTERS = 1 << 22
-_MOST_HELD_PIECES, _MOST_HELD_COLUMNS = 1, 20  # a file past both is parsed only for the columns that are used
+_PIECE_CHARACTERS = 1 << 21
 
 
 def read_head(file: IO[str]) -> str:
@@ -45,7 +44,7 @@ class Layout:
     @property
     def _spares(self) -> range:
         """Columns that catch a row with too many cells, which would shift. Among many, the next may well be empty."""
-        return range(len(self.names), len(self.names) + (8 if len(self.names) > _MOST_HELD_COLUMNS else 1))
+        return range(len(self.names), len(self.names) + (8 if len(self.names) > MOST_HELD_COLUMNS else 1))
 
     def pieces(self, head: str, file: IO[str], size: int) -> Iterator[bytes]:
         """Whole rows, about `size` characters at a time, as `scan` takes them. `head` came from `read_head(file)`."""
@@ -170,10 +169,10 @@ def read_delimited(file: IO[str], origin: str, options: FileOptions) -> TextSour
     head = read_head(file)
     layout = find_layout(head, options.separator, origin)
     pieces = layout.pieces(head, file, _PIECE_CHARACTERS)
-    first = list(itertools.islice(pieces, _MOST_HELD_PIECES + 1))
+    first = list(itertools.islice(pieces, 2))
     dialect, width = layout.dialect(first[0], origin, options), len(layout.names)
     pieces = itertools.chain(first, pieces)
-    if len(first) > _MOST_HELD_PIECES and width > _MOST_HELD_COLUMNS:
+    if len(first) > 1 and width > MOST_HELD_COLUMNS:
         return TextSource(StoredCells(_with_blanks(pieces, layout, dialect), layout.scan, width), layout.names, dialect)
     frames: list[pl.DataFrame] = []
     for piece in pieces:

@@ -13,7 +13,7 @@ from slopewise.errors import SlopewiseError
 from slopewise.sources.cells import HeldCells
 from slopewise.sources.delimited import HEAD_CHARACTERS, find_layout, read_head
 from slopewise.sources.frames import PolarsTable
-from slopewise.sources.parquet import category_columns, level_orders
+from slopewise.sources.parquet import category_columns, level_orders, row_spans
 from slopewise.sources.readers import FileOptions, reading
 from slopewise.sources.streams import BATCH_ROWS, Kinds, Partition, select
 from slopewise.sources.table import Level, Table
@@ -57,10 +57,9 @@ class ParquetPartition(_FilePartition):
 
     def _tables(self, names: Sequence[str], kinds: Kinds) -> Iterator[Table]:
         # Slices, because the streaming engine reads ahead by as many row groups as it likes.
-        scan = pl.scan_parquet(self.path, glob=False)
-        wanted = select(scan, names)
-        for start in range(0, scan.select(pl.len()).collect().item(), BATCH_ROWS):
-            table = PolarsTable(wanted.slice(start, BATCH_ROWS).collect())
+        wanted = select(pl.scan_parquet(self.path, glob=False), names)
+        for start, size in row_spans(self.path, BATCH_ROWS):
+            table = PolarsTable(wanted.slice(start, size).collect())
             table.first_row = start
             yield table
 

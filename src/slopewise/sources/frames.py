@@ -16,6 +16,8 @@ from slopewise.sources.date_text import parse_times, resembles_time
 from slopewise.sources.dates import from_pandas
 from slopewise.sources.table import Coded, Kind, Level, Table, as_written, coded_numbers, plain
 
+_PROBED_ROWS = 8_000
+
 
 def polars_kind(dtype: pl.DataType) -> Kind:
     if dtype.is_numeric() or dtype == pl.Null:
@@ -27,6 +29,18 @@ def polars_kind(dtype: pl.DataType) -> Kind:
     if dtype == pl.Enum:
         return "category"
     return "text" if dtype in (pl.String, pl.Categorical) else "other"
+
+
+def _coded_text(text: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """The sorted levels, and the codes. Some rows usually show every level, which saves a search of them all."""
+    some = text.gather_every(1 + len(text) // _PROBED_ROWS)
+    levels = some.unique().drop_nulls().sort()
+    if len(some) == len(text) or len(levels) < len(some) // 20:
+        codes = text.cast(pl.Enum(levels), strict=False).to_physical()
+        if codes.null_count() == text.null_count():
+            return levels, codes
+    levels = text.unique().drop_nulls().sort()
+    return levels, text.cast(pl.Enum(levels)).to_physical()
 
 
 def coded_series(series: pl.Series) -> Coded:
@@ -43,9 +57,7 @@ def coded_series(series: pl.Series) -> Coded:
     if isinstance(series.dtype, pl.Enum):
         levels, codes = series.dtype.categories, series.to_physical()
     elif polars_kind(series.dtype) == "text":
-        text = series.cast(pl.String)
-        levels = text.unique().drop_nulls().sort()
-        codes = text.cast(pl.Enum(levels)).to_physical()
+        levels, codes = _coded_text(series.cast(pl.String))
     else:
         levels, codes = series.drop_nulls().unique().sort(), series.rank("dense").cast(pl.Int64) - 1
     signed = pl.Int8 if len(levels) < 128 else pl.Int32
@@ -60,26 +72,29 @@ class PolarsTable(Table):
         self._stored_kinds = dict(zip(self.names, map(polars_kind, frame.dtypes), strict=True))
         self._parsed: dict[str, pl.Series | None] = {}
 
+    def _column(self, name: str) -> pl.Series:
+        return self.frame.get_column(name)
+
     def kind(self, name: str) -> Kind:
         kind = self._stored_kinds[name]
         if kind == "text" and name not in self._parsed:
-            column = self.frame.get_column(name)
+            column = self._column(name)
             self._parsed[name] = parse_times(column) if column.dtype == pl.String else None
         return kind if self._parsed.get(name) is None else "time"
 
     def times(self, name: str) -> pl.Series:
         parsed = self._parsed.get(name)
-        return self.frame.get_column(name) if parsed is None else parsed
+        return self._column(name) if parsed is None else parsed
 
     def cells(self, row: int) -> Sequence[object]:
         kinds = self._stored_kinds.items()
         return [self.frame[name][row] if kind in ("text", "category") else None for name, kind in kinds]
 
     def _numbers(self, name: str) -> Array:
-        return self.frame.get_column(name).alias("").cast(pl.Float64).to_numpy()
+        return self._column(name).alias("").cast(pl.Float64).to_numpy()
 
     def factor(self, name: str) -> Coded:
-        return coded_series(self.frame.get_column(name))
+        return coded_series(self._column(name))
 
 
 class PandasTable(Table):

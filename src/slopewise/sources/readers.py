@@ -14,9 +14,9 @@ import polars as pl
 from slopewise.errors import SlopewiseError, listing
 from slopewise.sources import labelled
 from slopewise.sources.delimited import read_delimited
-from slopewise.sources.frames import PolarsTable, snapshot
+from slopewise.sources.frames import snapshot
 from slopewise.sources.options import FileOptions
-from slopewise.sources.parquet import scan_parquet
+from slopewise.sources.parquet import read_parquet
 from slopewise.sources.table import Table
 from slopewise.sources.workbooks import read_workbook
 
@@ -89,7 +89,7 @@ def _read_feather(path: Path) -> Table:
 def read_whole(path: Path, options: FileOptions) -> Table:
     suffix = path.suffix.lower()
     if suffix in PARQUET:
-        return PolarsTable(scan_parquet(path).collect())
+        return read_parquet(path)
     if suffix in _EXCEL:
         return read_workbook(path, options)
     if suffix in _FEATHER:

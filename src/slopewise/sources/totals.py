@@ -54,6 +54,7 @@ def _suspects(table: Table, columns: Iterable[Array]) -> list[int]:
 
 
 def _numeric_columns(table: Table) -> Iterator[Array]:
+    table.expect(table.names)
     for name in table.names:
         with contextlib.suppress(SlopewiseError):  # a column that the fit does not use may hold anything
             if table.kind(name) == "number":
