@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.arrays import Array
+from slopewise.mixed.laplace import average_information, variance_columns
+from slopewise.mixed.linear import LinearMixed
+from slopewise.mixed.modes import Modes
 
 _MOST = 1e7
 _GREATEST_SHORTFALL = 0.6
@@ -24,7 +27,7 @@ def _critical_values() -> tuple[Array, Array]:
 class Freedom:
     """Locations are the parameters that move the linear predictors: the coefficients, and any cut points."""
 
-    root: Array  # (parameters, coordinates): of the covariance
+    root: Array  # (locations, locations): of their covariance if the variances were known
     changes: Array  # (directions, locations, locations): of their covariance, by a standard error of the variances
     shortfall: Array | None  # (locations, locations): what maximum likelihood takes from it; None for a linear model
 
@@ -35,7 +38,7 @@ class Freedom:
         mend that, so the degrees of freedom are lowered until a 95% interval is as wide as it would be with REML.
         """
         locations = gradients[:, : self.changes.shape[1]]
-        variance = np.square(gradients @ self.root).sum(axis=1) + further_variance + 1e-300
+        variance = np.square(locations @ self.root).sum(axis=1) + further_variance + 1e-300
 
         def share(matrix: Array) -> Array:
             return (locations @ matrix * locations).sum(axis=1) / variance
@@ -48,17 +51,43 @@ class Freedom:
         return 1 / np.clip(inverse, 1 / _MOST, 1)
 
 
-def freedom_of(
-    root: Array, locations: Array, information: Array, changes: Array, spread: Array, is_linear: bool
-) -> Freedom:
-    """`information` (locations, locations) has the derivatives `changes` (variances, locations, locations), and
-    `spread` (variances, any) is a root of the variances' covariance. `locations` takes all three to the model's units.
+def _of(information: Array, changes: Array, units: Array) -> tuple[Array, Array]:
+    """`Freedom`'s root and changes, from the locations' information and its (directions, locations, locations).
+
+    `units` takes the locations to the model's own.
     """
-    covariance = np.linalg.inv(information)
-    by_error = np.tensordot(spread.T, changes, 1)
-    of_covariance = -(locations @ covariance) @ by_error @ (locations @ covariance).T
-    if is_linear:
-        return Freedom(root, of_covariance, None)
+    inverse = np.linalg.inv(np.linalg.cholesky(information))
+    root = units @ inverse.T
+    return root, -root @ inverse @ changes @ inverse.T @ root.T
+
+
+def linear_freedom(point: LinearMixed, spread: Array) -> Freedom:
+    """`spread` (variances, any) is a root of the variances' covariance."""
+    model = point.modes.model
+    changes = np.tensordot(spread.T, point.information_changes, 1)
+    return Freedom(
+        *_of(point.coefficient_information, changes, model.transform[model.locations, model.locations]), None
+    )
+
+
+def nonlinear_freedom(modes: Modes) -> Freedom:
+    """All is taken in the linear model that approximates this one at the modes.
+
+    Small groups settle a variance far less than that model says, but the rest of its error moves an estimate and its
+    standard error together, and so does not widen their ratio.
+    """
+    model = modes.model
+    values, vectors = np.linalg.eigh(average_information(modes, variance_columns(modes))[0])
+    are_settled = values > 1e-10 * values.max()
+    spread = vectors[:, are_settled] / np.sqrt(values[are_settled])  # (entries, directions)
+    information, units = (own[model.locations, model.locations] for own in (modes.fixed_information, model.transform))
+    covariance, changes = np.linalg.inv(information), np.tensordot(spread.T, modes.information_changes(), 1)
+    root, of_covariance = _of(information, changes, units)
     # REML's criterion adds -log|information| / 2. One Newton step on that is what it would add to the variances.
-    steps = -np.tensordot(by_error, covariance, 2) / 2
-    return Freedom(root, of_covariance, np.tensordot(steps, of_covariance, 1))
+    shortfall = np.tensordot(-np.tensordot(changes, covariance, 2) / 2, of_covariance, 1)
+    # Errors in the variances also move the locations. The observed information holds that once, and Kenward and Roger
+    # (1997) show that it counts twice.
+    for direction, change in zip(spread.T, changes, strict=True):
+        moved = 2 * average_information(modes, modes.variance_change_on_locations(direction))[0]
+        shortfall += units @ covariance @ (moved - change @ covariance @ change) @ covariance @ units.T
+    return Freedom(root, of_covariance, shortfall)

@@ -132,17 +132,30 @@ class Modes:
         in_roots = self.entry_scores - self.loadings.sums(self.entry_columns * self.rows.curvature)
         return np.vstack([-self.absorbed, self.curvature.solve(in_roots)])
 
+    @cached_property
+    def _location_scores(self) -> list[Array]:
+        """(locations, groups) for each entry: its column of z times inverse(V) X, summed by group."""
+        model = self.model
+        left = self.crosses()[model.locations]
+        left -= self.rows.curvature * self.loadings.times(self.absorbed[model.locations])
+        return [weighted_sums(model.layers[entry.layer].grouping, entry.column, left) for entry in model.entries]
+
     def information_changes(self) -> Array:
         """(entries, locations, locations): the derivative of `fixed_information` in each, with curvatures held."""
-        model = self.model
-        absorbed = self.absorbed[model.locations]
-        left = self.crosses()[model.locations] - self.rows.curvature * self.loadings.times(absorbed)
-        found = []
-        for entry in model.entries:
-            layer = model.layers[entry.layer]
-            half = weighted_sums(layer.grouping, entry.column, left) @ absorbed[:, layer.span].T
+        model, found = self.model, []
+        for entry, scores in zip(model.entries, self._location_scores, strict=True):
+            half = scores @ self.absorbed[model.locations, model.layers[entry.layer].span].T
             found.append(-half - half.T)
         return np.array(found)
+
+    def variance_change_on_locations(self, direction: Array) -> Array:
+        """(locations, rows): dV inverse(V) X, for a change (entries,) of the roots."""
+        model, absorbed = self.model, self.absorbed[self.model.locations]
+        scores = np.zeros(absorbed.shape)
+        for entry, size, own in zip(model.entries, direction, self._location_scores, strict=True):
+            scores[:, model.layers[entry.layer].span] += size * own
+        changed = model.loadings(np.concatenate([np.zeros(model.variances.start), direction]))
+        return changed.times(absorbed) + self.loadings.times(scores)
 
 
 def _dot(column: Array, values: Array) -> float:

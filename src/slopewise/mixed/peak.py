@@ -7,7 +7,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.families.base import Family
-from slopewise.mixed.freedom import Freedom, freedom_of
+from slopewise.mixed.freedom import Freedom, linear_freedom, nonlinear_freedom
 from slopewise.mixed.laplace import Laplace, variance_columns
 from slopewise.mixed.layers import Grouping
 from slopewise.mixed.linear import LinearMixed
@@ -65,17 +65,11 @@ class Peak:
 
     @cached_property
     def freedom(self) -> Freedom:
-        model, point = self._model, self.point
         with numerics():
-            if isinstance(point, LinearMixed):
-                information, changes = point.coefficient_information, point.information_changes
-            else:
-                information = point.modes.fixed_information[model.locations, model.locations]
-                changes = point.modes.information_changes()
-            of_variances = self.standard_root[model.size - len(changes) :]
-            spread = np.linalg.qr(of_variances.T).R.T
-            units = model.transform[model.locations, model.locations]
-            return freedom_of(self.root, units, information, changes, spread, isinstance(point, LinearMixed))
+            if isinstance(self.point, LinearMixed):
+                width = self._model.coefficients.stop
+                return linear_freedom(self.point, self.standard_root[width:, width:])
+            return nonlinear_freedom(self.point.modes)
 
     def _in_units(self, theta: Array) -> list[Array]:
         """(columns, columns) for each term: from its standard effects to its own."""

@@ -37,6 +37,15 @@ class _Summit(NamedTuple):
     quadrature_error: float = 0.0
 
 
+def _costs(model: Standardised, points: int) -> Iterator[tuple[limits.Limit, int]]:
+    dimensions = len(model.layers)
+    yield limits.QUADRATURE_NODES, points**dimensions // 20  # before the rule is built; most of it is left out
+    nodes = len(rule_of(points, dimensions).nodes)
+    yield limits.QUADRATURE_NODES, nodes
+    yield limits.QUADRATURE_IN_GROUP, nodes * int(model.layers[0].grouping.sizes.max())
+    yield limits.QUADRATURE_WORK, nodes * len(model.outcome)
+
+
 class _Search:
     def __init__(self, model: Standardised, quadrature: int | None, reml: bool) -> None:
         self.model, self.quadrature, self.reml = model, quadrature, reml
@@ -49,7 +58,8 @@ class _Search:
         model = self.model
         if not isinstance(model.family, NegativeBinomial):
             return False
-        return bool(theta[model.ancillaries.start] + math.log(model.outcome.max()) < -9)
+        log_alpha, farthest = theta[model.ancillaries.start], model.family.boundaries[-1].reached_at or math.inf
+        return bool(log_alpha < -farthest or log_alpha + math.log(model.outcome.max()) < -9)
 
     def has_run_off(self, theta: Array) -> bool:
         if self.is_linear:
@@ -84,14 +94,13 @@ class _Search:
         """Numbers of points that can be afforded, from the most that cost no time."""
         cheap = None
         for points in _POINTS:
-            if points <= 17 and self._work(points) <= _FEW_NUMBERS:
+            if points <= 17 and points ** len(self.model.layers) * len(self.model.outcome) <= _FEW_NUMBERS:
                 cheap = points
                 continue
             if cheap is not None:
                 yield cheap
             cheap = None
-            nodes = len(rule_of(points, len(self.model.layers)).nodes)
-            if nodes > limits.QUADRATURE_NODES.most or self._work(points) > limits.QUADRATURE_WORK.most:
+            if any(cost > limit.most for limit, cost in _costs(self.model, points)):
                 return
             yield points
 
@@ -202,10 +211,8 @@ def _check_quadrature(model: Standardised, quadrature: int | None) -> None:
     culprit = f"Quadrature over {dimensions} effects to a group with {points} points"
     remedy = "Use fewer random slopes or points; quadrature=1 is Laplace's approximation."
     limits.QUADRATURE_POINTS.check(points, "quadrature=", remedy)
-    limits.QUADRATURE_NODES.check(points**dimensions // 20, culprit, remedy)  # most of a product rule is left out
-    nodes = len(rule_of(points, dimensions).nodes)
-    limits.QUADRATURE_NODES.check(nodes, culprit, remedy)
-    limits.QUADRATURE_WORK.check(nodes * len(model.outcome), culprit, remedy)
+    for limit, cost in _costs(model, points):
+        limit.check(cost, culprit, remedy)
 
 
 def find_peak(
