@@ -24,6 +24,7 @@ RIGHT, SECOND = "x * b + g + np.log(z)", "x + h"
 DATA = table_in_parts(400)
 DATA["noisy"] = DATA.amount + np.sin(3 * DATA.firm)
 DATA["rare"] = np.random.default_rng(1).binomial(1, 0.3 + 0.03 * DATA.x)
+DATA["spread"] = np.random.default_rng(1).negative_binomial(1, special.expit(-2 * DATA.x - 1))
 DATA["even"] = np.random.default_rng(1).binomial(12, special.expit(DATA.x / 4))
 
 
@@ -76,6 +77,7 @@ LIKELIHOODS = {
     "ZIGP": of(sm.ZeroInflatedGeneralizedPoisson, "visits", **INFLATED),
     "hurdle": of(HurdleCountModel, "visits"),
     "hurdle NB": of(HurdleCountModel, "visits", dist="negbin"),
+    "hurdle of NB zeros": of(HurdleCountModel, "spread", zerodist="negbin"),
     "beta": of(BetaModel, "share", exog_precision_formula=f"~ {SECOND}"),
     "probit beta": of(BetaModel, "share", link=links.Probit(), link_precision=links.Identity()),
 }
@@ -206,7 +208,19 @@ def test_get_margeff(name):
 
 @pytest.mark.parametrize(
     "zero",
-    ["x + g", "0 + g", "np.log(z) + I(x**2)", "x * z", "I(g == 'b')", "C(fw) + h", "x * b", "standardize(pw)", "x * h"],
+    [
+        "x + g",
+        "0 + g",
+        "np.log(z) + I(x**2)",
+        "x * z",
+        "I(g == 'b')",
+        "C(fw) + h",
+        "x * b",
+        "standardize(pw)",
+        "x * h",
+        "x * g",
+        "x:pw",
+    ],
 )
 @pytest.mark.parametrize("keeps_terms", [True, False])
 def test_the_zero_equation_is_tied_to_the_variables(zero, keeps_terms):
@@ -227,9 +241,41 @@ def test_a_zero_inflated_poisson_says_when_statsmodels_errors_are_off():
     assert not sw.avg_slopes(fitted("probit ZIP")[1]).notes
 
 
-def test_an_exposure_that_statsmodels_logs_twice_is_refused():
-    with refuses("takes twice"):
-        sw.avg_slopes(TruncatedLFPoisson.from_formula("visits ~ x", DATA, exposure=DATA.z.to_numpy() + 1).fit(disp=0))
+@pytest.mark.parametrize(
+    ("words", "result"),
+    [
+        ("takes twice", of(TruncatedLFPoisson, "visits", exposure=DATA.z.to_numpy() + 1)),
+        ("p=1, whose predictions", of(HurdleCountModel, "visits", dist="negbin", p=1)),
+        ("p=1, whose predictions", of(TruncatedLFNegativeBinomialP, "visits", p=1)),
+        ("no overdispersion", of(sm.NegativeBinomialP, "even", p=1)),
+        ("link_precision=Log", of(BetaModel, "share", exog_precision=second(DATA), link_precision=links.Identity())),
+        ("penalised", lambda: smf.gee("amount ~ x + z", "firm", DATA).fit_regularized(0.01)),
+    ],
+)
+def test_what_cannot_be_right_is_refused_with_its_cause(words, result):
+    with refuses(words):
+        sw.avg_slopes(result())
+
+
+@pytest.mark.parametrize(
+    "family", [families.Binomial(links.Cauchy()), families.NegativeBinomial(alpha=1), families.Tweedie(var_power=1.5)]
+)
+def test_a_separated_level_is_at_its_bound(family):
+    data = DATA.assign(g=DATA.g.mask((DATA.index < 30) & (DATA.y == 0), "rare"))
+    whole, rest = (smf.glm("y ~ x + g", rows, family=family).fit() for rows in (data, data[data.g != "rare"]))
+    found, expected = (sw.avg_predictions(result, by="g", vcov="HC0") for result in (whole, rest))
+    assert noted(found, "Separation") and found["estimate"][3] < 1e-100 and found["std_error"][3] is None
+    assert_same(found.to_polars().head(3), expected, 1e-3)
+
+
+def test_an_unused_level_leaves_a_gee_its_errors_and_a_collinear_column_does_not():
+    data = DATA.assign(padded=pd.Categorical(DATA.g, list("abcd")), twice=2 * DATA.x)
+    plain, padded, collinear = (
+        sw.avg_slopes(smf.gee(f"y ~ z + {terms}", "firm", data, family=families.Binomial()).fit(), "z")
+        for terms in ("x + g", "x + padded", "x + twice + g")
+    )
+    assert_same(padded, plain, 1e-6)
+    assert collinear["std_error"][0] is None and noted(collinear, "no usable covariance")
 
 
 def test_a_zero_equation_that_cannot_be_traced_is_refused():
@@ -297,6 +343,10 @@ def test_what_needs_a_likelihood_is_refused_by_name(name, words):
     for job in [*jobs, model.statistics, lambda: sw.avg_slopes(model, vcov="bootstrap")]:
         with refuses(words):
             job()
+    with refuses(words):
+        sw.compare_models({"one": model, "other": model})
+    with refuses("not independent"):
+        sw.compare_models({"one": model, "other": model}, independent=True)
     own = sw.avg_slopes(model, "x")
     assert_same(sw.avg_slopes(model, "x", vcov=(result.cov_params() + result.cov_params().T) / 2), own)
     assert_same(sw.avg_slopes(model, "x", vcov=sw.Simulation(3000, seed=0)), own, 0.06, ["std_error"])
@@ -330,6 +380,21 @@ def test_rows_that_a_gee_dropped(index):
     )
     assert_same(sw.avg_slopes(whole, by="h"), sw.avg_slopes(rest, by="h"))
     assert noted(sw.avg_slopes(whole), "dropped 8 rows")
+
+
+def test_a_gee_of_few_groups_cannot_test_more_restrictions_than_they_support():
+    result = smf.gee("y ~ x + z + b", "g", DATA, family=families.Binomial()).fit()
+    assert column(sw.from_statsmodels(result).coefficients(), "std_error") == pytest.approx(result.bse.to_numpy())
+    assert sw.hypotheses(result, ["x", "z"], joint=True)["df"][0] == 2
+    with refuses("too few clusters"):
+        sw.hypotheses(result, ["x", "z", "b"], joint=True)
+
+
+@pytest.mark.parametrize(("kind", "share"), [(sm.NegativeBinomialP, 0.5), (sm.GeneralizedPoisson, 1)])
+def test_poisson_is_nested_in_other_counts(kind, share):
+    small, large = of(sm.Poisson, "count")(), of(kind, "count", p=1)()
+    expected = share * stats.chi2.sf(2 * (large.llf - small.llf), 1)
+    np.testing.assert_allclose(column(sw.lr_test(small, large), "p_value"), expected, 1e-4)
 
 
 def test_a_separated_level_in_a_gee_has_no_ratio():

@@ -74,6 +74,7 @@ class FittedModel:
     covariance: Covariance | None = None
     notes: tuple[str, ...] = ()
     why_no_fit: str = "it was not fitted to data here"
+    remedy_for_no_fit: str = "Use sw.fit"
     foreign: ForeignTerms | None = None
     recipe: str = ""  # Python that makes this model again
     labels: Codebook = dataclasses.field(default_factory=Codebook)  # the user's own
@@ -126,7 +127,9 @@ class FittedModel:
     def estimated(self, job: str) -> tuple[Estimator, Sample]:
         self.require_single(job)
         if self.fit is None or self.sample is None:
-            raise SlopewiseError(f"{job} is not available for this model, because {self.why_no_fit}. Use sw.fit.")
+            raise SlopewiseError(
+                f"{job} is not available for this model, because {self.why_no_fit}. {self.remedy_for_no_fit}."
+            )
         return self.fit, self.sample
 
     def fitted(self, job: str) -> tuple[MaximumLikelihood, Sample]:

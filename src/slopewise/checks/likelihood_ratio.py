@@ -20,6 +20,7 @@ from slopewise.design.matrix import Matrix
 from slopewise.errors import SlopewiseError
 from slopewise.families.base import Family
 from slopewise.families.glm import Glm
+from slopewise.families.other_counts import GeneralisedPoisson
 from slopewise.predictors.specification import Specification
 from slopewise.present.numerals import Text
 from slopewise.present.numerals import p_value as p_text
@@ -46,6 +47,12 @@ def family_name(model: Model) -> str:
 def _glm_kind(model: Model) -> object:
     """The variance function and link of another library's GLM, all of which share one name here."""
     return model.family if isinstance(model.family, Glm) else None
+
+
+def _without_alpha(family: Family) -> str | None:
+    """The name of what it becomes where alpha is 0, if that is on the edge of its range."""
+    edges = (own for own in family.boundaries if family.equations[own.equation].name == "alpha")
+    return next((family.simpler(edge).name for edge in edges if edge.direction[0] < 0), None)
 
 
 def _refuse_other_errors(model: Model) -> None:
@@ -158,8 +165,9 @@ def lr_test(small: Model | Any, large: Model | Any) -> Estimates:
             heights.append(model.family.log_likelihood(fit.at.objective, totals[-1][3], sample.nobs))
         _refuse_other_rows(small.fitted("lr_test")[1], sample, totals)
         inner, outer = map(family_name, models)
-        frees_alpha = WITH_ALPHA.get(inner) == outer
+        frees_alpha = _without_alpha(asked(large).family) == inner
         is_alike = inner == outer and _glm_kind(small) == _glm_kind(large)
+        is_alike |= inner == "poisson" and isinstance(large.family, GeneralisedPoisson)  # whose alpha has no edge at 0
         df = _parameter_count(large) - _parameter_count(small)
         is_nested = (is_alike or frees_alpha) and _has_terms_of(large, small)
     if is_nested and not df:

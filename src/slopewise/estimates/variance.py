@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.arrays import Array
+from slopewise.errors import SlopewiseError
 
 
 def signed_root(matrix: Array) -> tuple[Array, Array]:
@@ -119,6 +120,14 @@ class SumOfSquares(OnResidualDof):
 
     def root(self) -> Array:
         return np.eye(len(self.signs))[:, self.signs > 0]
+
+    def check_restrictions(self, gradients: Array) -> None:
+        """Coordinates whose sign is 0 stand for what a sandwich of too few clusters cannot tell."""
+        if self.signs.all():
+            return
+        units = gradients / (np.linalg.norm(gradients, axis=1, keepdims=True) + 1e-300)
+        if (asked := np.linalg.matrix_rank(units, 1e-6)) > np.linalg.matrix_rank(units * self.signs, 1e-6):
+            raise SlopewiseError(f"The fit has too few clusters to test {asked} restrictions at once. Test fewer.")
 
 
 @dataclass(frozen=True, eq=False)

@@ -88,3 +88,7 @@ class Loglog(Binary):
 
 class Cauchit(Binary):
     name, title, link = "cauchit", "Cauchit regression", links.CAUCHIT
+
+    def sides(self, push: Array) -> Array:
+        """Its tails are so heavy that it is at its bounds only much farther out than other curves."""
+        return np.sign(push) * 1e196

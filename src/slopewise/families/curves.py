@@ -137,7 +137,7 @@ def cauchy(eta: LinearPredictor) -> Iterator[Array]:
     shrink = 1 / (1 + z * z)
     yield shrink / math.pi
     yield -2 * z * shrink**2 / math.pi
-    yield (6 * z * z - 2) * shrink**3 / math.pi
+    yield (6 - 8 * shrink) * shrink**2 / math.pi
 
 
 def log_cauchy(eta: LinearPredictor) -> Iterator[Array]:

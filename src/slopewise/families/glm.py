@@ -13,9 +13,10 @@ from slopewise.families import curves
 from slopewise.families.base import Contributions, Family, Start
 from slopewise.families.binary import probability_and_link
 from slopewise.families.curves import Curve, Derivatives, LinearPredictor
-from slopewise.families.equations import MEAN, ODDS, Quantity, Ratio
+from slopewise.families.equations import MEAN, ODDS, Boundary, Quantity, Ratio
 from slopewise.families.gamma import LOG_LINK
 from slopewise.families.links import LINKS
+from slopewise.families.poisson import Poisson
 from slopewise.families.responses import InverseLink, LinkScale
 
 _POWER_LINKS = {1.0: "identity", -1.0: "inverse", -2.0: "inverse square", 0.5: "square root"}
@@ -115,7 +116,8 @@ class Glm(Family):
 
     @property
     def ratio(self) -> Ratio | None:
-        return {"log": MEAN, "logit": ODDS}.get(self.link_name)
+        of_means = Ratio("mean", "probability of {}") if self.variance_name == "binomial" else MEAN
+        return {"log": of_means, "logit": ODDS}.get(self.link_name)
 
     def variance(self, mean: Array) -> tuple[Array, Array]:
         """Up to the dispersion, and its derivative in the mean."""
@@ -148,7 +150,16 @@ class Glm(Family):
         (variance, rise), residual = self.variance(mean[0]), y - mean[0]
         curvature = (mean[1] ** 2 - residual * (mean[2] - mean[1] ** 2 * rise / variance)) / variance
         score = residual * mean[1] / variance
-        return Contributions(-self.deviance(y, mean[0]) / 2, score[None], curvature[None, None])
+        found = -self.deviance(y, mean[0]) / 2, score, curvature
+        if self.boundaries:  # a separated row is fitted exactly
+            found = tuple(np.where((y == 0) & (mean[0] == 0), 0, own) for own in found)  # type: ignore[assignment]
+        return Contributions(found[0], found[1][None], found[2][None, None])
+
+    @property
+    def boundaries(self) -> tuple[Boundary, ...]:
+        """Least squares may have outcomes below 0, and a power of 2 or more has none at 0."""
+        has_zeros = self.variance_name != "power" or 1 <= self.variance_parameter < 2
+        return Poisson().boundaries if self.link_name == "log" and has_zeros else ()
 
     def starts(self, y: Array, weights: Array) -> list[Start]:
         rough = self._linked((y + 3 * y.mean()) / 4)

@@ -20,6 +20,7 @@ _USUAL: dict[PlainCounts, ZeroInflated] = {
     Poisson(): ZeroInflatedPoisson(),
     NegativeBinomial(): ZeroInflatedNegativeBinomial(),
 }
+_GREATEST_LOG_MEAN = 5e3  # of negative binomial zeros, whose probability falls only as a power of the mean
 _NO_ZERO_ALPHA = "The zeros show no overdispersion: zero_alpha is 0, so the zero equation is a Poisson one."
 
 
@@ -94,10 +95,9 @@ class CensoredHurdle(TruncatedHurdle):
         def log_odds(log_mean: Taylor) -> Taylor:
             return self.zeros.log_zero(log_mean, *own) - autodiff.log(self.zeros.above_zero(log_mean, *own))
 
-        # Beyond these the probability is 0 or 1 to every digit, and the mean would overflow or vanish.
-        capped = autodiff.where(zero.value < LEAST_LOG_MEAN, LEAST_LOG_MEAN, zero)
-        found = autodiff.level_below(LEAST_LOG_MEAN, log_odds, -capped)
-        return autodiff.where(np.abs(zero.value) > -LEAST_LOG_MEAN, zero, found)
+        # Farther out the probability is 0 or 1 to every digit, and the mean would overflow or vanish.
+        is_far = (zero.value > -LEAST_LOG_MEAN) | (zero.value < (-_GREATEST_LOG_MEAN if own else LEAST_LOG_MEAN))
+        return autodiff.where(is_far, zero, log_odds(-autodiff.where(is_far, 0.0, zero)))
 
     def positive_mean(self, eta: Taylor, zero: Taylor, *more: Taylor) -> Taylor:
         return super().positive_mean(eta, zero, *self._split(more)[0])

@@ -13,6 +13,7 @@ from slopewise.arrays import Array
 from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block
 from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import MemoryRows, Rows, StreamedRows
+from slopewise.data.sample import Sample
 from slopewise.errors import SlopewiseError
 from slopewise.inference.one_stream import common_stream, streamed_rows
 from slopewise.model import FittedModel
@@ -28,8 +29,13 @@ def shared_keys(block: Block) -> list[str]:
     return [key for key in keys if key in block.columns]
 
 
+def _sample(model: FittedModel) -> Sample:
+    """Another library's fit has its rows, even if it has no scores."""
+    return model.sample if model.foreign and model.sample else model.estimated("compare_models")[1]
+
+
 def any_rows_of(model: FittedModel) -> Rows:
-    return model.estimated("compare_models")[1].rows
+    return _sample(model).rows
 
 
 def rows_of(model: FittedModel) -> MemoryRows:
@@ -40,8 +46,7 @@ def rows_of(model: FittedModel) -> MemoryRows:
 
 def _same_values(first: FittedModel, second: FittedModel, name: str) -> bool:
     one, other = (
-        model.estimated("compare_models")[1].variables[name].decode(rows_of(model).block.columns[name])
-        for model in (first, second)
+        _sample(model).variables[name].decode(rows_of(model).block.columns[name]) for model in (first, second)
     )
     if one.dtype != other.dtype:
         one, other = one.cast(pl.Float64, strict=False), other.cast(pl.Float64, strict=False)
@@ -49,9 +54,7 @@ def _same_values(first: FittedModel, second: FittedModel, name: str) -> bool:
 
 
 def _agree(first: FittedModel, second: FittedModel) -> bool:
-    shared = (
-        first.estimated("compare_models")[1].variables.keys() & second.estimated("compare_models")[1].variables.keys()
-    )
+    shared = _sample(first).variables.keys() & _sample(second).variables.keys()
     return all(_same_values(first, second, name) for name in shared)
 
 
@@ -84,7 +87,7 @@ def _same_column(one: Table, other: Table, name: str) -> bool:
 def _have_same_table(first: FittedModel, second: FittedModel) -> bool:
     """Whether the tables agree, row for row, in every column that both have and either model uses."""
     one, other = rows_of(first).source, rows_of(second).source
-    used = {name for model in (first, second) for name in model.estimated("compare_models")[1].variables}
+    used = {name for model in (first, second) for name in _sample(model).variables}
     names = [name for name in _common_columns(one, other) if name in used]
     return one.height == other.height and bool(names) and all(_same_column(one, other, name) for name in names)
 
@@ -197,7 +200,7 @@ def _share_rows(one: FittedModel, other: FittedModel) -> bool:
 
 def check_apart(models: Mapping[str, FittedModel]) -> None:
     """Refuses `independent=True` where it is plainly untrue."""
-    fitted = {name: model for name, model in models.items() if model.fit and model.sample}
+    fitted = {name: model for name, model in models.items() if (model.fit or model.foreign) and model.sample}
     for (name, one), (other_name, other) in itertools.combinations(fitted.items(), 2):
         if _share_rows(one, other):
             raise SlopewiseError(

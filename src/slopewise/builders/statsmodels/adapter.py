@@ -26,7 +26,8 @@ def _checked_kind(result: Any) -> Kind:
         raise SlopewiseError(
             f"A {name} is not a fitted statsmodels result. Call .fit() on the model, and pass what it returns."
         )
-    if name.startswith(("L1", "Regularized")):
+    is_penalised_gee = name.startswith("GEE") and not hasattr(result, "converged")
+    if name.startswith(("L1", "Regularized")) or is_penalised_gee:
         raise SlopewiseError(
             f"A statsmodels {name} is penalised, which is not supported. Use .fit(), or sw.fit(firth=True)."
         )

@@ -10,9 +10,9 @@ from slopewise.arrays import Array
 from slopewise.builders.notes import fit_notes
 from slopewise.builders.statsmodels.covariance import as_given, finished, sampling_of, their_matrix
 from slopewise.builders.statsmodels.fitted import Fitted
-from slopewise.builders.statsmodels.maximum import CONVERGED, NOT_CONVERGED
+from slopewise.builders.statsmodels.maximum import CONVERGED, NOT_CONVERGED, our_maximum
 from slopewise.errors import SlopewiseError
-from slopewise.fitting.maximum_likelihood import MaximumLikelihood
+from slopewise.estimates.variance import SumOfSquares
 from slopewise.notes import Note, Topic
 from slopewise.public.model import Model
 
@@ -27,7 +27,8 @@ def _with_own_errors(
     assert model.foreign is not None
     model = dataclasses.replace(
         model,
-        why_no_fit=f"it is {what} from statsmodels, which has only the errors that it was fitted with",
+        why_no_fit=f"it is {what} from statsmodels, and slopewise has neither its scores nor a way to refit it",
+        remedy_for_no_fit="Keep its own errors, or use vcov='simulation'",
         notes=(Note(Topic.FIT, note), *model.notes),
         foreign=dataclasses.replace(model.foreign, method=method),
     )
@@ -40,7 +41,8 @@ def _unless_collinear(model: Model, fitted: Fitted) -> Array | None:
     """For the estimators that invert a singular matrix as if it were not."""
     exog = np.asarray(fitted.model.exog, dtype=float)
     lengths = np.linalg.norm(exog, axis=0)
-    is_full_rank = lengths.all() and np.linalg.matrix_rank(exog / lengths) == exog.shape[1]
+    used = exog[:, lengths > 0] / lengths[lengths > 0]  # with the empty column of an unused level, they know it is
+    is_full_rank = np.linalg.matrix_rank(used) == used.shape[1]
     return their_matrix(model, fitted) if is_full_rank else None
 
 
@@ -58,8 +60,8 @@ def robust(model: Model, fitted: Fitted) -> Model:
 
 
 def mixed(model: Model, fitted: Fitted) -> Model:
-    result, (groups,) = fitted.result, fitted.clusters
-    note = f"Predictions are the mixed model's fixed part, which is the average over the random effects of {groups}."
+    result = fitted.result
+    note = "Predictions are the mixed model's fixed part, which is the average over its random effects."
     if not result.converged:  # the coefficients are still those of generalised least squares
         text = "statsmodels did not converge on the variances, so the errors may be off. Refit with another method=."
         model = dataclasses.replace(model, notes=(*model.notes, Note(Topic.ERRORS, text)))
@@ -82,12 +84,20 @@ def _with_separation(model: Model) -> Model:
     assert model.sample is not None
     if not model.family.boundaries:
         return model
-    fit = MaximumLikelihood.of(model.specification, model.sample.compact)
-    if not fit.predictor.is_separated:
+    if (fit := our_maximum(model)) is None or not fit.predictor.is_separated:
         return model
     predictor = dataclasses.replace(model.predictor, estimability=fit.predictor.estimability)
     notes = tuple(dict.fromkeys((*model.notes, *fit_notes(fit, model.outcome, model.sample))))
     return dataclasses.replace(model, predictor=predictor, notes=notes)
+
+
+def _with_untold_directions(model: Model) -> Model:
+    """They add no variance, but let a joint test tell that it asks more than the groups can answer."""
+    own = model.covariance
+    assert own is not None and isinstance(own.variance, SumOfSquares)
+    root = np.hstack([own.root, np.diag(np.linalg.norm(own.root, axis=1))])
+    variance = dataclasses.replace(own.variance, signs=np.pad(own.variance.signs, (0, len(root))))
+    return dataclasses.replace(model, covariance=dataclasses.replace(own, root=root, variance=variance))
 
 
 def _gee(model: Model, fitted: Fitted, matrix: Array | None) -> Model:
@@ -98,15 +108,17 @@ def _gee(model: Model, fitted: Fitted, matrix: Array | None) -> Model:
         text = f"With only {count} groups, a GEE's robust errors tend to be too small. Use cov_type='bias_reduced'."
         model = dataclasses.replace(model, notes=(*model.notes, Note(Topic.ERRORS, text)))
     working = re.sub(r"(?<=.)(?=[A-Z])", " ", type(fitted.model.cov_struct).__name__).lower()
-    return _with_own_errors(
+    model = _with_own_errors(
         model,
         fitted,
         matrix,
         what="a GEE",
         errors=f"{_GEE_ERRORS[result.cov_type]} GEE, by {groups} ({count:,} groups)",
-        note=f"A GEE is population-averaged: its effects and ratios compare populations, not rows of one {groups}.",
+        note="A GEE is population-averaged: its effects and ratios compare populations, not rows of one group.",
         method=f"GEE, {working}",
     )
+    is_singular = matrix is not None and result.cov_type != "naive" and count <= len(matrix)
+    return _with_untold_directions(model) if is_singular else model
 
 
 def gee(model: Model, fitted: Fitted) -> Model:

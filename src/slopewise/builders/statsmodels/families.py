@@ -104,11 +104,19 @@ def counts(result: Any) -> Family:
     return _counts(result.model)
 
 
+def _above_zero(result: Any, model: Any) -> PlainCounts:
+    """For the models that divide by the chance of more than zero, which statsmodels has right only for NB2."""
+    if isinstance(own := _counts(model), NegativeBinomialP):
+        raise _unsupported(result, f"p={own.power:g}, whose predictions are not those of its likelihood,", "p=2")
+    return own
+
+
 def truncated(result: Any) -> Family:
     model = result.model
     if not np.array_equal(getattr(model, "exposure", 0), getattr(model.model_main, "exposure", 0)):
         raise _unsupported(result, "exposure=, whose logarithm its likelihood takes twice,", "offset=np.log(exposure)")
-    own, cutoff = _counts(model.model_main), int(model.truncation)
+    cutoff = int(model.truncation)
+    own = _counts(model.model_main) if cutoff else _above_zero(result, model.model_main)
     return own if cutoff < 0 else Truncated(counts=own, cutoff=cutoff)
 
 
@@ -117,7 +125,8 @@ def inflated(result: Any) -> Family:
 
 
 def hurdle(result: Any) -> Family:
-    return CensoredHurdle(counts=_counts(result.model.model2.model_main), zeros=_counts(result.model.model1.model_main))
+    zeros, own = (_above_zero(result, part.model_main) for part in (result.model.model1, result.model.model2))
+    return CensoredHurdle(counts=own, zeros=zeros)
 
 
 def beta(result: Any) -> Family:

@@ -22,6 +22,7 @@ from slopewise.errors import SlopewiseError
 from slopewise.sources.table import Level, plain
 
 _GLANCE = 64  # rows that rule out nearly every wrong guess
+_MOST_MULTIPLIED = 40  # numbers, or levels of a factor, among which a product is sought
 _CURVES = {"{}": np.asarray, "log({})": np.log, "I({}**2)": np.square, "sqrt({})": np.sqrt, "log1p({})": np.log1p}
 
 
@@ -58,15 +59,23 @@ def _number(frame: Any, name: str, written: str = "{}") -> _Guess:
     return _Guess((Factor(code, evaluate),), evaluate(frame))
 
 
+def _level(frame: Any, name: str, level: Level) -> _Guess:
+    evaluate = functools.partial(_is_level, name, level)
+    return _Guess((Factor(f"I({quoted(name)} == {level!r})", evaluate),), evaluate(frame), (name, level))
+
+
+def _numbers(frame: Any, names: Sequence[str], factors: Collection[str]) -> list[str]:
+    return [name for name in names if name not in factors and frame[name].dtype.kind in "biuf"]
+
+
 def _from_columns(column: Array, frame: Any, names: Sequence[str], factors: Collection[str]) -> Iterator[_Guess]:
     """What the table's columns might have made, the plainest first."""
-    numbers = [name for name in names if name not in factors and frame[name].dtype.kind in "biuf"]
+    numbers = _numbers(frame, names, factors)
     yield from (_number(frame, name) for name in numbers)
     if np.isin(column, (0, 1)).all():
         for name in names:
             if not pd.isna(level := frame[name].iloc[int(column.argmax())]) and frame[name].dtype.kind not in "mM":
-                evaluate = functools.partial(_is_level, name, level := plain(level))
-                yield _Guess((Factor(f"I({quoted(name)} == {level!r})", evaluate),), evaluate(frame), (name, level))
+                yield _level(frame, name, plain(level))
     yield from (_number(frame, name, written) for written in list(_CURVES)[1:] for name in numbers)
 
 
@@ -123,39 +132,50 @@ def _unmatched(frame: Any, column: Array, name: str, keyword: str, is_from_formu
     return _number(frame, add_column(frame, name if is_named else f"{keyword.removeprefix('exog_')}_{name}", column))
 
 
+def _product(column: Array, singles: Sequence[_Guess]) -> _Guess | None:
+    for one, other in itertools.combinations(singles, 2):
+        is_likely = _are_same(column[:_GLANCE], one.values[:_GLANCE] * other.values[:_GLANCE])
+        if is_likely and _are_same(column, product := one.values * other.values):
+            return _Guess(one.term + other.term, product)
+    return None
+
+
+def _names(given: Any, varying: Sequence[int]) -> dict[int, str]:
+    """By place. statsmodels numbers those that have none."""
+    names = {place: f"x{number}" for number, place in enumerate(varying, 1)}
+    return names | {place: name for place, name in enumerate(getattr(given, "columns", ())) if isinstance(name, str)}
+
+
 def matched_terms(given: Any, keyword: str, fitted: Fitted, main: Sequence[Term], frame: Any) -> list[Term]:
     """`given` is the matrix, and `main` the terms of the first equation."""
     is_from_formula, matrix = fitted.spec is not None, np.asarray(given, dtype=float)
     if is_from_formula and (own := _own_terms(given, frame)) is not None:
         return own
     varying = [place for place, column in enumerate(matrix.T) if np.ptp(column)]
-    names = {place: f"x{number}" for number, place in enumerate(varying, 1)}
-    names |= {place: name for place, name in enumerate(getattr(given, "columns", ())) if isinstance(name, str)}
-    has_intercept = bool(np.delete(matrix, varying, axis=1).any())
+    names, has_intercept = _names(given, varying), bool(np.delete(matrix, varying, axis=1).any())
     in_main = [factor for term in main for factor in term]
     used = list(dict.fromkeys(name for factor in in_main for name in columns_in(factor, frame.columns)))
-    factors = {name for factor in in_main if (name := plain_factor(factor, frame.columns))}
+    factors = {name: each.categories or () for each in in_main if (name := plain_factor(each, frame.columns))}
     # With a fit from arrays, the table's other columns may be what the first equation's were made from.
     others = [name for name in frame.columns if name not in used and name != fitted.outcome and is_from_formula]
     shared, taken = _shared_terms(matrix, fitted, main)
-    found: dict[int, _Guess] = {}
-    left = [place for place in varying if place not in taken]
+
+    def single(place: int) -> _Guess | None:
+        column, named = matrix[:, place], [name for name in (*used, *others) if name == names[place]]
+        guesses = (guess for each in (named, used, others) for guess in _from_columns(column, frame, each, factors))
+        return next((own for own in guesses if _are_same(column, own.values, up_to_a_line=has_intercept)), None)
+
     with np.errstate(all="ignore"):
-        for place in left:
-            column, named = matrix[:, place], [name for name in (*used, *others) if name == names[place]]
-            guesses = (guess for each in (named, used, others) for guess in _from_columns(column, frame, each, factors))
-            if guess := next(
-                (own for own in guesses if _are_same(column, own.values, up_to_a_line=has_intercept)), None
-            ):
-                found[place] = guess
-        singles = [
-            *found.values(),
-            *(_number(frame, n) for n in used if n not in factors and frame[n].dtype.kind in "if"),
-        ]
-        for place in (place for place in left if place not in found):
-            pairs = itertools.combinations(singles, 2)
-            products = (_Guess(one.term + other.term, one.values * other.values) for one, other in pairs)
-            guess = next((own for own in products if _are_same(matrix[:, place], own.values)), None)
-            found[place] = guess or _unmatched(frame, matrix[:, place], names[place], keyword, is_from_formula)
-    rest = _with_whole_factors([found[place] for place in left], frame, set(used) - factors, int(has_intercept))
+        found = {place: single(place) for place in varying if place not in taken}
+    singles = [guess for guess in found.values() if guess]
+    if len(singles) < len(found):
+        singles += [_number(frame, name) for name in _numbers(frame, [*used, *others], factors)[:_MOST_MULTIPLIED]]
+        singles += [_level(frame, name, plain(own)) for name in factors for own in factors[name][:_MOST_MULTIPLIED]]
+    guesses = [
+        guess
+        or _product(matrix[:, place], singles)
+        or _unmatched(frame, matrix[:, place], names[place], keyword, is_from_formula)
+        for place, guess in found.items()
+    ]
+    rest = _with_whole_factors(guesses, frame, set(used) - factors.keys(), int(has_intercept))
     return [*([()] if has_intercept else []), *shared, *rest]

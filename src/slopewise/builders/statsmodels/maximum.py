@@ -72,13 +72,21 @@ def _refuse_missed_rank(model: Model, fitted: Fitted, fit: MaximumLikelihood) ->
         )
 
 
-def _settled(model: Model, fitted: Fitted) -> Model:
+def our_maximum(model: Model) -> MaximumLikelihood | None:
+    """None if it lies on an edge that the family does not describe, such as a mean of 1 under a log link."""
     assert model.sample is not None
     try:
-        fit = MaximumLikelihood.of(model.specification, model.sample.compact)
+        return MaximumLikelihood.of(model.specification, model.sample.compact)
     except SlopewiseError:
-        if model.family.name in FAMILIES or model.family.outcome_kind == "binary" or not _says_converged(fitted):
+        if model.family.name in FAMILIES or model.family.outcome_kind == "binary":
             raise
+        return None
+
+
+def _settled(model: Model, fitted: Fitted) -> Model:
+    if (fit := our_maximum(model)) is None:
+        if not _says_converged(fitted):
+            raise SlopewiseError(NOT_CONVERGED)
         return _without_fit(model, "its maximum lies on the edge of what its family allows")
     inexact = _without_fit(model, "its coefficients do not maximise the likelihood of its terms")
     if getattr(fitted.result, "constraints", None) is not None or _has_more_columns(model, fit):

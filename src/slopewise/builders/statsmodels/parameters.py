@@ -11,6 +11,7 @@ import numpy as np
 from slopewise.arrays import Array
 from slopewise.builders import foreign
 from slopewise.builders.statsmodels.fitted import LIBRARY, Fitted
+from slopewise.errors import SlopewiseError
 from slopewise.families.equations import Equation, Intercept
 from slopewise.model import ForeignTerms
 from slopewise.predictors.regression import Regression
@@ -62,7 +63,12 @@ class Ancillary(Part):
     def read(self, theirs: Array, equation: Equation, columns: Array, fitted: Fitted) -> tuple[Array, Array]:
         if equation.intercept is not Intercept.LOGARITHM:
             return theirs[:1], np.eye(1)
-        value = np.maximum(theirs[:1], 1e-10)  # statsmodels can step past the edge, where there is no overdispersion
+        if theirs[0] < -0.01:
+            raise SlopewiseError(
+                f"The fit's {self.name} is {theirs[0]:.3g}, and no distribution has one below 0: the counts show no "
+                "overdispersion. Fit the Poisson model instead."
+            )
+        value = np.maximum(theirs[:1], 1e-10)  # an optimiser may stop just past the edge
         return np.log(value), 1 / value[None]
 
 
