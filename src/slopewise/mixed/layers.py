@@ -4,9 +4,11 @@ The axis `effects` runs over the layers in turn. Effects are standard normal, an
 the group's own. A row's `loading` on a layer is how far a unit of its group's effect moves its linear predictor.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import iadd
 
 import numpy as np
 
@@ -90,13 +92,26 @@ class Loadings:
         return total
 
     def times(self, effects: Array) -> Array:
-        """A u: (..., effects) to (..., rows)."""
-        return self.dot(self.by_layer(effects))
+        """A u: (effects,) to (rows,), or (vectors, effects) to (vectors, rows)."""
+        if effects.ndim > 1:  # one at a time stays in the cache
+            found = np.empty((len(effects), len(self.layers[0].grouping.codes)))
+            for row, each in zip(found, effects, strict=True):
+                row[:] = self.times(each)
+            return found
+        pairs = zip(self.layers, self.values, strict=True)
+        return functools.reduce(
+            iadd, (_scaled_by_row(layer.grouping, own, effects[layer.span]) for layer, own in pairs)
+        )
 
     def sums(self, values: Array) -> Array:
         """A' v: (..., rows) to (..., effects)."""
         pairs = zip(self.layers, self.values, strict=True)
         return np.concatenate([weighted_sums(layer.grouping, own, values) for layer, own in pairs], axis=-1)
+
+
+def _scaled_by_row(grouping: Grouping, weights: Array, values: Array) -> Array:
+    """(rows,), of (rows|1,) times each row's own of (groups,)."""
+    return grouping.by_row(values * weights) if len(weights) == 1 else grouping.by_row(values) * weights
 
 
 def weighted_sums(grouping: Grouping, weights: Array, values: Array) -> Array:
