@@ -135,6 +135,11 @@ class FittedModel:
     def fitted(self, job: str) -> tuple[MaximumLikelihood, Sample]:
         """For a job that needs the information as a matrix."""
         fit, sample = self.estimated(job)
+        if names := listing(self.predictor.groupings):
+            raise SlopewiseError(
+                f"{job} is not available for a model with random effects. Leave out those of {names}, and cluster "
+                "the errors."
+            )
         if not isinstance(fit, MaximumLikelihood):
             names = listing(self.predictor.absorbed)
             raise SlopewiseError(
@@ -172,6 +177,13 @@ class FittedModel:
             return phrase.format(self.outcome.name if is_of_count else self.outcome.subject)
         return ("expected {}" if self._is_expectation(target) else "probability of {}").format(self.outcome.subject)
 
+    def _random(self, verb: str, is_linear: bool) -> str:
+        """As `Meaning` has it. The average of a link is that of the median group."""
+        if self.predictor.random is None or verb in ("coefficients", "table"):
+            return ""
+        is_on_link = is_linear and not self.predictor.quantity(RESPONSE).response.is_linear
+        return "zero" if self.predictor.random == "average" and is_on_link else self.predictor.random
+
     def meaning(self, verb: str, target: Target = RESPONSE, **particulars: Any) -> Meaning:
         """`particulars` are further fields of `Meaning`, or replace those that the model would give."""
         quantity, kind = self.predictor.quantity(target), self.family.outcome_kind
@@ -188,6 +200,8 @@ class FittedModel:
             is_expectation=self._is_expectation(target),
             is_plural=quantity.is_plural,
             is_cumulative=kind == "ordered" and quantity.outcomes not in (self.family.levels, (None,)),
+            random=self._random(verb, quantity.response.is_linear),
+            groupings=tuple(self.predictor.groupings),
             errors=self.covariance.label if self.covariance else "",
             titles=self.codebook.titles,
             levels=self.labels.levels,

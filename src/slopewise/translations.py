@@ -41,7 +41,14 @@ FAMILY_WORDS = _by_word({
     "twopm two_part": "Use 'hurdle_gamma'.",
     "betareg beta_family BetaModel": "Use 'beta'.",
     "firth firthlogit logistf": "Use 'logit', with firth=True.",
-    "xtlogit": "For fixed effects, use 'conditional_logit' or 'logit', with y ~ x | firm.",
+    "xtlogit": "For fixed effects, use 'conditional_logit' or 'logit', with y ~ x | firm; for random ones, 'logit' "
+    "with y ~ x + (1 | firm).",
+    "melogit glmer glmm glmmTMB meglm": "Name the outcome's family, such as 'logit', with y ~ x + (1 | group).",
+    "mixed lmer lme MixedLM": "Use 'linear', with y ~ x + (1 | group).",
+    "meprobit xtprobit": "Use 'probit', with y ~ x + (1 | group).",
+    "mepoisson": "Use 'poisson', with y ~ x + (1 | group).",
+    "menbreg glmer.nb": "Use 'negbin', with y ~ x + (1 | group).",
+    "meologit clmm": "Use 'ordered_logit', with y ~ x + (1 | group).",
     "clogit": "Use 'conditional_logit', with case ~ x | set.",
     "xtreg areg reghdfe feols": "For fixed effects, use 'linear' with y ~ x | firm.",
     "xtpoisson ppmlhdfe fepois": "For fixed effects, use 'poisson' with y ~ x | firm.",
@@ -71,7 +78,16 @@ COMPARISON_WORDS = _by_word({
     "paf": "Use 'attributable'.",
 })  # fmt: skip
 
+RANDOM_WORDS = _by_word({
+    "marginal population integrate integrated mean": "Use 'average'.",
+    "NA fixed fixedonly median typical": "Use 'zero'.",
+    "NULL blup ebmeans ebmodes conditional": "Use 'fitted' for each row's own group, or 'zero' for the median one.",
+})  # fmt: skip
+
 ARGUMENT_WORDS = _by_word({
+    "re_form re_formula": "Put random terms in the formula: (1 + x | g). On a verb, use random='zero' or 'fitted'.",
+    "nAGQ intpoints": "Use quadrature= in sw.fit.",
+    "allow_new_levels": "With random='fitted', a new group always gets the average.",
     "strata stratum psu ids fpc design svy repweights": "Describe the design in sw.fit, with "
     "survey=sw.Survey(weights=, strata=, psu=).",
     "weights weight w": "sw.fit takes sample_weights= for a survey's and freq_weights= for counts of identical rows; "
@@ -79,7 +95,8 @@ ARGUMENT_WORDS = _by_word({
     "pweight pweights pw": "Use sample_weights= in sw.fit.",
     "fweight fweights fw": "Use freq_weights= in sw.fit.",
     "cluster clusters cov_kwds": "Use vcov='~firm'.",
-    "groups": "For clusters use vcov='~firm', and for averages within groups by=.",
+    "groups": "For random effects write (1 | firm) in the formula, for clusters use vcov='~firm', and for "
+    "averages within groups by=.",
     "cov_type vce se se_type robust": "Use vcov=, such as 'robust' or '~firm'.",
     "absorb fe fixef fixed_effects entity_effects time_effects": "Put them in the formula of sw.fit: y ~ x | firm.",
     "offset": "Put it in the formula: y ~ x + offset(z).",
@@ -104,6 +121,8 @@ ARGUMENT_WORDS = _by_word({
 
 MODEL_WORDS = _by_word({
     "params coef bse tvalues pvalues conf_int confint": "Use model.coefficients().",
+    "ranef random_effects": "Use model.group_effects().",
+    "VarCorr cov_re fixef fe_params": "Use model.coefficients().",
     "cov_params vcov": "Use model.coefficients().vcov.",
     "get_margeff margins": "Use sw.avg_slopes(model).",
     "predict_proba get_prediction fittedvalues": "Use sw.predictions(model).",

@@ -82,8 +82,8 @@ def _refuse_short_groups(fit: AbsorbedFit) -> None:
             raise SlopewiseError(
                 f"A typical group of {name} has {typical:g} rows. With under {_LEAST_ROWS}, a binary model with an "
                 "effect for each is badly biased, and no correction mends it. Use family='conditional_logit' with "
-                f"'| {name}', family='linear', or random effects in another program. bias_correction=False fits it "
-                "as it is."
+                f"'| {name}', family='linear', or random effects, with (1 | {name.replace('^', ':')}). "
+                "bias_correction=False fits it as it is."
             )
 
 

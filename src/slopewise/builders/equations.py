@@ -92,13 +92,16 @@ def _is_of(atom: Any, name: str) -> bool:
     return label_of(atom) in (f"C({name})", f"factor({name})")
 
 
-def with_links(specification: Specification, sample: Sample, linked: bool) -> Specification:
-    """With the links among its predictors, if they are wanted."""
+def with_links(
+    specification: Specification, sample: Sample, linked: bool, slopes: Sequence[Design] = ()
+) -> Specification:
+    """With the links among its predictors and those of any random `slopes`, if they are wanted."""
     if not isinstance(linked, bool):
         raise SlopewiseError(f"linked is {linked!r}. Give True, or False to keep every column apart.")
     if not linked:
         return specification
-    return dataclasses.replace(specification, links=find_links(sample, specification.explanatory))
+    names = dict.fromkeys([*specification.explanatory, *(name for own in slopes for name in own.predictors)])
+    return dataclasses.replace(specification, links=find_links(sample, tuple(names)))
 
 
 def specify(

@@ -123,6 +123,8 @@ def _read(formula: Formula, source: Source, kind: type[Family], order: Any, **ot
         )
     outcome = outcome_names[0] if is_column else None
     absorbed = tuple(dict.fromkeys(name for names in formula.absorbed for name in names))
+    groups = [name for term in formula.random for name in term.groups if name not in formula.variables]
+    absorbed = tuple(dict.fromkeys([*absorbed, *groups]))  # a number in other terms stays one
     declared = {name: [] for name in absorbed} | declared
     factors = [*declared, *([outcome] if outcome and (has_categories or order is not None) else [])]
     scales = _scales(formula, source, kind.outcome_kind == "number" or TRIALS in others["weights"])
@@ -187,7 +189,8 @@ def _recipe(formula: str, source: Source, options: Mapping[str, Any]) -> str:
     settings = [
         f"{name}={text}"
         for name, text in shown.items()
-        if text not in ("False", "'logit'") or name in ("vcov", "event", "linked", "imputation", "bias_correction")
+        if text not in ("False", "'logit'")
+        or name in ("vcov", "event", "linked", "imputation", "bias_correction", "reml")
     ]
     return f"sw.fit({', '.join([repr(formula), source.recipe or 'data', *settings])})"
 
@@ -212,6 +215,8 @@ def fit(
     scale: str | None = None,
     nonparallel: bool | Sequence[str] | None = None,
     bias_correction: bool = True,
+    quadrature: int | None = None,
+    reml: bool = True,
     labels: Labels | None = None,
     imputation: str | Literal[False] | None = None,
 ) -> Model:
@@ -219,6 +224,7 @@ def fit(
 
     Args:
         formula: Such as `"y ~ x * g + I(x**2)"`. Fixed effects follow a bar: `"y ~ x | firm + state^year"`.
+            Random effects are lme4's terms: `"y ~ x + (1 + x | school) + (1 | region/town)"`.
         data: A pandas, polars or Arrow table, a dict of columns, a path, or what `read` returns. A LazyFrame, a glob,
             a Dask frame or a very large file is streamed. A list of tables is a set of imputations.
         family: `logit`, `probit`, `cloglog`, `linear`, `poisson`, `negbin`, `gamma`, `beta`, `multinomial`,
@@ -244,6 +250,9 @@ def fit(
             ordered model's latent error.
         nonparallel: The variables of an ordered model that have a coefficient for each cut, or `True` for all.
         bias_correction: Correct a binary model's coefficients for the bias that fixed effects give them.
+        quadrature: With one grouping of random effects, the points of adaptive quadrature for each effect. By default
+            as many as make a difference; 1 is Laplace's approximation, which several groupings always get.
+        reml: Fit a linear model with random effects by REML, and not by maximum likelihood.
         labels: Names to show in tables, sentences and figures: `{"inc": "Income", "sex": {"f": "Women"}}`, or
             `"sex": ("Sex", {"f": "Women"})` for both. The label of a 0/1 outcome names its event.
         imputation: The column that numbers the imputations of a long table; number 0 is left out. Those of mice,
@@ -253,6 +262,7 @@ def fit(
     Example:
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins", "probit", vcov="robust")
         >>> within = sw.fit("body_mass_g ~ flipper_length_mm | species^sex", "example:penguins", "linear")
+        >>> mixed = sw.fit("body_mass_g ~ flipper_length_mm + (1 | species:sex)", "example:penguins", "linear")
     """
     kind = fitted_families()[require_choice("family", family, fitted_families(), FAMILY_WORDS)]
     if survey is not None:
@@ -276,11 +286,21 @@ def fit(
     reserved += survey.columns(source) if survey else []
     reserved += imputed.bookkeeping if imputed else []
     columns = [name for name in source.names if name not in reserved]
-    parsed = Formula.parse(formula, columns, may_absorb=True)
+    parsed = Formula.parse(formula, columns, may_absorb=True, may_mix=True)
+    if parsed.random:
+        from slopewise.builders import mixing  # only then, for the sake of a cold start
+
+        parts = {"zero": zero, "scale": scale, "nonparallel": nonparallel, "firth": firth, "survey": survey}
+        method = mixing.check(parsed, kind, source, weights, parts | {"quadrature": quadrature, "reml": reml})
+    elif quadrature is not None or reml is not True:
+        raise SlopewiseError(
+            f"{'reml' if quadrature is None else 'quadrature'}= is for random effects, and the formula has none. "
+            "Drop it, or add a term such as (1 | group)."
+        )
     others = equations.parse_equations(parsed, {"zero": zero, "scale": scale}, columns)
     condition = None if where is None else Condition.of(where, source)
     sample = _read(
-        equations.all_terms(parsed, others.values()),
+        equations.all_terms(parsed, [*others.values(), *(term.formula for term in parsed.random)]),
         source,
         kind,
         order,
@@ -300,7 +320,7 @@ def fit(
     written, compiler = parsed.absorbed, Compiler(sample.variables, sample.rows)
     nobs = sample.nobs // sample.copies
     is_plain_binary = isinstance(chosen, Binary) and not isinstance(chosen, ConditionalLogit) and not firth
-    if bias_correction and is_plain_binary and not coding.outcome.is_proportion:
+    if bias_correction and is_plain_binary and not coding.outcome.is_proportion and not parsed.random:
         parsed = equations.with_incidental_factors(parsed, sample.variables, nobs)
     if parsed.absorbed or isinstance(chosen, ConditionalLogit):
         from slopewise.builders import absorbing  # only then, for the sake of a cold start
@@ -310,7 +330,8 @@ def fit(
     else:
         specification = equations.specify(chosen, parsed, others, nonparallel, compiler)
     check_size(specification, nobs)
-    specification = equations.with_links(specification, sample, linked)
+    slopes = mixing.designs(parsed, compiler) if parsed.random else []
+    specification = equations.with_links(specification, sample, linked, slopes)
     options = {
         "family": family,
         "vcov": vcov,
@@ -323,6 +344,7 @@ def fit(
     options |= {"sample_weights": sample_weights, "survey": survey, "trials": trials, "firth": firth}
     options |= {"zero": zero, "scale": scale, "nonparallel": nonparallel, "imputation": imputation}
     options["bias_correction"] = None if bias_correction else False
+    options |= {"quadrature": quadrature, "reml": None if reml else False}
 
     def fit_one(sample: Sample, near: Model | None = None) -> Model:
         asked = errors if survey is None else Sandwich(read_design(survey, sample))
@@ -332,6 +354,9 @@ def fit(
                 found = absorbing.fit(specification, parsed, sample, bias_correction=bias_correction)
                 moved = [names[0] for names in parsed.absorbed if names not in written]
                 notes = absorbing.notes(found, coding.outcome, sample, moved)
+            elif parsed.random:
+                found = mixing.fit(specification, parsed, slopes, sample, coding.outcome, method)
+                notes = mixing.notes(found, coding.outcome, sample)
             else:
                 start = near.fitted("A refit")[0] if near else None
                 found = MaximumLikelihood.of(specification, sample.compact, is_firth=firth, near=start)

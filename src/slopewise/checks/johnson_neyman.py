@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from slopewise.arrays import Array
-from slopewise.builders.any_model import as_model
 from slopewise.checks.finding import title_of
 from slopewise.checks.tabulated import Tabulated
 from slopewise.errors import SlopewiseError, checks_keywords, unknown
@@ -18,7 +17,7 @@ from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.effects import avg_slopes
 from slopewise.questions.grids import sample_of
-from slopewise.questions.options import Options, settings_of, without_options
+from slopewise.questions.options import Options, asked_of, settings_of, without_options
 
 _POINTS = 201
 _SIGNS = {1: "positive", -1: "negative", 0: "unclear"}
@@ -56,7 +55,7 @@ def johnson_neyman(model: Model | Any, variable: str, moderator: str, **options:
     """
     from scipy.optimize import brentq
 
-    model, at = as_model(model), settings_of(options)
+    model, at = asked_of(model, options), settings_of(options)
     for name in (variable, moderator):
         if not isinstance(name, str) or name not in model.variables:
             raise unknown("variable", name, model.variables)

@@ -1,11 +1,13 @@
 """The algebra of Wilkinson formulas: a syntax tree to a list of terms, each a product of atoms."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from slopewise import limits
-from slopewise.design.syntax import Call, Chain, Literal, Name, Node, Raised, children, parse_formula, parse_terms
+from slopewise.design.random_terms import without_bars
+from slopewise.design.syntax import Bar, Call, Chain, Literal, Name, Node, Raised, children, parse_formula, parse_terms
 from slopewise.errors import SlopewiseError
 
 Atom = Name | Call
@@ -89,6 +91,8 @@ def _expand(node: Node, others: Sequence[str]) -> list[Product]:
             return [()]
         case Raised():
             return _power(node, others)
+        case Bar():
+            raise SlopewiseError(f"The random term {node.source} can only be added to a formula. Write + before it.")
         case Chain(first, rest) if first is None or rest[0][0] in "+-":
             return _sum(node, others, [])
         case Chain(first, rest) if first is not None:
@@ -171,6 +175,43 @@ def _fixed_effects(node: Node | None) -> tuple[tuple[str, ...], ...]:
     return tuple({frozenset(names): names for names in effects}.values())
 
 
+def _groupings(bar: Bar) -> list[tuple[str, ...]]:
+    """`a / b` gives a, and its combinations with b."""
+    products = _expand(bar.groups, ())
+    if not products or not all(own and all(isinstance(a, Name) or is_factor_call(a) for a in own) for own in products):
+        raise SlopewiseError(
+            f"After the bar of {bar.source} come the columns that group the rows, as in (1 | school) or "
+            "(1 | school/class). Make a column of the groups first."
+        )
+    return [tuple(dict.fromkeys(name for atom in own for name in names_in(atom))) for own in products]
+
+
+@dataclass(frozen=True)
+class RandomFormula:
+    """One random term."""
+
+    formula: "Formula"  # of its columns z
+    groups: tuple[str, ...]  # the columns whose combinations are its groups
+    is_correlated: bool
+
+    @property
+    def text(self) -> str:
+        return self.formula.text
+
+
+def _random_terms(outcome: Atom, bars: Sequence[Bar]) -> tuple[RandomFormula, ...]:
+    found: dict[object, RandomFormula] = {}
+    for bar in bars:
+        own = Formula._of(bar.source, outcome, bar.terms, ())
+        if own.offsets or not own.terms or "." in names_in(bar.terms):
+            raise SlopewiseError(f"Before the bar of {bar.source} come 1 or slopes, as in (1 + x | group). Name some.")
+        for groups in _groupings(bar):
+            key = frozenset(own.terms), frozenset(groups), bar.is_correlated
+            found.setdefault(key, RandomFormula(own, groups, bar.is_correlated))
+            limits.RANDOM_TERMS.check(len(found), "The formula", "Use fewer.")
+    return tuple(found.values())
+
+
 @dataclass(frozen=True)
 class Formula:
     text: str
@@ -179,11 +220,19 @@ class Formula:
     offsets: tuple[Call, ...]
     predictors: tuple[str, ...]  # outside offsets, in the order written
     absorbed: tuple[tuple[str, ...], ...] = ()  # the fixed effects, each the columns whose combinations are its groups
+    random: tuple[RandomFormula, ...] = ()
 
     @classmethod
-    def parse(cls, text: str, columns: Sequence[str] = (), *, may_absorb: bool = False) -> "Formula":
+    def parse(
+        cls, text: str, columns: Sequence[str] = (), *, may_absorb: bool = False, may_mix: bool = False
+    ) -> "Formula":
         """`columns` are what a `.` stands for."""
         outcome, right, after_bar = parse_formula(text)
+        right, bars = without_bars(right)
+        if bars and not may_mix:
+            raise SlopewiseError(
+                f"The random term {bars[0].source} belongs in the main formula of sw.fit. Drop it here."
+            )
         if (absorbed := _fixed_effects(after_bar)) and not may_absorb:
             raise SlopewiseError(f"Effects after | cannot be absorbed here. Write C({absorbed[0][0]}) as a term.")
         if not isinstance(outcome, Name | Call):
@@ -191,8 +240,13 @@ class Formula:
                 f"The left of ~ must be one outcome, but it is {text.split('~')[0].strip()!r}. "
                 "Put arithmetic in I(...). For successes out of trials, pass trials=."
             )
-        own = {*names_in(outcome), *itertools.chain(*absorbed)}
-        others = [name for name in columns if name and name not in own]
+        random = _random_terms(outcome, bars)
+        own = {*names_in(outcome), *itertools.chain(*absorbed, *(term.groups for term in random))}
+        found = cls._of(text, outcome, right, [name for name in columns if name and name not in own])
+        return dataclasses.replace(found, absorbed=absorbed, random=random)
+
+    @classmethod
+    def _of(cls, text: str, outcome: Atom, right: Node, others: Sequence[str]) -> "Formula":
         terms = _sum(right, others, [()])
         for term in terms:
             if len(term) > 1 and any(map(is_offset, term)):
@@ -204,7 +258,7 @@ class Formula:
         used = {name for term in kept for atom in term for name in names_in(atom)}
         written = [name for word in names_in(right) for name in (others if word == "." else [word])]
         predictors = tuple(name for name in dict.fromkeys(written) if name in used)
-        return cls(text, outcome, tuple(kept), offsets, predictors, absorbed)
+        return cls(text, outcome, tuple(kept), offsets, predictors)
 
     @property
     def atoms(self) -> list[Atom]:

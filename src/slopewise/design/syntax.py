@@ -61,7 +61,17 @@ class Raised:
     source: str = field(compare=False, repr=False)
 
 
-Node = Name | Literal | Items | Call | Chain | Raised
+@dataclass(frozen=True)
+class Bar:
+    """A random term: `(terms | groups)` or, if its effects are not correlated, `(terms || groups)`."""
+
+    terms: "Node"
+    groups: "Node"
+    is_correlated: bool
+    source: str = field(compare=False, repr=False)
+
+
+Node = Name | Literal | Items | Call | Chain | Raised | Bar
 
 
 class _Parser:
@@ -88,7 +98,7 @@ class _Parser:
         token = self.tokens[self.position]
         found = token[0].strip()
         near = self.text[max(0, token.start() - 20) : token.end() + 20]
-        hints = {"|": " Random effects are not supported; for clustered errors pass vcov='~group'."}
+        hints = {"|": " A random term is written (1 + x | group), and fixed effects follow a single bar."}
         hint = hints.get(found, " Put a name that holds spaces or signs in backticks: `my var`.")
         return SlopewiseError(f"The {self.what} has {found!r} in {near!r}, where it needs {expected}.{hint}")
 
@@ -130,6 +140,10 @@ class _Parser:
             inner = self.chain(grammar)
             if grammar is ARITHMETIC and self.accept(","):
                 return Items((inner, *self.arguments(")")[0]))
+            if grammar is FORMULA and self.accept("|"):
+                is_correlated, groups = not self.accept("|"), self.chain(grammar)
+                self.expect(")")
+                return Bar(inner, groups, is_correlated, self.since(start))
             self.expect(")")
             return inner
         if self.accept("{"):

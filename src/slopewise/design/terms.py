@@ -39,6 +39,9 @@ class Categorical:
     def column_names(self) -> list[str]:
         return [f"{self.name}[{level}]" for level in self.levels]
 
+    def codes(self, scope: Scope) -> Array | Shares:
+        return scope[self.name]
+
 
 @dataclass(frozen=True, eq=False)
 class Numeric:
@@ -160,7 +163,7 @@ class Term:
 
     @functools.cached_property
     def variables(self) -> frozenset[str]:
-        return frozenset(factor.name for factor in self.factors).union(*(part.variables for part in self.numerics))
+        return frozenset().union(*(part.variables for part in self.factors), *(own.variables for own in self.numerics))
 
     def on(self, scope: Scope) -> TermValues:
         values, cell, slots = None, _ONLY_CELL, self.slots
@@ -168,7 +171,7 @@ class Term:
             values = _outer(values, numeric.values(scope))
         axis = 0
         for factor in self.factors:
-            codes = scope[factor.name]
+            codes = factor.codes(scope)
             if isinstance(codes, Shares):
                 moved = np.moveaxis(slots, axis, -1)
                 shares = codes.values[:, None, None] if codes.values.ndim == 1 else codes.values

@@ -68,11 +68,15 @@ class Meaning:
     is_plural: bool = False
     is_cumulative: bool = False  # the column `outcome` holds cuts, such as "above low", and not levels
 
+    random: str = ""  # as `random=` has it, or "within" for a ratio that holds within a group
+    groupings: tuple[str, ...] = ()  # those with random effects
+
     # What is done with it.
     comparison: str = "difference"
     changes: Mapping[tuple[str, str], tuple[Change, ...]] = field(default_factory=dict)  # by term and contrast
     first_differences: tuple[tuple[float, float], ...] = ()  # for each row of second differences: from and to
     ancillary_rows: frozenset[int] = frozenset()  # of coefficients: cut points and the like, never exponentiated
+    components: int = 0  # how many of those, at the end, are of random effects
     probability: float = 0.5  # that a midpoint reaches
     denominator_dof: float | None = None  # of a joint test, which without them is chi-squared
     is_transformed: bool = False

@@ -68,7 +68,19 @@ class _Change(_Log):
         return np.expm1(values) * -self.floor
 
 
+class _Fisher(Scale):
+    def forward(self, values: Array) -> Array:
+        return np.arctanh(values)
+
+    def slope(self, values: Array) -> Array:
+        return 1 / (1 - values * values)
+
+    def inverse(self, values: Array) -> Array:
+        return np.tanh(values)
+
+
 PLAIN = Scale()
+CORRELATION = _Fisher()
 RATIO = _Log(null=1, is_tested=True)
 LIFT = _Change(is_tested=True, floor=-1)
 PERCENT = _Change(is_tested=True, floor=-100)

@@ -17,6 +17,11 @@ class Estimator(ABC):
     is_firth: bool = False
 
     @property
+    def description(self) -> str:
+        """Of its method, where the family does not settle that."""
+        return ""
+
+    @property
     @abstractmethod
     def predictor(self) -> Regression: ...
 

@@ -13,10 +13,10 @@ from slopewise.errors import require_choice
 from slopewise.estimates.combinations import ITSELF, LO, Symbolic
 from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.meaning import Regressor
-from slopewise.estimates.numbers import Numbers, check_conf_level
+from slopewise.estimates.numbers import Numbers, check_conf_level, critical_value
 from slopewise.estimates.result import Result
 from slopewise.estimates.rubin import Matching, pool
-from slopewise.estimates.scales import PLAIN, RATIO
+from slopewise.estimates.scales import CORRELATION, PLAIN, RATIO
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.families.equations import Intercept
 from slopewise.inference.pooling import own_label, partial_notes, pooled_notes, shortage_notes
@@ -77,9 +77,11 @@ def _profiled(model: FittedModel, limits: str | None, conf_level: float) -> tupl
 
 def _numbers(model: FittedModel, conf_level: float) -> Numbers:
     quoted, covariance, spread = Quoted(model.predictor.of_coefficients), model.covariance, None
-    values = quoted.estimates()
+    components = model.predictor.components
+    values = np.append(quoted.estimates(), [own.value for own in components])
     if covariance is not None:
         gradients = quoted.changes(model.predictor.coefficient_changes(covariance.root))
+        gradients = np.vstack([gradients, *(own.gradient @ covariance.root for own in components)])
         gradients = gradients * np.where(np.isfinite(values), 1, np.nan)[:, None]
         spread = DeltaMethod(Gradients(gradients), covariance.variance)
     return Numbers(values, spread, conf_level)
@@ -94,7 +96,8 @@ def _names(model: FittedModel) -> list[tuple[object, ...]]:
     """Of its coefficients. The first equation is the same one, under another name, where a family became simpler."""
     equations = model.specification.equations
     listed = Quoted(model.predictor).coefficients
-    return [(each.equation and equations[each.equation].name, each.outcome, each.term) for each in listed]
+    names = [(each.equation and equations[each.equation].name, each.outcome, each.term) for each in listed]
+    return [*names, *((own.term,) for own in model.predictor.components)]
 
 
 def _pooled(model: FittedModel, conf_level: float) -> tuple[Numbers, list[str]]:
@@ -106,14 +109,15 @@ def _pooled(model: FittedModel, conf_level: float) -> tuple[Numbers, list[str]]:
         if quoted.is_dropped.sum() > fewest_dropped:
             # Without a reference level, say, the other levels' coefficients would be against another one.
             jacobian = quoted.changes(np.eye(each.specification.size))
-            numbers = dataclasses.replace(
-                numbers, estimate=quoted.regression.estimable(quoted.values, jacobian, True)[0]
-            )
+            settled = quoted.regression.estimable(quoted.values, jacobian, True)[0]
+            numbers = dataclasses.replace(numbers, estimate=np.append(settled, numbers.estimate[len(settled) :]))
         rows = np.flatnonzero([name in places for name in names])
         parts.append(numbers.combined(rows[:, None], ITSELF, RATIO))
         matched.append(np.array([places[names[row]] for row in rows]))
-    matching = Matching(matched, len(listed))
-    numbers = pool(parts, matching, is_ratio=np.array([each.role is Intercept.LOGARITHM for each in listed]))
+    matching, is_ratio = Matching(matched, len(places)), [each.role is Intercept.LOGARITHM for each in listed]
+    for own in zip(*(each.predictor.components for each in model.imputations), strict=True):
+        is_ratio.append(all(each.kind == "sd" and each.value > 0 for each in own))
+    numbers = pool(parts, matching, is_ratio=np.array(is_ratio))
     notes = pooled_notes([_cautions(each, own) for each, own in zip(model.imputations, parts, strict=True)])
     notes += [*partial_notes(parts, matching), *shortage_notes(numbers, len(parts))]
     return dataclasses.replace(numbers, scale=PLAIN), notes
@@ -129,7 +133,13 @@ def coefficient_table(
     else:
         numbers = _numbers(model, check_conf_level(conf_level))
         cautions = _cautions(model, numbers)
-    roles = np.array([each.role for each in listed])
+    components = model.predictor.components
+    roles = np.array([*(each.role for each in listed), *(own.kind for own in components)], dtype=object)
+    if components:
+        numbers = _mixed(roles == "cor", dataclasses.replace(numbers, scale=CORRELATION, null=np.nan), numbers)
+        numbers = _mixed(roles == "sd", _as_deviations(numbers), numbers)
+        titles = {own.term: own.title(model.codebook) for own in components}
+        meaning = dataclasses.replace(meaning, titles={**meaning.titles, **titles}, components=len(components))
     if (is_positive := roles == Intercept.LOGARITHM).any():
         # Its limits are built on the log scale, and it has no test of 0, which is the edge of its range.
         numbers = _mixed(is_positive, dataclasses.replace(numbers, scale=RATIO, null=np.nan), numbers)
@@ -140,10 +150,10 @@ def coefficient_table(
                 profiled[end] = np.where(roles == Intercept.ORDINARY, np.exp(profiled[end]), profiled[end])
         ratios = numbers.mapped(Symbolic(Function("exp", LO)), RATIO)
         numbers = _mixed(roles != Intercept.ORDINARY, numbers, ratios)
-        meaning = dataclasses.replace(meaning, comparison="ratio")
+        meaning = dataclasses.replace(meaning, comparison="ratio", random="within" if components else "")
     ancillary_rows = frozenset(np.flatnonzero(roles != Intercept.ORDINARY).tolist())
     meaning = dataclasses.replace(meaning, ancillary_rows=ancillary_rows, regressors=regressors(model))
-    keys = [pl.Series("term", [each.term for each in listed], dtype=pl.String)]
+    keys = [pl.Series("term", [*(each.term for each in listed), *(own.term for own in components)], dtype=pl.String)]
     if any(each.outcome is not None for each in listed):
         keys.insert(0, level_series("outcome", tuple(each.outcome for each in listed)))
     if model.family.is_in_parts:
@@ -151,6 +161,20 @@ def coefficient_table(
         meaning = dataclasses.replace(meaning, quantity=f"model of {model.outcome.subject}")
     numbers = dataclasses.replace(numbers, adjusted=profiled)
     return Result.of(keys, numbers, meaning, (*model.notes, *cautions, *notes))
+
+
+def _as_deviations(numbers: Numbers) -> Numbers:
+    """Limits for standard deviations, on the log scale while the plain ones stay above 0.
+
+    Past that they run from 0, and the upper one grows as the root of the variance's error, since that stays finite.
+    """
+    with np.errstate(all="ignore"):
+        reach = critical_value(numbers.conf_level, numbers.dof) * numbers.std_error / numbers.estimate
+        low = numbers.estimate * np.where(reach > 1, 0, np.exp(-reach))
+        high = numbers.estimate * np.where(reach > 1, np.e * np.sqrt(reach), np.exp(reach))
+    return Numbers(numbers.estimate, numbers.spread, numbers.conf_level, null=np.nan).with_columns(
+        conf_low=low, conf_high=high
+    )
 
 
 def _mixed(is_first: Array, first: Numbers, second: Numbers) -> Numbers:

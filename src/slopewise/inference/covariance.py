@@ -53,6 +53,10 @@ def model_based(model: FittedModel, dispersion: float | None = None) -> Covarian
         from slopewise.inference import absorbed  # only then, for the sake of a cold start
 
         return absorbed.model_based(model)
+    if model.predictor.groupings:
+        from slopewise.inference import mixed
+
+        return mixed.model_based(model)
     fit, sample = model.fitted("vcov='model'")
     root = fit.model_root(sample, dispersion)
     root, signs = with_smearing(model, root, np.ones(root.shape[1]))
@@ -65,12 +69,20 @@ def sandwich(model: FittedModel, vcov: Sandwich) -> Covariance:
         from slopewise.inference import absorbed
 
         return absorbed.sandwich(model, vcov)
+    if model.predictor.groupings:
+        from slopewise.inference import mixed
+
+        return mixed.sandwich(model, vcov)
     return dense_sandwich(model, vcov)
 
 
 def suitable_covariance(model: FittedModel) -> Covariance:
     """For a new fit whose `vcov` was left out."""
     with numerics():
+        if model.predictor.groupings:
+            from slopewise.inference import mixed
+
+            return mixed.suitable_covariance(model)
         if (reason := reason_for_sandwich(model)) is None:
             return dataclasses.replace(model_based(model), is_default=True)
         after_largest = sorted(model.predictor.absorbed.values())[:-1]
@@ -80,7 +92,7 @@ def suitable_covariance(model: FittedModel) -> Covariance:
 
 
 def _supplied(model: FittedModel, vcov: Supplied) -> Covariance:
-    if model.predictor.absorbed:
+    if model.predictor.absorbed or model.predictor.groupings:
         model.fitted("A matrix as vcov")
     root, signs = with_smearing(model, *supplied_root(model, vcov.matrix))
     notes = (Note(Topic.ERRORS, "The supplied covariance is not positive definite; a negative variance is null."),)

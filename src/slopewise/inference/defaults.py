@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -60,9 +61,17 @@ def _truncated_sums(predictor: Predictor, block: Block) -> Array:
     return _score_sums(excess, np.where(y > 0, own, 0), (y - mean) ** 2 / variance, block.counts())
 
 
-def _rejected_dispersion(sums: Array, parameters: int) -> float | None:
+class Dispersion(NamedTuple):
+    """How a variance is tested."""
+
+    parameters: float  # that the means have used up
+    least: float = _LEAST
+    most: float = _MOST
+
+
+def _rejected_dispersion(sums: Array, test: Dispersion) -> float | None:
     """Pearson's dispersion, if either the scores' sum or that of their standardised values rejects 1."""
-    count, standardised, excess, variance, spread, pearson = sums
+    (count, standardised, excess, variance, spread, pearson), (parameters, least, most) = sums, test
     if count <= parameters:
         return None
     # Fitting each parameter takes about one row's variance out of the squared residuals.
@@ -71,7 +80,7 @@ def _rejected_dispersion(sums: Array, parameters: int) -> float | None:
         (standardised + shortfall) / math.sqrt(count),
         (excess + shortfall * spread / count) / math.sqrt(variance),
     )
-    return pearson / (count - parameters) if min(statistics) < _LEAST or max(statistics) > _MOST else None
+    return pearson / (count - parameters) if min(statistics) < least or max(statistics) > most else None
 
 
 def _outcome_kinds(block: Block) -> Array:
@@ -80,17 +89,16 @@ def _outcome_kinds(block: Block) -> Array:
     return np.array([np.count_nonzero(y % 1), np.count_nonzero((y != 0) & (y != 1))])
 
 
-def reason_for_sandwich(model: FittedModel) -> str | None:
+def reason_for_sandwich(model: FittedModel, test: Dispersion | None = None) -> str | None:
     """Why the model-based errors would be wrong, if they would."""
     (fit, sample), family, predictor = model.estimated("A default vcov"), model.family, model.predictor
+    test = test or Dispersion(fit.mean_parameters)
     if sample.has_sampling_weights:
         return "the rows have sampling weights"
     if model.outcome.is_proportion and not family.has_density:
         return "the outcome is a proportion"
     if TRIALS in sample.roles.weights:
-        found = _rejected_dispersion(
-            sample.rows.reduce(functools.partial(_binomial_sums, predictor)), fit.mean_parameters
-        )
+        found = _rejected_dispersion(sample.rows.reduce(functools.partial(_binomial_sums, predictor)), test)
         return None if found is None else f"the successes vary {found:,.1f} times as much as independent trials would"
     if family.is_least_squares and model.outcome.event is not None:
         return "a linear model of a 0/1 outcome has no constant variance"
@@ -105,5 +113,5 @@ def reason_for_sandwich(model: FittedModel) -> str | None:
     if fractions:
         return "the outcome is not a count"
     visit = functools.partial(_truncated_sums if family.is_in_parts else _poisson_sums, predictor)
-    found = _rejected_dispersion(sample.compact.reduce(visit), fit.mean_parameters)
+    found = _rejected_dispersion(sample.compact.reduce(visit), test)
     return None if found is None else f"the counts vary {found:,.1f} times as much as a Poisson model assumes"

@@ -120,6 +120,10 @@ def resampled(model: FittedModel, request: Bootstrap) -> Sampling:
     model.estimated("The bootstrap")
     if isinstance(model.family, ConditionalLogit):
         raise SlopewiseError("A conditional logit has no bootstrap. Use vcov='robust', or clusters.")
+    if model.predictor.random == "fitted":
+        raise SlopewiseError(
+            "The bootstrap redraws the groups, and random='fitted' is about these very ones. Use vcov='simulation'."
+        )
     if request.cluster:
         return Clustered.parse(request.cluster)
     remedy = "Use vcov='simulation', or name independent clusters with sw.Bootstrap(cluster=...)"

@@ -20,6 +20,7 @@ from slopewise.inference.replicates import ReplicateCovariance, with_one_varianc
 from slopewise.inference.sandwich import (
     Observations,
     member_of,
+    over_groups,
     own_sandwich,
     sandwich,
     sandwich_label,
@@ -146,10 +147,11 @@ def _have_same_clusters(models: Sequence[FittedModel], sampling: Sampling, overl
 
 def _own_sandwiches(models: Sequence[FittedModel], vcov: Vcov, overlap: Overlap) -> list[Sandwich]:
     """For each model. They differ at most in a correction, other than Bell and McCaffrey's."""
-    if isinstance(vcov, Sandwich):
-        return [vcov] * len(models)
-    if isinstance(vcov, NoErrors | ModelBased):
-        return [Sandwich()] * len(models)
+    if isinstance(vcov, Sandwich | NoErrors | ModelBased):
+        shared = vcov if isinstance(vcov, Sandwich) else Sandwich()
+        for model in models:
+            shared = over_groups(model, shared)
+        return [shared] * len(models)
     if isinstance(vcov, Bootstrap) and vcov.cluster:
         return [Sandwich(Clustered.parse(vcov.cluster))] * len(models)
     remedy = "Say which rows are independent, with vcov='~cluster' or 'robust'"
@@ -237,7 +239,7 @@ def _joint(
         if not overlap.is_complete:
             scores = _OfOwnRows(scores, scores.whitening, scores.root)
         members.append(Member(scores, functools.partial(_own_block, number)))
-    observations = Observations(models[-1].fitted("compare_models")[1], _together(overlap, rows))
+    observations = Observations(models[-1].estimated("compare_models")[1], _together(overlap, rows))
     found = sandwiches(models, members, vcovs[0], observations, _SideBySide.of(averagings) if averagings else None)
     variance, labels = found[0].variance, [found[0].label]
     assert isinstance(variance, SandwichVariance)

@@ -206,7 +206,11 @@ def measure_rows(
     if keep_joint:
         numbers = size * (vcov.draws if isinstance(vcov, Drawn) else width)
         limits.STORED_DRAWS.check(numbers, "The question", "Ask for fewer rows or draws.")
-    if predictor.of_coefficients is predictor:  # it has no effects beside them
+    if predictor.random == "fitted":
+        from slopewise.engine.fitted_rows import FittedRowResults
+
+        results: RowResults = FittedRowResults(predictor, estimand, own, is_joint=size * width <= room).run(rows)
+    elif predictor.random or predictor.of_coefficients is predictor:  # it has no effects beside them
         results = RowResults(predictor, estimand, own, is_joint=size * width <= room).run(rows)
     elif isinstance(vcov, Bootstrap):
         raise SlopewiseError("With fixed effects, the bootstrap is for averages. Use the avg_ verb, or leave vcov out.")

@@ -25,7 +25,7 @@ from slopewise.sampling.influence import Averaging
 from slopewise.sampling.members import Ingredients, Meat, Member
 from slopewise.sampling.row_meat import row_meat
 from slopewise.sampling.sandwich_variance import NEGLIGIBLE, AveragedPart, ModelPart, SandwichVariance
-from slopewise.sampling.schemes import Clustered, Way
+from slopewise.sampling.schemes import Clustered, Independent, Way
 
 LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
 _FEW_CLUSTERS = 20
@@ -133,7 +133,8 @@ def _lone_notes(
 ) -> list[Note]:
     if not any(len(leverage.alone[1]) for leverage in part.leverages):
         return []
-    quoted, designs = Quoted(model.predictor), model.specification.designs
+    quoted, designs = Quoted(model.predictor.of_coefficients), model.specification.designs
+    root = model.predictor.coefficient_changes(root)
     lone = itertools.compress(quoted.coefficients, variance.lone_shares(quoted.changes(root)) > NEGLIGIBLE)
     groups = (next(g for g in designs[each.equation].groups if each.column in g.columns) for each in lone)
     labels = dict.fromkeys(group.label for group in groups)
@@ -155,6 +156,10 @@ def lone_note(terms: str, clusters: Sequence[str]) -> Note:
 
 
 def member_of(model: FittedModel, vcov: Sandwich, job: str = "A robust or clustered vcov") -> Member:
+    if model.predictor.groupings:
+        from slopewise.inference import mixed_units  # only then, for the sake of a cold start
+
+        return Member(mixed_units.scores(model, vcov, job))
     fit, sample = model.fitted(job)
     return Member(fit.scores(sample, LEVERAGE_POWERS.get(vcov.correction, 0)))
 
@@ -210,8 +215,19 @@ def sandwich(model: FittedModel, vcov: Sandwich) -> Covariance:
     return sandwiches([model], [member], vcov, Observations(sample, sample.rows, sample.compact))[0]
 
 
+def over_groups(model: FittedModel, vcov: Sandwich) -> Sandwich:
+    """With random effects rows are not independent, so a sandwich without clusters is over the top grouping."""
+    if not model.predictor.groupings or vcov.sampling != Independent():
+        return vcov
+    from slopewise.inference import mixed_units
+
+    return mixed_units.top_sandwich(model, vcov.correction)
+
+
 def own_sandwich(model: FittedModel, job: str, remedy: str) -> Sandwich:
     """That with which a job repeats what the model's own errors assume."""
+    if model.predictor.groupings and (model.covariance is None or model.covariance.is_model_based):
+        return over_groups(model, Sandwich())
     if model.covariance is None:
         return Sandwich()
     sampling, variance = model.covariance.sampling.require(job, remedy), model.covariance.variance

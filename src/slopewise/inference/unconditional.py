@@ -137,8 +137,8 @@ def _single_sandwich(own: Averaged, vcov: Sandwich, averaging: Averaging) -> Cov
 
         return absorbed.sandwich(model, vcov, population.whole, averaging)
     merged = None if population.merged is population.rows else population.merged
-    observations = Observations(model.fitted("vcov='unconditional'")[1], population.whole, merged)
-    (found,) = sandwiches([model], [member_of(model, vcov)], vcov, observations, averaging)
+    observations = Observations(model.estimated("vcov='unconditional'")[1], population.whole, merged)
+    (found,) = sandwiches([model], [member_of(model, vcov, "vcov='unconditional'")], vcov, observations, averaging)
     assert isinstance(found.variance, SandwichVariance)
     if model.foreign is None or found.variance.is_corrected:
         return found

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from slopewise.arrays import Array
+from slopewise.data.block import spans
 from slopewise.families.base import Family
 from slopewise.mixed.freedom import Freedom, linear_freedom, nonlinear_freedom
 from slopewise.mixed.laplace import Laplace, variance_columns
@@ -113,6 +114,25 @@ class Peak:
                 standard[:, places] = vectors[start : start + places.size].T.reshape(-1, *places.shape) @ root
                 start += places.size
             return self._from_standard(modes.curvature.solve(standard), modes.theta).T
+
+    @property
+    def effective_effects(self) -> float:
+        """How many parameters the shrunken effects amount to: the sum of the rows' leverages in them."""
+        modes = self.point.modes
+        with numerics():
+            return float(np.sum(modes.rows.curvature * modes.loadings.dot(modes.curvature.inverse_times_loadings())))
+
+    def effect_errors(self, rng: np.random.Generator, count: int) -> Array:
+        """(effects, draws): normal, with that covariance. Each is H⁻¹ times a draw whose covariance is H."""
+        modes, found = self.point.modes, np.empty((len(self.effects), count))
+        weights = np.sqrt(np.maximum(modes.rows.curvature, 0))
+        with numerics():
+            for span in spans(count, 1 + (1 << 20) // len(self._model.outcome)):
+                size = span.stop - span.start
+                noise = modes.loadings.sums(weights * rng.standard_normal((size, len(self._model.outcome))))
+                noise += rng.standard_normal(noise.shape)
+                found[:, span] = self._from_standard(modes.curvature.solve(noise), modes.theta).T
+        return found
 
     def effect_covariance_at(self, first: Array, second: Array) -> Array:
         """Entries of that covariance. All three are (pairs,)."""

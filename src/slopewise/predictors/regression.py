@@ -16,6 +16,7 @@ from slopewise.families.responses import LinkScale, Response
 from slopewise.predictors.base import BlockPredictor, Predictor, Target
 from slopewise.predictors.chain_rule import RegressionOnBlock
 from slopewise.predictors.estimability import Estimability
+from slopewise.predictors.random import Component, Random
 from slopewise.predictors.specification import Specification
 
 
@@ -44,6 +45,30 @@ class Regression(Predictor):
     def absorbed(self) -> Mapping[str, int]:
         """The factors whose effects have no coefficients, each with its number of groups."""
         return {}
+
+    @property
+    def groupings(self) -> Mapping[str, int]:
+        """Those with random effects, each with its number of groups."""
+        return {}
+
+    @property
+    def random(self) -> Random | None:
+        """What it does with those effects."""
+        return None
+
+    @property
+    def slopes(self) -> Mapping[str, Variable]:
+        """The variables with random slopes."""
+        return {}
+
+    @property
+    def components(self) -> Sequence[Component]:
+        return ()
+
+    @property
+    def evaluated(self) -> Specification:
+        """With any equations that random effects add to the family's."""
+        return self.specification
 
     @property
     def of_coefficients(self) -> "Regression":
@@ -92,10 +117,10 @@ class Regression(Predictor):
         return self.specification.padded(changes, offset=0)
 
     def block_rows(self, depth: int) -> int:
-        return block_rows(self.specification.designs, depth * self.specification.predictor_count)
+        return block_rows(self.evaluated.designs, depth * self.evaluated.predictor_count)
 
     def plain_slopes(self, names: Sequence[str]) -> Sequence[str]:
-        plain = [name for name in names if name in self.specification.plain_columns]
+        plain = [name for name in names if name in self.evaluated.plain_columns]
         return plain if self.is_estimable and len(plain) > len(self.specification.equations[0].labels) else ()
 
     @property

@@ -11,7 +11,7 @@ from slopewise.data.groups import Segments
 from slopewise.design.design import PADDING, Design
 from slopewise.design.expressions import Scope
 from slopewise.design.matrix import Matrix
-from slopewise.design.terms import Term
+from slopewise.design.terms import Term, TermValues
 from slopewise.families.curves import LinearPredictor
 
 
@@ -48,6 +48,12 @@ class ScenarioMatrix:
     ) -> None:
         self.width, self.untouched = width, untouched
         self.terms = [term.on(scope) for term in terms]
+
+    def coded_terms(self) -> list[TermValues]:
+        """All but the untouched ones that are spelt out."""
+        if (untouched := self.untouched) is None:
+            return self.terms
+        return [*self.terms, *(own for index, own in untouched.matrix.coded.items() if index not in untouched.touched)]
 
     def times(self, coefficients: Array) -> LinearPredictor:
         """Xb, for coefficients (predictors, ..., slots)."""

@@ -177,6 +177,8 @@ def entries(result: Result) -> Iterator[Entry]:
             title = ", ".join(meaning.outcome if key == "outcome" else layout.header(result, key) for key in down)
             level = ", ".join(label(shown[key]) for key in down) or None
             place = Place(", ".join(down), title or "All", level, variables=frozenset(down))
+        elif is_ancillary and position >= len(rows) - meaning.components:
+            place = Place("random effects", "Random effects", shown["term"], is_auxiliary=True)
         elif is_ancillary and meaning.outcome_kind == "ordered":
             place = Place("cut points", "Cut points", shown["term"], is_auxiliary=True)
         elif is_ancillary:

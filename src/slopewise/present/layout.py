@@ -7,7 +7,7 @@ import polars as pl
 
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.result import DATED, RESERVED, Result
-from slopewise.present import impact, numerals
+from slopewise.present import impact, numerals, random
 from slopewise.present.numerals import NULL, capital, label, number
 
 _MOST_ROWS, _END_ROWS = 80, 8
@@ -113,6 +113,10 @@ def joint_distribution(meaning: Meaning) -> str:
 
 
 def subject(meaning: Meaning) -> str:
+    return random.placed(_subject(meaning), meaning)
+
+
+def _subject(meaning: Meaning) -> str:
     match meaning.verb:
         case "predictions":
             return capital(meaning.noun) if meaning.is_expectation else f"Predicted {meaning.noun}"
@@ -150,7 +154,7 @@ def title(result: Result) -> str:
 
 def _footer(result: Result) -> str:
     errors = result.meaning.labelled_errors
-    return f"Standard errors: {errors}." if errors else ""
+    return " ".join(filter(None, [random.footer(result.meaning), errors and f"Standard errors: {errors}."]))
 
 
 def statistic_name(result: Result) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from slopewise.design.design import Design
+from slopewise.errors import counted
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.result import Result
 from slopewise.families.equations import Intercept
@@ -18,7 +19,7 @@ _SHOWN = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_hig
 _STATISTICS = {
     "log_likelihood": ("Log likelihood", 2), "aic": ("AIC", 1), "bic": ("BIC", 1), "mcfadden": ("Pseudo R²", 3),
     "r_squared": ("R²", 3), "adj_r_squared": ("Adjusted R²", 3), "within_r_squared": ("Within R²", 3),
-    "rmse": ("RMSE", None),
+    "rmse": ("RMSE", None), "icc": ("ICC", 3), "median_odds_ratio": ("Median odds ratio", 2),
 }  # fmt: skip
 
 
@@ -55,6 +56,10 @@ def further_equations(model: FittedModel) -> Iterator[str]:
     if absorbed := model.predictor.absorbed:
         each = (f"{model.codebook.title(name)} ({count:,})" for name, count in absorbed.items())
         yield f"Fixed effects: {', '.join(each)}"
+    if groupings := model.predictor.groupings:
+        each = (f"{model.codebook.title(name)} ({counted(count, 'group')})" for name, count in groupings.items())
+        fit = model.fits[0].fit
+        yield f"Random effects: {', '.join(each)}{f', by {fit.description}' if fit and fit.description else ''}"
 
 
 def kind(model: FittedModel) -> str:
@@ -130,9 +135,8 @@ def _lines(model: FittedModel, result: Result, digits: int) -> Iterator[TableRow
     quoted, specification = Quoted(model.predictor.of_coefficients), model.specification
     predictors: dict[tuple[int, Any], dict[int, dict[str, Any]]] = {}
     cuts, ancillaries = [], []
-    for each, row, is_dropped in zip(
-        quoted.coefficients, result.to_polars().to_dicts(), quoted.is_dropped, strict=True
-    ):
+    every = result.to_polars().to_dicts()
+    for each, row, is_dropped in zip(quoted.coefficients, every, quoted.is_dropped, strict=False):
         row["absence"] = "(dropped)" if is_dropped else "(unknown)"
         if each.role is Intercept.ORDINARY:
             predictors.setdefault((each.equation, each.outcome), {})[each.column] = row
@@ -156,6 +160,9 @@ def _lines(model: FittedModel, result: Result, digits: int) -> Iterator[TableRow
     if len(predictors) > 1 and ancillaries:
         yield _heading_line("[ancillary]")
     yield from ancillaries
+    if components := every[len(quoted.coefficients) :]:
+        yield _heading_line("Random effects")
+        yield from ((True, _line(result.meaning.labelled(row)["term"], row, digits)) for row in components)
 
 
 def grid(model: FittedModel, digits: int = 3) -> TextTable:

@@ -11,7 +11,7 @@ import numpy as np
 from slopewise.errors import SlopewiseError, counted
 from slopewise.estimates.result import Result
 from slopewise.notes import Topic
-from slopewise.present import impact, layout, numerals
+from slopewise.present import impact, layout, numerals, random
 from slopewise.present.entries import Entry, Place, entries
 from slopewise.present.layout import Span, TextTable
 
@@ -182,6 +182,7 @@ def _footer(table: RegressionTable, shown: Sequence[Entry]) -> str:
         if len(set(described)) == 1
         else _by_source(table, [[f"{item.description}."] if item.description else [] for item in table.items])
     )
+    parts += _by_source(table, [filter(None, [random.footer(item.result.meaning)]) for item in table.items])
     if any(entry.values.get("std_error") is not None or entry.values.get("conf_low") is not None for entry in shown):
         words = {"level": min(levels), "marks": _p_marks(table.uncertainty)[1]}
         parts += [_UNDERNEATH[kind].format(**words) + "." for kind in table.uncertainty]
@@ -192,7 +193,10 @@ def _footer(table: RegressionTable, shown: Sequence[Entry]) -> str:
     )
     has_ratios = any(item.result.meaning.comparison == "ratio" for item in table.items)
     if has_ratios and any(entry.place.is_auxiliary and not entry.is_tested for entry in shown):
-        parts.append("Cut points and dispersions are not exponentiated.")
+        others = (
+            "Variances, cut points" if any(item.result.meaning.components for item in table.items) else "Cut points"
+        )
+        parts.append(f"{others} and dispersions are not exponentiated.")
     if any(entry.place.reference is not None for entry in shown):
         parts.append(f"{REFERENCE} = reference level.")
     return " ".join([*parts, *table.notes])

@@ -11,7 +11,7 @@ import numpy as np
 
 from slopewise.estimates.meaning import Change, Meaning
 from slopewise.estimates.result import DATED, Result
-from slopewise.present import impact, layout, numerals
+from slopewise.present import impact, layout, numerals, random
 from slopewise.present.numerals import capital, label, printable
 
 MOST_SENTENCES = 24
@@ -402,6 +402,8 @@ def scope(result: Result) -> str:
         lines.append(f"{subject} {start} with the other predictors held {meaning.held}.")
     elif population:
         lines.append(f"{subject} {population}.")
+    if meaning.random:
+        lines.append(random.sentence(meaning))
     if meaning.verb not in ("predictions", "midpoint", "joint", "curve"):
         lines.append(_ASSOCIATIONS)
     return " ".join(lines)

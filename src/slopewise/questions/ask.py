@@ -159,6 +159,8 @@ def ask_each(questions: Mapping[str, Sequence[Question]], models: Mapping[str, F
         max(meanings, key=lambda each: bool(each.held)),
         changes={key: change for each in meanings for key, change in each.changes.items()},
         variables={name: own for each in reversed(meanings) for name, own in each.variables.items()},
+        random=max(each.random for each in meanings),
+        groupings=tuple(dict.fromkeys(name for each in meanings for name in each.groupings)),
         nobs_by_model={name: result.meaning.nobs for name, result in results.items()},
     )
     meaning = dataclasses.replace(

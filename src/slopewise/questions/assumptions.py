@@ -20,7 +20,7 @@ def _may_interact(model: FittedModel, first: str, second: str) -> bool:
         return True
     pairs = zip(specification.equations, specification.designs, strict=True)
     scales = {name for equation, design in pairs if equation.intercept is Intercept.UNIT for name in design.variables}
-    held = ({*term.variables, *scales} for term in specification.terms)
+    held = ({*term.variables, *scales} for term in model.predictor.evaluated.terms)
     return any(specification.reaches(first, names) and specification.reaches(second, names) for names in held)
 
 

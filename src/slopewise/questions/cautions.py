@@ -60,7 +60,7 @@ def _clash_notes(model: FittedModel, effects: Sequence[Effect]) -> Iterator[Note
 
 def scenario_notes(model: FittedModel, population: Population, effects: Sequence[Effect]) -> Iterator[Note]:
     yield from dict.fromkeys(_clash_notes(model, effects))
-    design, title = model.specification, model.codebook.title
+    design, title = model.predictor.evaluated, model.codebook.title
     splined, stepped = design.within(is_spline), design.within(is_step)
     for name in stepped & {name for effect in effects for name in effect.wrt}:
         yield Note(

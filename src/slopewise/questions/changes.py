@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from slopewise.builders.any_model import as_model
 from slopewise.errors import checks_keywords, require_choice
 from slopewise.model import FittedModel
 from slopewise.public.estimates import Estimates
@@ -12,7 +11,7 @@ from slopewise.public.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.ask import ask
 from slopewise.questions.effects import compared_predictions
-from slopewise.questions.options import Options
+from slopewise.questions.options import Options, asked_of
 from slopewise.questions.question import Question, Setting
 
 AMOUNTS = ("+1", "+sd", "marginal", "range", "iqr")
@@ -44,7 +43,7 @@ def changes(
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
         >>> result = sw.changes(model, amounts=["+sd", "iqr"])
     """
-    model = as_model(model)
+    model = asked_of(model, options)
     setting = Setting.of(model, options, averaged=True)
     listed = [amounts] if isinstance(amounts, str) else amounts or [""]
     wanted, each = [require_choice("amount", amount, AMOUNTS) for amount in listed], []

@@ -27,7 +27,7 @@ from slopewise.model import FittedModel
 from slopewise.public.estimates import Estimates
 from slopewise.questions.ask import ask_each
 from slopewise.questions.effects import comparisons_question, slopes_question
-from slopewise.questions.options import Options
+from slopewise.questions.options import Options, asked_of, for_model
 from slopewise.questions.question import Setting
 
 
@@ -117,7 +117,10 @@ def compare_models(
         raise SlopewiseError(f"slope={slope!r} and comparison= ask for different effects. Give one of them.")
     if comparison is None and (centered or cross):
         raise SlopewiseError("centered= and cross= belong to a comparison. Add comparison='difference'.")
-    fitted: dict[str, FittedModel] = {str(name): as_model(model) for name, model in models.items()}
+    given = {str(name): as_model(model) for name, model in models.items()}
+    fitted: dict[str, FittedModel] = {
+        name: asked_of(model, for_model(model, given.values(), options)) for name, model in given.items()
+    }
     known = [name for model in fitted.values() for name in model.variables]
     for name in [variables] if isinstance(variables, str) else variables or ():
         if name not in known:
@@ -137,7 +140,7 @@ def compare_models(
                 f"The model {name!r} has none of the variables asked for. Leave it out, or add one of its own."
             )
         errors = [vcov] * len(model.fits) if independent else [_shared(vcov, own, number) for own in overlaps]
-        setting = Setting.of(model, {**options, "vcov": errors[0]}, averaged=True)
+        setting = Setting.of(model, {**options, "vcov": errors[0], "random": None}, averaged=True)
         if comparison is None:
             question = slopes_question(model, setting, own, slope)
         else:

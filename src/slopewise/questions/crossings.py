@@ -23,6 +23,7 @@ from slopewise.estimates.spread import DeltaMethod, Draws
 from slopewise.inference.measure import Measured, measure_rows
 from slopewise.inference.vcov import DEFAULT, NO_ERRORS, Drawn, Vcov
 from slopewise.predictors.base import LINK, Target
+from slopewise.predictors.random import LINK_OF_AVERAGE
 from slopewise.predictors.scenarios import UNCHANGED
 from slopewise.public.model import Model
 
@@ -43,7 +44,16 @@ class LinkCurves:
     conf_level: float
 
     @property
+    def is_averaged(self) -> bool:
+        """Whether random effects move the crossing. Where a symmetric curve meets one half, they do not."""
+        link = self.model.family.link
+        is_centre = link is not None and link.is_symmetric and self.level == 0
+        return self.model.predictor.random in ("average", "fitted") and not is_centre
+
+    @property
     def target(self) -> Target:
+        if self.is_averaged:
+            return LINK_OF_AVERAGE
         return _CUMULATIVE if _CUMULATIVE.name in self.model.family.quantities else LINK
 
     @property
@@ -84,7 +94,7 @@ class LinkCurves:
         near_zero = np.outer([low, high], 1 / (1 + _DOUBLINGS)).ravel()
         beyond = [low - (high - low) * _DOUBLINGS, high + (high - low) * _DOUBLINGS, near_zero]
         x = np.unique(np.concatenate([np.linspace(low, high, _GRID_POINTS), *beyond]))
-        specification, links = self.model.specification, self.model.specification.links
+        specification, links = self.model.predictor.evaluated, self.model.specification.links
         for name in links.following([self.name]):
             scope = self._block(np.full(len(x), profile), x).columns
             x = x[np.isfinite(np.ravel(links.derived[name].expression.value(scope)))]

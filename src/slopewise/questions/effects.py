@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.builders.any_model import as_model
 from slopewise.design.expressions import Constant, Quotient, times
 from slopewise.engine.estimand import Effect
 from slopewise.errors import SlopewiseError, checks_keywords, listing, require_choice
@@ -36,7 +35,7 @@ from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions import contrasts, impact
 from slopewise.questions.ask import ask
-from slopewise.questions.options import Options
+from slopewise.questions.options import Options, asked_of
 from slopewise.questions.question import Beside, Evaluate, Question, Setting
 from slopewise.questions.real_changes import real_changes
 from slopewise.translations import COMPARISON_WORDS
@@ -256,7 +255,7 @@ def comparisons(
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
         >>> result = sw.comparisons(model, {"body_mass_g": 100}, newdata="mean")
     """
-    model = as_model(model)
+    model = asked_of(model, options)
     setting = Setting.of(model, options, averaged=False)
     return ask(comparisons_question(model, setting, variables, comparison, centered, cross, eps), model)
 
@@ -282,7 +281,7 @@ def avg_comparisons(
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
         >>> result = sw.avg_comparisons(model, {"body_mass_g": 100}, comparison="nnt")
     """
-    model = as_model(model)
+    model = asked_of(model, options)
     setting = Setting.of(model, options, averaged=True)
     return ask(comparisons_question(model, setting, variables, comparison, centered, cross, eps), model)
 
@@ -309,7 +308,7 @@ def slopes(
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
         >>> result = sw.slopes(model, "body_mass_g", newdata="mean")
     """
-    model = as_model(model)
+    model = asked_of(model, options)
     setting = Setting.of(model, options, averaged=False)
     return ask(slopes_question(model, setting, variables, slope, eps), model)
 
@@ -330,7 +329,7 @@ def avg_slopes(
         >>> result = sw.avg_slopes(model, "body_mass_g", by="species", vcov="robust")
         >>> words, figure = result.explain(), result.plot()
     """
-    model = as_model(model)
+    model = asked_of(model, options)
     setting = Setting.of(model, options, averaged=True)
     question = slopes_question(model, setting, variables, slope, eps)
 

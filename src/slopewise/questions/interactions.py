@@ -7,7 +7,6 @@ from typing import Any, Unpack
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.builders.any_model import as_model
 from slopewise.design.expressions import Column, Quotient
 from slopewise.errors import SlopewiseError, checks_keywords, require_choice
 from slopewise.estimates import scales
@@ -23,7 +22,7 @@ from slopewise.questions.ask import ask
 from slopewise.questions.contrasts import Contrasts
 from slopewise.questions.effects import own_prediction
 from slopewise.questions.impact import require_risks
-from slopewise.questions.options import Options
+from slopewise.questions.options import Options, asked_of
 from slopewise.questions.question import Beside, Evaluate, Question, Setting
 
 # The four predictions, with the first variable low (0) or high (1), and then the second.
@@ -52,16 +51,17 @@ def _naive(
     model: FittedModel, setting: Setting, crossed: Contrasts, measured: Measured, evaluate: Evaluate
 ) -> dict[str, Array]:
     """The product's coefficient read as a plain variable's: its link-scale effect times the curve's slope."""
-    eta, changes = [], []
-    for index, equation in enumerate(model.specification.equations):
+    specification, eta, changes = model.predictor.evaluated, [], []
+    for index, equation in enumerate(specification.equations):
         target, cells, predictors = Target(equation=index), setting.at.count, len(equation.labels)
         # Both become (predictors, contrasts|1, cells, rows).
         level = evaluate([setting.prediction(target)]).numbers.estimate.reshape(1, cells, predictors, -1)
         change = evaluate([setting.effect(crossed, target=target)]).numbers.estimate.reshape(-1, *level.shape[1:])
-        if index and model.specification.designs[index].is_constant:
+        if index and specification.designs[index].is_constant:
             level = level[..., :1]  # an ancillary is one number for every row, as the families expect
         eta.append(LinearPredictor(np.clip(np.moveaxis(level, 2, 0), -1e4, 1e4)))
-        changes.append(np.moveaxis(change, 2, 0))
+        if index < len(model.specification.equations):  # random effects have no part in the coefficient
+            changes.append(np.moveaxis(change, 2, 0))
     response = model.predictor.quantity(setting.target).response
     with np.errstate(all="ignore"):
         return {"naive": np.moveaxis(response.at(eta, 1).along(changes), 0, 2).ravel()}
@@ -98,7 +98,7 @@ def interactions(model: Model | Any, variables: Any, **options: Unpack[Options])
         >>> model = sw.fit("sex ~ body_mass_g * species", "example:penguins")
         >>> counts = sw.interactions(model, ["body_mass_g", "species"]).summary()
     """
-    model = as_model(model)
+    model = asked_of(model, options)
     return ask(_question(model, Setting.of(model, options, averaged=False), variables), model)
 
 
@@ -116,5 +116,5 @@ def avg_interactions(
         >>> model = sw.fit("sex ~ body_mass_g * species", "example:penguins")
         >>> result = sw.avg_interactions(model, {"body_mass_g": 100, "species": None}, comparison="ratio")
     """
-    model = as_model(model)
+    model = asked_of(model, options)
     return ask(_question(model, Setting.of(model, options, averaged=True), variables, comparison), model)

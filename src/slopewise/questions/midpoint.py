@@ -10,7 +10,6 @@ import polars as pl
 
 from slopewise import limits
 from slopewise.arrays import Array
-from slopewise.builders.any_model import as_model
 from slopewise.data.block import Block
 from slopewise.data.rows import MemoryRows
 from slopewise.data.variables import Variable
@@ -34,7 +33,7 @@ from slopewise.questions.crossings import LinkCurves, find_crossings, on_curves,
 from slopewise.questions.domain import find_domain
 from slopewise.questions.grids import variable_of
 from slopewise.questions.labels import Labels
-from slopewise.questions.options import Options, refuse_unconditional, settings_of, without_options
+from slopewise.questions.options import Options, asked_of, refuse_unconditional, settings_of, without_options
 from slopewise.questions.question import Setting
 from slopewise.questions.steepest import curve_link, moderators
 from slopewise.sources.table import level_text
@@ -79,7 +78,7 @@ def _crossings(curves: LinkCurves, probability: float, start: float, vcov: Vcov)
         model = dataclasses.replace(curves.model, covariance=covariance(curves.model, vcov))
         curves, vcov = dataclasses.replace(curves, model=model), DEFAULT
     places = np.argwhere(np.ones((curves.profiles.size, curves.cuts)))
-    if moderators(curves.model, curves.name) is not None:
+    if not curves.is_averaged and moderators(curves.model, curves.name) is not None:
         return _Crossings(places, on_lines(curves, places, start, vcov), [])
     places, roots, notes = _search(curves, places, probability)
     return _Crossings(places, on_curves(curves, places, roots, vcov), notes)
@@ -165,7 +164,7 @@ def midpoint(model: Model | Any, variable: str, *, probability: float = 0.5, **o
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
         >>> result = sw.midpoint(model, "body_mass_g", at={"species": ["Adelie", "Gentoo"]})
     """
-    model = as_model(model)
+    model = asked_of(model, options)
     link, own = curve_link(model, "A midpoint"), variable_of(model, variable)
     if own.is_discrete or variable in settings_of(options):
         raise SlopewiseError(

@@ -4,15 +4,19 @@ import functools
 import numbers
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import numpy as np
 
 from slopewise import limits
+from slopewise.builders.any_model import as_model
 from slopewise.errors import P, SlopewiseError, T, require_choice
 from slopewise.estimates.scales import Transform
 from slopewise.inference.vcov import Unconditional, parse_vcov
 from slopewise.predictors.base import Target
+from slopewise.predictors.random import RANDOM, Random
+from slopewise.public.model import Model
+from slopewise.translations import RANDOM_WORDS
 
 TRANSFORMS = {"exp": np.exp, "log": np.log, "ln": np.log}
 
@@ -31,6 +35,8 @@ class Options(TypedDict, total=False):
         type: `"response"` or `"link"`. In a zero-inflated or hurdle model also `"zero"`, the zero equation's
             probability; `"count"`, `exp(xb)`; and `"positive"`, the mean given more than zero.
         counts: In a model of counts, ask about the probabilities of these, as in `[0, 1, "2+"]`.
+        random: With random effects: `"average"` integrates over them, for the population; `"zero"` is for the median
+            group; and `"fitted"` for each row's own groups, with the uncertainty of their effects.
         vcov: The kind of standard error. By default the model's; `False` skips uncertainty.
         conf_level: By default 0.95.
         hypothesis: Passed on to `hypotheses`.
@@ -44,10 +50,33 @@ class Options(TypedDict, total=False):
     wts: Any
     type: str
     counts: Sequence[int | str] | int | str | None
+    random: str | None
     vcov: Any
     conf_level: float
     hypothesis: Any
     transform: str | Callable[[Any], Any] | None
+
+
+def asked_of(model: object, options: Options) -> Model:
+    """The model, predicting as `random` says."""
+    found = as_model(model)
+    if (random := options.get("random")) is None:
+        return found
+    require_choice("random", random, RANDOM, RANDOM_WORDS)
+    if not found.predictor.groupings:
+        raise SlopewiseError(
+            "random= is for models with random effects, such as (1 | group), and this has none. Drop it."
+        )
+    from slopewise.inference import mixed  # only then, for the sake of a cold start
+
+    return mixed.given(found, cast(Random, random))
+
+
+def for_model(model: Model, others: Collection[Model], options: Options) -> Options:
+    """Among several models, `random` is for those that have random effects."""
+    if model.predictor.groupings or not any(other.predictor.groupings for other in others):
+        return options
+    return {**options, "random": None}
 
 
 def settings_of(options: Options) -> dict[str, Any]:

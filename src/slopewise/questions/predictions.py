@@ -3,7 +3,6 @@
 import functools
 from typing import Any, Unpack
 
-from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.scales import OF_SUPPORT
@@ -15,7 +14,7 @@ from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.ask import ask
 from slopewise.questions.contrasts import chosen
-from slopewise.questions.options import Options, settings_of
+from slopewise.questions.options import Options, asked_of, settings_of
 from slopewise.questions.question import Question, Setting
 
 
@@ -45,7 +44,7 @@ def predictions(model: Model | Any, variables: Any = None, **options: Unpack[Opt
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
         >>> result = sw.predictions(model, newdata={"body_mass_g": [3500, 4000], "species": ["Adelie", "Adelie"]})
     """
-    model = as_model(model)
+    model = asked_of(model, options)
     return ask(_question(model, variables, options, averaged=False), model)
 
 
@@ -57,5 +56,5 @@ def avg_predictions(model: Model | Any, variables: Any = None, **options: Unpack
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
         >>> result = sw.avg_predictions(model, at={"body_mass_g": [3500, 4000]}, by="island")
     """
-    model = as_model(model)
+    model = asked_of(model, options)
     return ask(_question(model, variables, options, averaged=True), model)

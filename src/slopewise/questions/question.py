@@ -48,6 +48,7 @@ class Setting:
         cls, model: FittedModel, options: Options, *, averaged: bool, sets: Mapping[str, float] | None = None
     ) -> "Setting":
         """`sets` are variables that the verb will set itself, so that the rows need not have them."""
+        assert options.get("random") in (None, model.predictor.random), "The verb must start with `asked_of`."
         target = target_of(options)
         model.predictor.quantity(target)  # refuses what the model does not predict
         vcov = parse_vcov(options.get("vcov"), model.sample.rows.source.names if model.sample else ())

@@ -9,7 +9,6 @@ from typing import Any, Unpack
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.builders.any_model import as_model
 from slopewise.design.expressions import Constant, Function, is_logarithm, times
 from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.estimates.combinations import LO, Symbolic
@@ -22,11 +21,12 @@ from slopewise.inference.measure import Measured
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.predictors.base import LINK, Target
+from slopewise.predictors.random import LOG_OF_AVERAGE
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.ask import ask
-from slopewise.questions.options import Options
+from slopewise.questions.options import Options, asked_of
 from slopewise.questions.question import Evaluate, Question, Setting
 from slopewise.questions.steepest import link_equations, moderators
 
@@ -54,7 +54,12 @@ def _on_log_scale(model: FittedModel, verb: str, ratio: Ratio, options: Options)
         name, meaning = ratio.log_of, model.meaning(verb, LINK, quantity=quantity, is_plural=ratio.kind == "odds")
     is_link = name in ("link", "count") or (name == "positive" and not isinstance(model.family, Counts))
     setting = Setting.of(model, {**options, "type": name}, averaged=True)
-    return dataclasses.replace(setting, target=LINK if is_link else Target(name, form="logarithm")), meaning
+    target, random = LINK if is_link else Target(name, form="logarithm"), model.predictor.random
+    if random and ratio.kind == "odds":
+        meaning = dataclasses.replace(meaning, random="within")
+    elif random in ("average", "fitted") and is_link and asked != "link":
+        target, meaning = LOG_OF_AVERAGE, dataclasses.replace(meaning, random=random)
+    return dataclasses.replace(setting, target=target), meaning
 
 
 def _linear_equations(model: FittedModel, target: Target, name: str) -> list[int] | None:
@@ -62,6 +67,8 @@ def _linear_equations(model: FittedModel, target: Target, name: str) -> list[int
     zero = _equation(model, "zero")
     if target.equation is not None:
         return [target.equation]
+    if target == LOG_OF_AVERAGE:
+        return list(range(len(model.predictor.evaluated.equations)))
     if target == LINK:
         return link_equations(model) if zero is None else [0]
     # Unless the counts are truncated, a mean of two parts is exp(xb) times one less the zero equation's probability.
@@ -72,7 +79,7 @@ def _linear_equations(model: FittedModel, target: Target, name: str) -> list[int
 
 def _varies(model: FittedModel, setting: Setting, one: contrasts.Contrasts, is_exact: bool) -> bool:
     """A ratio is one number for every row only if the variable's terms hold nothing else that varies."""
-    specification, equations = model.specification, _linear_equations(model, setting.target, one.term)
+    specification, equations = model.predictor.evaluated, _linear_equations(model, setting.target, one.term)
     others = set(model.variables) if equations is None else set()
     for index in equations or ():
         design = specification.designs[index]
@@ -99,6 +106,15 @@ def _averaging_notes(
         "curve. This is its geometric mean; at= gives it for chosen values."
     )
     return [Note(Topic.QUESTION, text)]
+
+
+def _random_slope_notes(model: FittedModel, setting: Setting, each: Sequence[contrasts.Contrasts]) -> list[Note]:
+    if setting.target != LINK or model.predictor.random == "fitted":
+        return []
+    if not (names := [one.term for one in each if model.specification.reaches(one.term, model.predictor.slopes)]):
+        return []
+    text = f"The ratio for {listing(map(model.codebook.title, names))} differs between groups, by a random slope."
+    return [Note(Topic.QUESTION, f"{text} This is its median.")]
 
 
 def has_odds(model: FittedModel) -> bool:
@@ -139,7 +155,7 @@ def odds_ratios(model: Model | Any, variables: Any = None, **options: Unpack[Opt
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
         >>> result = sw.odds_ratios(model, {"body_mass_g": 100})
     """
-    model = as_model(model)
+    model = asked_of(model, options)
     setting, meaning = _odds(model, options)
     each = [contrasts.discrete(model, *pair) for pair in contrasts.chosen(model, variables).items()]
     question = Question(
@@ -148,6 +164,7 @@ def odds_ratios(model: Model | Any, variables: Any = None, **options: Unpack[Opt
         [setting.effect(one) for one in each],
         each,
         reported_as=functools.partial(Numbers.mapped, function=Symbolic(Function("exp", LO)), scale=RATIO),
+        notes=_random_slope_notes(model, setting, each),
         averaging_notes=_averaging_notes(model, setting, each),
     )
     return ask(question, model)
@@ -170,7 +187,7 @@ def percent_changes(model: Model | Any, variables: Any = None, **options: Unpack
         >>> model = sw.fit("log(body_mass_g) ~ sex + species", "example:penguins", "linear")
         >>> result = sw.percent_changes(model)
     """
-    model = as_model(model)
+    model = asked_of(model, options)
     if (ratio := model.family.ratio) is None:
         raise SlopewiseError(
             f"Percent changes need a log outcome, a log link or a logit, and this is a {model.family.name} model of "
@@ -193,6 +210,7 @@ def percent_changes(model: Model | Any, variables: Any = None, **options: Unpack
         each,
         reported_as=functools.partial(Numbers.mapped, function=percent, scale=PERCENT),
         beside=[functools.partial(_approximate, ratio.factor * np.array(rates))],
+        notes=_random_slope_notes(model, setting, each),
         averaging_notes=_averaging_notes(model, setting, each, by_percent & logged),
     )
     return ask(question, model)

@@ -2,11 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
-from slopewise.builders.any_model import as_model
 from slopewise.data.block import INSIDE
 from slopewise.errors import SlopewiseError
 from slopewise.inference.covariance import covariance
@@ -15,6 +14,7 @@ from slopewise.model import FittedModel
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.grids import sample_of
+from slopewise.questions.options import Options, asked_of
 from slopewise.questions.subsets import Subset
 from slopewise.sources.output import PathLike, replacing
 
@@ -46,7 +46,7 @@ def sink_rows(
         raise SlopewiseError(
             f"sink_rows writes each estimation row's own result, so {misplaced[0]}= does not apply. Drop it."
         )
-    model, vcov = _settled(as_model(model), options.get("vcov"))
+    model, vcov = _settled(asked_of(model, cast(Options, options)), options.get("vcov"))
     rows = sample_of(model, "sink_rows").rows
 
     notes: dict[str, None] = {}

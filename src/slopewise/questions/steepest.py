@@ -7,7 +7,6 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from slopewise.builders.any_model import as_model
 from slopewise.data.block import Block
 from slopewise.design.expressions import is_step
 from slopewise.errors import SlopewiseError, checks_keywords, listing
@@ -18,12 +17,13 @@ from slopewise.families.links import Link
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.predictors.base import RESPONSE
+from slopewise.predictors.random import STEEPEST_LINE
 from slopewise.predictors.scenarios import UNCHANGED, Scenarios
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.ask import ask
-from slopewise.questions.options import Options, refuse_unconditional, settings_of, without_options
+from slopewise.questions.options import Options, asked_of, refuse_unconditional, settings_of, without_options
 from slopewise.questions.question import Question, Setting
 from slopewise.runtime.parallel import numerics
 
@@ -41,16 +41,17 @@ def curve_link(model: FittedModel, job: str) -> Link:
 
 def link_equations(model: FittedModel) -> list[int]:
     """The equations that move the mean. A beta model's precision does not."""
-    return [
+    own = [
         index
         for index, equation in enumerate(model.specification.equations)
         if equation.argument != "scale" or equation.intercept is Intercept.UNIT
     ]
+    return [*own, len(model.predictor.evaluated.equations) - 1] if model.predictor.random == "fitted" else own
 
 
 def moderators(model: FittedModel, name: str, equations: Sequence[int] | None = None) -> set[str] | None:
     """The variables on which the link-scale slope of a number depends; None if it does not enter linearly."""
-    specification, others = model.specification, set[str]()
+    specification, others = model.predictor.evaluated, set[str]()
     for index in link_equations(model) if equations is None else equations:
         design = specification.designs[index]
         others.update(other for term in specification.derivative([name])[index] for other in term.variables)
@@ -70,6 +71,10 @@ def _obstacle(model: FittedModel, name: str, fixed: Collection[str]) -> str | No
         return (
             f"{name} does not enter the model linearly, so no single coefficient gives its steepest slope. Use slopes."
         )
+    if model.predictor.random == "average":  # the greater a row's variance, the flatter its curve
+        if model.specification.reaches(name, model.predictor.slopes):
+            return f"{name} has a random slope, so no coefficient gives the population's steepest. Use random='zero'."
+        others |= model.specification.links.behind(set(model.predictor.slopes))
     free = sorted(others - set(fixed))
     return f"The slope of {name} depends on {listing(free)}. Fix that with at=." if free else None
 
@@ -107,7 +112,7 @@ def max_slopes(model: Model | Any, variables: Any = None, **options: Unpack[Opti
         >>> model = sw.fit("sex ~ body_mass_g * species", "example:penguins")
         >>> result = sw.max_slopes(model, at={"species": "Adelie"})
     """
-    model = as_model(model)
+    model = asked_of(model, options)
     link = curve_link(model, "The steepest slope")
     refuse_unconditional(options, "The steepest slope")
     at = settings_of(options)
@@ -127,7 +132,10 @@ def max_slopes(model: Model | Any, variables: Any = None, **options: Unpack[Opti
         meaning = dataclasses.replace(meaning, is_cumulative=True)
     elif model.family.levels:
         meaning = dataclasses.replace(meaning, quantity=f"probability of passing any one level of {model.outcome.name}")
-    effects = [setting.effect(slope, Weighted((link.steepest,))) for slope in slopes]
+    if model.predictor.random == "average":
+        effects = [setting.effect(slope, target=STEEPEST_LINE) for slope in slopes]
+    else:
+        effects = [setting.effect(slope, Weighted((link.steepest,))) for slope in slopes]
     notes = [Note(Topic.QUESTION, f"Left out: {obstacle}") for obstacle in obstacles.values()]
     asked = {slope.term for slope in slopes}
     others = Scenarios(setting.at.count, {name: own for name, own in setting.at.fixed.items() if name not in asked})

@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from slopewise.arrays import Array
-from slopewise.builders.any_model import as_model
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.present import numerals
@@ -22,7 +21,7 @@ from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_slopes
-from slopewise.questions.options import Options, settings_of, without_options
+from slopewise.questions.options import Options, asked_of, settings_of, without_options
 from slopewise.questions.predictions import avg_predictions
 from slopewise.views import observed
 from slopewise.views.profiles import default_values
@@ -95,7 +94,7 @@ def plot_curve(
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
         >>> figure = sw.plot_curve(model, "body_mass_g", at={"species": "Adelie"})
     """
-    model = as_model(model)
+    model = asked_of(model, options)
     (name, values), *others = chosen(model, variable).items()
     if model.family.outcome_kind != "binary" or model.variables[name].is_discrete or others:
         raise SlopewiseError(

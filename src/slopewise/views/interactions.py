@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.present.plots import drawing, rowwise, style
 from slopewise.present.plots.tangents import tangent
@@ -15,7 +14,7 @@ from slopewise.public.model import Model
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import avg_slopes
 from slopewise.questions.interactions import interactions
-from slopewise.questions.options import Options, settings_of, without_options
+from slopewise.questions.options import Options, asked_of, settings_of, without_options
 from slopewise.questions.predictions import avg_predictions
 from slopewise.views.profiles import default_values
 
@@ -70,7 +69,7 @@ def plot_interactions(
         >>> model = sw.fit("sex ~ body_mass_g * species", "example:penguins")
         >>> figure = sw.plot_interactions(model, ["body_mass_g", "species"])
     """
-    model = as_model(model)
+    model = asked_of(model, options)
     result = interactions(model, variables, **options)
     if not draw:
         return result

@@ -73,7 +73,7 @@ class Overview:
         effects = avg_slopes(model, variables, **options)
         others: Any = {key: value for key, value in options.items() if key not in ("hypothesis", "transform")}
         ratios = odds_ratios if has_odds(model) else percent_changes
-        of_curve = {key: others[key] for key in ("vcov", "conf_level", "at") if key in others}
+        of_curve = {key: others[key] for key in ("vcov", "conf_level", "at", "random") if key in others}
         names = chosen(model, variables)
         pairs = [pair for pair in product_pairs(model) if names.keys() & set(pair)]
         pairs = sorted(pairs, key=lambda pair: focus not in pair)[:_MOST_INTERACTIONS]

@@ -6,7 +6,6 @@ from typing import Any, Unpack
 import numpy as np
 from matplotlib.figure import Figure
 
-from slopewise.builders.any_model import as_model
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.present.plots import automatic, drawing, steps, style
 from slopewise.present.plots.regions import shade_regions
@@ -15,7 +14,7 @@ from slopewise.public.model import Model
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import SLOPES, avg_comparisons, avg_slopes
 from slopewise.questions.grids import sample_of
-from slopewise.questions.options import Options, settings_of, target_of
+from slopewise.questions.options import Options, asked_of, settings_of, target_of
 from slopewise.questions.predictions import avg_predictions
 from slopewise.views import observed
 from slopewise.views.moderators import add_distribution
@@ -91,7 +90,7 @@ def plot_predictions(
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
         >>> figure = sw.plot_predictions(model, ["body_mass_g", "species"], points=True)
     """
-    model = as_model(model)
+    model = asked_of(model, options)
     if condition is None:
         raise SlopewiseError("A plot of predictions needs a variable for its x axis. Name one in condition.")
     options = _with_condition(model, condition, options)
@@ -155,7 +154,7 @@ def plot_slopes(
         >>> figure = sw.plot_slopes(model, "body_mass_g", condition="bill_depth_mm")
     """
     return _plot_effects(
-        avg_slopes, as_model(model), variables, condition, ax, draw, {**options, "slope": slope, "eps": eps}
+        avg_slopes, asked_of(model, options), variables, condition, ax, draw, {**options, "slope": slope, "eps": eps}
     )
 
 
@@ -176,4 +175,6 @@ def plot_comparisons(
         >>> figure = sw.plot_comparisons(model, "year")
     """
     settings = {"comparison": comparison, "centered": centered, "cross": cross, "eps": eps}
-    return _plot_effects(avg_comparisons, as_model(model), variables, condition, ax, draw, {**options, **settings})
+    return _plot_effects(
+        avg_comparisons, asked_of(model, options), variables, condition, ax, draw, {**options, **settings}
+    )

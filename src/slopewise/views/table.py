@@ -13,19 +13,19 @@ from slopewise.data.codebook import Codebook, Labels, parse_labels
 from slopewise.errors import SlopewiseError, checks_keywords, listing, require_choice, unknown
 from slopewise.estimates.result import Result
 from slopewise.inference.coefficients import regressors
-from slopewise.present import model_table, numerals, regression_table
+from slopewise.present import model_table, numerals, random, regression_table
 from slopewise.present.entries import Place, entries
 from slopewise.present.regression_table import UNCERTAINTIES, Item, RegressionTable
 from slopewise.public.model import Model
 from slopewise.public.table import Table
 from slopewise.questions.effects import avg_slopes
-from slopewise.questions.options import Options
+from slopewise.questions.options import Options, for_model
 
 SHOWS = ("effects", "coefficients", "odds_ratios")
 _MOST_LEVELS = 12  # of a factor that has rows of its own
 _STARS = (0.05, 0.01, 0.001)
 _ESTIMATES = limits.Limit(5_000, "estimates")
-_USUAL_STATISTICS = ("r_squared", "mcfadden", "log_likelihood", "aic")
+_USUAL_STATISTICS = ("r_squared", "mcfadden", "icc", "log_likelihood", "aic")
 
 Named = dict[tuple[str, ...], Model | Result]
 
@@ -161,7 +161,8 @@ def _asked(names: tuple[str, ...], model: Model, show: str, variables: Mapping[s
         raise SlopewiseError(f"{listing(others)} applies to show='effects' only. Drop it, or pass it to sw.fit.")
     result = model.coefficients(show == "odds_ratios", conf_level=options.get("conf_level", 0.95))
     if show == "odds_ratios":
-        return Item(names, result, *_ratio_names(model, result))
+        description, kind = _ratio_names(model, result)
+        return Item(names, result, random.placed(description, result.meaning), kind)
     if model.family.is_least_squares and model.family.ratio:  # nothing else in the table says that it was logged
         return Item(names, result, f"Coefficients, on the {result.meaning.noun}", "Coefficients, log scale")
     base = f", against {result.meaning.base_level}" if result.meaning.base_level else ""
@@ -213,13 +214,14 @@ def _feet(
     outcomes = {own.names: own.result.meaning.event for own in asked}
     feet = []
     for own in asked:
-        names, meaning = own.names, own.result.meaning
+        names, meaning, item = own.names, own.result.meaning, items[own.names]
         rows = {"Outcome": numerals.capital(outcomes[names]) if len(set(outcomes.values())) > 1 else ""}
         rows["Model"] = families.get(names, "") if len(set(families.values())) > 1 else ""
         for row in regression_table.merged(controls.values()):
             rows[row] = "" if names not in models else "Yes" if row in controls[names] else "No"
         rows["N"] = "" if meaning.nobs is None or meaning.nobs_by_model else f"{meaning.nobs:,}"
-        item = items[names]
+        for name, count in item.predictor.groupings.items() if isinstance(item, Model) else ():
+            rows[f"Groups ({meaning.codebook.title(name)})"] = f"{count:,}"
         rows["Imputations"] = f"{len(item.imputations):,}" if isinstance(item, Model) and item.imputations else ""
         feet.append(rows | fit.get(names, {}) | {"Standard errors": _error_kind(own.result)})
     return feet
@@ -306,7 +308,12 @@ def table(
             present = item.variables if chosen else _variables_of(item)
             own = {name: hows[name] for name in present if name in hows and name not in folded}
             is_folded = "Intercept" not in chosen and any(name in item.variables for name in folded)
-            asked.append(dataclasses.replace(_asked(names, item, show, own, options), has_fixed_effects=is_folded))
+            asked.append(
+                dataclasses.replace(
+                    _asked(names, item, show, own, for_model(item, models.values(), options)),
+                    has_fixed_effects=is_folded,
+                )
+            )
         else:
             asked.append(Item(names, item, *regression_table.described(item)))
     controls = {names: _controls(model, folded, chosen, show) for names, model in models.items()}
