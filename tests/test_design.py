@@ -243,7 +243,7 @@ def test_a_small_result_is_small():
         ("y ~ x^2", r"Write I\(x\^2\)"),
         ("y ~ __import__('os')", "never run code"),
         ("y ~ I(x.mean())", "never run code"),
-        ("y ~ x + (1 | firm)", "Random effects"),
+        ("y ~ x * (1 | firm)", "can only be added"),
         ("y ~ 2 * x", r"I\(...\)"),
         ("y", "outcome ~"),
         ("y ~ x +", "ends too soon"),

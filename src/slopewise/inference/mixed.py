@@ -63,7 +63,7 @@ def given(model: M, random: Random) -> M:
 
 def model_based(model: FittedModel) -> Covariance:
     fit = fit_of(model)[0]
-    own = Covariance(fit.jacobian @ fit.peak.root, MixedVariance(fit.peak.freedom), "model-based", is_model_based=True)
+    own = Covariance(fit.jacobian @ fit.peak.root, MixedVariance.at(fit.peak), "model-based", is_model_based=True)
     return _for_predictor(fit, own)
 
 

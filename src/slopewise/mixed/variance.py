@@ -1,6 +1,5 @@
 """The variances of a mixed model's estimates: of its parameters alone, and with the groups' effects beside them."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +15,13 @@ class MixedVariance(Variance):
     """Its coordinates are those of the peak's root: uncorrelated, with variance 1."""
 
     freedom: Freedom
+    inverse_root: Array  # (coordinates, the peak's parameters)
+
+    @classmethod
+    def at(cls, peak: Peak) -> "MixedVariance":
+        lengths = np.linalg.norm(peak.root, axis=1)
+        lengths[lengths == 0] = 1
+        return cls(peak.freedom, np.linalg.pinv(peak.root / lengths[:, None]) / lengths)
 
     def of(self, gradients: Array) -> Array:
         return np.square(gradients).sum(axis=1)
@@ -24,21 +30,15 @@ class MixedVariance(Variance):
         return gradients @ gradients.T
 
     def root(self) -> Array:
-        return np.eye(self.freedom.root.shape[1])
+        return np.eye(len(self.inverse_root))
 
     @property
     def uses_t(self) -> bool:
         return True
 
-    @functools.cached_property
-    def _to_parameters(self) -> Array:
-        """(coordinates, the peak's parameters)."""
-        lengths = np.linalg.norm(self.freedom.root, axis=1)
-        lengths[lengths == 0] = 1
-        return np.linalg.pinv(self.freedom.root / lengths[:, None]) / lengths
-
     def dof(self, gradients: Array, further_variance: Array | float = 0) -> Array:
-        return self.freedom.dof(gradients @ self._to_parameters, further_variance)
+        # The trace keeps rounding from setting those of an estimate that depends on the variances alone.
+        return self.freedom.dof(gradients @ self.inverse_root, further_variance + 1e-12 * self.of(gradients))
 
 
 @dataclass(frozen=True, eq=False)
