@@ -38,6 +38,7 @@ nav:
       - guides/nulls-and-notes.md
       - guides/tables.md
       - guides/handing-in.md
+      - guides/saved-models.md
       - guides/files.md
       - guides/large-data.md
   - gallery.md
@@ -46,6 +47,7 @@ nav:
       - reference/questions.md
       - reference/api.md
       - reference/command-line.md
+      - reference/model-file.md
       - reference/methods.md
       - reference/limits.md
       - reference/translation.md

@@ -70,6 +70,8 @@ LIMIT_ROWS = {
     "CONDITIONAL_STEPS": "Rows times events",
     "DRAWS": "Draws",
     "STORED_DRAWS": "Averages times draws",
+    "MODEL_FILE_BYTES": "Bytes in a saved",
+    "MODEL_FILE_VALUES": "Values in a saved",
     "PANELS": "Panels",
 }
 

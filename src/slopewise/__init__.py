@@ -3,11 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from slopewise.release import __version__ as __version__
 from slopewise.runtime.forks import fork_guarded
 
 if TYPE_CHECKING:
     from slopewise.builders.coefficients import from_coefficients
     from slopewise.builders.fit import fit
+    from slopewise.builders.load import load
     from slopewise.builders.sklearn.adapter import from_sklearn
     from slopewise.builders.statsmodels.adapter import from_statsmodels
     from slopewise.checks.check import check
@@ -42,8 +44,6 @@ if TYPE_CHECKING:
     from slopewise.views.report import report
     from slopewise.views.table import table
 
-__version__ = "0.2.0.dev0"
-
 # Each name is loaded on first use: imports take longer than most jobs, and the command line must start before them.
 _MODULES = {
     "Bootstrap": "inference.vcov",
@@ -73,6 +73,7 @@ _MODULES = {
     "hypotheses": "questions.hypotheses",
     "interactions": "questions.interactions",
     "johnson_neyman": "checks.johnson_neyman",
+    "load": "builders.load",
     "lr_test": "checks.likelihood_ratio",
     "max_slopes": "questions.steepest",
     "midpoint": "questions.midpoint",
@@ -97,7 +98,7 @@ __all__ = [
     "Table",
     "avg_comparisons", "avg_interactions", "avg_predictions", "avg_slopes", "changes", "check", "compare_models",
     "comparisons", "datagrid", "exposure", "fit", "from_coefficients", "from_sklearn", "from_statsmodels", "hypotheses",
-    "interactions", "johnson_neyman", "lr_test", "max_slopes", "midpoint", "odds_ratios", "percent_changes",
+    "interactions", "johnson_neyman", "load", "lr_test", "max_slopes", "midpoint", "odds_ratios", "percent_changes",
     "plot_comparisons", "plot_curve", "plot_interactions", "plot_predictions", "plot_slopes", "predictions", "read",
     "report", "residuals", "sink_rows", "slopes", "table",
 ]  # fmt: skip

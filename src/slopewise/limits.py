@@ -45,4 +45,6 @@ QUADRATURE_IN_GROUP = Limit(15_000_000, "evaluations in one group (nodes times i
 QUADRATURE_WORK = Limit(1_000_000_000, "evaluations (nodes times rows)")
 DRAWS = Limit(100_000, "draws")
 STORED_DRAWS = Limit(100_000_000, "numbers (averages times draws)")
+MODEL_FILE_BYTES = Limit(250_000_000, "bytes")
+MODEL_FILE_VALUES = Limit(12_000_000, "values")
 PANELS = Limit(60, "panels or lines")

@@ -10,7 +10,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.codebook import Codebook
-from slopewise.data.pickling import UsedOnly
+from slopewise.data.pickling import UsedOnly, only_columns
 from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, listing
@@ -21,12 +21,14 @@ from slopewise.families.two_parts import TwoParts
 from slopewise.fitting import statistics
 from slopewise.fitting.fit import Estimator, Statistics
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
+from slopewise.fitting.saved_fit import SavedFit
+from slopewise.notes import Note
 from slopewise.predictors.base import RESPONSE, Target
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.schemes import Independent
-from slopewise.sources.table import Level, level_text
+from slopewise.sources.table import Level, Source, level_text
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,22 @@ class ForeignTerms:
     method: str = ""  # its estimator, where the family's title does not say it, such as "GEE, exchangeable"
 
 
+@dataclass(frozen=True, eq=False)
+class Saved:
+    """What a loaded model knows from its file. Its rows, if it has them, take precedence."""
+
+    record: Any  # to be saved again
+    nobs: int | None
+    where: str
+    quantiles: Mapping[str, Mapping[float, float]]  # for every variable, by probability
+    cautions: tuple[Note, ...] = ()  # on the errors of questions, where it has no rows
+    new_rows: Source | None = None  # other data than the fit's, which stand in for `newdata`
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        rows = self.new_rows and only_columns(self.new_rows, self.quantiles)
+        return type(self), (self.record, self.nobs, self.where, self.quantiles, self.cautions, rows)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class FittedModel:
     """What was predicted, how it was learnt and from which rows. `Model` adds the ways to show it."""
@@ -80,11 +98,20 @@ class FittedModel:
     labels: Codebook = dataclasses.field(default_factory=Codebook)  # the user's own
     # A fit to each. Then this model has their stack as its sample, and no parameters, fit or covariance of its own.
     imputations: tuple[Self, ...] = ()
+    saved: Saved | None = None
 
     @property
     def nobs(self) -> int | None:
         """The number of observations: rows, or the sum of frequency weights or trials. None without data."""
-        return None if self.sample is None else round(self.sample.nobs / self.sample.copies)
+        if self.sample is None:
+            return self.saved.nobs if self.saved else None
+        return round(self.sample.nobs / self.sample.copies)
+
+    @property
+    def where(self) -> str:
+        """The condition that picked the rows of the fit, if any."""
+        source = self.sample or self.saved
+        return source.where if source else ""
 
     @property
     def fits(self) -> tuple[Self, ...]:
@@ -126,11 +153,23 @@ class FittedModel:
 
     def estimated(self, job: str) -> tuple[Estimator, Sample]:
         self.require_single(job)
-        if self.fit is None or self.sample is None:
+        if self.sample is None and self.fit is not None:
+            raise self.lacks_rows(job)
+        if self.fit is None or self.sample is None or (fit := self.fit.in_full(self.sample)) is None:
             raise SlopewiseError(
                 f"{job} is not available for this model, because {self.why_no_fit}. {self.remedy_for_no_fit}."
             )
-        return self.fit, self.sample
+        return fit, self.sample
+
+    def lacks_rows(self, job: str) -> SlopewiseError:
+        if self.saved is None or not self.saved.nobs:
+            remedy = "Give values with newdata=, or data= to the model"
+            return SlopewiseError(f"{job} needs data, and this model has none. {remedy}.")
+        given = "without them" if self.saved.new_rows is None else "with other data"
+        return SlopewiseError(
+            f"{job} needs the data that the model was fitted to, and it was loaded {given}. Load it with those, as in "
+            "sw.load(path, data). Without them, it has its own errors for newdata=: new rows, a grid or 'mean'."
+        )
 
     def fitted(self, job: str) -> tuple[MaximumLikelihood, Sample]:
         """For a job that needs the information as a matrix."""
@@ -222,6 +261,8 @@ class FittedModel:
         """
         if self.imputations:
             return statistics.over_imputations([each.statistics(brief=brief) for each in self.imputations])
+        if isinstance(self.fit, SavedFit):
+            return dict(self.fit.measures)
         with np.errstate(all="ignore"):
             fit, sample = self.estimated("statistics()")
             if isinstance(fit, MaximumLikelihood):

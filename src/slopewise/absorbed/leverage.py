@@ -13,7 +13,7 @@ from slopewise import limits
 from slopewise.absorbed.hat_blocks import USE_CR1, HatBlocks, by_row
 from slopewise.absorbed.information import CHUNK_NUMBERS, Information, dense
 from slopewise.arrays import Array
-from slopewise.sampling.leverage import inflation
+from slopewise.sampling.leverage import MeatMoments, inflation
 from slopewise.sampling.members import EXACT_UNITS, LITTLE_LEVERAGE
 
 _AMPLE_DOF = 500  # even half of this would widen the limits by under 0.25%
@@ -211,11 +211,8 @@ class Units:
         weighted = vectors if self.sampling_weights is None else vectors * self.sampling_weights
         return np.moveaxis(np.array([[self._sum(one * other) for other in vectors] for one in weighted]), -1, 0)
 
-    def dof(self, directions: Array) -> float:
-        """Of the Wishart distribution for the restrictions with these (parameters, restrictions); of t, for one.
-
-        Past some size, only the clusters that bear most on them are taken to covary.
-        """
+    def _terms(self, directions: Array) -> tuple[Array, Array]:
+        """For (parameters, restrictions): the (restrictions, rows) weights on residuals, and the (clusters,) copies."""
         information, first = self.information, self.information.effects.first
         # The first factor's own directions are at right angles to the others', once those are within its groups.
         directions, within = directions.copy(), information.effects.means @ directions[information.slopes + first :]
@@ -225,18 +222,46 @@ class Units:
         copies = np.ones(self.count)
         if self.copies is not None:
             copies[self.codes] = self.copies
-        vectors = own * (self._root if self.copies is None else self._root / np.sqrt(self.copies))
-        squares, count = self._squares(vectors), len(vectors)
-        if not squares.any():
+        return own * (self._root if self.copies is None else self._root / np.sqrt(self.copies)), copies
+
+    def _covarying(self, vectors: Array, squares: Array) -> tuple[Array, Array]:
+        """The clusters that are taken to covary, and their `_shrinkage`. It corrects their `squares` in place.
+
+        Past some size, they are only those that bear most on the restrictions.
+        """
+        sizes = np.einsum("gss->gs", squares)
+        order = np.argsort(-(sizes / (sizes.sum(axis=0) + 1e-300)).sum(axis=1), kind="stable")
+        chosen = order[: min(self.present, EXACT_UNITS, max(50, 3 * EXACT_UNITS // len(vectors)))]
+        corrected = np.array([self._corrected(vector) for vector in vectors])
+        squares[chosen] = self._squares(corrected)[chosen]
+        return chosen, self._shrinkage(corrected, chosen)
+
+    def dof(self, directions: Array) -> float:
+        """Of the Wishart distribution for the restrictions with these (parameters, restrictions); of t, for one."""
+        vectors, copies = self._terms(directions)
+        if not (squares := self._squares(vectors)).any():
             return np.inf
         if self.present > EXACT_UNITS and (rough := _wishart(squares, copies)) > _AMPLE_DOF:
             return rough
-        sizes = np.einsum("gss->gs", squares)
-        order = np.argsort(-(sizes / (sizes.sum(axis=0) + 1e-300)).sum(axis=1), kind="stable")
-        chosen = order[: min(self.present, EXACT_UNITS, max(50, 3 * EXACT_UNITS // count))]
-        corrected = np.array([self._corrected(vector) for vector in vectors])
-        squares[chosen] = self._squares(corrected)[chosen]
-        return _wishart(squares, copies, chosen, self._shrinkage(corrected, chosen))
+        return _wishart(squares, copies, *self._covarying(vectors, squares))
+
+    def meat_moments(self, directions: Array) -> MeatMoments | None:
+        """Of the estimates with these (parameters, coordinates). None if not every cluster can be taken to covary."""
+        width = directions.shape[1]
+        if self.present > min(EXACT_UNITS, 3 * EXACT_UNITS // width) or len(self.codes) * width**2 > 2e8:
+            return None
+        vectors, copies = self._terms(directions)
+        chosen, shrinkage = self._covarying(vectors, squares := self._squares(vectors))
+        crossed = np.einsum("igkh,jglh->ikjl", shrinkage, shrinkage, optimize=True)
+        return MeatMoments.of(squares[chosen], copies[chosen], np.einsum("sgtg->gst", shrinkage), crossed)
+
+    def meat_bound(self, directions: Array) -> tuple[Array, Array]:
+        """For the same: the meat's expectation, and `Leverage.bound` with traces for the largest eigenvalues."""
+        vectors, copies = self._terms(directions)
+        root = 1 if self.sampling_weights is None else np.sqrt(self.sampling_weights)
+        plain, corrected = vectors * root, np.array([self._corrected(vector) for vector in vectors]) * root
+        traces = self._sum(np.square(corrected).sum(axis=0))
+        return (plain * copies[self.codes]) @ plain.T, (corrected * (traces * copies)[self.codes]) @ corrected.T
 
     @functools.cached_property
     def dof_of_slopes(self) -> Array:

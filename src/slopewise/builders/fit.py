@@ -310,7 +310,9 @@ def fit(
     )
     assert parsed.outcome is not None
     coding = code_outcome(kind, parsed.outcome, sample, event)
-    sample = dataclasses.replace(sample.with_outcome(coding.column), copies=imputed.count if imputed else 1)
+    sample = sample.with_outcome(coding.column)
+    if imputed:
+        sample = dataclasses.replace(sample, copies=imputed.count, numbering=imputed.column)
     # With two levels there is one cut, so every variable is as nonparallel as it can be.
     has_cuts = nonparallel is not None and nonparallel is not False
     has_cuts &= kind.outcome_kind != "ordered" or bool(coding.family.levels)

@@ -224,6 +224,7 @@ def refit(
             notes=fit_notes(found, model.outcome, sample),
             foreign=None,
             recipe="",
+            saved=None,
             imputations=(),
         )
         return dataclasses.replace(changed, covariance=_covariance(changed, errors, model.covariance))

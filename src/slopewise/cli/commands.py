@@ -7,9 +7,9 @@ from typing import Any
 
 import slopewise as sw
 from slopewise.cli import overview, values
+from slopewise.cli.models import fitted, model_of, models_of
 from slopewise.errors import SlopewiseError
 from slopewise.estimates import hypotheses
-from slopewise.families import FAMILIES
 from slopewise.families.conditional_logit import ConditionalLogit
 from slopewise.present import model_table, sentences
 from slopewise.public.documents import Exportable
@@ -33,24 +33,6 @@ class Reply:
     document: Exportable | None = None  # stands in for it in Word, LaTeX, HTML and Markdown
 
 
-def _fit(given: argparse.Namespace, source: Source, family: str | None = None) -> Model:
-    options = values.given_only(
-        given, "where", "event", "freq_weights", "sample_weights", "trials", *(() if family else ("firth",))
-    )
-    options["labels"] = values.labels(given.label)
-    options["survey"] = values.survey(given)
-    options["imputation"] = given.imputation
-    options["linked"] = not given.no_linked
-    options["bias_correction"] = not given.no_bias_correction
-    equations = values.equations(given)
-    if family in FAMILIES:  # one to compare with takes those that it can have
-        equations = {name: terms for name, terms in equations.items() if FAMILIES[family]().with_option(name)}
-    order = values.split(given.order) if given.order else None
-    return sw.fit(
-        given.formula, source, family or given.family, vcov=values.fit_vcov(given), order=order, **options, **equations
-    )
-
-
 def _tested(result: Estimates, given: argparse.Namespace) -> Estimates:
     tests = values.given_only(given, *_TESTS)
     if "hypothesis" in tests:
@@ -62,12 +44,12 @@ def _tested(result: Estimates, given: argparse.Namespace) -> Estimates:
     return hypotheses.test(result, **tests) if tests else result
 
 
-def fit(given: argparse.Namespace, source: Source) -> Reply:
+def fit(given: argparse.Namespace, source: Source | None) -> Reply:
     if values.question_vcov(given):
         raise SlopewiseError(
             f"--vcov {given.vcov} belongs to a question, not to the fit. Use it with slopes and the like."
         )
-    model = _fit(given, source)
+    model = model_of(given, source)
     result = _tested(model.coefficients(given.exponentiate, conf_level=given.conf_level, limits=given.limits), given)
     is_plain = not values.given_only(given, *_TESTS, "exponentiate", "limits") and given.conf_level == 0.95
     is_shown = is_plain and given.format == "table"
@@ -75,11 +57,12 @@ def fit(given: argparse.Namespace, source: Source) -> Reply:
     return Reply(result, text, result.notes, model if is_plain and given.format == "docx" else None)
 
 
-def table(given: argparse.Namespace, source: Source) -> Reply:
+def table(given: argparse.Namespace, source: Source | None) -> Reply:
     names = values.split(given.names) if given.names else []
-    if names and not len(names) == len(set(names)) == len(given.formula):
-        raise SlopewiseError(f"--names must give a different name to each of the {len(given.formula)} formulas.")
-    models = [_fit(argparse.Namespace(**vars(given) | {"formula": formula}), source) for formula in given.formula]
+    count, what = (len(given.model), "models") if given.model else (len(given.formula), "formulas")
+    if names and not len(names) == len(set(names)) == count:
+        raise SlopewiseError(f"--names must give a different name to each of the {count} {what}.")
+    models = models_of(given, source)
     fullest = max(models, key=lambda model: len(model.variables))
     options: dict[str, Any] = {**values.options(fullest, given), **values.given_only(given, "title")}
     for key in ("uncertainty", "fixed_effects", "statistics", "stars"):
@@ -94,8 +77,8 @@ def table(given: argparse.Namespace, source: Source) -> Reply:
     return Reply(notes=tuple(found.notes), document=found)
 
 
-def verb(given: argparse.Namespace, source: Source) -> Reply:
-    model, command = _fit(given, source), given.command
+def verb(given: argparse.Namespace, source: Source | None) -> Reply:
+    model, command = model_of(given, source), given.command
     chosen = (
         values.settings(model, given.variables) or None
         if command == "predictions"
@@ -109,23 +92,24 @@ def verb(given: argparse.Namespace, source: Source) -> Reply:
         options["amounts"] = values.split(given.amounts)
     per_row = getattr(given, "rows", False)
     ask = getattr(sw, command if per_row or command == "changes" else f"avg_{command}")
-    if per_row and given.format == "parquet" and not values.given_only(given, *_TESTS, "newdata") and not given.by:
+    is_of_sample = model.sample is not None and not values.given_only(given, *_TESTS, "newdata") and not given.by
+    if per_row and given.format == "parquet" and is_of_sample:
         return Reply(notes=sw.sink_rows(given.output, ask, model, chosen, transform=given.transform, **options))
     result = _tested(ask(model, chosen, **options), given)
     return Reply(result, notes=result.notes)
 
 
-def _compared(given: argparse.Namespace, source: Source, model: Model, chosen: Any, options: Any) -> Estimates:
+def _compared(given: argparse.Namespace, source: Source | None, model: Model, chosen: Any, options: Any) -> Estimates:
     models = {given.family: model} | {
-        family: _fit(given, source, family) for family in values.split(given.compare) if family != given.family
+        family: fitted(given, source, family) for family in values.split(given.compare) if family != given.family
     }
     return sw.compare_models(models, chosen, comparison=given.comparison, **options)
 
 
-def explain(given: argparse.Namespace, source: Source) -> Reply:
+def explain(given: argparse.Namespace, source: Source | None) -> Reply:
     if given.comparison and not given.compare:
         raise SlopewiseError("--comparison goes with --compare here. For one model, use slopewise comparisons.")
-    model = _fit(given, source)
+    model = model_of(given, source)
     chosen, options = values.variables(model, given.variables), values.options(model, given)
     if isinstance(model.family, ConditionalLogit) and not given.compare:  # which has no probabilities to explain
         ratios = _tested(sw.odds_ratios(model, chosen, **options), given)
@@ -155,32 +139,32 @@ def explain(given: argparse.Namespace, source: Source) -> Reply:
     return Reply(found.effects, "\n\n".join(parts), found.notes)
 
 
-def check(given: argparse.Namespace, source: Source) -> Reply:
+def check(given: argparse.Namespace, source: Source | None) -> Reply:
     if values.question_vcov(given):
         raise SlopewiseError(f"--vcov {given.vcov} belongs to a question. Give check the errors of the fit.")
     if given.plot:
         from slopewise.present.plots.style import check_figure_path, save
 
         check_figure_path(given.plot)
-    model = _fit(given, source)
+    model = model_of(given, source)
     found = sw.check(model, given.focus, conf_level=given.conf_level)
     if given.plot:
         save(found.plot(), given.plot, found.meaning.inputs)
     return Reply(found.effects or found, found.text(given.digits), model.notes)
 
 
-def exposure(given: argparse.Namespace, source: Source) -> Reply:
+def exposure(given: argparse.Namespace, source: Source | None) -> Reply:
     if given.plot:
         from slopewise.present.plots.style import check_figure_path, save
 
         check_figure_path(given.plot)
     elif given.measure:
         raise SlopewiseError("--measure chooses what the forest shows. Add --plot FILE, or drop it.")
-    model = _fit(given, source)
+    model = model_of(given, source)
     found = sw.exposure(
         model,
         values.variables(model, [given.variable]),
-        values.names(given.subgroups, source.names),
+        values.names(given.subgroups, source.names if source else ()),
         where=given.among,
         wts=False if given.wts == "none" else given.wts,
         vcov=values.question_vcov(given),
@@ -191,11 +175,11 @@ def exposure(given: argparse.Namespace, source: Source) -> Reply:
     return Reply(found, notes=found.notes)
 
 
-def plot(given: argparse.Namespace, source: Source) -> Reply:
+def plot(given: argparse.Namespace, source: Source | None) -> Reply:
     from slopewise.present.plots.style import check_figure_path, save, text
 
     check_figure_path(given.output)
-    model = _fit(given, source)
+    model = model_of(given, source)
     chosen, condition = values.variables(model, given.variables), values.settings(model, given.condition) or None
     kind = given.kind or (
         "comparisons" if given.comparison else "predictions" if condition and not chosen else "slopes"
@@ -216,11 +200,11 @@ def plot(given: argparse.Namespace, source: Source) -> Reply:
     return Reply(notes=figure.estimates.notes)
 
 
-def report(given: argparse.Namespace, source: Source) -> Reply:
+def report(given: argparse.Namespace, source: Source | None) -> Reply:
     from slopewise.views.report import write_report
 
     options: Options = {"vcov": values.question_vcov(given), "conf_level": given.conf_level}
-    return Reply(notes=write_report(_fit(given, source), given.output, given.title, given.focus, options))
+    return Reply(notes=write_report(model_of(given, source), given.output, given.title, given.focus, options))
 
 
 def _published_effects(model: Model, at: dict[str, Any]) -> list[Estimates]:

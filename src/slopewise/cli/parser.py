@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -57,17 +58,18 @@ def _survey(parser: argparse.ArgumentParser) -> None:
     add("--scales", metavar="NUMBERS", help="on the replicates' squared deviations: one for all, or one for each")
 
 
-def _data(parser: argparse.ArgumentParser, command: str) -> None:
+def _data(parser: argparse.ArgumentParser, command: str, is_saved: bool) -> None:
     parser.add_argument(
         "data",
         metavar="DATA",
+        nargs="?" if is_saved else None,
         help="a file (CSV, TSV, gzip, Parquet, Excel, Stata, SPSS, SAS), a quoted glob, - for standard input, or "
         "example:penguins",
     )
     parser.add_argument(
         "formula",
         metavar="FORMULA",
-        nargs="+" if command == "table" else None,
+        nargs="*" if is_saved else "+" if command == "table" else None,
         help='in quotes, such as "y ~ x * g + I(x**2)"',
     )
     files = parser.add_argument_group("reading the data").add_argument
@@ -82,8 +84,18 @@ def _data(parser: argparse.ArgumentParser, command: str) -> None:
         help="what stands for missing, in place of the usual codes: NA,-99; '' for empty cells only",
     )
     files("--scheduler", metavar="ADDRESS", help="of a Dask cluster, whose workers then read the files")
+    saved = parser.add_argument_group("saved models").add_argument
+    saved(
+        "--model",
+        metavar="FILE",
+        action="append",
+        help="a saved model, in place of FORMULA. DATA is then the fit's own, or new rows, or is left out"
+        + ("; may be repeated" if command == "table" else ""),
+    )
+    if command != "table":
+        saved("--save", metavar="FILE", help="also save the model, as JSON with no rows")
     model = parser.add_argument_group("the model").add_argument
-    model("--family", default="logit", help=f"{', '.join(fitted_families())} (default: logit)")
+    model("--family", default=None if is_saved else "logit", help=f"{', '.join(fitted_families())} (default: logit)")
     model("--where", metavar="CONDITION", help="fit only these rows: \"age >= 18 and sex == 'f'\"")
     model(
         "--label",
@@ -241,8 +253,8 @@ def _published(parser: argparse.ArgumentParser, many: dict[str, Any]) -> None:
     parser.add_argument("--effects", action="store_true", help="give the slopes at those values, not the predictions")
 
 
-def _parser(words: Literal[1, "+"]) -> argparse.ArgumentParser:
-    """`words` is how many each of the repeatable options takes."""
+def _parser(words: Literal[1, "+"], is_saved: bool = False) -> argparse.ArgumentParser:
+    """`words` is how many each of the repeatable options takes. `is_saved` if the model is, and needs no formula."""
     many: dict[str, Any] = {"action": "extend", "nargs": words, "default": []}
     parser = argparse.ArgumentParser(
         prog="slopewise",
@@ -261,7 +273,7 @@ def _parser(words: Literal[1, "+"]) -> argparse.ArgumentParser:
         if command == "coefficients":
             _published(own, many)
         else:
-            _data(own, command)
+            _data(own, command, is_saved)
         if command == "fit":
             own.add_argument("--exponentiate", action="store_true", help="give odds ratios or rate ratios")
             own.add_argument("--limits", choices=("wald", "profile"), help="default: wald, but profile with --firth")
@@ -284,5 +296,7 @@ def _parser(words: Literal[1, "+"]) -> argparse.ArgumentParser:
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     """An option takes one word, so that it can stand before DATA; if words are then left over, it takes several."""
-    given, left_over = _parser(1).parse_known_args(arguments)
-    return _parser("+").parse_args(arguments) if left_over else given
+    words = sys.argv[1:] if arguments is None else arguments
+    is_saved = any(word.partition("=")[0] == "--model" for word in words)
+    given, left_over = _parser(1, is_saved).parse_known_args(words)
+    return _parser("+", is_saved).parse_args(words) if left_over else given

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from slopewise.cli import commands, terminal, values
+from slopewise.cli import commands, models, terminal, values
 from slopewise.cli.parser import FORMATS, parse
 from slopewise.errors import SlopewiseError
 from slopewise.present import exports, layout
-from slopewise.sources.output import check_target, replacing, write_text
+from slopewise.sources.output import replacing, write_text
 
 _BY_ENDING = {
     "": "table",
@@ -108,10 +108,11 @@ def run(arguments: Sequence[str] | None) -> None:
     if given.command == "coefficients":
         _deliver(commands.coefficients(given), given)
         return
+    if given.model:
+        models.check_saved(given)
     if sys.stdin is None and "-" in (given.data, getattr(given, "newdata", None)):
         raise SlopewiseError("Standard input is closed. Pipe the data in, or name a file.")
     with _cluster(given.scheduler):
-        source = values.source(given.data, given)
-        if given.output:
-            check_target(given.output, [*source.paths, *map(Path, filter(None, [getattr(given, "newdata", None)]))])
+        source = None if given.data is None else values.source(given.data, given)
+        models.check_targets(given, source)
         _deliver(commands.WITH_DATA[given.command](given, source), given)

@@ -1,14 +1,15 @@
 """A pickle may be sent to anyone, so a model takes along only the columns that its fit used."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from slopewise.data.rows import MemoryRows, StreamedRows
 from slopewise.data.sample import Sample
 from slopewise.runtime.forks import fork_guarded
 from slopewise.sources.excerpt import Excerpt
-from slopewise.sources.streams import StreamExcerpt
+from slopewise.sources.streams import Stream, StreamExcerpt
+from slopewise.sources.table import Source, Table
 
 
 @fork_guarded
@@ -27,6 +28,16 @@ def _used_only(sample: Sample, clusters: Sequence[str], weights: Sequence[str]) 
     return dataclasses.replace(
         sample, rows=dataclasses.replace(rows, source=source), compact=dataclasses.replace(compact, source=source)
     )
+
+
+@fork_guarded
+def only_columns(source: Source, names: Iterable[str]) -> Source:
+    """Those of the names that it has."""
+    kept = [name for name in names if name in source.names]
+    if isinstance(source, Table):
+        return Excerpt(source, kept, [name for name in kept if source.kind(name) != "number"], None)
+    assert isinstance(source, Stream)
+    return StreamExcerpt(source, kept)
 
 
 class UsedOnly(dict[str, Any]):

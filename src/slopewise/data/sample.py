@@ -44,6 +44,7 @@ class Sample:
     weights_are_precisions: bool = False  # as those of weighted least squares are
     outcome: Callable[[Block], Block] | None = None  # which added the outcome to the rows
     copies: int = 1  # of each observation: in a stack of imputations, their number
+    numbering: str | None = None  # the column that numbered those in a long table
 
     def observations(self, rows: Rows) -> Rows:
         """`self.rows`, perhaps with columns added, as rows of observations that share one outcome."""

@@ -91,6 +91,16 @@ class ByLevel(Expression):
 
 
 @dataclass(frozen=True)
+class Positions(Expression):
+    """0, 1, ... along a leading axis. Codes that are compared with it become a column for each category."""
+
+    count: int
+
+    def value(self, scope: Scope) -> Any:
+        return np.arange(self.count, dtype=float)[:, None, None]
+
+
+@dataclass(frozen=True)
 class Sum(Expression):
     terms: tuple[Expression, ...]
 

@@ -40,6 +40,10 @@ class Estimator(ABC):
     def statistics(self, sample: Sample) -> Statistics:
         raise NotImplementedError
 
+    def in_full(self, sample: Sample) -> "Estimator | None":
+        """Itself, unless it was read from a file."""
+        return self
+
     @abstractmethod
     def refit(self, rows: Rows) -> "Estimator":
         """To the same rows with other counts."""

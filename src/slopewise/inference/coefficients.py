@@ -19,6 +19,7 @@ from slopewise.estimates.rubin import Matching, pool
 from slopewise.estimates.scales import CORRELATION, PLAIN, RATIO
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.families.equations import Intercept
+from slopewise.fitting.saved_fit import SavedFit
 from slopewise.inference.pooling import own_label, partial_notes, pooled_notes, shortage_notes
 from slopewise.inference.profile import profile_columns, refuse_profile
 from slopewise.model import FittedModel
@@ -31,6 +32,7 @@ from slopewise.sampling.covariance import explaining_nulls
 # Each coefficient takes some fifty passes over the rows, and a pass grows with the square of their number.
 _MOST_PROFILED = 1e8
 _PROFILED = "Limits and p-values are from the profile {}likelihood."
+_NO_ROWS = "These are Wald's limits. For those of the penalised likelihood, load the model with its data."
 _TOO_LARGE = "These are Wald's limits, for speed. limits='profile' gives those of the penalised likelihood."
 
 
@@ -56,13 +58,18 @@ def regressors(model: FittedModel) -> dict[str, Regressor]:
     return found
 
 
-def _profiled(model: FittedModel, limits: str | None, conf_level: float) -> tuple[dict[str, Array], list[Note]]:
+def profiled_columns(model: FittedModel, limits: str | None, conf_level: float) -> tuple[dict[str, Array], list[Note]]:
     """The columns that replace Wald's, if any, and the note that says so."""
     fit, sample, covariance = model.fit, model.sample, model.covariance
     is_firth = fit is not None and fit.is_firth
+    note = Note(Topic.PROFILE_LIMITS, _PROFILED.format("penalised " if is_firth else ""))
+    if isinstance(fit, SavedFit) and fit.profile and limits in (None, "profile") and conf_level == 0.95:
+        return dict(fit.profile), [note]
     if limits is None:
-        if not is_firth or sample is None or covariance is None or not covariance.is_model_based:
+        if not is_firth or covariance is None or not covariance.is_model_based:
             return {}, []
+        if sample is None:
+            return {}, [Note(Topic.PROFILE_LIMITS, _NO_ROWS)]
         if sample.compact.size * max(model.specification.size, 10) ** 3 > _MOST_PROFILED:
             return {}, [Note(Topic.PROFILE_LIMITS, _TOO_LARGE)]
     elif require_choice("limits", limits, ("wald", "profile")) == "wald":
@@ -72,7 +79,7 @@ def _profiled(model: FittedModel, limits: str | None, conf_level: float) -> tupl
         return {}, []
     with numerics():
         columns = profile_columns(model, conf_level)
-    return columns, [Note(Topic.PROFILE_LIMITS, _PROFILED.format("penalised " if is_firth else ""))]
+    return columns, [note]
 
 
 def _numbers(model: FittedModel, conf_level: float) -> Numbers:
@@ -143,7 +150,7 @@ def coefficient_table(
     if (is_positive := roles == Intercept.LOGARITHM).any():
         # Its limits are built on the log scale, and it has no test of 0, which is the edge of its range.
         numbers = _mixed(is_positive, dataclasses.replace(numbers, scale=RATIO, null=np.nan), numbers)
-    profiled, notes = _profiled(model, limits, conf_level)
+    profiled, notes = profiled_columns(model, limits, conf_level)
     if exponentiate:
         with np.errstate(over="ignore"):
             for end in profiled.keys() & {"conf_low", "conf_high"}:

@@ -1,7 +1,7 @@
 """Levels and cells in which a linear predictor is infinite, as when all their rows have one outcome."""
 
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -94,18 +94,26 @@ class Separation:
             contested |= (fastest[[boundary.rivals == label for boundary in self.boundaries]] > 0).all(axis=0)
         return contested
 
-    def _signatures(self, scope: Scope) -> Array:
-        """(scenarios|1, rows|1): a hash of the set of separated cells that each row lies in."""
-        rng, signature = np.random.default_rng(0), np.zeros((1, 1), dtype=np.int64)
-        for cells in self.crosses:
+    def signatures(self, indices: Iterable[Array]) -> Array:
+        """A hash of the set of separated cells that each row lies in, from its cell in each cross. Shapes broadcast."""
+        rng, signature = np.random.default_rng(0), np.zeros((), dtype=np.int64)
+        for cells, index in zip(self.crosses, indices, strict=True):
             marks = rng.integers(1, 2**50, cells.speeds.shape[1]) * cells.speeds.any(axis=0)
-            signature = signature + np.append(marks, 0).take(cells.index(scope))
+            signature = signature + np.append(marks, 0).take(index)
         return signature
+
+    def contested_cells(self, block: Block) -> Array:
+        """(crosses, contested rows): the separated cells that they lie in, or -1."""
+        is_seen = self._is_contested(self._fastest(block.columns)) & (block.counts() > 0)
+        found = np.empty((len(self.crosses), np.count_nonzero(is_seen)), dtype=np.intp)
+        for own, cells in zip(found, self.crosses, strict=True):
+            index = np.broadcast_to(cells.index(block.columns), is_seen.shape)[is_seen]
+            own[:] = np.where(cells.speeds[:, index].any(axis=0), index, -1)
+        return found
 
     def contests_in(self, block: Block) -> Array:
         """The distinct signatures of the block's contested rows."""
-        is_seen = self._is_contested(self._fastest(block.columns)) & (block.counts() > 0)
-        return np.unique(np.broadcast_to(self._signatures(block.columns), is_seen.shape)[is_seen])
+        return np.unique(self.signatures(self.contested_cells(block)))
 
     def sides(self, scope: Scope) -> Array:
         """(all predictors, scenarios|1, rows|1): +1 or -1 where a linear predictor is infinite, and else 0.
@@ -116,7 +124,8 @@ class Separation:
         sides = self.specification.family.sides(np.tensordot(self.directions, fastest, 1))
         if self.contests is None or not (is_contested := self._is_contested(fastest)).any():
             return sides
-        return np.where(is_contested & ~np.isin(self._signatures(scope), self.contests), np.nan, sides)
+        signatures = self.signatures(cells.index(scope) for cells in self.crosses)
+        return np.where(is_contested & ~np.isin(signatures, self.contests), np.nan, sides)
 
     def row_sides(self, block: Block) -> Array:
         """(all predictors, rows), as the rows were observed."""

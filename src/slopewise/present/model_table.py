@@ -78,8 +78,8 @@ def heading(model: FittedModel) -> list[str]:
     else:
         subject = f"Event: {outcome.event}" if outcome.event else f"Outcome: {outcome.name}"
     facts = [] if model.nobs is None else [f"N = {model.nobs:,}"]
-    if model.sample and model.sample.where:
-        facts[0] += f" where {model.sample.where}"
+    if model.where:
+        facts[0] += f" where {model.where}"
     if model.imputations:
         facts.append(f"Imputations = {len(model.imputations):,}")
     if model.fits[0].fit is not None:

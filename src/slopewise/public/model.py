@@ -9,6 +9,7 @@ from slopewise.model import FittedModel
 from slopewise.public.documents import Exportable
 from slopewise.public.estimates import Estimates
 from slopewise.runtime.forks import fork_guarded
+from slopewise.sources.output import PathLike
 from slopewise.translations import MODEL_WORDS, advice_for
 
 if TYPE_CHECKING:
@@ -48,6 +49,20 @@ class Model(FittedModel, Exportable):
         from slopewise.present.numerals import Text
 
         return Text(repr(self))
+
+    @fork_guarded
+    @checks_keywords
+    def save(self, path: PathLike) -> None:
+        """Write the model as JSON, with no rows and no code, for `sw.load` in this or any later release.
+
+        The file does hold the names of levels, each variable's range and mean, and any fixed effects.
+
+        Example:
+            >>> sw.fit("sex ~ body_mass_g + species", "example:penguins").save("model.json")
+        """
+        from slopewise.saved.writing import save
+
+        save(self, path)
 
     def predict(self, *rows: object, **options: object) -> NoReturn:
         """Predictions come with their errors from `sw.predictions(model, newdata=rows)`, as this says if called."""

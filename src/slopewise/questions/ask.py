@@ -76,6 +76,8 @@ def _labelled(question: Question, model: FittedModel, domain: Domain, measured: 
     if domain.population.rows.size > 1:
         notes += question.averaging_notes
     notes += [*measured.notes, *scenario_notes(model, domain.population, question.effects)]
+    if model.saved and model.sample is None and measured.errors:
+        notes += model.saved.cautions
     notes += assumption_notes(model, question, [name for name, own in domain.levels.items() if len(own) > 1])
     meaning = labels.meaning(question.meaning, question.contrasts, measured.errors)
     keys = labels.keys(question.contrasts, measured.groups)

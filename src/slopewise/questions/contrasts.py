@@ -18,7 +18,7 @@ from slopewise.estimates.contrasts import SCHEMES, pairs
 from slopewise.estimates.meaning import Change
 from slopewise.model import FittedModel
 from slopewise.predictors.scenarios import UNCHANGED, Scenarios
-from slopewise.questions.grids import sample_of, variable_of
+from slopewise.questions.grids import moments_of, quantiles_of, variable_of
 from slopewise.sources.date_text import resembles_time
 from slopewise.sources.dates import TIME_TYPES, Clock
 from slopewise.sources.table import level_text
@@ -92,16 +92,13 @@ def _levels(variable: Variable, scheme: str) -> Contrasts:
 
 
 def standard_deviation(model: FittedModel, variable: Variable) -> float:
-    sample = sample_of(model, f"The spread of {variable.name}")
-    assert variable.moments is not None
-    return variable.moments.sd(sample.nobs)
+    return moments_of(model, variable.name, f"The spread of {variable.name}")[1]
 
 
 def _spread(model: FittedModel, variable: Variable, how: str) -> Contrasts:
-    sd, moments = standard_deviation(model, variable), variable.moments
-    assert moments is not None and model.sample is not None
+    moments, sd = moments_of(model, variable.name, job := f"The spread of {variable.name}")
     if require_choice(f"change of {variable.name}", how, SPREADS) == "iqr":
-        low, high = model.sample.quantiles(variable.name, [0.25, 0.75])
+        low, high = quantiles_of(model, variable.name, [0.25, 0.75], job)
     elif how == "minmax":
         low, high = moments.low, moments.high
     else:

@@ -136,7 +136,7 @@ def _base(model: FittedModel, newdata: Any, provided: Mapping[str, float], withi
     notes = [] if profile else list(disagreement_notes(model, rows, [*provided, *derived]))
     with refusing_undefined(rows):
         rows = rows.mapped(functools.partial(links.filled, derived))
-    if profile and model.sample:
+    if newdata is not None and profile and model.nobs:
         return Domain(Population(rows, rows), profile=_DESCRIPTIONS[profile], held="fixed")
     if rows.size < height:
         lost = counted(height - rows.size, "row")
@@ -237,10 +237,13 @@ def _averaged_over(model: FittedModel, domain: Domain, wts: Any, subset: Subset 
 
 def _typical_rows(model: FittedModel, choice: RowChoice) -> Domain:
     """A profile, such as the means, of the estimation rows that meet `where`."""
-    sample = sample_of(model, "where=")
-    subset = None if choice.where is None else Subset.of(sample.rows, choice.where)
-    domain = _base(model, choice.newdata, choice.provided, subset.of_sample(sample) if subset else None)
-    if not (where := _conditions(sample.where, subset.text if subset else "")):
+    subset = within = None
+    if choice.where is not None:
+        sample = sample_of(model, f"where= with newdata={choice.newdata!r}")
+        subset = Subset.of(sample.rows, choice.where)
+        within = subset.of_sample(sample)
+    domain = _base(model, choice.newdata, choice.provided, within)
+    if not (where := _conditions(model.where, subset.text if subset else "")):
         return domain
     profile = f"{domain.profile} among the rows where {where}"
     return dataclasses.replace(domain, profile=profile, where=where, notes=subset.notes if subset else ())
@@ -249,7 +252,7 @@ def _typical_rows(model: FittedModel, choice: RowChoice) -> Domain:
 def find_domain(model: FittedModel, choice: RowChoice) -> Domain:
     newdata, by = choice.newdata, choice.by
     subset = None
-    if isinstance(newdata, str) and newdata in PROFILES and model.sample:
+    if isinstance(newdata, str) and newdata in PROFILES and model.nobs:
         domain = _typical_rows(model, choice)
     else:
         domain = _base(model, newdata, choice.provided)

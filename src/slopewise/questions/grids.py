@@ -13,6 +13,7 @@ from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
 from slopewise.data.inventory import Roles
 from slopewise.data.sample import Sample, encode
+from slopewise.data.summaries import Moments
 from slopewise.data.variables import Variable
 from slopewise.design.links.links import Dummies
 from slopewise.design.terms import refusing_undefined
@@ -33,10 +34,23 @@ def variable_of(model: FittedModel, name: object) -> Variable:
 
 def sample_of(model: FittedModel, job: str) -> Sample:
     if model.sample is None:
-        raise SlopewiseError(
-            f"{job} needs data, and this model has none. Give values with newdata=, or data= to the model."
-        )
+        raise model.lacks_rows(job)
     return model.sample
+
+
+def moments_of(model: FittedModel, name: str, job: str) -> tuple[Moments, float]:
+    """Of a number in the estimation rows, with its standard deviation. A saved model has them without its rows."""
+    moments = model.variables[name].moments
+    if moments is None or model.nobs is None:
+        raise model.lacks_rows(job)
+    return moments, moments.sd(model.sample.nobs if model.sample else sum(each.nobs or 0 for each in model.fits))
+
+
+def quantiles_of(model: FittedModel, name: str, probabilities: Collection[float], job: str) -> list[float]:
+    kept = model.saved.quantiles[name] if model.saved else {}
+    if kept.keys() >= set(probabilities):
+        return [kept[probability] for probability in probabilities]
+    return sample_of(model, job).quantiles(name, probabilities)
 
 
 def roles_of(variables: Mapping[str, Variable], names: Collection[str]) -> Roles:
@@ -72,10 +86,12 @@ def grid(model: FittedModel, values: Mapping[str, Any]) -> Scenarios:
 
 
 def _typical(model: FittedModel, variable: Variable, profile: str, within: Sample | None) -> float:
-    sample = within or sample_of(model, f"A typical value of {variable.name}")
+    name, job = variable.name, f"A typical value of {variable.name}"
+    if model.nobs is None:
+        raise model.lacks_rows(job)
     if profile == "median" and not variable.is_discrete:
-        return sample.quantiles(variable.name, [0.5])[0]
-    return (within.variables[variable.name] if within else variable).typical()
+        return (within.quantiles(name, [0.5]) if within else quantiles_of(model, name, [0.5], job))[0]
+    return (within.variables[name] if within else variable).typical()
 
 
 def _commonest(factor: Dummies, within: Sample | None) -> Array:

@@ -63,8 +63,9 @@ class Setting:
                 "wts= weights an average, and this result has a row for each row. Use the avg_ verb, or by=."
             )
         cleared = model.specification.links.cleared(at.fixed)
+        newdata = options.get("newdata")
         rows = RowChoice(
-            options.get("newdata"),
+            model.saved.new_rows if newdata is None and model.saved else newdata,
             by=tuple(name for name in by if name not in at.fixed),
             wts=wts if averaged else None,
             provided={name: values[0] for name, values in cleared.items()} | dict(sets or {}),

@@ -124,7 +124,7 @@ def max_slopes(model: Model | Any, variables: Any = None, **options: Unpack[Opti
         raise SlopewiseError(
             " ".join(obstacles.values()) or "The model has no continuous predictor. Use avg_comparisons."
         )
-    anywhere = {n: v.typical() if model.sample else 1.0 for n, v in model.variables.items() if n not in at}
+    anywhere = {n: v.typical() if model.nobs else 1.0 for n, v in model.variables.items() if n not in at}
     setting = Setting.of(model, {**options, "type": "link", "newdata": "mean"}, averaged=True, sets=anywhere)
     slopes = [contrasts.derivative(name) for name in names if name not in obstacles]
     meaning = model.meaning("max_slopes", is_same_for_all_rows=True)

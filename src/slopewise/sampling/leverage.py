@@ -124,6 +124,23 @@ class _Covariance(NamedTuple):
     y: Array
 
 
+class MeatMoments(NamedTuple):
+    """With M_gh a matrix over coordinates. The meat's entries ij and kl have the covariance T_ikjl + T_iljk."""
+
+    expectation: Array  # (coordinates, coordinates): the sum of M_gg
+    products: Array  # T, on four axes of coordinates: the sum over g and h of M_gh times M_gh
+
+    @classmethod
+    def of(cls, diagonal: Array, copies: Array, own: Array, crossed: Array) -> "MeatMoments":
+        """For M_gh = (g is h) `diagonal` - S_gh. `own` holds the S_gg, with their copies, and `crossed` is S's own T.
+
+        `diagonal` and `own` are (clusters, coordinates, coordinates).
+        """
+        copied = diagonal * copies[:, None, None]
+        products = np.tensordot(diagonal, copied - own, (0, 0)) - np.tensordot(own, diagonal, (0, 0)) + crossed
+        return cls(copied.sum(axis=0) - own.sum(axis=0), products)
+
+
 @dataclass(frozen=True)
 class Pooled:
     """The clusters with little leverage, of which only tr(O_g) is known."""
@@ -224,13 +241,13 @@ class Leverage:
         return self._satterthwaite(gradients, self._moments, len(self._copies) * len(self.working), is_bound=False)
 
     @functools.cached_property
-    def _bound(self) -> Array:
+    def bound(self) -> Array:
         """B with sum(M²) at most r'r times r'Br, since each a_g' O_g a_g is at most r'r times its largest value."""
         return sum((own.largest_diagonal for own in self.spectra), self.pooled.most * self._pooled)
 
     def dof_of_many(self, gradients: Array) -> Array:
         """A lower bound that costs little where it is ample, and elsewhere the closest that is affordable."""
-        squares = np.square(gradients).sum(axis=1) * quadratic(gradients, self._bound)
+        squares = np.square(gradients).sum(axis=1) * quadratic(gradients, self.bound)
         dof = np.maximum(quadratic(gradients, self.working) ** 2 / squares, 1)
         clusters, width = len(self._copies), len(self.working)
         ranks = sum(own.values.size for own in self.spectra)
@@ -269,6 +286,18 @@ class Leverage:
             for s, t in itertools.product(range(count), repeat=2):
                 total += _sum_of_products(x[s], y[t], x[t], y[s]) + _sum_of_products(x[s], y[s], x[t], y[t])
         return float(count * (count + 1) / total)
+
+    def meat_moments(self) -> MeatMoments:
+        """From which all degrees of freedom follow. It is for few coordinates, having their fourth power."""
+        pooled = self._pooled
+        found = MeatMoments(pooled, self.pooled.concentration * np.multiply.outer(pooled, pooled))
+        if not self.spectra:
+            return found
+        a, working_a, x, y = self._covariance(np.eye(len(pooled)))
+        diagonal = np.concatenate([one @ other.mT for one, other in zip(a, working_a, strict=True)])
+        crossed = np.einsum("icjd,kcld->ikjl", np.tensordot(x, x, (1, 1)), np.tensordot(y, y, (1, 1)), optimize=True)
+        own = MeatMoments.of(diagonal, self._copies, np.einsum("sgk,tgk->gst", x, y, optimize=True), crossed)
+        return MeatMoments(found.expectation + own.expectation, found.products + own.products)
 
 
 def quadratic(gradients: Array, matrix: Array) -> Array:

@@ -63,14 +63,16 @@ class ReplicateVariance(Variance):
     """
 
     replicates: int
+    rank: int | None = None  # of the first coordinates, where they are fewer, with the same covariance
 
     def of(self, gradients: Array) -> Array:
         squares = np.square(gradients)
-        variances, unsettled = squares[:, : self.replicates].sum(axis=1), squares[:, self.replicates :].sum(axis=1)
+        variances, unsettled = (own.sum(axis=1) for own in np.split(squares, [self.rank or self.replicates], axis=1))
         return np.where(unsettled > _MOST_UNSETTLED * variances, np.nan, variances)
 
     def matrix(self, gradients: Array) -> Array:
-        return gradients[:, : self.replicates] @ gradients[:, : self.replicates].T
+        deviations = gradients[:, : self.rank or self.replicates]
+        return deviations @ deviations.T
 
     @property
     def uses_t(self) -> bool:

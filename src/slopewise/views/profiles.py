@@ -13,7 +13,7 @@ from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import SLOPES, avg_comparisons, avg_slopes
-from slopewise.questions.grids import sample_of
+from slopewise.questions.grids import moments_of, quantiles_of
 from slopewise.questions.options import Options, asked_of, settings_of, target_of
 from slopewise.questions.predictions import avg_predictions
 from slopewise.views import observed
@@ -27,15 +27,15 @@ def default_values(model: Model, name: str, is_axis: bool, points: int = _POINTS
     variable = model.variables[name]
     if variable.is_discrete:
         return None
-    sample, moments = sample_of(model, f"The range of {name}"), variable.moments
-    assert moments is not None
+    moments, sd = moments_of(model, name, job := f"The range of {name}")
     if is_axis:
         return variable.settings(np.linspace(moments.low, moments.high, points))
+    percentiles = np.array(quantiles_of(model, name, [0.1, 0.5, 0.9], job))
     if variable.clock:
-        marks = variable.clock.rounded(np.array(sample.quantiles(name, [0.1, 0.5, 0.9])), moments.high - moments.low)
+        marks = variable.clock.rounded(percentiles, moments.high - moments.low)
         return variable.settings(np.unique(np.clip(marks, moments.low, moments.high)))
-    places = 1 - int(np.floor(np.log10(moments.sd(sample.nobs) or 1)))
-    marks = np.unique(np.clip(np.round(sample.quantiles(name, [0.1, 0.5, 0.9]), places), moments.low, moments.high))
+    places = 1 - int(np.floor(np.log10(sd or 1)))
+    marks = np.unique(np.clip(np.round(percentiles, places), moments.low, moments.high))
     return marks if len(marks) > 1 else [moments.low, moments.high]
 
 

@@ -37,14 +37,6 @@ def plain_factor(factor: Factor, known: Collection[str]) -> str | None:
     return names[0] if names and factor.categories is not None and _WRAPPED.fullmatch(factor.code) else None
 
 
-@dataclass(frozen=True)
-class _Positions(ex.Expression):
-    count: int
-
-    def value(self, scope: ex.Scope) -> Any:
-        return np.arange(self.count, dtype=float)[:, None, None]
-
-
 def _agree(ours: Array, theirs: Array) -> bool:
     return ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-7, 1e-9 * np.abs(theirs).max())
 
@@ -126,7 +118,7 @@ class Translator:
         label = next(iter(expression.variables)) if isinstance(expression, ex.Column) else factor.code
         if factor.categories is not None:
             count, suffixes = len(factor.categories), tuple(map(level_text, factor.categories))
-            return Numeric(label, ex.Comparison("==", expression, _Positions(count)), count, True, suffixes)
+            return Numeric(label, ex.Comparison("==", expression, ex.Positions(count)), count, True, suffixes)
         if len(theirs) == 1:
             return Numeric(label, expression)
         return Numeric(label, expression, len(theirs), bool(np.allclose(theirs.sum(axis=0), 1)))
