@@ -41,6 +41,10 @@ class ConditionalRegression(Regression):
     sets: Factor
 
     @property
+    def factors(self) -> Factors:
+        return Factors((self.sets,))
+
+    @property
     def absorbed(self) -> dict[str, int]:
         return {self.sets.name: self.sets.groups}
 

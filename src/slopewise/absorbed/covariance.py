@@ -67,15 +67,20 @@ def _cross_column(fit: AbsorbedFit) -> Array:
     return information.within[:, -1] + fit.panel.dummies.times(information.explained[:, -1])
 
 
-def leveraged_scores(fit: AbsorbedFit, units: Units, power: float) -> Array:
-    """As `row_scores`, with MacKinnon and White's (1985) correction. Its leverages are the expected ones."""
+def expected_information(fit: AbsorbedFit) -> Information:
+    """Of the first equation."""
     at, panel = fit.at, fit.panel
-    require_leverages(at.information)
     ancillary = at.parameters[panel.columns.shape[1] : at.information.slopes]
     expected = fit.predictor.family.fisher_weights([at.eta[None], *ancillary.reshape(-1, 1, 1)])
     assert expected is not None
     kept = at.information.kept[at.information.kept < panel.columns.shape[1]]
-    leverages = Information.of(panel.dummies, expected * panel.weights, panel.columns, kept).leverages
+    return Information.of(panel.dummies, expected * panel.weights, panel.columns, kept)
+
+
+def leveraged_scores(fit: AbsorbedFit, units: Units, power: float) -> Array:
+    """As `row_scores`, with MacKinnon and White's (1985) correction. Its leverages are the expected ones."""
+    require_leverages(fit.at.information)
+    leverages = expected_information(fit).leverages
     room = 1 - leverages / (1 if units.copies is None else units.copies)
     return np.where(room > 1e-9, row_scores(fit) * np.maximum(room, 1e-9) ** -power, 0)
 

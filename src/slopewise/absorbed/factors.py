@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from slopewise.data.block import Shares
 from slopewise.arrays import Array
 from slopewise.data.block import Block, concatenate
 from slopewise.data.rows import MemoryRows, Rows, row_hashes
@@ -62,16 +63,25 @@ class Factor:
 
     def codes(self, scope: Scope) -> Array:
         """(..., rows|1), as the columns of `scope` are."""
-        if not all(isinstance(scope[variable.name], np.ndarray) for variable in self.variables):
-            raise SlopewiseError(
-                f"newdata='atmeans' has no meaning for the absorbed effects of {self.name}. Average over the rows, "
-                "with at= for the values to hold."
-            )
         if self.cells is None:
             return scope[self.variables[0].name].astype(np.intp, copy=False)
         cells = _crossed(self.variables, scope)
         places = np.searchsorted(self.cells, cells)
         return np.where(self.cells.take(places, mode="clip") == cells, places, self.groups)
+
+
+def group_shares(factor: Factor, scope: Scope) -> Array | None:
+    """(scenarios|1, rows|1, groups + 1), if some of its columns are held at their shares. Those are independent."""
+    if not any(isinstance(scope[variable.name], Shares) for variable in factor.variables):
+        return None
+    sizes = [len(variable.levels) + 1 for variable in factor.variables]
+    levels = np.unravel_index(np.arange(factor.groups) if factor.cells is None else factor.cells, sizes)
+    found = np.ones((1, 1, factor.groups))
+    for variable, own in zip(factor.variables, levels, strict=True):
+        held = scope[variable.name]
+        found = found * (held.values[own] if isinstance(held, Shares) else np.atleast_2d(held)[..., None] == own)
+    unseen = 1 - found.sum(axis=-1, keepdims=True)
+    return np.concatenate([found, unseen > 1e-9], axis=-1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,9 +21,11 @@ _BRIDGE_SEARCH, _MOST_BRIDGES = 5e6, 200  # rows times levels after the largest 
 _SUSPECT = 0.25  # leverage in X, from which a cluster may settle some coefficient alone
 
 
-def require_leverages(information: Information) -> None:
+def require_leverages(
+    information: Information, job: str = "For CR2, HC2 or HC3, the model", remedy: str = USE_CR1
+) -> None:
     levels = information.effects.rest - len(information.effects.dummies.spans[1:])  # each has one to spare
-    limits.LEVERAGED_LEVELS.check(levels, "For CR2, HC2 or HC3, the model", USE_CR1)
+    limits.LEVERAGED_LEVELS.check(levels, job, remedy)
 
 
 @dataclass(frozen=True, eq=False)

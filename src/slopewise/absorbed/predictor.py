@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slopewise.absorbed.factors import Factors
+from slopewise.absorbed.factors import Factors, group_shares
 from slopewise.absorbed.information import dense
 from slopewise.arrays import Array
 from slopewise.data.block import Block
@@ -102,6 +102,7 @@ class AbsorbedRegression(Regression):
     factors: Factors
     unsettled: Unsettled
     correction: Correction | None = None
+    pure_cells: Separation | None = None  # the levels of the terms that separate the outcome, as with dummies
 
     @functools.cached_property
     def variables(self) -> Mapping[str, Variable]:
@@ -144,7 +145,9 @@ class AbsorbedRegression(Regression):
         self, values: Array, changes: Array, sizes: Array, varies: Array, is_linear: bool
     ) -> tuple[Array, Array]:
         """As `estimable`, from the gradients times `Unsettled.directions`, and the same of their magnitudes."""
-        signs = np.where(np.abs(changes) > 1e-7 * sizes, np.sign(changes), 0)
+        # The effects cancel from a ratio of means, and leave a gradient of rounding error.
+        rounding = 0 if is_linear else 1e-11 * np.abs(values)[..., None]
+        signs = np.where(np.abs(changes) > 1e-7 * sizes + rounding, np.sign(changes), 0)
         values = np.where(signs[..., :2].any(axis=-1), np.nan, values)
         for place in reversed(range(2, signs.shape[-1] if is_linear else 2)):  # the first to be found prevails
             values = np.where(signs[..., place] != 0, np.copysign(np.inf, signs[..., place]), values)
@@ -176,16 +179,39 @@ def deviation(refit: Regression, full: Regression) -> tuple[Array, Array]:
     return found, unseen if refit.unsettled.rank < full.unsettled.rank or count < size else unseen[:, :0]
 
 
+class Membership(NamedTuple):
+    """Of rows in groups: in one of each factor, or in all of them by shares."""
+
+    places: Sequence[Array]  # for some factors, (scenarios|1, rows|1)
+    shares: Sequence[tuple[slice, Array]] = ()  # for the others, their span and (scenarios|1, rows|1, groups + 1)
+
+    @classmethod
+    def of(cls, factors: Factors, scope: Scope) -> "Membership":
+        places, shares = [], []
+        for factor, span in zip(factors.ordered, factors.spans, strict=True):
+            if (own := group_shares(factor, scope)) is None:
+                places.append(np.atleast_2d(factor.codes(scope) + span.start))
+            else:
+                shares.append((span, own))
+        return cls(places, shares)
+
+    def times(self, effects: Array) -> Array:
+        """(effects, ...) to (..., scenarios|1, rows|1)."""
+        parts = [effects.T.take(own, axis=-1) for own in self.places]
+        parts += [np.tensordot(effects[span], own, (0, -1)) for span, own in self.shares]
+        return functools.reduce(np.add, parts)
+
+
 @dataclass(frozen=True, eq=False)
 class AbsorbedJacobian(Jacobian):
     own: RegressionJacobian
     in_effects: Array | None  # (1, scenarios|1, rows|1): the derivative in each of a row's effects
-    places: Sequence[Array]  # for each factor, (scenarios|1, rows|1)
+    members: Membership
     correction: Correction | None
 
     def scaled(self, factor: Array) -> "AbsorbedJacobian":
         in_effects = None if self.in_effects is None else self.in_effects * factor
-        return AbsorbedJacobian(self.own.scaled(factor), in_effects, self.places, self.correction)
+        return AbsorbedJacobian(self.own.scaled(factor), in_effects, self.members, self.correction)
 
     def add_sums(self, weights: Array | None, segments: Segments, into: Array) -> None:
         count, sums = self.own.specification.size, into if self.correction is None else np.zeros(into.shape)
@@ -194,10 +220,13 @@ class AbsorbedJacobian(Jacobian):
             shape, size = (self.own.scenarios, segments.size), into.shape[-1] - count
             values = np.broadcast_to(self.in_effects[0] if weights is None else self.in_effects[0] * weights, shape)
             starts = segments.of_rows() * size if len(segments) > 1 else 0
-            for places in self.places:
+            for places in self.members.places:
                 for scenario, own in enumerate(np.broadcast_to(places + starts, shape)):
                     found = np.bincount(own, values[scenario], len(segments) * size).reshape(-1, size)
                     sums[:, scenario if into.shape[1] > 1 else 0, 0, count:] += found
+            for span, shares in self.members.shares:
+                for scenario, own in enumerate(values[..., None] * shares):
+                    sums[:, scenario if into.shape[1] > 1 else 0, 0, count:][:, span] += segments.sum(own.T)
         if self.correction is not None:
             sums[..., :count] += self.correction.pull(sums[..., :count], sums[..., count:] @ self.correction.explained)
             into += sums
@@ -208,13 +237,13 @@ class AbsorbedJacobian(Jacobian):
     def by_row(self, rows: int) -> RowGradients:
         """Summed over scenarios."""
         specification = self.own.specification
-        if any((places != places[:1]).any() for places in self.places):
+        if any((places != places[:1]).any() for places in self.members.places):
             raise SlopewiseError("A change of an absorbed variable has no result for each row. Use the avg_ verb.")
         slopes = self.own.along(specification.padded(np.eye(specification.size), offset=0))[0].T
         in_effects = np.zeros(rows)
         if self.in_effects is not None:
             in_effects = np.broadcast_to(self.in_effects[0], (self.own.scenarios, rows)).sum(axis=0)
-        places = np.array([np.broadcast_to(own[0], rows) for own in self.places])
+        places = np.array([np.broadcast_to(own[0], rows) for own in self.members.places])
         found = RowGradients(np.broadcast_to(slopes, (rows, specification.size)), in_effects, places)
         if self.correction is None:
             return found
@@ -228,43 +257,45 @@ class AbsorbedOnBlock(RegressionOnBlock):
         count = predictor.specification.size
         super().__init__(predictor.specification, parameters[:count], None, predictor.quantity, block)
         self.factors, self.unsettled, self.effects = predictor.factors, predictor.unsettled, parameters[count:]
-        self.correction = predictor.correction if is_corrected else None
+        self.correction, self.pure_cells = predictor.correction if is_corrected else None, predictor.pure_cells
 
-    def _places(self, scope: Scope) -> list[Array]:
-        """For each factor, (scenarios|1, rows|1)."""
+    def _members(self, scope: Scope) -> Membership:
         if any(scope[name] is not self.block.columns[name] for name in self.factors.variables):
-            return [np.atleast_2d(places) for places in self.factors.places(scope)]
+            return Membership.of(self.factors, scope)
         if self.factors not in self.block.memo:
-            self.block.memo[self.factors] = [np.atleast_2d(places) for places in self.factors.places(scope)]
+            self.block.memo[self.factors] = Membership.of(self.factors, scope)
         return self.block.memo[self.factors]
 
-    def _moved(self, matrix: ScenarioMatrix, places: Sequence[Array], changes: Array) -> Array:
+    def _moved(self, matrix: ScenarioMatrix, members: Membership, changes: Array) -> Array:
         """(parameters, ...) to the change of eta, (..., scenarios|1, rows|1)."""
         count = self.specification.size
-        found = sum(changes[count:].T.take(own, axis=-1) for own in places)
+        found = members.times(changes[count:])
         if not changes[:count].any():
-            return np.asarray(found)
+            return found
         return found + matrix.times(self.specification.padded(changes[:count], offset=0)[0]).total[0]
 
-    def _sides(self, matrix: ScenarioMatrix, places: Sequence[Array]) -> Array:
+    def _sides(self, matrix: ScenarioMatrix, members: Membership, scope: Scope) -> Array:
         """(scenarios|1, rows|1): the sign of an infinite eta, NaN for one that the data leave open, and else 0."""
-        unsettled = self.unsettled
-        sides = np.sign(sum(unsettled.pushes.take(own) for own in places))
-        for escape in unsettled.escapes:
+        unsettled, observed = self.unsettled, self.block.columns
+        sides = np.zeros((1, 1)) if members.shares else np.sign(members.times(unsettled.pushes))
+        if self.pure_cells:
+            of_cells = self.pure_cells.sides(scope)[0]
+            sides = np.where(sides * of_cells < 0, np.nan, np.sign(sides + of_cells))
+        for escape in () if members.shares else unsettled.escapes:
             # Several directions may separate the same rows, so only a row that stays where it was is known to run off.
-            own = self._moved(self._matrix(0, UNCHANGED, self.block.columns), self._places(self.block.columns), escape)
-            push = self._moved(matrix, places, escape)
+            own = self._moved(self._matrix(0, UNCHANGED, observed), self._members(observed), escape)
+            push = self._moved(matrix, members, escape)
             sides = np.where((sides == 0) & (np.abs(push) > DRIFT) & (np.abs(push - own) < DRIFT), np.sign(push), sides)
-        is_open = (np.abs(self._moved(matrix, places, unsettled.probes)) > DRIFT).any(axis=0)
+        is_open = (np.abs(self._moved(matrix, members, unsettled.probes)) > DRIFT).any(axis=0)
         return np.where((sides == 0) & is_open, np.nan, sides)
 
     def _linear_predictors(
         self, matrices: Sequence[ScenarioMatrix], scope: Scope, quantity: Quantity
     ) -> list[LinearPredictor]:
         eta, *others = super()._linear_predictors(matrices, scope, quantity)
-        places = self._places(scope)
-        base = eta.base + sum(self.effects.T.take(own, axis=-1) for own in places)
-        if quantity.response.is_linear or not (sides := self._sides(matrices[0], places)).any():
+        members = self._members(scope)
+        base = eta.base + members.times(self.effects)
+        if quantity.response.is_linear or not (sides := self._sides(matrices[0], members, scope)).any():
             return [LinearPredictor(base, eta.shift), *others]
         if quantity.support == "any":  # it has no bound to reach
             sides = np.where(sides == 0, 0, np.nan)
@@ -273,7 +304,7 @@ class AbsorbedOnBlock(RegressionOnBlock):
     def _in_all_parameters(self, jacobian: RegressionJacobian, point: Point) -> Jacobian:
         """An effect moves a prediction just as a column of ones would."""
         in_effects = next((part.derivative[:, 0] for part in jacobian.parts if part.matrix is point.matrices[0]), None)
-        return AbsorbedJacobian(jacobian, in_effects, self._places(point.scope), self.correction)
+        return AbsorbedJacobian(jacobian, in_effects, self._members(point.scope), self.correction)
 
 
 class _OnEitherScale(BlockPredictor):

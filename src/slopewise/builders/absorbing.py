@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from slopewise.fitting.separation import find_separation
 from slopewise.absorbed.bias import distinct_factors
-from slopewise.absorbed.conditional import ConditionalFit
+from slopewise.absorbed.conditional import ConditionalFit, ConditionalRegression
 from slopewise.absorbed.factors import Factor, Factors
 from slopewise.absorbed.fit import AbsorbedFit, observations, spelt_out
+from slopewise.absorbed.predictor import AbsorbedRegression
 from slopewise.data.block import OUTCOME
 from slopewise.data.rows import in_memory
 from slopewise.data.sample import Sample
@@ -26,12 +28,21 @@ from slopewise.families.poisson import Poisson
 from slopewise.model import Outcome
 from slopewise.notes import Note, Topic
 from slopewise.predictors.quoting import Quoted
+from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.survey import Survey
 from slopewise.sources.mistakes import refuse_lookalikes
 
+AnyFit = AbsorbedFit | ConditionalFit
 _LEAST_ROWS = 4  # in a typical group, for the correction to work
+
+
+def check_family(family: Family, remedy: str) -> None:
+    if not (isinstance(family, Binary | Poisson | NegativeBinomial | Gamma) or family.is_least_squares):
+        raise SlopewiseError(
+            f"Effects after | need a model with one equation, and this {family.name} model has several. {remedy}"
+        )
 
 
 def check(formula: Formula, family: Family, *, is_firth: bool, survey: Survey | None) -> None:
@@ -44,10 +55,7 @@ def check(formula: Formula, family: Family, *, is_firth: bool, survey: Survey | 
     if isinstance(family, ConditionalLogit) and survey is not None:
         raise SlopewiseError("A conditional logit takes no survey=. Pass sample_weights, and cluster by the PSUs.")
     remedy = f"Write C({formula.absorbed[0][0]}) as a term."
-    if not (isinstance(family, Binary | Poisson | NegativeBinomial | Gamma) or family.is_least_squares):
-        raise SlopewiseError(
-            f"Effects after | need a model with one equation, and this {family.name} model has several. {remedy}"
-        )
+    check_family(family, remedy)
     if is_firth:
         raise SlopewiseError(f"firth=True does not absorb effects. Drop it, for the usual correction of bias. {remedy}")
     assert formula.outcome is not None
@@ -62,6 +70,11 @@ def specify(family: Family, formula: Formula, compiler: Compiler) -> Specificati
     if not design.width:
         raise SlopewiseError("The formula has nothing but fixed effects. Add a predictor before the bar.")
     return Specification.of(family, design)
+
+
+def names_of(predictor: Regression) -> list[list[str]]:
+    assert isinstance(predictor, AbsorbedRegression | ConditionalRegression)
+    return [[variable.name for variable in factor.variables] for factor in predictor.factors.written]
 
 
 def _grouping(names: Sequence[str], sample: Sample, in_terms: Collection[str]) -> list[Variable]:
@@ -88,9 +101,9 @@ def _refuse_short_groups(fit: AbsorbedFit) -> None:
 
 
 def fit(
-    specification: Specification, formula: Formula, sample: Sample, *, bias_correction: bool
-) -> AbsorbedFit | ConditionalFit:
-    groupings = [_grouping(names, sample, specification.variables) for names in formula.absorbed]
+    specification: Specification, absorbed: Sequence[Sequence[str]], sample: Sample, *, bias_correction: bool
+) -> AnyFit:
+    groupings = [_grouping(names, sample, specification.variables) for names in absorbed]
     with numerics():
         if isinstance(specification.family, ConditionalLogit):
             rows = in_memory(sample.rows, "A conditional logit", "Use family='logit'")
@@ -99,6 +112,9 @@ def fit(
         found = AbsorbedFit.of(specification, Factors(tuple(Factor.of(own, block) for own in groupings)), block)
         if specification.family.has_dispersion and found.residual_dof(sample.nobs) < 1:
             raise SlopewiseError("The effects and coefficients are as many as the rows. Absorb fewer factors.")
+        if found.predictor.unsettled.escapes:
+            cells = find_separation(found.predictor.specification, sample.compact)
+            found = dataclasses.replace(found, regression=dataclasses.replace(found.regression, pure_cells=cells))
         if not bias_correction or specification.family.link is None or (block.columns[OUTCOME] % 1).any():
             return found
         _refuse_short_groups(found)
@@ -149,7 +165,7 @@ def _group_notes(fit: AbsorbedFit, outcome: Outcome) -> Iterator[Note]:
             )
 
 
-def _dropped_notes(fit: AbsorbedFit | ConditionalFit) -> Iterator[Note]:
+def _dropped_notes(fit: AnyFit) -> Iterator[Note]:
     predictor = fit.predictor
     is_dropped, design = Quoted(predictor.of_coefficients).is_dropped, predictor.specification.designs[0]
     is_dropped = is_dropped[: design.width]
@@ -168,9 +184,7 @@ def _dropped_notes(fit: AbsorbedFit | ConditionalFit) -> Iterator[Note]:
         )
 
 
-def notes(
-    fit: AbsorbedFit | ConditionalFit, outcome: Outcome, sample: Sample, moved: Collection[str]
-) -> tuple[str, ...]:
+def notes(fit: AnyFit, outcome: Outcome, sample: Sample, moved: Collection[str]) -> tuple[str, ...]:
     """`moved` are the factors that were written as terms."""
     found, specification = [*sample.notes], fit.predictor.specification
     if moved:

@@ -353,7 +353,7 @@ def fit(
         found: Estimator
         with refusing_undefined(sample.rows):
             if parsed.absorbed:
-                found = absorbing.fit(specification, parsed, sample, bias_correction=bias_correction)
+                found = absorbing.fit(specification, parsed.absorbed, sample, bias_correction=bias_correction)
                 moved = [names[0] for names in parsed.absorbed if names not in written]
                 notes = absorbing.notes(found, coding.outcome, sample, moved)
             elif parsed.random:

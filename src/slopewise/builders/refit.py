@@ -26,9 +26,12 @@ from slopewise.design.terms import Component, refusing_undefined
 from slopewise.errors import SlopewiseError, require_choice
 from slopewise.families import FAMILIES
 from slopewise.families.binary import Logit
+from slopewise.fitting.fit import Estimator
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.inference.covariance import covariance, model_based, suitable_covariance
+from slopewise.inference.fitted_likelihood import FittedLikelihood
 from slopewise.inference.vcov import CR1, Default, ModelBased, NoErrors, Sandwich, Vcov, parse_vcov
+from slopewise.model import Outcome
 from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
 from slopewise.sampling.covariance import Covariance
@@ -39,6 +42,27 @@ Product = tuple[Component, ...]
 def quoted(name: str) -> str:
     """A column's name as a formula needs it."""
     return name if name.isidentifier() else f"`{name}`"
+
+
+def absorbed_names(model: Model) -> list[list[str]]:
+    """For each absorbed factor, the columns whose combinations are its groups."""
+    if not (predictor := model.fits[0].predictor).absorbed:
+        return []
+    from slopewise.builders import absorbing  # only then, for the sake of a cold start
+
+    return absorbing.names_of(predictor)
+
+
+def estimate(
+    specification: Specification, absorbed: Sequence[Sequence[str]], sample: Sample, *, bias_correction: bool
+) -> Estimator:
+    """With dummies or with absorbed effects."""
+    if not absorbed:
+        return MaximumLikelihood.of(specification, sample.compact)
+    from slopewise.builders import absorbing
+
+    absorbing.check_family(specification.family, "Write them as terms, with C().")
+    return absorbing.fit(specification, absorbed, sample, bias_correction=bias_correction)
 
 
 def own_errors(model: Model, job: str = "a refit") -> Vcov:
@@ -58,11 +82,11 @@ def own_errors(model: Model, job: str = "a refit") -> Vcov:
 def _covariance(model: Model, errors: Vcov, original: Covariance | None) -> Covariance | None:
     if isinstance(errors, Default):
         return suitable_covariance(model)
-    fit, sample = model.fitted("A refit")
-    is_quasi = original is not None and original.dispersion not in (None, 1)
-    if isinstance(errors, ModelBased) and is_quasi and fit.has_leverages:  # as another library's fit estimated it
-        dispersion = fit.dispersion(sample)
-        return dataclasses.replace(model_based(model, dispersion), dispersion=dispersion)
+    if isinstance(errors, ModelBased) and original is not None and original.dispersion not in (None, 1):
+        fit, sample = model.fitted("A refit")
+        if fit.has_leverages:  # as another library's fit estimated it
+            dispersion = fit.dispersion(sample)
+            return dataclasses.replace(model_based(model, dispersion), dispersion=dispersion)
     return covariance(model, errors)
 
 
@@ -121,18 +145,29 @@ def _compiled(formula: Formula, sample: Sample, design: Design) -> list[Product]
     return [tuple(dict.fromkeys(parts[atom] for atom in term)) for term in formula.terms if term]
 
 
-def _changed(design: Design, sample: Sample, only: Collection[str] | None, added: Sequence[Product]) -> Design:
+def _changed(
+    design: Design,
+    sample: Sample,
+    only: Collection[str] | None,
+    added: Sequence[Product],
+    *,
+    had_effects: bool,
+    has_effects: bool,
+) -> Design:
+    """Absorbed effects take the place of the intercept, and factors are coded as beside one."""
     if only is None and not added:
         return design
     kept = [own for own in design.products if only is None or all(part.variables <= set(only) for part in own)]
-    if design.names[:1] == ("Intercept",) or (only is not None and design.spans_intercept):
+    if had_effects or design.names[:1] == ("Intercept",) or (only is not None and design.spans_intercept):
         kept.insert(0, ())
     products = list({frozenset(product): product for product in [*kept, *added]}.values())
     used = [name for product in products for part in product for name in sorted(part.variables)]
     predictors = dict.fromkeys([*(name for name in design.predictors if only is None or name in only), *used])
     names = [*predictors, *(name for offset in design.offsets for name in offset.variables)]
     variables = {name: sample.variables[name] for name in names}
-    return Design.assemble(variables, list(predictors), full_rank(products), design.offsets, products)
+    return Design.assemble(
+        variables, list(predictors), full_rank(products)[1 if has_effects else 0 :], design.offsets, products
+    )
 
 
 def _in_family(own: Specification, name: str | None, nonparallel: Collection[str], is_event: bool) -> Specification:
@@ -152,10 +187,21 @@ def _in_family(own: Specification, name: str | None, nonparallel: Collection[str
     return Specification.of(family, main, **designs)
 
 
-def _formula(model: Model, design: Design) -> str:
+def _formula(model: Model, design: Design, absorbed: Sequence[Sequence[str]]) -> str:
     terms = [":".join(part.label for part in product) for product in design.products if product]
     terms += [offset.label for offset in design.offsets]
-    return f"{model.formula.partition('~')[0].strip()} ~ {' + '.join(terms) or '1'}"
+    effects = " + ".join("^".join(map(quoted, names)) for names in absorbed)
+    formula = f"{model.formula.partition('~')[0].strip()} ~ {' + '.join(terms) or '1'}"
+    return f"{formula} | {effects}" if effects else formula
+
+
+def _notes(fit: Estimator, outcome: Outcome, sample: Sample) -> tuple[str, ...]:
+    if isinstance(fit, MaximumLikelihood):
+        return fit_notes(fit, outcome, sample)
+    from slopewise.builders import absorbing
+
+    assert isinstance(fit, absorbing.AnyFit)
+    return absorbing.notes(fit, outcome, sample, ())
 
 
 def refit(
@@ -172,7 +218,8 @@ def refit(
     """The model with these changes, and no others.
 
     Args:
-        only: Keep just the terms in these variables, and the offsets. `only=["smoker"]` gives the crude model.
+        only: Keep just the terms in these variables, and the offsets. `only=["smoker"]` gives the crude model,
+            which has no fixed effects.
         add: More terms, such as `"smoker * sex"`, for the main equation and any other that has the same terms. A new
             column may be among them; rows that lack it are dropped.
         products: More terms, already compiled.
@@ -183,9 +230,10 @@ def refit(
     """
     if keep is not None:
         model.require_single("A refit without some rows")
-    (fit, _), sample = model.fits[0].fitted("A refit"), model.sample
+    likelihood, sample = FittedLikelihood.of(model.fits[0], "A refit"), model.sample
     assert sample is not None
-    own, errors = fit.asked or model.specification, own_errors(model) if vcov is None else parse_vcov(vcov)
+    fit, absorbed = likelihood.fit, absorbed_names(model) if only is None else []
+    own, errors = likelihood.asked, own_errors(model) if vcov is None else parse_vcov(vcov)
     main, added = own.designs[0], list(products)
     if only is None and add is None and not added and family is None and not nonparallel and keep is None:
         fits = [dataclasses.replace(one, covariance=_covariance(one, errors, one.covariance)) for one in model.fits]
@@ -200,7 +248,14 @@ def refit(
         sample = _with_variables(sample, formula)
         added += _compiled(formula, sample, main)
     designs = [
-        _changed(design, sample, only, added if each.argument and design.names == main.names else ())
+        _changed(
+            design,
+            sample,
+            only,
+            added if each.argument and design.names == main.names else (),
+            had_effects=bool(model.predictor.absorbed),
+            has_effects=bool(absorbed),
+        )
         for each, design in zip(own.equations, own.designs, strict=True)
     ]
     is_event = model.outcome.event is not None and TRIALS not in sample.roles.weights
@@ -212,16 +267,21 @@ def refit(
 
     def fit_one(sample: Sample, near: Model | None = None) -> Model:
         with refusing_undefined(sample.rows):
-            start = near.fitted("A refit")[0] if near else None
-            found = MaximumLikelihood.of(specification, sample.compact, is_firth=fit.is_firth, near=start)
+            found: Estimator
+            if absorbed:
+                is_corrected = likelihood.is_corrected or model.family.link is None
+                found = estimate(specification, absorbed, sample, bias_correction=is_corrected)
+            else:
+                start = near.fitted("A refit")[0] if near else None
+                found = MaximumLikelihood.of(specification, sample.compact, is_firth=fit.is_firth, near=start)
         changed = dataclasses.replace(
             model,
-            formula=model.formula if designs[0] is main else _formula(model, designs[0]),
+            formula=model.formula if designs[0] is main else _formula(model, designs[0], absorbed),
             predictor=found.predictor,
             sample=sample,
             fit=found,
             covariance=None,
-            notes=fit_notes(found, model.outcome, sample),
+            notes=_notes(found, model.outcome, sample),
             foreign=None,
             recipe="",
             saved=None,
@@ -231,5 +291,5 @@ def refit(
 
     if not model.imputations:
         return fit_one(sample)
-    rows = [in_memory(each.fitted("A refit")[1].rows, "A refit", "Load the data") for each in model.imputations]
+    rows = [in_memory(each.estimated("A refit")[1].rows, "A refit", "Load the data") for each in model.imputations]
     return fit_imputations(fit_one, sample, [own.source for own in rows])

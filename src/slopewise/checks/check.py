@@ -15,6 +15,7 @@ from slopewise.checks.finding import Finding, median_findings
 from slopewise.checks.remedies import ORIGINAL, effects_under_remedies
 from slopewise.checks.tabulated import Tabulated
 from slopewise.errors import SlopewiseError, checks_keywords, unknown
+from slopewise.inference.fitted_likelihood import FittedLikelihood
 from slopewise.present import exports, numerals
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
@@ -151,7 +152,7 @@ def check(model: Model | Any, focus: str | None = None, *, vcov: Any = None, con
         >>> table, figure = found.effects.to_polars(), found.plot()
     """
     model = as_model(model)
-    model.fits[0].fitted("sw.check")
+    FittedLikelihood.of(model.fits[0], "sw.check")
     if focus is not None and (not isinstance(focus, str) or focus not in model.predictor.explanatory):
         raise unknown("predictor to focus on named", focus, model.predictor.explanatory)
     if vcov is not None:

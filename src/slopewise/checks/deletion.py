@@ -1,5 +1,8 @@
 """What leaving out one observation would do, by one Newton step (Pregibon 1981). A row of trials goes whole."""
 
+import dataclasses
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,9 +11,11 @@ import numpy as np
 from slopewise.arrays import Array
 from slopewise.data.block import WEIGHT, Block
 from slopewise.data.inventory import TRIALS
-from slopewise.fitting.scores import LikelihoodScores, fisher_weights
+from slopewise.fitting.at_peak import Hat
+from slopewise.inference.fitted_likelihood import MANY_PARAMETERS, FittedLikelihood
 from slopewise.public.model import Model
 
+LEVERAGE = "\0leverage"
 _MOST_CELLS = 2_000_000
 
 
@@ -32,44 +37,45 @@ class Deleted(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Deletion:
-    scores: LikelihoodScores
-    root: Array  # (parameters, directions): of the inverse information
-    gradients: Array  # (estimates, directions)
+    hat: Callable[[Block], Hat]
     cook_scale: float
+    block_rows: int
 
     @classmethod
     def of(cls, model: Model, jacobian: Array | None = None) -> "Deletion":
         """`jacobian` is (estimates, parameters), for the estimates whose shifts are wanted."""
-        fit, sample = model.fitted("The influence of rows")
-        scores = fit.scores(sample, 1 if fit.has_leverages else 0)
-        root = scores.whitening if scores.leverage_root is None else scores.leverage_root
-        count = fit.problem.counts[0] if fit.has_leverages else sum(fit.problem.counts)
-        dispersion = model.covariance.dispersion if model.covariance else None
+        likelihood, specification = FittedLikelihood.of(model, "The influence of rows"), model.specification
+        sample, dispersion = likelihood.sample, model.covariance.dispersion if model.covariance else None
+        jacobian = np.empty((0, len(model.predictor.parameters))) if jacobian is None else jacobian
+        hat, count = likelihood.at.hat(sample, jacobian)
         if model.family.has_dispersion:
-            dispersion = fit.dispersion(sample)
+            dispersion = likelihood.dispersion
         elif WEIGHT in sample.roles.weights and sample.has_sampling_weights:  # whose scale is arbitrary
-            dispersion = fit.at.weight / sample.nobs
-        jacobian = np.empty((0, len(root))) if jacobian is None else jacobian
-        return cls(scores, root, jacobian @ fit.problem.to_original(root), count * (dispersion or 1))
-
-    @property
-    def block_rows(self) -> int:
-        return max(_MOST_CELLS // (len(self.root) * self.scores.likelihood.specification.predictor_count), 100)
+            dispersion = likelihood.fit.total_weight / sample.nobs
+        rows = max(_MOST_CELLS // (specification.size * specification.predictor_count), 100)
+        return cls(hat, count * (dispersion or 1), rows)
 
     def on(self, block: Block) -> Deleted:
-        likelihood, theta, weights = self.scores.likelihood, self.scores.theta, unit_weights(block)
-        changes = likelihood.times(block, self.root, offset=0)
-        design = np.concatenate([np.broadcast_to(own, (*own.shape[:2], block.size)) for own in changes])
-        score = self.scores.penalised.contributions(block, theta).score * weights
-        if self.scores.leverage_root is not None:  # the textbook's: expected information, and ancillaries held fixed
-            design, score = design[:1], score[:1]
-            curvature = fisher_weights(likelihood, theta, block)[None, None] * weights
-        else:
-            curvature = likelihood.contributions(block, theta).curvature * weights
-        hat = np.einsum("abn,bcn->nac", curvature, np.einsum("bdn,cdn->bcn", design, design))
+        (score, curvature, variance, covariance), weights = self.hat(block), unit_weights(block)
+        hat = np.einsum("abn,bcn->nac", curvature * weights, variance)
         room = np.eye(len(score)) - hat
         is_alone = ~(np.abs(np.linalg.det(room)) > 1e-9)  # it settles something by itself, and has no residual there
         room[is_alone] = np.eye(len(score))
-        step = np.einsum("adn,na->dn", design, np.linalg.solve(room, score.T[..., None])[..., 0])
-        distance = np.where(is_alone, np.nan, np.square(step).sum(axis=0) / self.cook_scale)
-        return Deleted(np.trace(hat, axis1=1, axis2=2), distance, np.where(is_alone, 0, self.gradients @ step))
+        pull = np.linalg.solve(room, (score * weights).T[..., None])[..., 0].T
+        distance = np.where(is_alone, np.nan, np.einsum("an,abn,bn->n", pull, variance, pull) / self.cook_scale)
+        shifts = np.where(is_alone, 0, np.einsum("aen,an->en", covariance, pull))
+        return Deleted(np.trace(hat, axis1=1, axis2=2), distance, shifts)
+
+
+def _add_leverages(deletion: Deletion, block: Block) -> Block:
+    found = [deletion.on(part).leverage for part in block.split(deletion.block_rows)]
+    return block.with_columns({LEVERAGE: np.clip(np.concatenate([np.empty(0), *found]), 0, 1)})
+
+
+def with_leverages(model: Model) -> Model:
+    """Its rows have the column LEVERAGE if it has many parameters, each of which takes some noise out of them."""
+    fit, sample = model.estimated("This check")
+    if fit.mean_parameters < MANY_PARAMETERS:
+        return model
+    rows = sample.rows.mapped(functools.partial(_add_leverages, Deletion.of(model)))
+    return dataclasses.replace(model, sample=dataclasses.replace(sample, rows=rows))

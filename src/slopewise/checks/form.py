@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from scipy import special
 
-from slopewise.arrays import Array
 from slopewise.builders.refit import Product, own_errors, quoted, refit
 from slopewise.checks.distribution import WIDE
 from slopewise.checks.finding import LEVEL, Finding, least_of, title_of
-from slopewise.checks.likelihood_ratio import family_name
+from slopewise.checks.likelihood_ratio import family_name, p_value_of
 from slopewise.data.block import Block
 from slopewise.data.summaries import distribution
 from slopewise.data.variables import Variable
@@ -23,9 +22,13 @@ from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.multiplicity import wald
 from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.spread import DeltaMethod
-from slopewise.fitting.likelihood import Likelihood
+from slopewise.fitting.at_peak import AtPeak
+from slopewise.inference.fitted_likelihood import FittedLikelihood
 from slopewise.inference.vcov import CR2, Default, NoErrors, Sandwich, Vcov
+from slopewise.predictors.base import LINK, Predictor
 from slopewise.predictors.quoting import Quoted
+from slopewise.predictors.regression import Regression
+from slopewise.predictors.scenarios import UNCHANGED
 from slopewise.public.model import Model
 
 OTHER_LINKS = {
@@ -55,9 +58,10 @@ def _test_added(model: Model, products: Sequence[Product]) -> dict[str, float] |
         larger = refit(model, products=products, vcov=vcov)
     except SlopewiseError as error:  # whose advice is for a model that the user never wrote
         raise SlopewiseError("These data cannot bear the larger model that the test needs.") from error
-    (small, sample), (large, _), errors = model.fitted("This check"), larger.fitted("This check"), larger.covariance
+    small, large = (FittedLikelihood.of(own, "This check") for own in (model, larger))
+    errors, listed = larger.covariance, Quoted(larger.predictor.of_coefficients)
     assert errors is not None
-    listed, before = Quoted(larger.predictor), {(c.equation, c.term) for c in Quoted(model.predictor).coefficients}
+    before = {(each.equation, each.term) for each in Quoted(model.predictor).coefficients}
     values, designs = listed.estimates(), larger.specification.designs
     is_new = np.array(
         [
@@ -68,17 +72,15 @@ def _test_added(model: Model, products: Sequence[Product]) -> dict[str, float] |
     is_new &= ~listed.is_dropped
     if not (df := int(is_new.sum())):
         return None
-    if errors.is_model_based and not large.is_firth:
-        statistic = max(2 * (large.at.objective - small.at.objective), 0)
+    if errors.is_model_based and not large.fit.is_firth:
+        statistic = max(2 * (large.objective - small.objective), 0)
         if not larger.family.has_dispersion and errors.dispersion in (None, 1):
-            return {"statistic": statistic, "df": df, "p_value": special.chdtrc(df, statistic)}
-        statistic /= df * large.dispersion(sample)
-        return {
-            "statistic": statistic,
-            "df": df,
-            "p_value": special.fdtrc(df, large.residual_dof(sample.nobs), statistic),
-        }
-    gradients = listed.changes(errors.root)
+            p_value = p_value_of(statistic, df, small, large, is_adjusted=large.is_crowded or large.is_corrected)
+            return {"statistic": statistic, "df": df, "p_value": p_value}
+        statistic /= df * large.dispersion_of()
+        p_value = special.fdtrc(df, large.fit.residual_dof(large.sample.nobs), statistic)
+        return {"statistic": statistic, "df": df, "p_value": p_value}
+    gradients = listed.changes(larger.predictor.coefficient_changes(errors.root))
     is_new &= np.isfinite(values + errors.variance.of(gradients))
     if not is_new.any():
         raise SlopewiseError("The terms that it adds rest on single rows or clusters.")
@@ -88,7 +90,7 @@ def _test_added(model: Model, products: Sequence[Product]) -> dict[str, float] |
 
 def _bend(model: Model, label: str, argument: Expression, quantiles: Sequence[float]) -> Numeric | None:
     """The curves that make a natural spline of a straight line. None where there are too few values to bend."""
-    sample = model.fitted("This check")[1]
+    sample = model.estimated("This check")[1]
     found = distribution(sample.compact, Numeric(label, argument).column, Block.fit_weights)
     values = found.values[np.append(True, np.diff(found.values) > 1e-9 * np.ptp(found.values))]
     knots = np.unique([found.quantile(share, sample.nobs) for share in quantiles])
@@ -100,18 +102,26 @@ def _bend(model: Model, label: str, argument: Expression, quantiles: Sequence[fl
     return Numeric(f"spline({label})", bases.Basis(curves, argument), len(knots) - 2)
 
 
-def _add_index(likelihood: Likelihood, theta: Array, names: Sequence[str], block: Block) -> Block:
-    eta = likelihood.eta(block, theta)[0]
-    if likelihood.separation:  # those rows have no say in any fit
-        eta = np.where(likelihood.separation.row_sides(block)[: len(eta)] == 0, eta, 0)
+def _add_index(at: AtPeak, names: Sequence[str], block: Block) -> Block:
+    eta = np.where(at.is_separated(block), 0, at.eta(block)[0])  # those rows have no say in any fit
     return block.with_columns(dict(zip(names, eta, strict=True)))
+
+
+def _add_own_index(predictor: Predictor, name: str, block: Block) -> Block:
+    eta = predictor.on(block).predict(UNCHANGED, LINK, (), with_jacobian=False)[0][0, 0]
+    return block.with_columns({name: np.broadcast_to(np.nan_to_num(eta), block.size)})
 
 
 def _with_index(model: Model) -> tuple[Model, list[str]]:
     """With the main equation's linear predictors as further variables of its sample."""
-    fit, sample = model.fitted("This check")
+    likelihood = FittedLikelihood.of(model, "This check")
+    sample = likelihood.sample
     names = [f"\0index{number}" for number in range(len(model.specification.equations[0].labels))]
-    add = functools.partial(_add_index, fit.problem.likelihood, fit.theta, names)
+    if likelihood.by_rows is None:
+        own = model.predictor.of_coefficients
+        add = functools.partial(_add_own_index, Regression(own.specification, np.nan_to_num(own.parameters)), names[0])
+    else:
+        add = functools.partial(_add_index, likelihood.at, names)
     variables = {**sample.variables, **{name: Variable(name, "number") for name in names}}
     glimpsed = np.zeros(max(map(len, sample.glimpse.values()), default=0))  # no link to another column is meant
     sample = dataclasses.replace(sample, glimpse={**sample.glimpse, **dict.fromkeys(names, glimpsed)})

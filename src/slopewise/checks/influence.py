@@ -14,8 +14,9 @@ from slopewise.checks.moments import cluster_sums, merged_sums
 from slopewise.data.block import Block
 from slopewise.data.rows import MemoryRows
 from slopewise.families.equations import Intercept
-from slopewise.fitting.scores import LikelihoodScores
+from slopewise.fitting.at_peak import AtPeak
 from slopewise.inference.covariance import model_based
+from slopewise.inference.fitted_likelihood import FittedLikelihood
 from slopewise.predictors.quoting import Quoted
 from slopewise.public.model import Model
 from slopewise.sampling.schemes import Way
@@ -25,16 +26,19 @@ _POSITION = "\0position"
 
 def _watched(model: Model) -> tuple[list[str], Array, Array]:
     """The coefficients that a paper would quote: their names, Jacobian (coefficients, parameters) and errors."""
-    quoted, designs = Quoted(model.predictor), model.specification.designs
+    predictor, designs = model.predictor, model.specification.designs
+    quoted = Quoted(predictor.of_coefficients)
     covariance = model.covariance or model_based(model)
-    errors = np.sqrt(covariance.variance.of(quoted.changes(covariance.root)))
+    errors = np.sqrt(covariance.variance.of(quoted.changes(predictor.coefficient_changes(covariance.root))))
     widths = [{c: len(group.columns) for group in design.groups for c in group.columns} for design in designs]
     is_quoted = [
         each.role is Intercept.ORDINARY and each.term != "Intercept" and widths[each.equation][each.column] <= WIDE
         for each in quoted.coefficients
     ]
     (chosen,) = np.nonzero(np.array(is_quoted) & np.isfinite(quoted.estimates()) & (errors > 0))
-    jacobian = quoted.changes(np.eye(model.specification.size))
+    jacobian = quoted.changes(
+        predictor.coefficient_changes(np.eye(model.specification.size, len(predictor.parameters)))
+    )
     return [quoted.coefficients[index].term for index in chosen], jacobian[chosen], errors[chosen]
 
 
@@ -47,7 +51,7 @@ def _largest(deletion: Deletion, block: Block) -> list[Array]:
 
 def influential_rows(model: Model) -> Iterator[Finding]:
     """One row is flagged if it moves a coefficient by more than a standard error (Belsley, Kuh and Welsch 1980)."""
-    (terms, jacobian, errors), rows = _watched(model), model.fitted("This check")[1].rows
+    (terms, jacobian, errors), rows = _watched(model), model.estimated("This check")[1].rows
     if not terms:
         return
     if isinstance(rows, MemoryRows):
@@ -66,21 +70,21 @@ def influential_rows(model: Model) -> Iterator[Finding]:
     yield Finding.of("influential rows", sizes[worst] > 1, fault, remedy, terms[worst], statistic=sizes[worst])
 
 
-def _by_cluster(scores: LikelihoodScores, directions: Array, way: Way, block: Block) -> list[tuple[Array, Array]]:
-    shifts = scores.likelihood.along(block, scores.of_predictors(block) * block.counts(), directions)
+def _by_cluster(at: AtPeak, directions: Array, way: Way, block: Block) -> list[tuple[Array, Array]]:
+    shifts = at.along(block, at.scores(block) * block.fit_weights_or_ones(), directions)
     return cluster_sums(way, shifts, block)
 
 
 def cluster_shifts(model: Model, jacobian: Array) -> Iterator[tuple[Way, Array, Array]]:
     """For each way of clustering, the clusters' codes and their first-order shifts, (clusters, estimates)."""
-    fit, sample = model.fitted("This check")
     if model.covariance is None or model.covariance.sampling.clusters is None:
         return
-    scores, (rows, ways) = fit.scores(sample), model.covariance.sampling.clusters.coded(sample.rows)
-    directions = scores.whitening @ (jacobian @ scores.root).T
+    likelihood = FittedLikelihood.of(model, "This check")
+    at, (rows, ways) = likelihood.at, model.covariance.sampling.clusters.coded(likelihood.sample.rows)
+    directions = at.directions(jacobian)
     for way in ways[:2]:
-        visit = functools.partial(_by_cluster, scores, directions, way)
-        yield way, *merged_sums(rows.reduce(visit, block_rows=scores.block_rows))
+        visit = functools.partial(_by_cluster, at, directions, way)
+        yield way, *merged_sums(rows.reduce(visit, block_rows=at.block_rows))
 
 
 def influential_clusters(model: Model) -> Iterator[Finding]:

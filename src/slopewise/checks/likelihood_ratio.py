@@ -11,6 +11,7 @@ from scipy import special
 
 from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
+from slopewise.builders.refit import absorbed_names
 from slopewise.checks.tabulated import Tabulated
 from slopewise.data.block import OUTCOME, WEIGHT, Block, concatenate
 from slopewise.data.rows import MemoryRows
@@ -19,8 +20,12 @@ from slopewise.design.design import OFFSET, PADDING, Design
 from slopewise.design.matrix import Matrix
 from slopewise.errors import SlopewiseError
 from slopewise.families.base import Family
+from slopewise.families.conditional_logit import ConditionalLogit
 from slopewise.families.glm import Glm
 from slopewise.families.other_counts import GeneralisedPoisson
+from slopewise.families.poisson import Poisson
+from slopewise.fitting.at_peak import AtPeak
+from slopewise.inference.fitted_likelihood import MANY_PARAMETERS, FittedLikelihood
 from slopewise.predictors.specification import Specification
 from slopewise.present.numerals import Text
 from slopewise.present.numerals import p_value as p_text
@@ -36,7 +41,7 @@ _WALD = "Use a Wald test, which takes any errors: sw.hypotheses(large, ['x', 'z'
 
 def asked(model: Model) -> Specification:
     """As it was before any boundary made it simpler."""
-    return model.fitted("This check")[0].asked or model.specification
+    return FittedLikelihood.of(model, "This check").asked
 
 
 def family_name(model: Model) -> str:
@@ -57,8 +62,9 @@ def _without_alpha(family: Family) -> str | None:
 
 def _refuse_other_errors(model: Model) -> None:
     model.require_single("A likelihood-ratio test", "Use sw.hypotheses(large, terms, joint=True), which is the D1 test")
-    (fit, sample), own = model.fitted("A likelihood-ratio test"), model.covariance
-    if fit.is_firth:
+    likelihood, own = FittedLikelihood.of(model, "A likelihood-ratio test"), model.covariance
+    sample = likelihood.sample
+    if likelihood.fit.is_firth:
         raise SlopewiseError(f"Firth's penalty differs between two models, so lr_test cannot compare them. {_WALD}.")
     is_quasi = own is not None and own.dispersion not in (None, 1) and not model.family.has_dispersion
     is_by_choice = own is not None and not (own.is_model_based or own.is_default)
@@ -103,6 +109,17 @@ def _refuse_other_rows(small: Sample, large: Sample, totals: Sequence[Array]) ->
         )
 
 
+def _refuse_other_sets(small: Model, large: Model) -> None:
+    if not (isinstance(small.family, ConditionalLogit) and isinstance(large.family, ConditionalLogit)):
+        return
+    (one,), (other,) = (_spelt_out(model, small.estimated("lr_test")[1].rows.size)[1] for model in (small, large))
+    if not (_is_constant_within(one, other) and _is_constant_within(other, one)):
+        raise SlopewiseError(
+            "The conditional logits have different sets, so their likelihoods are of different things. Fit both with "
+            "the same sets."
+        )
+
+
 def columns_of(design: Design, block: Block) -> tuple[Array, Array]:
     """The design spelt out, (columns, rows), and the sum of its offsets, (rows,)."""
     slots = Matrix.of(design, block).times(np.eye(design.width + PADDING))[:, 0]
@@ -117,20 +134,54 @@ def _is_spanned(targets: Array, columns: Array) -> bool:
     return bool((np.abs(misfit).max(axis=0) <= 1e-6 * targets.std(axis=1) + 1e-9 * np.abs(targets).max(axis=1)).all())
 
 
+def _is_constant_within(inner: Array, outer: Array) -> bool:
+    """Whether each group of `outer` has one value of `inner`. Both are (rows,) codes."""
+    pairs = pl.DataFrame({"inner": inner, "outer": outer})
+    return pairs.n_unique() == pairs["outer"].n_unique()
+
+
+def _spelt_out(model: Model, count: int) -> tuple[dict[str, tuple[Array, Array]], list[Array]]:
+    """In some rows: `columns_of` each equation, by its argument; and the codes of each absorbed factor."""
+    block, own = _some_rows(model.estimated("lr_test")[1], count), asked(model)
+    pairs = zip(own.equations, own.designs, strict=True)
+    crosses = (np.column_stack([block.columns[name] for name in names]) for names in absorbed_names(model))
+    codes = [np.unique(cross, axis=0, return_inverse=True)[1].ravel() for cross in crosses]
+    return {each.argument: columns_of(design, block) for each, design in pairs if each.argument}, codes
+
+
+def _beyond_effects(values: Array, factors: Sequence[Array]) -> Array:
+    """(columns, rows), less their regression on the dummies of the factors. Rounding error becomes 0."""
+    if not factors:
+        return values
+    from scipy.sparse import csr_array, hstack
+    from scipy.sparse.linalg import splu
+
+    rows = np.arange(values.shape[1])
+    dummies = hstack([csr_array((np.bincount(own)[own] ** -0.5, (rows, own))) for own in factors], "csc")
+    gram = dummies.T @ dummies
+    gram.setdiag(1 + 1e-9)
+    solve, left = splu(gram.tocsc()).solve, values.T
+    for _ in range(3):  # which undoes the ridge
+        left = left - dummies @ solve(dummies.T @ left)
+    return np.where(np.abs(left).max(axis=0) > 1e-9 * np.abs(values).max(axis=1), left, 0).T
+
+
 def _has_terms_of(large: Model, small: Model) -> bool:
-    count, spelt = max(_COMPARED_ROWS, 3 * large.specification.size), []
-    for model in (small, large):
-        block, own = _some_rows(model.fitted("lr_test")[1], count), asked(model)
-        pairs = zip(own.equations, own.designs, strict=True)
-        spelt.append({each.argument: columns_of(design, block) for each, design in pairs if each.argument})
-    inner, outer = spelt
+    count = max(_COMPARED_ROWS, 3 * large.specification.size)
+    (inner, inner_factors), (outer, factors) = _spelt_out(small, count), _spelt_out(large, count)
+    lacking = [own for own in inner_factors if not any(_is_constant_within(own, other) for other in factors)]
+    if any(own.max() > large.specification.size + sum(other.max() for other in factors) for own in lacking):
+        return False
     for argument, (columns, offset) in inner.items():
         if argument not in outer:
             return False
         wider, other_offset = outer[argument]
         if argument == "formula" and "nonparallel" in outer:
             wider = np.vstack([wider, outer["nonparallel"][0]])
-        if not _is_spanned(np.vstack([columns, offset - other_offset]), wider):
+        # A few random combinations of a factor's dummies lie in a span only if they all do.
+        mixed = [apart_from_data().normal(size=(2, own.max() + 1))[:, own] for own in lacking]
+        targets = np.vstack([columns, offset - other_offset, *mixed])
+        if not _is_spanned(_beyond_effects(targets, factors), _beyond_effects(wider, factors)):
             return False
     return True
 
@@ -140,14 +191,46 @@ def _parameter_count(model: Model) -> int:
     own, kept = asked(model), {each.name for each in model.specification.equations}
     gone = [design.width for each, design in zip(own.equations, own.designs, strict=True) if each.name not in kept]
     is_simplified = len(kept) < len(own.equations)
-    return sum(model.fitted("lr_test")[0].problem.counts) + (sum(gone) if is_simplified else 0)
+    return FittedLikelihood.of(model, "lr_test").parameters + (sum(gone) if is_simplified else 0)
+
+
+def _information(at: AtPeak, block: Block) -> float:
+    curvature = np.where(at.is_separated(block)[0], 0, at.contributions(block).curvature[0, 0])
+    return float(curvature @ block.counts())
+
+
+def _inflation(df: int, small: FittedLikelihood, large: FittedLikelihood) -> float:
+    """By about how much the statistic's mean exceeds `df` where there are few rows to a parameter (Bartlett 1937)."""
+    family, factor = large.asked.family, 1.0
+    if not isinstance(family, Poisson):  # whose likelihood is the conditional one, times a constant
+        rows, fewer, more = large.informing, small.fit.mean_parameters, large.fit.mean_parameters
+        factor = float(np.mean(rows / np.maximum(rows - np.linspace(min(fewer, more), more, 50), 1)))
+    if df < MANY_PARAMETERS or family.is_least_squares:
+        return factor
+    # Each of many tested effects rests on few events. This is twice Williams's (1976) term, to be on the safe side.
+    visit = functools.partial(_information, small.at)
+    each = small.sample.rows.reduce(visit, block_rows=small.at.block_rows) / small.dispersion / df
+    return max(factor, 1 + min(1 / (3 * each), 0.4))
+
+
+def p_value_of(
+    statistic: float, df: int, small: FittedLikelihood, large: FittedLikelihood, *, is_adjusted: bool
+) -> float:
+    """Of a likelihood ratio: by the chi-squared distribution, or adjusted for a model with few rows to a parameter."""
+    if not is_adjusted:
+        return float(special.chdtrc(df, statistic))
+    if large.asked.family.is_least_squares:
+        left = large.fit.residual_dof(large.sample.nobs)
+        return float(special.fdtrc(df, left, np.expm1(statistic / large.sample.nobs) * left / df))
+    return float(special.chdtrc(df, statistic / _inflation(df, small, large)))
 
 
 def lr_test(small: Model | Any, large: Model | Any) -> Estimates:
     """The likelihood-ratio test of a model against a larger one, as `statistic`, `df` and `p_value`.
 
     Both must use the same rows and have model-based errors, and `large` must be able to give every fit that `small`
-    can. A Poisson model is nested in its negative binomial, and a parallel ordered model in a nonparallel one.
+    can. Absorbed effects count as their dummies would, so a set of them can be tested.
+    A Poisson model is nested in its negative binomial, and a parallel ordered model in a nonparallel one.
 
     Example:
         >>> small = sw.fit("sex ~ body_mass_g", "example:penguins")
@@ -156,14 +239,16 @@ def lr_test(small: Model | Any, large: Model | Any) -> Estimates:
         2
     """
     small, large = models = as_model(small), as_model(large)
-    heights, totals = [], []
+    heights, totals, likelihoods = [], [], []
     with numerics():
         for model in models:
             _refuse_other_errors(model)
-            fit, sample = model.fitted("lr_test")
-            totals.append(sample.compact.reduce(functools.partial(_totals, model.family)))
-            heights.append(model.family.log_likelihood(fit.at.objective, totals[-1][3], sample.nobs))
-        _refuse_other_rows(small.fitted("lr_test")[1], sample, totals)
+            likelihoods.append(own := FittedLikelihood.of(model, "lr_test"))
+            totals.append(own.sample.compact.reduce(functools.partial(_totals, model.family)))
+            heights.append(model.family.log_likelihood(own.objective, totals[-1][3], own.sample.nobs))
+        fewer, more = likelihoods
+        _refuse_other_rows(fewer.sample, more.sample, totals)
+        _refuse_other_sets(small, large)
         inner, outer = map(family_name, models)
         frees_alpha = _without_alpha(asked(large).family) == inner
         is_alike = inner == outer and _glm_kind(small) == _glm_kind(large)
@@ -178,7 +263,12 @@ def lr_test(small: Model | Any, large: Model | Any) -> Estimates:
             f"The {inner} model {small.formula!r} is not nested in the {outer} model {large.formula!r}. {remedy}."
         )
     statistic, notes = max(2 * (heights[1] - heights[0]), 0), []
-    p_value = special.chdtrc(df, statistic)
+    is_adjusted = more.is_corrected or more.is_crowded
+    with numerics():
+        p_value = p_value_of(statistic, df, fewer, more, is_adjusted=is_adjusted)
+    if is_adjusted and abs(p_value - special.chdtrc(df, statistic)) > 1e-3 * p_value:
+        how = "is that of the exact F test" if large.family.is_least_squares else "allows for that"
+        notes.append(f"With so few rows to a parameter the statistic runs above a chi-square. The p-value {how}.")
     if frees_alpha:  # Self and Liang (1987)
         p_value = (p_value + (special.chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-8)) / 2
         notes.append("An alpha of 0 is on the edge of its range, so the p-value is that of a mixture of chi-squares.")

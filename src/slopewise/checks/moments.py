@@ -14,8 +14,8 @@ from scipy import special
 from slopewise.arrays import Array
 from slopewise.checks.deletion import copies, unit_weights
 from slopewise.data.block import WEIGHT, Block
-from slopewise.data.groups import Segments
-from slopewise.fitting.likelihood import Likelihood
+from slopewise.fitting.at_peak import AtPeak
+from slopewise.inference.fitted_likelihood import MANY_PARAMETERS, FittedLikelihood
 from slopewise.public.model import Model
 from slopewise.sampling.designs import Replicated
 from slopewise.sampling.schemes import Way
@@ -46,28 +46,25 @@ def merged_sums(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
 @dataclass(frozen=True, eq=False)
 class _Moments:
     moment: Moment
-    likelihood: Likelihood
-    penalised: Likelihood
-    theta: Array
+    at: AtPeak
 
     def _weighted(self, block: Block, eta: list[Array]) -> Array:
         return np.nan_to_num(self.moment(block, eta), posinf=0, neginf=0) * block.columns.get(WEIGHT, 1)
 
     def slopes(self, block: Block) -> Array:
         """(moments, parameters): the derivatives of their sums."""
-        eta, by_predictor = self.likelihood.eta(block, self.theta), []
+        eta, by_predictor = self.at.eta(block), []
         for equation, own in enumerate(eta):
             for step in _STEP * np.eye(len(own))[..., None]:
                 up, down = ([*eta[:equation], own + move, *eta[equation + 1 :]] for move in (step, -step))
                 by_predictor.append((self._weighted(block, up) - self._weighted(block, down)) / (2 * _STEP))
-        slopes, whole = np.stack(by_predictor, axis=1) * copies(block), Segments.whole(block.size)
-        return np.vstack([self.likelihood.sum_scores(block, own, whole) for own in slopes])
+        return np.array([self.at.sums(block, own) for own in np.stack(by_predictor, axis=1) * copies(block)])
 
     def _influences(self, directions: Array, block: Block) -> tuple[Array, Array]:
         """Both (moments, rows): a unit's own moments; and those with what it does to them through the parameters."""
-        own = self._weighted(block, self.likelihood.eta(block, self.theta))
-        scores = self.penalised.contributions(block, self.theta).score * unit_weights(block)
-        return own, own + self.likelihood.along(block, scores, directions)
+        own = self._weighted(block, self.at.eta(block))
+        scores = self.at.scores(block) * unit_weights(block)
+        return own, own + self.at.along(block, scores, directions)
 
     def powers(self, directions: Array, block: Block) -> Array:
         own, whole = self._influences(directions, block)
@@ -96,13 +93,16 @@ def _count_units(block: Block) -> float:
 
 def moment_test(model: Model, moment: Moment, count: int = 1) -> Tested:
     """Each of the `count` moments on its own, two-sided. With two ways of clustering, by the more cautious."""
-    fit, sample = model.fitted("This check")
-    own = _Moments(moment, fit.problem.likelihood, fit.likelihood, fit.theta)
-    rows, size = sample.rows, min(own.likelihood.block_rows, max(_MOST_CELLS // count, 100))
-    directions = fit.bread @ rows.reduce(own.slopes, block_rows=size).T
+    likelihood = FittedLikelihood.of(model, "This check")
+    own, rows = _Moments(moment, likelihood.at), likelihood.sample.rows
+    size = min(own.at.block_rows, max(_MOST_CELLS // count, 100))
+    directions = own.at.solve(rows.reduce(own.slopes, block_rows=size))
     total, squares, cubes, unadjusted = rows.reduce(functools.partial(own.powers, directions), block_rows=size)
     sampling, units = model.covariance.sampling if model.covariance else None, rows.reduce(_count_units)
-    found = [(_unskewed(total, squares, cubes, units), units - 1)]
+    # The rows that share a parameter have correlated moments, which vary as if there were fewer rows.
+    fitted = likelihood.fit.mean_parameters
+    left = max(1 - fitted / units, 0.1) if fitted >= MANY_PARAMETERS else 1
+    found = [(_unskewed(total, squares, cubes, units) * np.sqrt(left), units - 1)]
     if isinstance(sampling, Replicated):
         held = sampling.held(rows)
         each = np.hstack([own.of_rows(directions, block) for block in held.block.split(size)])

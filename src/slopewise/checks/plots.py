@@ -98,7 +98,7 @@ def _remedies(ax: Axes, model: Model, effects: Estimates) -> None:
 
 def plot_checks(model: Model, effects: Estimates | None, ax: Any) -> Figure:
     count, model = len(model.imputations), model.fits[0]
-    rows = model.fitted("This plot")[1].rows
+    rows = model.estimated("This plot")[1].rows
     shown, axes = thinned(rows, _MOST_ROWS), style.panels(3 if effects is None else 4, ax, (5.4, 3.8))
     columns = residual_columns(model, shown.block)
     _calibration(axes[0], model, shown.block)

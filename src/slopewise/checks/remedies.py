@@ -15,15 +15,17 @@ from slopewise.checks.deletion import Deletion
 from slopewise.checks.finding import title_of
 from slopewise.checks.influence import cluster_shifts
 from slopewise.checks.likelihood_ratio import WITH_ALPHA, family_name
-from slopewise.checks.tabulated import Tabulated
+from slopewise.checks.tabulated import Tabulated, main_target
 from slopewise.data.block import COUNT
 from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import MemoryRows, in_memory
 from slopewise.errors import SlopewiseError, counted
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.estimates.variance import SumOfSquares
+from slopewise.families.conditional_logit import ConditionalLogit
 from slopewise.inference.pooling import each_imputation
 from slopewise.inference.vcov import CR2, Sandwich
+from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.effects import avg_slopes
 from slopewise.sampling.covariance import Covariance
@@ -35,11 +37,17 @@ _SHOWN = ("estimate", "std_error", "conf_low", "conf_high")
 Remedy = tuple[str, Callable[[], Model]]
 
 
+def _effect(model: Model, focus: str, conf_level: float = 0.95) -> Estimates:
+    return avg_slopes(model, focus, type=main_target(model).name, conf_level=conf_level)
+
+
 def _jacobian(model: Model, focus: str) -> Array:
     """(estimates, parameters), of the average effects."""
-    size = model.specification.size
-    unit = dataclasses.replace(model, covariance=Covariance(np.eye(size), SumOfSquares(np.ones(size)), ""))
-    numbers = avg_slopes(unit, focus).numbers
+    from scipy.sparse import eye_array
+
+    size = len(model.predictor.parameters)
+    unit = Covariance(eye_array(size, format="csr"), SumOfSquares(np.ones(size)), "")
+    numbers = _effect(dataclasses.replace(model, covariance=unit), focus).numbers
     assert numbers is not None and isinstance(numbers.spread, DeltaMethod)
     return np.nan_to_num(numbers.spread.gradients.take())
 
@@ -50,7 +58,7 @@ def _pull(shifts: Array) -> Array:
 
 
 def _rows(model: Model) -> MemoryRows:
-    return in_memory(model.fitted("This check")[1].rows, "Leaving rows out", "Check a part of the data")
+    return in_memory(model.estimated("This check")[1].rows, "Leaving rows out", "Check a part of the data")
 
 
 def _without_rows(model: Model, focus: str, count: int) -> Model:
@@ -61,7 +69,7 @@ def _without_rows(model: Model, focus: str, count: int) -> Model:
     left = rows.block.counts() / trials
     left[order] = np.clip(np.cumsum(left[order]) - count, 0, left[order])
     if COUNT in rows.block.columns:
-        sample = dataclasses.replace(model.fitted("This check")[1], rows=rows.with_values(COUNT, left * trials))
+        sample = dataclasses.replace(model.estimated("This check")[1], rows=rows.with_values(COUNT, left * trials))
         model = dataclasses.replace(model, sample=sample)
     return refit(model, keep=left > 0)
 
@@ -82,20 +90,20 @@ def _with_overlap(model: Model, focus: str) -> Model:
 
 def _other_families(model: Model, flagged: Collection[str]) -> list[str]:
     name = family_name(model)
-    others = [] if model.fitted("This check")[0].is_firth else [*form.OTHER_LINKS.get(name, ())]
+    others = [] if model.estimated("This check")[0].is_firth else [*form.OTHER_LINKS.get(name, ())]
     if name == "linear" and model.outcome.event is not None:
         others.append("logit")
     if name == "gamma":
         others.append("linear")
     if "dispersion" in flagged and name in WITH_ALPHA:
         others.append(WITH_ALPHA[name])
-    if "zeros" in flagged:
+    if "zeros" in flagged and not model.predictor.absorbed:
         others.append(f"hurdle_{name}")
     return others
 
 
 def _remedies(model: Model, focus: str, flagged: Collection[str]) -> Iterator[Remedy]:
-    sample, changed = model.fitted("This check")[1], functools.partial(functools.partial, refit, model)
+    sample, changed = model.estimated("This check")[1], functools.partial(functools.partial, refit, model)
     for family in _other_families(model, flagged):
         yield f"With the {family} family", changed(family=family)
     if bends := form.splines(model):
@@ -106,6 +114,8 @@ def _remedies(model: Model, focus: str, flagged: Collection[str]) -> Iterator[Re
         yield "With nonparallel cuts", changed(nonparallel=[focus])
     if model.covariance is None or model.covariance.is_model_based:
         yield "With robust errors", changed(vcov=Sandwich(correction=CR2))
+    if isinstance(model.family, ConditionalLogit):  # whose rows have no influence of their own
+        return
     count = min(_MOST_ROWS, max((sample.rows.size if TRIALS in sample.roles.weights else sample.nobs) // 100, 1))
     yield f"Without {counted(count, 'most influential row')}", functools.partial(_without_rows, model, focus, count)
     if model.covariance is not None and model.covariance.sampling.clusters is not None:
@@ -128,11 +138,11 @@ def _pooled_remedies(model: Model, focus: str, flagged: Collection[str]) -> Iter
 
 def effects_under_remedies(model: Model, focus: str, flagged: Collection[str], conf_level: float) -> Tabulated:
     """`shift` is how far each estimate lies from the original, in the larger of their standard errors."""
-    original = avg_slopes(model, focus, conf_level=conf_level)
+    original = _effect(model, focus, conf_level)
     results, notes = {ORIGINAL: original}, []
     for name, make in (_pooled_remedies if model.imputations else _remedies)(model, focus, flagged):
         try:
-            results[name] = avg_slopes(make(), focus, conf_level=conf_level)
+            results[name] = _effect(make(), focus, conf_level)
         except SlopewiseError as error:
             notes.append(f"{name}, there is no estimate. {error}")
     shift = (pl.col("estimate") - original["estimate"]) / pl.max_horizontal("std_error", pl.lit(original["std_error"]))

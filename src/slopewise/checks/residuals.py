@@ -23,6 +23,7 @@ from slopewise.families.gamma import Gamma
 from slopewise.families.glm import Glm
 from slopewise.families.hurdle import HurdleGamma
 from slopewise.families.other_counts import GeneralisedPoisson, Geometric, NegativeBinomialP, Truncated
+from slopewise.inference.fitted_likelihood import FittedLikelihood
 from slopewise.predictors.base import LINK, RESPONSE
 from slopewise.predictors.scenarios import UNCHANGED
 from slopewise.public.estimates import Estimates
@@ -129,9 +130,9 @@ def _counts_or_amounts(model: Model, y: Array, mean: Array, eta: list[Array]) ->
     return _Distribution(scale * (plain.variance + rate**2) - mean**2, np.nan, below, scale * plain.above)
 
 
-def _distribution(model: Model, block: Block, mean: Array, dispersion: float) -> _Distribution:
-    fit, sample = model.fitted("residuals")
-    family, y, eta = model.family, block.columns[OUTCOME], fit.problem.likelihood.eta(block, fit.theta)
+def _distribution(model: Model, likelihood: FittedLikelihood, block: Block, mean: Array) -> _Distribution:
+    sample, dispersion = likelihood.sample, likelihood.dispersion
+    family, y, eta = model.family, block.columns[OUTCOME], likelihood.at.eta(block)
     precision = block.columns.get(WEIGHT, 1) if sample.weights_are_precisions else 1
     if family.is_least_squares:
         z = (y - mean) * np.sqrt(precision / dispersion)
@@ -165,18 +166,16 @@ def _of_levels(model: Model, y: Array, shares: Array) -> tuple[Array, Array, _Di
 
 def residual_columns(model: Model, block: Block, seed: int | None = 0) -> dict[str, Array]:
     """Each is (rows,). Quantile residuals are Dunn and Smyth's (1996), drawn at random within a discrete outcome."""
-    fit, sample = model.fitted("residuals")
     with numerics():
+        likelihood, deletion = FittedLikelihood.of(model, "sw.residuals"), Deletion.of(model)
         y, fitted = block.columns[OUTCOME], fitted_values(model, block)
         if model.family.levels:
             raw, mean, found = _of_levels(model, y, fitted)
         else:
-            dispersion = fit.dispersion(sample) if model.family.has_dispersion else 1
-            raw, mean, found = y - fitted[0], fitted[0], _distribution(model, block, fitted[0], dispersion)
+            raw, mean, found = y - fitted[0], fitted[0], _distribution(model, likelihood, block, fitted[0])
         draws, at = apart_from_data(seed).uniform(size=block.size), 1 - found.below - found.above
         at = np.where(at < 1e-14, 0, at)
         lower, upper = found.below + draws * at, found.above + (1 - draws) * at
-        deletion = Deletion.of(model)
         deleted = [deletion.on(part) for part in block.split(deletion.block_rows)]
         return {
             "observed": y,
@@ -206,7 +205,9 @@ def residuals(model: Model | Any, *, seed: int | None = 0) -> Estimates:
         >>> worst = sw.residuals(model).to_polars().top_k(3, by="cooks_distance")
     """
     model = as_model(model)
-    rows = in_memory(model.fitted("sw.residuals")[1].rows, "sw.residuals", "Use sw.check, which reads streams")
+    rows = in_memory(
+        FittedLikelihood.of(model, "sw.residuals").sample.rows, "sw.residuals", "Use sw.check, which reads streams"
+    )
     columns: dict[str, Any] = residual_columns(model, rows.block, seed)
     undefined = [name for name in ("pearson", "deviance", "quantile") if np.isnan(columns[name]).all()]
     if model.family.levels:

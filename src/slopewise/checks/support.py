@@ -1,11 +1,13 @@
 """Whether the predictors vary apart from each other enough to tell their effects: collinearity and overlap."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from slopewise.arrays import Array
+from slopewise.builders.refit import absorbed_names, estimate
 from slopewise.checks.finding import Finding, title_of
 from slopewise.checks.form import is_wide, main_terms, other_terms
 from slopewise.data.block import OUTCOME, Block
@@ -14,7 +16,6 @@ from slopewise.design.matrix import Matrix, block_rows
 from slopewise.design.terms import Component
 from slopewise.errors import SlopewiseError, listing
 from slopewise.families.binary import Logit
-from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.predictors.base import RESPONSE, Predictor
 from slopewise.predictors.scenarios import UNCHANGED
 from slopewise.predictors.specification import Specification
@@ -40,18 +41,24 @@ def _gram(design: Design, block: Block) -> Array:
 
 def collinearity(model: Model) -> Iterator[Finding]:
     """Fox and Monette's (1992) inflation, per column. Powers and products are left out: their overlap is harmless."""
-    if len(parts := list(main_terms(model).values())) < 2:
+    parts, absorbed = list(main_terms(model).values()), model.predictor.absorbed
+    if not parts or len(parts) + len(absorbed) < 2:
         return
-    design = _additive(model, parts)
-    gram = model.fitted("This check")[1].compact.reduce(
-        functools.partial(_gram, design), block_rows=block_rows([design])
-    )
+    design, sample = _additive(model, parts), model.estimated("This check")[1]
+    gram = sample.compact.reduce(functools.partial(_gram, design), block_rows=block_rows([design]))
     covariance = gram - np.outer(gram[0], gram[0]) / gram[0, 0]
     spread = np.sqrt(np.maximum(covariance.diagonal(), 1e-14 * gram.diagonal()) + 1e-300)
     correlation = covariance / np.outer(spread, spread)
     correlation[0] = correlation[:, 0] = 0
     np.fill_diagonal(correlation, 1 + 1e-10)
-    inverse, inflation = np.linalg.inv(correlation), {}
+    left = correlation
+    if absorbed:
+        from slopewise.absorbed.at_peak import within_gram
+
+        left = within_gram(model.predictor, Specification.of(Logit(), design), sample) / np.outer(spread, spread)
+        left[0] = left[:, 0] = 0
+        left += 1e-10 * np.eye(len(left))
+    inverse, inflation = np.linalg.inv(left), {}
     for group in design.groups[1:]:
         own = np.ix_(group.columns, group.columns)
         logs = np.linalg.slogdet(correlation[own])[1] + np.linalg.slogdet(inverse[own])[1]
@@ -59,7 +66,8 @@ def collinearity(model: Model) -> Iterator[Finding]:
     worst = max(inflation, key=inflation.__getitem__)
     named = listing(title_of(model, label) for label, own in inflation.items() if own > _INFLATED)
     size = "without limit" if inflation[worst] > 1e6 else f"up to {inflation[worst]:,.0f} times"
-    fault = f"Other predictors nearly determine {named}, which inflates variances {size}."
+    others = "The fixed effects and other predictors" if absorbed else "Other predictors"
+    fault = f"{others} nearly determine {named}, which inflates variances {size}."
     remedy = "Drop or combine predictors that measure the same thing, or test them jointly."
     yield Finding.of("collinearity", inflation[worst] > _INFLATED, fault, remedy, worst, statistic=inflation[worst])
 
@@ -72,17 +80,17 @@ def propensities(model: Model, focus: str) -> Propensities | None:
     """None where overlap has no meaning. Empty where the other predictors tell the levels apart without fail."""
     terms, variable = main_terms(model), model.variables[focus]
     others, own = other_terms(model, focus), terms.get(frozenset([focus]))
-    if not variable.is_discrete or not others or own is None or is_wide(own):
+    if not variable.is_discrete or not (others or model.predictor.absorbed) or own is None or is_wide(own):
         return None
-    specification, rows = Specification.of(Logit(), _additive(model, others)), model.fitted("This check")[1].compact
+    specification, sample = Specification.of(Logit(), _additive(model, others)), model.estimated("This check")[1]
+
+    def propensity(code: int) -> Predictor:
+        of_level = functools.partial(_as_outcome, focus, code)
+        own = dataclasses.replace(sample, rows=sample.rows.mapped(of_level), compact=sample.compact.mapped(of_level))
+        return estimate(specification, absorbed_names(model), own, bias_correction=False).predictor
+
     try:
-        return [
-            (
-                MaximumLikelihood.of(specification, rows.mapped(functools.partial(_as_outcome, focus, code))).predictor,
-                share,
-            )
-            for code, share in enumerate(variable.shares)
-        ]
+        return [(propensity(code), share) for code, share in enumerate(variable.shares)]
     except SlopewiseError:  # a logit has no maximum only then
         return []
 
@@ -102,7 +110,7 @@ def _lacking(found: Propensities, block: Block) -> Array:
 def overlap(model: Model, focus: str) -> Iterator[Finding]:
     if (found := propensities(model, focus)) is None:
         return
-    lacking, total = model.fitted("This check")[1].compact.reduce(functools.partial(_lacking, found))
+    lacking, total = model.estimated("This check")[1].compact.reduce(functools.partial(_lacking, found))
     share = lacking / total
     fault = (
         f"For {share:.0%} of the rows, hardly any similar row has some level of {title_of(model, focus)}, "

@@ -7,9 +7,16 @@ from typing import Any, Self
 import polars as pl
 
 from slopewise.errors import SlopewiseError
+from slopewise.families.conditional_logit import ConditionalLogit
+from slopewise.predictors.base import LINK, RESPONSE, Target
 from slopewise.present.numerals import Text
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
+
+
+def main_target(model: Model) -> Target:
+    """A conditional logit predicts nothing but its link."""
+    return LINK if isinstance(model.family, ConditionalLogit) else RESPONSE
 
 
 class Tabulated(Estimates):
@@ -17,7 +24,9 @@ class Tabulated(Estimates):
 
     @classmethod
     def titled(cls, table: pl.DataFrame, model: Model, heading: str, notes: Iterable[str] = (), **more: Any) -> Self:
-        meaning = dataclasses.replace(model.meaning("table"), **{"heading": heading, "errors": "", **more})
+        meaning = dataclasses.replace(
+            model.meaning("table", main_target(model)), **{"heading": heading, "errors": "", **more}
+        )
         keys = tuple(column.name for column in table if not column.dtype.is_float())
         return cls(table.fill_nan(None), keys, None, meaning, tuple(dict.fromkeys(notes)))
 

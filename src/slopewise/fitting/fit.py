@@ -32,7 +32,7 @@ class Estimator(ABC):
     @property
     @abstractmethod
     def mean_parameters(self) -> int:
-        """How many the first equation has, that are not redundant."""
+        """How many the first equation has, that are neither redundant nor infinite."""
 
     @abstractmethod
     def residual_dof(self, nobs: int) -> int: ...

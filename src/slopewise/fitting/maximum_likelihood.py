@@ -86,7 +86,7 @@ class MaximumLikelihood(Fit):
 
     @property
     def mean_parameters(self) -> int:
-        return self.problem.counts[0]
+        return int(np.count_nonzero(self.problem.climbed < self.problem.specification.parameter_spans[0].stop))
 
     @property
     def block_rows(self) -> int:

@@ -18,6 +18,7 @@ from slopewise.data.groups import Segments, sum_by
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.estimates.exposure import Row
 from slopewise.estimates.numbers import STATISTICS
+from slopewise.inference.fitted_likelihood import FittedLikelihood
 from slopewise.inference.vcov import Bootstrap, Drawn, NoErrors, Supplied, parse_vcov
 from slopewise.notes import Note, Topic
 from slopewise.predictors.base import RESPONSE
@@ -214,6 +215,8 @@ def _settled(model: Model, variable: Any) -> tuple[str, Any, Contrasts]:
     if len(wanted) != 1:
         raise SlopewiseError(f"exposure is about one variable, but got {variable!r}. Give a name, or {{name: change}}.")
     ((name, how),) = wanted.items()
+    if name not in model.specification.variables:
+        raise SlopewiseError(f"The effects of {name} are absorbed, so it is no exposure. Write C({name}) as a term.")
     own = model.variables[name]
     pairs = contrasts.discrete(model, name, "iqr" if how is None and not own.is_discrete else how)
     values = pairs.scenarios.fixed.get(name)
@@ -262,7 +265,7 @@ def exposure(
         >>> figure = result.plot()
     """
     model = as_model(model)
-    source = model.fits[0].fitted("exposure")[1].rows.source
+    source = FittedLikelihood.of(model.fits[0], "exposure").sample.rows.source
     if model.predictor.quantity(RESPONSE).outcomes != (None,):
         raise SlopewiseError(
             f"exposure needs one risk or mean, and {model.outcome.name} has several levels. "
@@ -306,4 +309,5 @@ def exposure(
     titles, levels = {**meaning.titles, **analysis.titles}, {**meaning.levels, **analysis.levels}
     meaning = dataclasses.replace(meaning, verb="exposure", titles=titles, levels=levels, changes=changes)
     others = tuple(other for other in model.predictor.explanatory if other not in _own_columns(model, name))
+    others += tuple(model.predictor.absorbed)
     return Exposure(table, _LABELS, None, meaning, tuple(dict.fromkeys(analysis.notes)), conf_level, others)
