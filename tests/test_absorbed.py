@@ -212,6 +212,50 @@ def test_poisson_separation_by_a_variable_and_by_factors_together():
     assert hidden.coefficients()["estimate"].is_null().to_list() == [False, True]
 
 
+@pytest.mark.parametrize("left, family", [("count", "poisson"), ("y", "logit")])
+@pytest.mark.parametrize("term", ["ban", "kind"])
+def test_a_level_that_separates_the_outcome_has_an_effect(left, family, term):
+    data = panel().with_columns(
+        ban=(pl.col("z") > 1.2) * 1, kind=pl.when(pl.col("z") > 1.2).then(pl.lit("a0")).otherwise("g")
+    )
+    data = data.with_columns(pl.col("count", "y") * (1 - pl.col("ban")))
+    data = data.filter(pl.col("y").min().over("firm", "ban") < 1)
+    models = pair(f"{left} ~ x + {term}", family, data=data, vcov="model")
+    assert (
+        agree(models, lambda m: sw.avg_comparisons(m, term), has_errors=term == "kind")["estimate"].is_not_null().all()
+    )
+    agree(models, lambda m: sw.comparisons(m, term), COLUMNS[:2], has_errors=None)
+
+
+@pytest.mark.parametrize("vcov", ["model", "~shift"])
+@pytest.mark.parametrize("absorbed", [("firm", "year"), ("state^shift",)])
+@pytest.mark.parametrize("left, family", [("count", "poisson"), ("amount", "linear")])
+def test_rows_at_the_means(left, family, absorbed, vcov):
+    models, name = pair(f"{left} ~ x * g", family, absorbed, vcov=vcov), absorbed[-1].split("^")[0]
+    has_errors = vcov == "model" or len(absorbed) > 1
+    agree(models, lambda m: sw.predictions(m, newdata="atmeans", at={name: [2, 5]}), has_errors=has_errors)
+    for verb in (sw.slopes, sw.avg_slopes, sw.comparisons):
+        agree(models, lambda m: verb(m, ["x", "g"], newdata="atmeans", where="z > -1"), has_errors=None)  # noqa: B023
+
+
+@pytest.mark.parametrize("vcov", ["model", "~firm"])
+def test_a_log_outcome_has_averages_with_errors_however_it_is_written(vcov):
+    models = pair("log(cost) ~ x + g", "linear", ["firm"], vcov=vcov)
+    assert agree(models, lambda m: sw.avg_slopes(m, ["x", "g"]), rtol=0.03)["std_error"].null_count() == 0
+
+
+@pytest.mark.parametrize("formula", ["y ~ x | g", "y ~ x + C(g)"])
+def test_the_limits_of_alpha_allow_for_its_bias(formula):
+    rng, g = np.random.default_rng(4), np.repeat(np.arange(200), 5)
+    x = rng.normal(size=len(g))
+    model = sw.fit(formula, {"y": rng.poisson(np.exp(2 + x / 3) * rng.gamma(2, 0.5, len(g))), "x": x, "g": g}, "negbin")
+    for table in (model.coefficients(), model.coefficients(exponentiate=True)):
+        alpha = table.to_polars().row(-1, named=True)
+        assert alpha["estimate"] + 3 * alpha["std_error"] < 0.5 and "corrected value" in " ".join(table.notes)
+        assert alpha["conf_low"] <= alpha["estimate"] and 0.5 < alpha["conf_high"] < 0.65
+    assert ("counts are biased" in " ".join(sw.avg_predictions(model, counts=[0]).notes)) == ("|" in formula)
+
+
 def test_a_variable_that_is_constant_within_groups_is_null():
     model = sw.fit("y ~ size + x | firm", panel())
     for result in (model.coefficients(), sw.avg_slopes(model), sw.avg_comparisons(model), sw.odds_ratios(model)):

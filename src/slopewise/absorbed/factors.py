@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.data.block import Shares
 from slopewise.arrays import Array
-from slopewise.data.block import Block, concatenate
+from slopewise.data.block import Block, Shares, concatenate
 from slopewise.data.rows import MemoryRows, Rows, row_hashes
 from slopewise.data.variables import Variable
 from slopewise.design.expressions import Scope

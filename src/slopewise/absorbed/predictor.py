@@ -257,7 +257,7 @@ class AbsorbedOnBlock(RegressionOnBlock):
         count = predictor.specification.size
         super().__init__(predictor.specification, parameters[:count], None, predictor.quantity, block)
         self.factors, self.unsettled, self.effects = predictor.factors, predictor.unsettled, parameters[count:]
-        self.correction, self.pure_cells = predictor.correction if is_corrected else None, predictor.pure_cells
+        self.correction, self.separation = predictor.correction if is_corrected else None, predictor.pure_cells
 
     def _members(self, scope: Scope) -> Membership:
         if any(scope[name] is not self.block.columns[name] for name in self.factors.variables):
@@ -278,8 +278,8 @@ class AbsorbedOnBlock(RegressionOnBlock):
         """(scenarios|1, rows|1): the sign of an infinite eta, NaN for one that the data leave open, and else 0."""
         unsettled, observed = self.unsettled, self.block.columns
         sides = np.zeros((1, 1)) if members.shares else np.sign(members.times(unsettled.pushes))
-        if self.pure_cells:
-            of_cells = self.pure_cells.sides(scope)[0]
+        if self.separation:
+            of_cells = self.separation.sides(scope)[0]
             sides = np.where(sides * of_cells < 0, np.nan, np.sign(sides + of_cells))
         for escape in () if members.shares else unsettled.escapes:
             # Several directions may separate the same rows, so only a row that stays where it was is known to run off.

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from slopewise.fitting.separation import find_separation
 from slopewise.absorbed.bias import distinct_factors
 from slopewise.absorbed.conditional import ConditionalFit, ConditionalRegression
 from slopewise.absorbed.factors import Factor, Factors
@@ -25,6 +24,7 @@ from slopewise.families.conditional_logit import ConditionalLogit
 from slopewise.families.gamma import Gamma
 from slopewise.families.negbin import NO_OVERDISPERSION, NegativeBinomial
 from slopewise.families.poisson import Poisson
+from slopewise.fitting.separation import find_separation
 from slopewise.model import Outcome
 from slopewise.notes import Note, Topic
 from slopewise.predictors.quoting import Quoted

@@ -20,6 +20,7 @@ from slopewise.estimates.scales import CORRELATION, PLAIN, RATIO
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.families.equations import Intercept
 from slopewise.fitting.saved_fit import SavedFit
+from slopewise.inference.alpha_limits import alpha_limits
 from slopewise.inference.pooling import own_label, partial_notes, pooled_notes, shortage_notes
 from slopewise.inference.profile import profile_columns, refuse_profile
 from slopewise.model import FittedModel
@@ -147,10 +148,14 @@ def coefficient_table(
         numbers = _mixed(roles == "sd", _as_deviations(numbers), numbers)
         titles = {own.term: own.title(model.codebook) for own in components}
         meaning = dataclasses.replace(meaning, titles={**meaning.titles, **titles}, components=len(components))
+    of_alpha, about_alpha = alpha_limits(model, numbers)
     if (is_positive := roles == Intercept.LOGARITHM).any():
         # Its limits are built on the log scale, and it has no test of 0, which is the edge of its range.
         numbers = _mixed(is_positive, dataclasses.replace(numbers, scale=RATIO, null=np.nan), numbers)
     profiled, notes = profiled_columns(model, limits, conf_level)
+    if of_alpha is not None:
+        ends = {end: profiled.get(end, numbers.columns()[end]) for end in ("conf_low", "conf_high")}
+        profiled |= {end: np.append(own[:-1], last) for (end, own), last in zip(ends.items(), of_alpha, strict=True)}
     if exponentiate:
         with np.errstate(over="ignore"):
             for end in profiled.keys() & {"conf_low", "conf_high"}:
@@ -167,7 +172,7 @@ def coefficient_table(
         keys.insert(0, pl.Series("equation", [model.specification.equations[each.equation].name for each in listed]))
         meaning = dataclasses.replace(meaning, quantity=f"model of {model.outcome.subject}")
     numbers = dataclasses.replace(numbers, adjusted=profiled)
-    return Result.of(keys, numbers, meaning, (*model.notes, *cautions, *notes))
+    return Result.of(keys, numbers, meaning, (*model.notes, *cautions, *notes, *about_alpha))
 
 
 def _as_deviations(numbers: Numbers) -> Numbers:

@@ -12,13 +12,14 @@ from slopewise.data.inventory import TRIALS
 from slopewise.families.gamma import Gamma
 from slopewise.families.negbin import NegativeBinomial
 from slopewise.families.poisson import Poisson
+from slopewise.inference.fitted_likelihood import MANY_PARAMETERS
 from slopewise.model import FittedModel
 from slopewise.predictors.base import RESPONSE, Predictor, Target
 from slopewise.predictors.scenarios import UNCHANGED
 
 _LEAST, _MOST = -2.576, 1.96  # of a z statistic. Too much variance is the greater danger, and the more common
 # With an effect for every 2 rows, a negative binomial's own intervals cover 84% of the time; with 10 rows, 93%.
-_MANY_PARAMETERS, _ENOUGH_ROWS_EACH = 50, 8
+_ENOUGH_ROWS_EACH = 8
 
 
 def _predicted(predictor: Predictor, target: Target, block: Block) -> Array:
@@ -102,7 +103,7 @@ def reason_for_sandwich(model: FittedModel, test: Dispersion | None = None) -> s
         return None if found is None else f"the successes vary {found:,.1f} times as much as independent trials would"
     if family.is_least_squares and model.outcome.event is not None:
         return "a linear model of a 0/1 outcome has no constant variance"
-    is_crowded = fit.mean_parameters >= max(_MANY_PARAMETERS, sample.nobs / _ENOUGH_ROWS_EACH)
+    is_crowded = fit.mean_parameters >= max(MANY_PARAMETERS, sample.nobs / _ENOUGH_ROWS_EACH)
     if is_crowded and isinstance(family, NegativeBinomial | Gamma):
         return "so few rows for each parameter understate the dispersion"
     if not isinstance(getattr(family, "counts", family), Poisson):

@@ -9,6 +9,7 @@ import numpy as np
 
 from slopewise import limits
 from slopewise.arrays import Array
+from slopewise.data.block import Shares
 from slopewise.data.rows import MemoryRows
 from slopewise.engine.averages import Plan, average, outputs
 from slopewise.engine.estimand import Estimand
@@ -197,6 +198,11 @@ def measure_rows(
         raise SlopewiseError("vcov='unconditional' is for averages. Use the avg_ form of the verb, or vcov='robust'.")
     rows, predictor = estimand.population.rows, model.predictor
     assert isinstance(rows, MemoryRows)
+    if predictor.absorbed and any(isinstance(column, Shares) for column in rows.block.columns.values()):
+        # A row at the means has a share in every group's effect, as an average has.
+        return dataclasses.replace(
+            measure_averages([Request(model, estimand, scale)], vcov, conf_level)[0], groups=None
+        )
     if not isinstance(vcov, Drawn):
         own = covariance(model, vcov)
     else:  # the delta method shows which rows can have no error

@@ -75,6 +75,7 @@ class RegressionOnBlock(BlockPredictor):
         """`parameters` is (parameters,) or (parameters, draws)."""
         self.specification, self.parameters, self.estimability = specification, parameters, estimability
         self.quantity, self.block = quantity, block
+        self.separation = None if estimability is None else estimability.separation
         self.coefficients = specification.padded(parameters)
         self._untouched: dict[int, UntouchedTerms] = {}
         self._points: dict[tuple[Scenarios, Target, int], Point] = {}
@@ -185,11 +186,9 @@ class RegressionOnBlock(BlockPredictor):
         if not with_jacobian:
             return value, None
         jacobian = self._jacobian(point, terms, scenarios.count)
-        if self.estimability is not None and self.estimability.separation:
+        if self.separation:
             # A row that is put in a separated cell is at a bound, where the delta method sees no uncertainty at all.
-            is_put = self.estimability.separation.set_by(
-                point.scope, self.specification.links.moved_by(scenarios.fixed)
-            )
+            is_put = self.separation.set_by(point.scope, self.specification.links.moved_by(scenarios.fixed))
             jacobian = jacobian.scaled(np.where(is_put & jacobian.is_zero(), np.nan, 1.0))
         return value, self._in_all_parameters(jacobian, point)
 
