@@ -24,6 +24,11 @@ class Segments:
     def whole(cls, size: int) -> "Segments":
         return cls(np.zeros(1, dtype=np.intp), size)
 
+    @classmethod
+    def of(cls, sorted_ids: Array) -> "Segments":
+        """From (rows,)."""
+        return cls(_starts(sorted_ids), len(sorted_ids))
+
     def __len__(self) -> int:
         return len(self.starts)
 
@@ -45,7 +50,13 @@ class Segments:
 
     def weighted_sum(self, values: Array, weights: Array | None) -> Array:
         """(..., rows|1) to (segments, ...), with weights that broadcast to it."""
-        return self.sum(values if weights is None else values * weights)
+        if weights is None:
+            return self.sum(values)
+        if weights.shape[-1] == 1 < self.size:  # alike in every row, so it can wait until they are summed
+            return np.moveaxis(np.moveaxis(self.sum(values), 0, -1) * weights, -1, 0)
+        if len(self) == 1 and values.shape[-1] == self.size:
+            return np.vecdot(values, weights)[None]
+        return self.sum(values * weights)
 
     def dot(self, left: Array, right: Array) -> Array:
         """(m, rows) and (d, rows) to (segments, m, d)."""
@@ -95,7 +106,7 @@ def sum_by(
         ids = chunk.columns[key][_starts(chunk.columns[key])]
         sums = None
         for block in chunk.split(block_rows):
-            part = visit(block, Segments(_starts(block.columns[key]), block.size))
+            part = visit(block, Segments.of(block.columns[key]))
             sums = np.zeros((len(ids), *part.shape[1:])) if sums is None else sums
             first = np.searchsorted(ids, block.columns[key][0])
             sums[first : first + len(part)] += part

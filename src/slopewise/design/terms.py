@@ -128,14 +128,14 @@ class TermValues:
         return result
 
     def add_sums(self, weights: Array, segments: Segments, into: Array) -> None:
-        """Adds the weighted sums of the columns: (m, scenarios, rows) into (segments, m, scenarios, slots)."""
+        """Adds the weighted sums of the columns: (m, scenarios|1, rows) into (segments, m, scenarios, slots)."""
         count, _, scenarios, width = into.shape
         for j in range(self.slots.shape[1]):
-            weighted = weights if self.values is None else weights * self.values[j]
-            columns = self.slots[:, j].take(self.cell)
+            values, columns = None if self.values is None else self.values[j], self.slots[:, j].take(self.cell)
             if self.cell.shape[1] == 1:
-                into[:, :, np.arange(scenarios), columns[:, 0]] += segments.sum(weighted)
+                into[:, :, np.arange(scenarios), columns[:, 0]] += segments.weighted_sum(weights, values)
                 continue
+            weighted = weights if values is None else weights * values
             bins = columns + np.arange(scenarios)[:, None] * width
             bins = (bins if count == 1 else bins + segments.of_rows() * (scenarios * width)).ravel()
             for row, part in enumerate(np.broadcast_to(weighted, (len(weights), scenarios, segments.size))):

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,9 +20,10 @@ from slopewise.engine.evaluate import evaluate
 from slopewise.estimates.combinations import ITSELF, Combination
 from slopewise.estimates.gradients import Gradients
 from slopewise.predictors.base import Predictor, Target
-from slopewise.predictors.scenarios import Scenarios
+from slopewise.predictors.scenarios import Move, OneAtATime, Scenarios
 
 _BATCH_NUMBERS = 1 << 19  # scenarios are taken in batches whose arrays stay in cache
+_LEAST_MOVED = 3  # variables, from which it pays to move them in shared batches
 
 
 @dataclass(frozen=True)
@@ -56,14 +57,37 @@ class Step(NamedTuple):
     combination: Combination
 
 
-def _step(effect: Effect, first: int) -> Step:
-    """For an effect whose averages start at `first`."""
+def _step(effect: Effect, places: Array) -> Step:
+    """`places` is (its averages,), in the order of `_batches`."""
     if effect.per_row:
-        return Step(effect, first + np.arange(len(effect.inputs))[:, None], ITSELF)
-    inputs = first + effect.inputs
+        return Step(effect, places[:, None], ITSELF)
+    inputs = effect.inputs
     if effect.with_complements:
         inputs = np.hstack([inputs, inputs + effect.scenarios.count])
-    return Step(effect, inputs, effect.combination)
+    return Step(effect, places[inputs], effect.combination)
+
+
+def _plain_moves(predictor: Predictor, effects: Sequence[Effect]) -> dict[Effect, list[tuple[Target, Move]]]:
+    """The effects that change one plain variable, each with what is to be averaged for it."""
+    alone = {
+        effect: scenarios.names[0]
+        for effect in effects
+        if not (effect.wrt or effect.per_row or effect.times)
+        and len((scenarios := effect.scenarios).fixed) + len(scenarios.moves) == 1
+    }
+    plain = set(predictor.plain_slopes(list(dict.fromkeys(alone.values())))) if len(alone) > 1 else set()
+    chosen = [effect for effect, name in alone.items() if name in plain]
+    if len(plain) < _LEAST_MOVED:
+        return {}
+    unmoved = (alone[chosen[0]], 1.0, 0.0)  # the rows as they are, which every step starts from
+    return {
+        effect: [
+            (target, unmoved if move[1:] == unmoved[1:] else move)
+            for target in effect.targets
+            for move in effect.scenarios.as_moves()
+        ]
+        for effect in chosen
+    }
 
 
 class Plan:
@@ -76,11 +100,33 @@ class Plan:
         self.batches: list[tuple[int, Effect]] = []  # each with the place of its first average
         self.steps: list[Step] = []
         self.averages = 0
+        most, plain = max(1, _BATCH_NUMBERS // numbers), _plain_moves(predictor, estimand.effects)
+        shared = self._add_moves(dict.fromkeys(each for own in plain.values() for each in own), most)
         for effect in estimand.effects:
-            self.steps.append(_step(effect, self.averages))
-            for batch in _batches(effect, max(1, _BATCH_NUMBERS // numbers)):
-                self.batches.append((self.averages, batch))
-                self.averages += batch.width
+            if effect in plain:
+                places = [shared[each] for each in plain[effect]]
+            else:
+                places = [place for batch in _batches(effect, most) for place in self._add(batch)]
+            self.steps.append(_step(effect, np.array(places)))
+
+    def _add(self, batch: Effect) -> range:
+        """Gives the places of its averages."""
+        self.batches.append((self.averages, batch))
+        self.averages += batch.width
+        return range(self.averages - batch.width, self.averages)
+
+    def _add_moves(self, wanted: Iterable[tuple[Target, Move]], most: int) -> dict[tuple[Target, Move], int]:
+        """Many variables share a batch, and so one product with the design. Steps, alike in all rows, go together."""
+        kinds: dict[tuple[Target, bool], list[Move]] = {}
+        for target, move in wanted:
+            kinds.setdefault((target, move[1] == 1), []).append(move)
+        places: dict[tuple[Target, Move], int] = {}
+        for (target, _), moves in kinds.items():
+            for start in range(0, len(moves), most):
+                own = moves[start : start + most]
+                batch = Effect(OneAtATime.of(own), target, np.arange(len(own))[:, None], ITSELF)
+                places.update(zip(((target, move) for move in own), self._add(batch), strict=True))
+        return places
 
     @functools.cached_property
     def _plain_slopes(self) -> dict[tuple[Scenarios, Target], dict[int, str]]:

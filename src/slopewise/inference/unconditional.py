@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,12 +24,14 @@ from slopewise.inference.vcov import Sandwich
 from slopewise.model import FittedModel
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.designs import SurveyDesign
-from slopewise.sampling.influence import Averaging
+from slopewise.sampling.influence import Averaging, GroupedAveraging, OwnGroup
 from slopewise.sampling.sandwich_variance import SandwichVariance
+
+_MOST_SUMS = 1 << 21  # of units times estimates, in one block
 
 
 @dataclass(frozen=True, eq=False)
-class _OverRows(Averaging):
+class _OverRows(GroupedAveraging):
     """An observation with the value h moves an average by w (h - mean) / sum(w) (Wooldridge 2010, problem 12.17)."""
 
     plan: Plan
@@ -43,24 +45,36 @@ class _OverRows(Averaging):
         return self.plan.partials(self.averages.values)
 
     def _groups_and_shares(self, block: Block) -> tuple[Array, Array]:
-        group = np.searchsorted(self.averages.groups, block.columns.get(GROUP, np.zeros(block.size, dtype=int)))
+        """Each (rows,). A row outside `where` has no share, in whichever group."""
+        group = np.zeros(block.size, dtype=np.intp)
+        if self.groups > 1:
+            ids = block.columns[GROUP]
+            is_dense = self.averages.groups[-1] == self.groups - 1
+            group = np.minimum(ids if is_dense else np.searchsorted(self.averages.groups, ids), self.groups - 1)
         weights = block.shares()
-        return group, (1 if weights is None else weights) / self.averages.weights[group]
-
-    def _zero_outside(self, of_rows: Callable[[Block], Array], count: int, block: Block) -> Array:
-        """(count, rows). Rows outside `where` are not predicted, since a scenario need not be defined for them."""
-        if INSIDE not in block.columns:
-            return of_rows(block)
-        found = np.zeros((count, block.size))
-        if (is_inside := block.columns[INSIDE] == 1).any():
-            found[:, is_inside] = of_rows(inside(block))
-        return found
+        shares = (1 if weights is None else weights) / self.averages.weights[group]
+        return group, np.where(block.columns[INSIDE] == 1, shares, 0) if INSIDE in block.columns else shares
 
     def shares(self, block: Block) -> Array:
-        return self._zero_outside(self._shares, self.groups, block)
+        group, shares = self._groups_and_shares(block)
+        return (group == np.arange(self.groups)[:, None]) * shares
 
-    def influence(self, block: Block) -> Array:
-        return self._zero_outside(self._influence, len(self.group_of_estimates), block)
+    def sum_shares(self, block: Block, segments: Segments) -> Array:
+        group, shares = self._groups_and_shares(block)
+        return self.sum_by_group(group, (shares * block.counts())[None], segments)[..., 0]
+
+    def summed_rows(self, units: int) -> int:
+        return self.plan.block_rows if units * len(self.group_of_estimates) <= _MOST_SUMS else self.block_rows
+
+    def own_group(self, block: Block) -> OwnGroup:
+        """Rows outside `where` are not predicted, since a scenario need not be defined for them."""
+        group, shares = self._groups_and_shares(block)
+        if INSIDE not in block.columns:
+            return OwnGroup(group, shares, self._influence(block, group, shares))
+        influence = np.zeros((self.places.shape[1], block.size))
+        if (is_inside := block.columns[INSIDE] == 1).any():
+            influence[:, is_inside] = self._influence(inside(block), group[is_inside], shares[is_inside])
+        return OwnGroup(group, shares, influence)
 
     def sum_influences(self, block: Block, segments: Segments) -> Array:
         if self.groups > 1 or INSIDE in block.columns:
@@ -72,18 +86,14 @@ class _OverRows(Averaging):
         direct = np.einsum("soky,oyk->soy", deviations[:, inputs], slopes[:, 0])
         return np.nan_to_num(direct, posinf=0, neginf=0).reshape(len(segments), -1)
 
-    def _shares(self, block: Block) -> Array:
-        group, shares = self._groups_and_shares(block)
-        return (group == np.arange(self.groups)[:, None]) * shares
-
-    def _influence(self, block: Block) -> Array:
-        (inputs, slopes), (group, shares) = self._partials, self._groups_and_shares(block)
-        values = np.concatenate(list(self.plan.row_values(block)), axis=1).transpose(1, 2, 0)
-        deviations = (values - self.averages.values[:, group]) * shares[:, None]  # (averages, rows, outcomes)
-        direct = sum(slopes[..., k][:, group] * deviations[inputs[:, k]] for k in range(inputs.shape[1]))
-        influence = np.zeros((len(inputs), self.groups, self.plan.outcomes, block.size))
-        influence[:, group, :, np.arange(block.size)] = np.nan_to_num(direct, posinf=0, neginf=0).swapaxes(0, 1)
-        return influence.reshape(-1, block.size)
+    def _influence(self, block: Block, group: Array, shares: Array) -> Array:
+        """(outputs times outcomes, rows), from each row's group and share, (rows,)."""
+        (inputs, slopes), own = self._partials, group if self.groups > 1 else group[:1]
+        values = np.concatenate(list(self.plan.row_values(block)), axis=1).swapaxes(0, 1)
+        deviations = values - self.averages.values.swapaxes(1, 2)[..., own]  # (averages, outcomes, rows)
+        direct = sum(slopes[..., k].swapaxes(1, 2)[..., own] * deviations[inputs[:, k]] for k in range(inputs.shape[1]))
+        direct = (direct * shares).reshape(-1, block.size)
+        return direct if np.isfinite(direct.sum()) else np.nan_to_num(direct, posinf=0, neginf=0)
 
 
 class Averaged(NamedTuple):
@@ -161,7 +171,7 @@ def unconditional(asked: Sequence[Averaged], vcov: Sandwich) -> list[tuple[Delta
     found, start = [], covariances[0].root.shape[1] - estimates
     for own, covariance in zip(asked, covariances, strict=True):
         count, coordinates = len(own.gradients), own.gradients.take() @ covariance.root
-        coordinates[:, start : start + count] += np.eye(count)
+        coordinates[np.arange(count), start + np.arange(count)] += 1
         start += count
         labelled = dataclasses.replace(covariance, label=unconditional_label(own, covariance))
         found.append((DeltaMethod(Gradients(coordinates), covariance.variance), labelled))

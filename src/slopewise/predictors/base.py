@@ -92,7 +92,7 @@ class Predictor(ABC):
         """How many rows to take at once, if `depth` arrays of that length are held for each linear predictor."""
 
     def plain_slopes(self, names: Sequence[str]) -> Sequence[str]:
-        """Those of the variables whose average slopes are cheaper to sum together than one at a time."""
+        """Those of the variables whose average slopes, or changes `OneAtATime`, are cheaper to sum together."""
         return ()
 
     @property

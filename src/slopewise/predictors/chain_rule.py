@@ -19,8 +19,9 @@ import numpy as np
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.groups import Segments
+from slopewise.design.design import ABSENT, PADDING
 from slopewise.design.expressions import Scope
-from slopewise.design.terms import Undefined
+from slopewise.design.terms import TermValues, Undefined
 from slopewise.families.curves import LinearPredictor
 from slopewise.families.equations import Quantity
 from slopewise.families.responses import ByEquation, Expansion, added
@@ -28,7 +29,7 @@ from slopewise.predictors.base import BlockPredictor, Jacobian, Target
 from slopewise.predictors.estimability import Estimability
 from slopewise.predictors.jacobian import RegressionJacobian, ScaledMatrix
 from slopewise.predictors.scenario_matrix import ScenarioMatrix, UntouchedTerms
-from slopewise.predictors.scenarios import Scenarios
+from slopewise.predictors.scenarios import OneAtATime, Scenarios
 from slopewise.predictors.separation import saturated
 from slopewise.predictors.specification import Specification
 
@@ -85,7 +86,12 @@ class RegressionOnBlock(BlockPredictor):
         touched = design.touching(self.specification.links.moved_by(scenarios.names))
         if equation not in self._untouched or self._untouched[equation].touched != touched:
             self._untouched[equation] = UntouchedTerms(design, self.block, touched)
-        return ScenarioMatrix(design.width, [design.terms[i] for i in touched], scope, self._untouched[equation])
+        terms = [design.terms[index].on(scope) for index in touched]
+        if isinstance(scenarios, OneAtATime):  # X gains each one's change, in its variable's column
+            columns = np.array([self.specification.plain_columns[name][equation] for name in scenarios.variables])
+            slots = np.where(columns < 0, design.width + PADDING + ABSENT, columns)[:, None]
+            terms.append(TermValues(scenarios.changes(self.block)[None], np.arange(scenarios.count)[:, None], slots))
+        return ScenarioMatrix(design.width, terms, self._untouched[equation])
 
     def _settled(
         self, eta: Sequence[LinearPredictor], matrices: Sequence[ScenarioMatrix], scope: Scope, quantity: Quantity
@@ -148,7 +154,7 @@ class RegressionOnBlock(BlockPredictor):
 
     def _direction(self, names: Sequence[str], scope: Scope, held: Collection[str]) -> _Direction:
         matrices = [
-            ScenarioMatrix(design.width, terms, scope) if terms else None
+            ScenarioMatrix(design.width, [term.on(scope) for term in terms]) if terms else None
             for design, terms in zip(
                 self.specification.designs, self.specification.derivative(names, held), strict=True
             )

@@ -60,12 +60,12 @@ class RegressionJacobian(Jacobian):
     def add_sums(self, weights: Array | None, segments: Segments, into: Array) -> None:
         for equation, matrix, derivative in self.parts:
             weighted = derivative if weights is None else derivative * weights
-            shape = (self.outcomes, derivative.shape[1], self.scenarios, segments.size)
+            shape = (self.outcomes, *weighted.shape[1:3], segments.size)
             if weighted.shape != shape:
                 weighted = np.broadcast_to(weighted, shape)
-            sums = matrix.segment_sums(weighted.reshape(-1, *shape[2:]), segments)
+            sums = matrix.segment_sums(weighted.reshape(-1, *shape[2:]), segments, self.scenarios)
             # To (segments, scenarios, outcomes, columns, predictors), whose last two are the equation's parameters.
-            sums = sums.reshape(len(segments), *shape[:3], -1).transpose(0, 3, 1, 4, 2)
+            sums = sums.reshape(len(segments), *shape[:2], self.scenarios, -1).transpose(0, 3, 1, 4, 2)
             if into.shape[1] < self.scenarios:
                 sums = sums.sum(axis=1, keepdims=True)
             into[..., self.specification.parameter_spans[equation]] += sums.reshape(*into.shape[:3], -1)

@@ -9,9 +9,8 @@ from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.groups import Segments
 from slopewise.design.design import PADDING, Design
-from slopewise.design.expressions import Scope
 from slopewise.design.matrix import Matrix
-from slopewise.design.terms import Term, TermValues
+from slopewise.design.terms import TermValues
 from slopewise.families.curves import LinearPredictor
 
 
@@ -38,16 +37,13 @@ class UntouchedTerms:
 
 
 class ScenarioMatrix:
-    """X under each scenario: `terms` as they are in `scope`, plus the untouched ones.
+    """X under each scenario: `terms` as they are there, plus the untouched ones.
 
     The derivative of X in a variable is such a matrix too, with the terms' derivatives and nothing untouched.
     """
 
-    def __init__(
-        self, width: int, terms: Sequence[Term], scope: Scope, untouched: UntouchedTerms | None = None
-    ) -> None:
-        self.width, self.untouched = width, untouched
-        self.terms = [term.on(scope) for term in terms]
+    def __init__(self, width: int, terms: Sequence[TermValues], untouched: UntouchedTerms | None = None) -> None:
+        self.width, self.terms, self.untouched = width, terms, untouched
 
     def coded_terms(self) -> list[TermValues]:
         """All but the untouched ones that are spelt out."""
@@ -64,12 +60,13 @@ class ScenarioMatrix:
         assert shift is not None
         return LinearPredictor(shift)
 
-    def segment_sums(self, weights: Array, segments: Segments) -> Array:
-        """X'w within each segment: (m, scenarios, rows) to (segments, m, scenarios, columns)."""
+    def segment_sums(self, weights: Array, segments: Segments, scenarios: int) -> Array:
+        """X'w within each segment: (m, scenarios|1, rows) to (segments, m, scenarios, columns)."""
         if self.untouched is None:
-            sums = np.zeros((len(segments), *weights.shape[:2], self.width + PADDING))
+            sums = np.zeros((len(segments), len(weights), scenarios, self.width + PADDING))
         else:
             sums = self.untouched.segment_sums(weights, segments)
+            sums = sums if weights.shape[1] == scenarios else sums.repeat(scenarios, axis=2)
         for term in self.terms:
             term.add_sums(weights, segments, sums)
         return sums[..., : self.width]

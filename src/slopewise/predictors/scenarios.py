@@ -1,6 +1,6 @@
 """Settings of the variables, laid over the rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,9 @@ from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.design.links.links import UNLINKED, Links
 from slopewise.errors import listing
+
+Move = tuple[str, float, float]
+"""A variable, and the factor and the step that take it from x to x * factor + step."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +52,12 @@ class Scenarios:
     def __str__(self) -> str:
         return listing(self.names)
 
+    def as_moves(self) -> list[Move]:
+        """Of scenarios that either set or move one variable."""
+        (name,) = self.names
+        factors, steps = self.moves.get(name) or (np.zeros(self.count), self.fixed[name])
+        return [(name, factor, step) for factor, step in zip(factors.tolist(), steps.tolist(), strict=True)]
+
     def take(self, index: Array) -> "Scenarios":
         """Those at the positions `index`, which is (new scenarios,)."""
         if self.count == len(index) == 1:
@@ -65,6 +74,32 @@ class Scenarios:
         first, second = np.divmod(np.arange(self.count * inner.count), inner.count)
         outer, inner = self.take(first), inner.take(second)
         return Scenarios(len(first), {**inner.fixed, **outer.fixed}, {**inner.moves, **outer.moves})
+
+
+@dataclass(frozen=True, eq=False)
+class OneAtATime(Scenarios):
+    """Scenario s moves only `variables[s]`, from x to x * factors[s] + steps[s].
+
+    They are among `Predictor.plain_slopes`, so a predictor adds each move to its sum without building a column.
+    """
+
+    variables: tuple[str, ...] = field(kw_only=True)
+    factors: Array = field(kw_only=True)  # (scenarios,)
+    steps: Array = field(kw_only=True)  # (scenarios,)
+
+    @classmethod
+    def of(cls, moves: Sequence[Move]) -> "OneAtATime":
+        variables, factors, steps = zip(*moves, strict=True)
+        return cls(len(moves), variables=variables, factors=np.array(factors), steps=np.array(steps))
+
+    def changes(self, block: Block) -> Array:
+        """(scenarios, rows|1): of each one's variable."""
+        if (self.factors == 1).all():
+            return self.steps[:, None]
+        changes = np.array([block.columns[name] for name in self.variables], dtype=float)
+        changes *= self.factors[:, None] - 1
+        changes += self.steps[:, None]
+        return changes
 
 
 UNCHANGED = Scenarios()

@@ -14,6 +14,7 @@ from slopewise.engine.estimand import Effect, Population
 from slopewise.errors import counted, listing
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
+from slopewise.predictors.scenarios import UNCHANGED, Scenarios
 
 
 def _own_range(model: FittedModel, population: Population, name: str) -> np.ndarray:
@@ -67,13 +68,18 @@ def scenario_notes(model: FittedModel, population: Population, effects: Sequence
             Topic.QUESTION,
             f"The slope of {title(name)} leaves out the jump where its I(...) switches. Use comparisons to see it.",
         )
-    changed = {name for effect in effects for name in effect.scenarios.names}
+    every = dict.fromkeys(effect.scenarios for effect in effects)
+    changed: dict[str, list[Scenarios]] = {}
+    for scenarios in every:
+        for name in scenarios.names:
+            changed.setdefault(name, []).append(scenarios)
     for name, variable in design.variables.items():
         if variable.is_discrete or variable.moments is None or (population.is_sample and name not in changed):
             continue
         own = _own_range(model, population, name)
         reached = []
-        for scenarios in {effect.scenarios for effect in effects}:
+        changing = changed.get(name, [])
+        for scenarios in changing if len(changing) == len(every) else [*changing, UNCHANGED]:
             start = scenarios.fixed[name][:, None] if name in scenarios.fixed else own[None]
             factor, step = scenarios.moves.get(name, (np.ones(1), np.zeros(1)))
             reached.append((start.ravel(), (start * factor[:, None] + step[:, None]).ravel()))

@@ -83,8 +83,8 @@ def _varies(model: FittedModel, setting: Setting, one: contrasts.Contrasts, is_e
     others = set(model.variables) if equations is None else set()
     for index in equations or ():
         design = specification.designs[index]
-        reached = (term.variables for term in design.terms if specification.reaches(one.term, term.variables))
-        others.update(name for variables in reached for name in variables)
+        reached = design.touching([one.term, *specification.links.following([one.term])])
+        others.update(name for place in reached for name in design.terms[place].variables)
         if specification.equations[index].intercept is Intercept.UNIT:  # the scale divides every coefficient
             others.update(design.variables)
     if specification.links.behind(others - {one.term}) - {one.term, *setting.at.fixed, *setting.rows.by}:

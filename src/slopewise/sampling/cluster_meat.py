@@ -8,6 +8,7 @@ from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.groups import Grouped, Segments, sum_by
 from slopewise.data.rows import Rows
+from slopewise.data.sample import thinned
 from slopewise.sampling.cluster_information import cluster_spectra
 from slopewise.sampling.leverage import Leverage, Pooled
 from slopewise.sampling.members import (
@@ -25,6 +26,7 @@ from slopewise.sampling.members import (
 from slopewise.sampling.schemes import Way
 
 _MUCH_LEVERAGE = 0.1  # below this, I + P / 2 is within 0.4% of (I - P)^(-1/2)
+_SOME_INFORMATION = 1e-5  # of the whole, in any direction
 _TALLIES = 5  # after a member's scores: its rows that inform the fit, `residual_sums`, and both kinds of leverage
 
 
@@ -47,7 +49,7 @@ def _sum_influences(ingredients: Ingredients, with_leverages: bool, block: Block
             segments.sum(tallies),
         ]
     if (averaging := ingredients.averaging) is not None:
-        parts += [averaging.sum_influences(block, segments), segments.sum(averaging.shares(block) * counts)]
+        parts += [averaging.sum_influences(block, segments), averaging.sum_shares(block, segments)]
     return np.hstack(parts)
 
 
@@ -83,7 +85,25 @@ def _corrected(
     return corrected, Leverage(spectra, working_variance(member, rows, is_weighted=is_weighted), rest)
 
 
+def _is_settled_twice(member: Member, rows: Rows, way: Way) -> bool:
+    """Whether a few rows of the even clusters settle every direction, and of the odd too. Then none is lone."""
+    whitening = member.scores.whitening
+    if rows.size < 4 * (size := max(4000, 50 * len(whitening))):
+        return False
+    sample = thinned(rows, size).block
+    for half in range(2):
+        own = member.own_block(block := sample.take(np.flatnonzero(sample.columns[way.key] % 2 == half)))
+        if not block.size:
+            return False
+        information = member.scores.sum_curvatures(own, member.scores.curvatures(own)[0] * block.counts())
+        if not np.linalg.eigvalsh(whitening.T @ information @ whitening).min(initial=1) > _SOME_INFORMATION:
+            return False
+    return True
+
+
 def lone_clusters(member: Member, rows: Rows, way: Way) -> Leverage:
+    if _is_settled_twice(member, rows, way):
+        return Leverage([], np.eye(member.scores.whitening.shape[1]))
     found = sum_by(rows, way.key, way.size, functools.partial(_sum_leverages, member), member.spelt_out_rows())
     spectra = cluster_spectra(member, rows, way.key, found.ids[found.sums[:, 0] > 0.99])
     return Leverage(spectra, np.eye(member.scores.whitening.shape[1]))
@@ -92,7 +112,8 @@ def lone_clusters(member: Member, rows: Rows, way: Way) -> Leverage:
 def cluster_meat(ingredients: Ingredients, rows: Rows, way: Way, *, is_weighted: bool) -> Meat:
     members, averaging = ingredients.members, ingredients.averaging
     with_leverages = ingredients.is_corrected and way.size > EXACT_UNITS
-    size = min(ingredients.block_rows, *(member.spelt_out_rows() for member in members if with_leverages), 1 << 16)
+    spelt_out = [member.spelt_out_rows() for member in members if with_leverages]
+    size = min(ingredients.summed_rows(way.size), *spelt_out, 1 << 16)
     found = sum_by(rows, way.key, way.size, functools.partial(_sum_influences, ingredients, with_leverages), size)
     widths = [width for member in members for width in (len(member.scores.whitening), _TALLIES)]
     *sums, of_averages = np.split(found.sums, np.cumsum(widths), axis=1)

@@ -1,6 +1,10 @@
 """The two ways in which an observation moves an estimate: through the parameters, and by being averaged over."""
 
+import functools
 from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import Block
@@ -42,10 +46,18 @@ class Scores(ABC):
         """(rows,): false for those that take no part in the fit, as separated ones do not."""
 
 
+class OwnGroup(NamedTuple):
+    """A row moves only the estimates of its own group. Each is of one observation in the row."""
+
+    group: Array  # (rows,): positions among the groups
+    shares: Array  # (rows,)
+    influence: Array  # (estimates of a group, rows)
+
+
 class Averaging(ABC):
     """The direct part that rows play in some averages."""
 
-    block_rows: int
+    block_rows: int  # for `influence` and `shares`, which are spelt out
     groups: int
     group_of_estimates: Array  # (estimates,): positions among the groups
 
@@ -60,3 +72,43 @@ class Averaging(ABC):
     @abstractmethod
     def shares(self, block: Block) -> Array:
         """(groups, rows): each observation's share in the weight of each group."""
+
+    def sum_shares(self, block: Block, segments: Segments) -> Array:
+        """(segments, groups), of all their observations."""
+        return segments.sum(self.shares(block) * block.counts())
+
+    def summed_rows(self, units: int) -> int:
+        """The rows in a block, for sums over at most this many segments."""
+        return self.block_rows
+
+
+class GroupedAveraging(Averaging):
+    """With many groups nearly every influence is 0, so sums are taken over the others alone."""
+
+    @abstractmethod
+    def own_group(self, block: Block) -> OwnGroup: ...
+
+    @functools.cached_property
+    def places(self) -> Array:
+        """(groups, estimates of a group): their positions among all the estimates."""
+        return np.argsort(self.group_of_estimates, kind="stable").reshape(self.groups, -1)
+
+    def influence(self, block: Block) -> Array:
+        group, _, own = self.own_group(block)
+        if self.groups == 1:
+            return own
+        influence = np.zeros((len(self.group_of_estimates), block.size))
+        influence[self.places[group].T, np.arange(block.size)] = own
+        return influence
+
+    def sum_by_group(self, group: Array, values: Array, segments: Segments) -> Array:
+        """From (rows,) and (m, rows) to (segments, groups, m)."""
+        cells = segments.of_rows() * self.groups + group
+        sums = [np.bincount(cells, own, len(segments) * self.groups) for own in values]
+        return np.stack(sums, axis=-1).reshape(len(segments), self.groups, -1)
+
+    def sum_influences(self, block: Block, segments: Segments) -> Array:
+        group, _, own = self.own_group(block)
+        sums = np.empty((len(segments), len(self.group_of_estimates)))
+        sums[:, self.places] = self.sum_by_group(group, own * block.counts(), segments)
+        return sums

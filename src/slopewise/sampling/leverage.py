@@ -26,9 +26,11 @@ from slopewise.arrays import Array
 
 _ROUNDING = 1e-6  # of an eigenvalue that is 1
 _CHUNK_NUMBERS = 1 << 19
+_WIDE = 200  # estimates and coordinates, from which it pays to look for zeros
 _ENOUGH_DOF = 200  # beyond this, t's limits are within 1% of the normal ones
 _FEW_DOF = 18  # beyond this, the one or so that the diagonal of M loses widens the limits by under 0.5%
 _CHEAP, _BEARABLE = 3e4, 2e6  # multiplications for each of many estimates
+_MOST_WORK = 5e9  # multiplications for all of a few
 
 
 def inflation(leverages: Array) -> Array:
@@ -111,8 +113,12 @@ class Spectra:
 def _sum_of_products(x: Array, y: Array, other_x: Array, other_y: Array) -> Array:
     """The sum over g and h of (x_g' y_h)(X_g' Y_h). All are (..., clusters, k), and the cheaper order is taken."""
     if x.shape[-2] <= x.shape[-1]:
-        return ((x @ y.mT) * (other_x @ other_y.mT)).sum(axis=(-1, -2))
-    return ((x.mT @ other_x) * (y.mT @ other_y)).sum(axis=(-1, -2))
+        first = x @ y.mT
+        second = first if other_x is x and other_y is y else other_x @ other_y.mT
+    else:
+        first = x.mT @ other_x
+        second = first if y is x and other_y is other_x else y.mT @ other_y
+    return np.einsum("...ij,...ij->...", first, second)
 
 
 class _Covariance(NamedTuple):
@@ -237,8 +243,20 @@ class Leverage:
         return np.where(squares > 0, np.maximum(trace**2 / squares, 1), np.inf)
 
     def dof(self, gradients: Array) -> Array:
-        """(estimates, coordinates) to (estimates,)."""
+        """(estimates, coordinates) to (estimates,). If that is much work, a lower bound where it is ample."""
+        if len(gradients) * self._exact_cost > _MOST_WORK:
+            return self._staged(gradients, np.inf, np.inf)
         return self._satterthwaite(gradients, self._moments, len(self._copies) * len(self.working), is_bound=False)
+
+    @property
+    def _ranks(self) -> int:
+        return sum(own.values.size for own in self.spectra)
+
+    @property
+    def _exact_cost(self) -> int:
+        """Multiplications for each estimate."""
+        clusters, width = len(self._copies), len(self.working)
+        return (self._ranks + clusters * min(clusters, width)) * width
 
     @functools.cached_property
     def bound(self) -> Array:
@@ -247,16 +265,19 @@ class Leverage:
 
     def dof_of_many(self, gradients: Array) -> Array:
         """A lower bound that costs little where it is ample, and elsewhere the closest that is affordable."""
-        squares = np.square(gradients).sum(axis=1) * quadratic(gradients, self.bound)
+        return self._staged(gradients, _BEARABLE, _CHEAP)
+
+    def _staged(self, gradients: Array, most_for_diagonal: float, most_for_exact: float) -> Array:
+        """Ever closer bounds for those that are still low, if they take at most so many multiplications each."""
+        squares, width = np.square(gradients).sum(axis=1) * quadratic(gradients, self.bound), len(self.working)
         dof = np.maximum(quadratic(gradients, self.working) ** 2 / squares, 1)
-        clusters, width = len(self._copies), len(self.working)
-        ranks = sum(own.values.size for own in self.spectra)
-        if ranks * width <= _BEARABLE:
+        if self._ranks * width <= most_for_diagonal:
             is_low = dof < _ENOUGH_DOF
-            dof[is_low] = self._satterthwaite(gradients[is_low], self._diagonal_moments, ranks, is_bound=True)
-        if (ranks + clusters * min(clusters, width)) * width <= _CHEAP:
+            dof[is_low] = self._satterthwaite(gradients[is_low], self._diagonal_moments, self._ranks, is_bound=True)
+        if self._exact_cost <= most_for_exact:
             is_low = dof < _FEW_DOF
-            dof[is_low] = self._satterthwaite(gradients[is_low], self._moments, clusters * width, is_bound=True)
+            numbers = len(self._copies) * width
+            dof[is_low] = self._satterthwaite(gradients[is_low], self._moments, numbers, is_bound=True)
         return dof
 
     def joint_dof(self, gradients: Array) -> float:
@@ -300,6 +321,22 @@ class Leverage:
         return MeatMoments(found.expectation + own.expectation, found.products + own.products)
 
 
+def _sparse_quadratic(gradients: Array, matrix: Array) -> Array:
+    """An unconditional average has a coordinate of its own, and 0 in those of all the others."""
+    is_used = gradients != 0
+    is_shared = is_used.sum(axis=0) > 1
+    (estimates, own), shared = np.nonzero(is_used & ~is_shared), np.flatnonzero(is_shared)
+    if len(np.unique(estimates)) < len(estimates):  # some have several of their own
+        estimates, own, shared = estimates[:0], own[:0], np.flatnonzero(is_used.any(axis=0))
+    common, values = gradients[:, shared], gradients[estimates, own]
+    found = np.einsum("ec,ec->e", common @ matrix[np.ix_(shared, shared)], common)
+    between = np.einsum("ec,ec->e", common[estimates], matrix[np.ix_(own, shared)] + matrix[np.ix_(shared, own)].T)
+    found[estimates] += values * (between + values * matrix[own, own])
+    return found
+
+
 def quadratic(gradients: Array, matrix: Array) -> Array:
     """r'Ar for each row of (estimates, coordinates)."""
+    if min(gradients.shape) > _WIDE and np.count_nonzero(gradients[0]) < gradients.shape[1] / 4:
+        return _sparse_quadratic(gradients, matrix)
     return np.einsum("ec,ec->e", gradients @ matrix, gradients)

@@ -52,6 +52,11 @@ class Ingredients:
         sizes = [member.scores.block_rows for member in self.members]
         return min(sizes if self.averaging is None else [*sizes, self.averaging.block_rows])
 
+    def summed_rows(self, units: int) -> int:
+        """In a block that is summed by unit."""
+        sizes = [member.scores.block_rows for member in self.members]
+        return min(sizes if self.averaging is None else [*sizes, self.averaging.summed_rows(units)])
+
 
 class Meat(NamedTuple):
     """The sum of the outer products of the units' influences: each member's whitened scores, then any averages'."""

@@ -1,5 +1,6 @@
 """The meat of a sandwich in which every row is its own cluster (White 1980)."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,8 +9,10 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import Block
+from slopewise.data.groups import Segments
 from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import Rows
+from slopewise.sampling.influence import GroupedAveraging
 from slopewise.sampling.leverage import Leverage, Pooled, Spectra
 from slopewise.sampling.members import (
     EXACT_UNITS,
@@ -25,6 +28,7 @@ from slopewise.sampling.members import (
 )
 
 _MOST_KEPT_NUMBERS = 2e7
+_MANY_GROUPS = 3  # from which it pays to keep each row to the estimates of its own
 
 
 class _RowLeverages(NamedTuple):
@@ -95,13 +99,54 @@ def _stacked(ingredients: Ingredients, leasts: list[float], block: Block) -> _Sq
         shares = averaging.shares(block) * trials
         inflation = undo_centring(shares)[averaging.group_of_estimates] if ingredients.is_corrected else 1
         influences.append(averaging.influence(block) * (trials * inflation))
-        moments = np.array([shares**2 @ copies, shares**4 @ copies])
+        moments = np.array([shares**2 @ copies, np.square(shares**2) @ copies])
     return _Squares(np.concatenate(influences) * np.sqrt(copies), moments, tuple(kept))
 
 
 def _stacked_square(ingredients: Ingredients, leasts: list[float], block: Block) -> _Squares:
     found = _stacked(ingredients, leasts, block)
     return found._replace(meat=np.dot(found.meat, found.meat.T))
+
+
+def _grouped_square(
+    members_alone: Ingredients, averaging: GroupedAveraging, leasts: list[float], block: Block
+) -> tuple[_Squares, Array]:
+    """The members' square; and by group, (groups, k, coordinates + k), the products of the k influences on its own
+    estimates with the members' and with themselves."""
+    found, (group, shares, direct) = _stacked(members_alone, leasts, block), averaging.own_group(block)
+    trials, scores = _trials(block, members_alone), found.meat
+    copies, shares = block.counts() / trials, shares * trials
+    direct = direct * (trials * np.sqrt(copies) * (undo_centring(shares) if members_alone.is_corrected else 1))
+    order = np.argsort(group.astype(np.min_scalar_type(averaging.groups)), kind="stable")
+    both, segments = np.concatenate([scores, direct]).take(order, axis=1), Segments.of(group[order])
+    products = np.zeros((averaging.groups, len(direct), len(both)))
+    products[group[order[segments.starts]]] = segments.dot(both[len(scores) :], both)
+    moments = np.array([np.bincount(group, own**2 * copies, averaging.groups) for own in (shares, shares**2)])
+    return _Squares(np.dot(scores, scores.T), moments, found.leverages), products
+
+
+def _with_groups(meat: Array, products: Array, places: Array) -> Array:
+    """The whole meat, from the sums of `_grouped_square`. `places` is (groups, k), among the averages."""
+    width, places = len(meat), len(meat) + places
+    whole = np.pad(meat, (0, places.size))
+    whole[places, :width] = products[..., :width]
+    whole[:width, width:] = whole[width:, :width].T
+    whole[places[..., None], places[:, None]] = products[..., width:]
+    return whole
+
+
+def _sum_squares(ingredients: Ingredients, rows: Rows) -> tuple[_Squares, Array]:
+    """With each member's `residual_sums`, (members, 2)."""
+    members, averaging = list(ingredients.members), ingredients.averaging
+    leasts, size = [_least_leverage(each, rows.size) for each in members], min(m.spelt_out_rows() for m in members)
+    if not isinstance(averaging, GroupedAveraging) or averaging.groups < _MANY_GROUPS:
+        visit = functools.partial(_with_residuals, members, functools.partial(_stacked_square, ingredients, leasts))
+        squares, residuals = rows.reduce(visit, block_rows=min(size, ingredients.block_rows))
+        return _Squares(*squares), residuals
+    square = functools.partial(_grouped_square, dataclasses.replace(ingredients, averaging=None), averaging, leasts)
+    visit, size = functools.partial(_with_residuals, members, square), min(size, ingredients.summed_rows(1))
+    ((meat, moments, leverages), products), residuals = rows.reduce(visit, block_rows=size)
+    return _Squares(_with_groups(meat, products, averaging.places), moments, leverages), residuals
 
 
 def row_influences(ingredients: Ingredients, block: Block) -> Array:
@@ -141,13 +186,7 @@ def row_meat(ingredients: Ingredients, rows: Rows, nobs: int, *, is_weighted: bo
         square, residuals = rows.reduce(visit, block_rows=ingredients.block_rows)
         matrix = members[0].scores.whitening.T @ square @ members[0].scores.whitening
     else:
-        stacked = functools.partial(
-            _stacked_square, ingredients, [_least_leverage(each, rows.size) for each in members]
-        )
-        size = min(ingredients.block_rows, *(member.spelt_out_rows() for member in members))
-        (matrix, moments, kept), residuals = rows.reduce(
-            functools.partial(_with_residuals, members, stacked), block_rows=size
-        )
+        (matrix, moments, kept), residuals = _sum_squares(ingredients, rows)
     leverages: list[Leverage] = []
     for index, (member, span) in enumerate(zip(members, ingredients.spans, strict=True)):
         if ingredients.is_corrected:

@@ -52,9 +52,10 @@ def _sum_tallies(ingredients: Ingredients, block: Block, segments: Segments) -> 
     for member in ingredients.members:
         own = member.own_block(block)
         parts += [member.scores.informs(own)[None] * 1.0, residual_sums(member.scores, own)]
-    if ingredients.averaging is not None:
-        parts.append(ingredients.averaging.shares(block))
-    return segments.sum(np.vstack(parts))
+    sums = segments.sum(np.vstack(parts))
+    return (
+        sums if ingredients.averaging is None else np.hstack([sums, ingredients.averaging.sum_shares(block, segments)])
+    )
 
 
 def _sum_psus(ingredients: Ingredients, block: Block, segments: Segments) -> Array:
@@ -74,7 +75,8 @@ def _width(ingredients: Ingredients) -> int:
 
 
 def _of_psus(ingredients: Ingredients, rows: Rows, way: Way, strata: Strata) -> _Sums:
-    found = sum_by(rows, way.key, way.size, functools.partial(_sum_psus, ingredients), ingredients.block_rows)
+    visit = functools.partial(_sum_psus, ingredients)
+    found = sum_by(rows, way.key, way.size, visit, ingredients.summed_rows(way.size))
     stratum, width = found.ids // way.sizes[-1], _width(ingredients)
     by_stratum = np.zeros((len(strata.sizes), found.sums.shape[1]))
     np.add.at(by_stratum, stratum, found.sums)

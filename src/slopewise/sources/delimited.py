@@ -56,7 +56,7 @@ class Layout:
 
     def _piece(self, text: str, file: IO[str]) -> bytes:
         """If a quoted cell runs over the end of the text, it reads on."""
-        mark = quotes.escaped(self.separator)
+        mark = self.separator
         while True:
             text = text.replace("\r", "\n") if self.ends_lines_in_cr else text
             is_sound = quotes.are_sound(text, mark)

@@ -34,7 +34,9 @@ def with_points(text: pl.Series, decimal: str) -> pl.Series:
 def parse_numbers(text: pl.Series, decimal: str) -> pl.Series:
     """Null for what is not a number."""
     if decimal == ".":
-        for dtype in (pl.Int64, pl.Float64):
+        head = text.head(100)
+        may_be_whole = head.cast(pl.Int64, strict=False).null_count() == head.null_count()
+        for dtype in (pl.Int64, pl.Float64) if may_be_whole else (pl.Float64,):
             quick = text.cast(dtype, strict=False)
             if quick.null_count() == text.null_count():
                 return quick

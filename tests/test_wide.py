@@ -1,0 +1,62 @@
+"""Questions of many variables or groups share their work, and give what they would one at a time."""
+
+import numpy as np
+import pytest
+from support import MODELS, table, table_in_parts
+
+import slopewise as sw
+from slopewise.engine import averages
+from slopewise.sampling import cluster_meat, row_meat
+
+CHANGES = {"x": 0.5, "z": "10%", "b": None, "year": [3, 12], "pw": -1}
+
+
+def assert_alike(found, expected):
+    for name in ("estimate", "std_error", "conf_low"):
+        assert np.isfinite(found[name].to_numpy()).all()
+        np.testing.assert_allclose(found[name], expected[name], rtol=1e-8, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["logit", "loglinear", "multinomial", "zero_inflated_poisson", "scaled_probit"])
+@pytest.mark.parametrize(
+    "options",
+    [{"by": "g", "wts": "fw"}, {"comparison": "ratio"}, {"vcov": "unconditional"}, {"vcov": sw.Simulation(20, 1)}],
+)
+def test_plain_variables_change_together_as_they_do_alone(name, options, monkeypatch):
+    outcome, family, more = MODELS[name]
+    model = sw.fit(f"{outcome} ~ x + z + b + year + pw + g", table_in_parts(), family, **more)
+    together = sw.avg_comparisons(model, CHANGES, **options)
+    monkeypatch.setattr(averages, "_LEAST_MOVED", 99)
+    assert_alike(together, sw.avg_comparisons(model, CHANGES, **options))
+
+
+def test_plain_changes_share_their_batches(monkeypatch):
+    model, plans = sw.fit("y ~ x + z + year + pw + fw", table()), []
+    monkeypatch.setattr(averages, "_sums", lambda *given, sums=averages._sums: plans.append(given[0]) or sums(*given))
+    ratios = sw.odds_ratios(model)
+    assert [batch.width for _, batch in plans[0].batches] == [6]
+    np.testing.assert_allclose(ratios["estimate"], np.exp(model.coefficients()["estimate"][1:]), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "options"),
+    [("y", {}), ("y", {"sample_weights": "pw"}), ("level", {"family": "multinomial", "freq_weights": "fw"})],
+)
+def test_unconditional_errors_of_many_groups(outcome, options, monkeypatch):
+    data = table(3000).assign(county=np.arange(3000) % 330)
+    model = sw.fit(f"{outcome} ~ x + b", data, **options)
+    asked = {"by": "county", "where": "county != 7 and z > 1.1", "vcov": "unconditional"}
+    found = sw.avg_slopes(model, "x", **asked)
+    alone = sw.avg_slopes(model, "x", where="county == 0 and z > 1.1", vcov="unconditional")
+    assert_alike(found.to_polars().filter(county=0), alone)
+    monkeypatch.setattr(row_meat, "_MANY_GROUPS", 1000)
+    np.testing.assert_allclose(found.vcov, sw.avg_slopes(model, "x", **asked).vcov, rtol=1e-8, atol=1e-16)
+
+
+@pytest.mark.parametrize(("right", "is_null"), [("x * g + z + b", False), ("x * g + z + b + own", True)])
+def test_a_sample_rules_out_lone_clusters_only_where_there_are_none(right, is_null, monkeypatch):
+    data = table(20_000).assign(site=lambda rows: rows.firm % 5, own=lambda rows: rows.firm % 5 == 3)
+    searched, search = [], cluster_meat.cluster_spectra
+    monkeypatch.setattr(cluster_meat, "cluster_spectra", lambda *given: searched.append(1) or search(*given))
+    model = sw.fit(f"y ~ {right}", data, vcov="CR1~site")
+    assert bool(searched) == is_null == model.coefficients()["std_error"].has_nulls()
