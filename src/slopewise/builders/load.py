@@ -161,7 +161,7 @@ def _refit(contents: Contents, saved: schema.Fit, sample: Sample, near: Model | 
             groupings = tuple(tuple(own.variables) for own in record.absorbed)
             formula = dataclasses.replace(Formula.parse("y ~ 1"), absorbed=groupings)
             is_corrected = bool(saved.fixed_effects and saved.fixed_effects.bias_correction)
-            found = absorbing.fit(contents.asked, formula, sample, bias_correction=is_corrected)
+            found = absorbing.fit(contents.asked, formula.absorbed, sample, bias_correction=is_corrected)
         else:
             start = near.fitted("A refit")[0] if near else None
             found = MaximumLikelihood.of(contents.asked, sample.compact, is_firth=record.method == "firth", near=start)
