@@ -38,7 +38,9 @@ def table():
     data = data.assign(wins=rng.binomial(data.n, 0.4), spread=np.where(unit == 0, 0, data["count"]), size=unit % 5)
     data = data.assign(first=unit == 0, capped=np.where(unit == 0, 0, data.level))
     halves = rng.permuted(np.tile([0.5, 1.5], (len(data), 4)), axis=1)
-    return data.assign(**{f"rep{k}": data.pw * halves[:, k] for k in range(8)})
+    data = data.assign(**{f"rep{k}": data.pw * halves[:, k] for k in range(8)})
+    varied = data.x * (1 + np.cos(unit)) + 2 * np.sin(2 * unit) + np.sin(unit * (wave % 4)) + rng.normal(size=len(data))
+    return data.assign(varied=varied, lumpy=(varied + rng.logistic(size=len(data)) > 0) * 1)
 
 
 def imputations():
@@ -100,6 +102,16 @@ FITS = {name: (f"{y} ~ x + z + b", family, own) for name, (y, family, own) in su
     "fixed_strata": ("amount ~ x | g", "linear", {"survey": STRATA}),
     "fixed_replicates": ("amount ~ x | g", "linear", {"survey": REPLICATES}),
     "fixed_imputed": ("amount ~ x | unit", "linear", {"data": imputations}),
+    "mixed_logit": ("lumpy ~ x + g + (1 | unit)", "logit", {}),
+    "mixed_slopes": ("varied ~ x + (1 + x | unit)", "linear", {}),
+    "mixed_uncorrelated": ("log(exp(varied)) ~ z + (x || unit)", "linear", {"reml": False}),
+    "mixed_nested": ("varied ~ x + (1 | unit/wave)", "linear", {}),
+    "mixed_crossed": ("count ~ x + (1 | unit) + (1 | year)", "negbin", {}),
+    "mixed_ordered": ("level ~ x + fw + (1 | h:fw)", "ordered_probit", {"quadrature": 5}),
+    "mixed_robust": ("count ~ x + (1 | unit)", "poisson", {}),
+    "mixed_boundary": ("steady ~ x + (1 | wave)", "negbin", {}),
+    "mixed_separated": ("y ~ x + rare + (1 | unit)", "logit", {}),
+    "mixed_imputed": ("varied ~ x + (1 | unit)", "linear", {"data": imputations}),
     "conditional": ("y ~ x + g | unit", "conditional_logit", {"vcov": "~unit"}),
 }
 
@@ -171,7 +183,7 @@ def answers(model, rows):
         "coefficients": model.coefficients(),
         "predictions": sw.predictions(model, newdata=rows, **options),
         "slopes": sw.avg_slopes(model, newdata=rows, **options),
-    }
+    } | ({"fitted": sw.predictions(model, newdata=rows, random="fitted")} if model.predictor.groupings else {})
 
 
 def numbers(result):

@@ -296,6 +296,20 @@ def test_many_fixed_effects_and_many_new_rows():
     assert found["estimate"][0] is None and found["std_error"].is_not_null().sum() > 1500
 
 
+def test_random_effects_of_every_kind_of_group(data):
+    data = data.assign(firm=data.firm.mask(data.index == 0, 99), amount=data.amount + np.sin(data.firm))
+    model, rows = sw.fit("amount ~ x + (1 | firm)", data, "linear"), data[1:9].assign(firm=[-1, *range(7)])
+    loaded, whole = reloaded(model), reloaded(model, data)
+    for random in ("average", "zero", "fitted"):
+        for verb in (sw.predictions, sw.avg_predictions, sw.slopes):
+            assert_alike(*(verb(own, newdata=rows, random=random) for own in (loaded, model)))
+        assert_identical(*(sw.avg_predictions(own, by="g", random=random) for own in (whole, model)))
+    for verb in (sw.predictions, sw.avg_predictions):
+        alone = verb(loaded, newdata=data[:1], random="fitted")
+        assert alone["std_error"][0] is None and noted(alone, "reveal rows")
+    assert_identical(*(sw.avg_slopes(own, vcov="robust") for own in (whole, model)))
+
+
 def test_a_loaded_model_saves_as_it_was(model, data, tmp_path):
     model.save("first.json")
     for table in (None, data, data[:5]):

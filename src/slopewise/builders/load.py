@@ -9,10 +9,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from slopewise.absorbed.predictor import AbsorbedRegression
+from slopewise.builders import absorbing
 from slopewise.builders.imputations import fit_imputations, open_data, pooled_model
 from slopewise.builders.outcomes import OutcomeColumn
 from slopewise.data.block import COUNT, WEIGHT
 from slopewise.data.inventory import TRIALS, Roles
+from slopewise.data.rows import in_memory
 from slopewise.data.sample import Sample, read_sample
 from slopewise.design.conditions import Condition
 from slopewise.design.formula import Formula
@@ -23,6 +26,8 @@ from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.fitting.saved_fit import SavedFit
 from slopewise.inference.covariance import covariance, model_based
 from slopewise.inference.vcov import Sandwich
+from slopewise.mixed.fit import Method, MixedFit
+from slopewise.mixed.predictor import MixedRegression
 from slopewise.model import Saved
 from slopewise.notes import Note, Topic
 from slopewise.public.model import Model
@@ -33,7 +38,7 @@ from slopewise.saved import files, schema
 from slopewise.saved.components import read_expression
 from slopewise.saved.consistency import require
 from slopewise.saved.fingerprint import matches
-from slopewise.saved.reading import Contents, cautions, read_fit
+from slopewise.saved.reading import Contents, cautions
 from slopewise.saved.variables import read_notes
 from slopewise.sources.files import as_source
 from slopewise.sources.imputations import Imputations
@@ -53,7 +58,7 @@ def _saved(record: schema.Model) -> Saved:
 
 def _of_fit(contents: Contents, fit: schema.Fit) -> Model:
     """The model that this fit would have been saved as, alone."""
-    record, predictor = contents.record, contents.predictor(fit)
+    record, (predictor, own, estimator) = contents.record, contents.parts(fit)
     if len(record.fits) > 1:
         require(record.sample is not None and fit.observations is not None, "the size of an imputation")
         assert record.sample is not None
@@ -65,8 +70,8 @@ def _of_fit(contents: Contents, fit: schema.Fit) -> Model:
         record.formula,
         predictor,
         contents.outcome,
-        fit=read_fit(fit, predictor, record.method == "firth"),
-        covariance=contents.covariance(fit, predictor),
+        fit=estimator,
+        covariance=own,
         notes=read_notes(record.notes),
         why_no_fit=why,
         remedy_for_no_fit=remedy,
@@ -116,6 +121,7 @@ def _sample(contents: Contents, source: Source, copies: int) -> Sample:
         raise _OtherData(f"it was fitted to {counted(len(record.fits), 'imputation')}")
     factors = tuple(name for name, variable in variables.items() if variable.kind == "factor")
     absorbed = tuple(name for grouping in record.absorbed for name in grouping.variables)
+    absorbed += tuple(name for term in (record.mixed.terms if record.mixed else ()) for name in term.groups)
     try:
         where = None if own.where is None else Condition.of(own.where, source)
         numbers = tuple(name for name in variables if name not in factors)
@@ -150,18 +156,25 @@ def _check_rows(contents: Contents, fit: schema.Fit, sample: Sample) -> None:
         raise _OtherData("their values differ")
 
 
+def _mixed_fit(contents: Contents, record: schema.Mixed, saved: schema.Fit, sample: Sample) -> MixedFit:
+    predictor, rows = contents.parts(saved)[0], in_memory(sample.compact, "A model with random effects", "Drop data=")
+    assert isinstance(predictor, MixedRegression)
+    with numerics():
+        return MixedFit.of(contents.asked, predictor.terms, rows, Method(record.quadrature, record.reml))
+
+
 def _refit(contents: Contents, saved: schema.Fit, sample: Sample, near: Model | None = None) -> Estimator:
     """It must come out as it was saved, or errors from it would be those of another model."""
     record = contents.record
     found: Any
     with refusing_undefined(sample.rows):
         if record.absorbed:
-            from slopewise.builders import absorbing
-
             groupings = tuple(tuple(own.variables) for own in record.absorbed)
             formula = dataclasses.replace(Formula.parse("y ~ 1"), absorbed=groupings)
             is_corrected = bool(saved.fixed_effects and saved.fixed_effects.bias_correction)
             found = absorbing.fit(contents.asked, formula.absorbed, sample, bias_correction=is_corrected)
+        elif record.mixed:
+            found = _mixed_fit(contents, record.mixed, saved, sample)
         else:
             start = near.fitted("A refit")[0] if near else None
             found = MaximumLikelihood.of(contents.asked, sample.compact, is_firth=record.method == "firth", near=start)
@@ -178,7 +191,7 @@ def _refit(contents: Contents, saved: schema.Fit, sample: Sample, near: Model | 
 def _needs_rows(model: Model) -> bool:
     """Whether its errors are more than the file holds."""
     own = model.covariance
-    if model.predictor.of_coefficients is not model.predictor:
+    if isinstance(model.predictor, AbsorbedRegression):
         return True
     if own is None or own.correction is None:
         return False

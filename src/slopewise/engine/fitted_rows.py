@@ -59,7 +59,8 @@ class FittedRowResults(RowResults):
         for places, derivatives in entries:
             coordinates += derivatives[..., None] * self.root[size + places]
         for one, other in itertools.combinations_with_replacement(entries, 2):
-            of_effects += (1 if one is other else 2) * one[1] * other[1] * variance.covariances(one[0], other[0])
+            both = (1 if one is other else 2) * one[1] * other[1]
+            of_effects += np.where(both == 0, 0, both * variance.covariances(one[0], other[0]))  # which may be unknown
         for outcome, (own, added) in enumerate(zip(coordinates, of_effects, strict=True)):
             self.std_errors[index, outcome, place] = np.sqrt(variance.of_parameters.of(own) + np.maximum(added, 0))
             if self.dof is not None:

@@ -1,6 +1,6 @@
 """A fit that was read from a file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from slopewise.arrays import Array
@@ -8,6 +8,7 @@ from slopewise.data.rows import Rows
 from slopewise.data.sample import Sample
 from slopewise.fitting.fit import Estimator, Statistics
 from slopewise.predictors.regression import Regression
+from slopewise.sampling.covariance import Covariance
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +18,9 @@ class SavedFit(Estimator):
     regression: Regression
     measures: Statistics
     is_firth: bool = False
+    method: str = ""
     profile: dict[str, Array] | None = None  # the columns of its table of coefficients at 95%, if they are not Wald's
+    by_random: Mapping[str, tuple[Regression, Covariance | None]] | None = None  # of a mixed model
     repeat: Callable[[Sample], Estimator] | None = None
     _repeated: list[Estimator] = field(default_factory=list, init=False)
 
@@ -25,6 +28,10 @@ class SavedFit(Estimator):
         if self.repeat is not None and not self._repeated:
             self._repeated.append(self.repeat(sample))
         return self._repeated[0] if self._repeated else None
+
+    @property
+    def description(self) -> str:
+        return self.method
 
     @property
     def predictor(self) -> Regression:

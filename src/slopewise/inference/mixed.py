@@ -7,6 +7,7 @@ import numpy as np
 
 from slopewise.data.inventory import TRIALS
 from slopewise.families.poisson import Poisson
+from slopewise.fitting.saved_fit import SavedFit
 from slopewise.inference import defaults, mixed_units
 from slopewise.inference.mixed_units import fit_of
 from slopewise.inference.sandwich import Observations, member_of, over_groups, sandwiches
@@ -54,6 +55,9 @@ def given(model: M, random: Random) -> M:
         fullest = next(own.predictor for own in each if own.specification is model.specification)
         blank = dataclasses.replace(fullest, parameters=np.nan * fullest.parameters)
         return dataclasses.replace(model, predictor=blank, imputations=each)
+    if isinstance(model.fit, SavedFit) and model.fit.by_random and model.sample is None:
+        saved, covariance = model.fit.by_random[random]
+        return dataclasses.replace(model, predictor=saved, covariance=covariance)
     if not isinstance(model.fit, MixedFit) and random != "fitted":
         return dataclasses.replace(model, predictor=dataclasses.replace(predictor, choice=random))
     fit = fit_of(model, "random='fitted'")[0].given(random)

@@ -55,7 +55,7 @@ class Model(FittedModel, Exportable):
     def save(self, path: PathLike) -> None:
         """Write the model as JSON, with no rows and no code, for `sw.load` in this or any later release.
 
-        The file does hold the names of levels, each variable's range and mean, and any fixed effects.
+        The file does hold the names of levels, each variable's range and mean, and any groups' effects.
 
         Example:
             >>> sw.fit("sex ~ body_mass_g + species", "example:penguins").save("model.json")

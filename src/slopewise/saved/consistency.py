@@ -1,5 +1,6 @@
 """What the schema cannot say: that sizes agree, and that names refer to something."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -37,6 +38,15 @@ def mask(positions: Sequence[int], size: int, what: str) -> Array:
     """(size,): true at those positions."""
     require(max(positions, default=-1) < size, what)
     return np.isin(np.arange(size), positions)
+
+
+def cells_of(combinations: Sequence[Sequence[int]], radices: Sequence[int]) -> Array:
+    """(groups,): their ascending numbers. The last code of each radix is for a level that is new, which none has."""
+    codes = array(combinations, [None, len(radices)], "the combinations")
+    require(len(codes) and math.prod(radices) < 2**62 and (codes + 1 < radices).all(), "the combinations")
+    cells = np.ravel_multi_index(tuple(codes.astype(np.int64).T), radices)
+    require((cells[1:] > cells[:-1]).all(), "the order of the combinations")
+    return cells
 
 
 def named(items: Mapping[str, T], name: str, what: str = "variable") -> T:

@@ -19,7 +19,6 @@ from slopewise.absorbed.variance import AbsorbedModelVariance, AbsorbedSandwich,
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import Variance, signed_root
-from slopewise.notes import Note, Topic
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.sandwich_variance import SandwichVariance
 from slopewise.sampling.survey_variance import ReplicateVariance
@@ -39,11 +38,6 @@ from slopewise.saved.leverages import MOST_EXACT, coefficient_dof, tells_no_rows
 
 _MOST_JOINT = 300  # effects, whose whole covariance is kept
 _MOST_LOADINGS = 100_000  # beyond those on the slopes
-NO_GROUP_ERRORS = Note(
-    Topic.NULLS,
-    "The saved model holds no errors for some fixed effects, since those would reveal rows or fill the file. An "
-    "estimate that rests on one has no standard error. For all errors, load the model with its data.",
-)
 
 
 def _needs_data(job: str) -> SlopewiseError:

@@ -22,22 +22,23 @@ def _write_term(group: ColumnGroup, places: Mapping[Component, int]) -> schema.T
     return schema.Term([places[part] for part in group.parts], [places[part] for part in contrasted])
 
 
-def write_equations(specification: Specification) -> tuple[list[schema.Component], list[schema.Equation]]:
+def write_equations(designs: Sequence[tuple[str, Design]]) -> tuple[list[schema.Component], list[schema.Equation]]:
+    """Each design comes with its name."""
     places: dict[Component, int] = {}
-    for design in specification.designs:
+    for _, design in designs:
         for parts in (*(group.parts for group in design.groups), *design.products, design.offsets):
             for part in parts:
                 places.setdefault(part, len(places))
     equations = [
         schema.Equation(
-            equation.name,
+            name,
             [_write_term(group, places) for group in design.groups],
             [[places[part] for part in product] for product in design.products],
             [places[offset] for offset in design.offsets],
             list(design.variables),
             list(design.predictors),
         )
-        for equation, design in zip(specification.equations, specification.designs, strict=True)
+        for name, design in designs
     ]
     return list(map(write_component, places)), equations
 
@@ -98,8 +99,8 @@ def _links(record: schema.Links | None, variables: Variables) -> Links:
     return Links(derived, factors, were_sought=True)
 
 
-def read_specification(record: schema.Model, variables: Variables) -> Specification:
-    """As it was asked for, before any fit became a simpler family."""
+def read_specification(record: schema.Model, variables: Variables) -> tuple[Specification, list[Design]]:
+    """As it was asked for, before any fit became a simpler family; and the columns of each random term."""
     family = read_family(record.family)
     require(len(record.equations) == len(family.equations), "the number of equations")
     require(len(record.components) <= limits.COEFFICIENTS.most, "the number of components")
@@ -112,7 +113,8 @@ def read_specification(record: schema.Model, variables: Variables) -> Specificat
             designs[0] if is_shared and own.predictors == first.predictors else _design(own, components, variables)
         )
         require(equation.argument or designs[-1].is_constant, "an ancillary parameter")
-    used = Specification(family, tuple(designs)).variables
+    random = [_design(term.columns, components, variables) for term in (record.mixed.terms if record.mixed else ())]
+    used = {name: own for design in (*designs, *random) for name, own in design.variables.items()}
     specification = Specification(family, tuple(designs), _links(record.links, used))
     require(specification.size <= 2 * limits.COEFFICIENTS.most, "the number of coefficients")
-    return specification
+    return specification, random

@@ -1,7 +1,6 @@
 """The groups of a model with fixed effects, and their effects."""
 
 import dataclasses
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from slopewise.arrays import Array
 from slopewise.predictors.specification import Specification
 from slopewise.saved import schema
 from slopewise.saved.components import Variables
-from slopewise.saved.consistency import array, mask, named, require
+from slopewise.saved.consistency import array, cells_of, mask, named, require
 
 
 def _radices(variables: Sequence[Any]) -> list[int]:
@@ -34,11 +33,7 @@ def read_grouping(record: schema.Grouping, known: Variables, in_terms: Collectio
     own = tuple(dataclasses.replace(each, takes_new_levels=each.name not in in_terms) for each in variables)
     if len(own) == 1:
         return Factor(own)
-    radices, codes = _radices(own), array(record.combinations or [], [None, len(own)], "the combinations")
-    require(len(codes) and math.prod(radices) < 2**62 and (codes + 1 < radices).all(), "the combinations")
-    cells = np.ravel_multi_index(tuple(codes.astype(np.int64).T), radices)
-    require((cells[1:] > cells[:-1]).all(), "the order of the combinations")
-    return Factor(own, cells)
+    return Factor(own, cells_of(record.combinations or [], _radices(own)))
 
 
 def as_written(factors: Factors) -> list[slice]:

@@ -2,10 +2,15 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 from slopewise import limits
+from slopewise.absorbed.conditional import ConditionalRegression
+from slopewise.absorbed.factors import Factors
+from slopewise.absorbed.predictor import AbsorbedRegression
 from slopewise.data.codebook import Codebook
 from slopewise.data.variables import Variable
+from slopewise.design.design import Design
 from slopewise.families.conditional_logit import ConditionalLogit
 from slopewise.fitting.saved_fit import SavedFit
 from slopewise.model import ForeignTerms, Outcome
@@ -15,13 +20,15 @@ from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.schemes import Sampling
-from slopewise.saved import schema
+from slopewise.saved import random_effects, schema
 from slopewise.saved.consistency import array, require
 from slopewise.saved.covariances import read_covariance, read_root, read_sampling, read_variance
+from slopewise.saved.effect_errors import read_effect_errors
 from slopewise.saved.equations import read_specification
 from slopewise.saved.estimability import read_estimability
 from slopewise.saved.families import read_family
-from slopewise.saved.variables import read_variable
+from slopewise.saved.fixed_effects import read_effects, read_grouping
+from slopewise.saved.variables import NO_GROUP_ERRORS, read_variable
 
 _FEWER_DOF = Note(
     Topic.ERRORS,
@@ -37,6 +44,7 @@ class Contents:
     record: schema.Model
     variables: dict[str, Variable]  # with those of the outcome
     asked: Specification
+    random: list[Design]  # the columns of each random term
     sampling: Sampling
 
     @classmethod
@@ -46,7 +54,7 @@ class Contents:
         require(len(variables) == len(record.variables), "the names of the variables")
         if record.sample is not None:
             require(all(own.moments or own.kind == "factor" for own in variables.values()), "the variables' summaries")
-        return cls(record, variables, read_specification(record, variables), read_sampling(record.sampling))
+        return cls(record, variables, *read_specification(record, variables), read_sampling(record.sampling))
 
     @property
     def outcome(self) -> Outcome:
@@ -73,7 +81,8 @@ class Contents:
         )
         return self.asked.in_family(family)
 
-    def predictor(self, fit: schema.Fit) -> Regression:
+    def _regression(self, fit: schema.Fit) -> Regression:
+        """Without any random effects."""
         specification, absorbed = self._specification(fit), self.record.absorbed
         parameters = array(fit.parameters, [specification.size], "the parameters")
         estimability = read_estimability(fit.estimability, specification) if fit.estimability else None
@@ -81,35 +90,43 @@ class Contents:
         require(len(absorbed) == 1 if is_conditional else bool(absorbed) == bool(fit.fixed_effects), "the groups")
         if not absorbed:
             return Regression(specification, parameters, estimability)
-        # Only then, for the sake of a cold start.
-        from slopewise.absorbed.conditional import ConditionalRegression
-        from slopewise.absorbed.factors import Factors
-        from slopewise.saved.fixed_effects import read_effects, read_grouping
-
         factors = tuple(read_grouping(own, self.variables, specification.variables) for own in absorbed)
         if is_conditional:
             return ConditionalRegression(specification, parameters, estimability, sets=factors[0])
         return read_effects(fit, specification, Factors(factors), parameters)
 
-    def covariance(self, fit: schema.Fit, predictor: Regression) -> Covariance | None:
-        if (record := fit.covariance) is None:
-            return None
-        if predictor.of_coefficients is predictor:
-            root = read_root(record, predictor.specification.size)
-            return read_covariance(record, root, read_variance(record.variance, root, predictor), self.sampling)
-        from slopewise.saved.effect_errors import NO_GROUP_ERRORS, read_effect_errors
+    def _covariance(self, record: schema.Covariance, predictor: Regression) -> Covariance:
+        if isinstance(predictor, AbsorbedRegression):
+            found = read_covariance(record, *read_effect_errors(record, predictor), self.sampling)
+            return dataclasses.replace(found, null_notes=(*found.null_notes, NO_GROUP_ERRORS))
+        root = read_root(record, len(predictor.parameters))
+        return read_covariance(record, root, read_variance(record.variance, root, predictor), self.sampling)
 
-        found = read_covariance(record, *read_effect_errors(record, predictor), self.sampling)  # type: ignore[arg-type]
-        return dataclasses.replace(found, null_notes=(*found.null_notes, NO_GROUP_ERRORS))
-
-
-def read_fit(fit: schema.Fit, predictor: Regression, is_firth: bool) -> SavedFit | None:
-    if fit.statistics is None:
-        return None
-    statistics = {name: float(value) if isinstance(value, str) else value for name, value in fit.statistics.items()}
-    size = len(Quoted(predictor).coefficients) if fit.profile else 0
-    profile = {str(name): array(own, [size], "the profile limits") for name, own in (fit.profile or {}).items()}
-    return SavedFit(predictor, statistics, is_firth, profile or None)
+    def parts(self, fit: schema.Fit) -> tuple[Regression, Covariance | None, SavedFit | None]:
+        predictor, mixed, by_random = self._regression(fit), self.record.mixed, dict[str, Any]()
+        is_mixed = mixed is not None and fit.statistics is not None and not self.record.absorbed
+        require(is_mixed if fit.mixed else mixed is None, "the random effects")
+        if mixed and fit.mixed:
+            predictor, fitted = random_effects.read_terms(mixed, fit.mixed, predictor, self.random, self.variables)
+        own = self._covariance(fit.covariance, predictor) if fit.covariance else None
+        if fit.mixed:
+            effects = len(fitted.parameters) - fitted.size
+            by_random = {
+                "average": (predictor, own),
+                "zero": (dataclasses.replace(fitted, parameters=predictor.parameters, choice="zero"), own),
+                "fitted": (fitted, random_effects.read_effect_errors(fit.mixed.errors, own, effects) if own else None),
+            }
+        if fit.statistics is None:
+            return predictor, own, None
+        statistics = {name: float(value) if isinstance(value, str) else value for name, value in fit.statistics.items()}
+        size = len(Quoted(predictor).coefficients) + len(predictor.components) if fit.profile else 0
+        profile = {str(name): array(each, [size], "the profile limits") for name, each in (fit.profile or {}).items()}
+        method = fit.mixed.description if fit.mixed else ""
+        return (
+            predictor,
+            own,
+            SavedFit(predictor, statistics, self.record.method == "firth", method, profile, by_random),
+        )
 
 
 def _has_fewer_dof(own: schema.Covariance | None) -> bool:

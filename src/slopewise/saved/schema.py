@@ -174,6 +174,18 @@ class Grouping(Fields):
     combinations: list[list[Count]] | None = None
 
 
+class RandomTerm(Fields):
+    groups: list[str]
+    columns: Equation
+    correlated: bool = True
+
+
+class Mixed(Fields):
+    terms: Annotated[list[RandomTerm], Meta(min_length=1, max_length=100)]
+    quadrature: Annotated[int, Meta(ge=1)] | None = None
+    reml: bool = False
+
+
 # What the data leave open
 
 
@@ -296,7 +308,16 @@ class Replicates(Record, tag="replicates"):
     unsettled: Count = 0
 
 
-Variance = Plain | Sandwich | Linearised | Replicates
+class Satterthwaite(Record, tag="satterthwaite"):
+    """Of a mixed model's own errors."""
+
+    basis: Matrix
+    root: Matrix
+    changes: list[Matrix]
+    shortfall: Matrix | None = None
+
+
+Variance = Plain | Sandwich | Linearised | Replicates | Satterthwaite
 
 
 class GroupErrors(Fields):
@@ -321,6 +342,32 @@ class Covariance(Fields):
     notes_on_nulls: list[Note] = []
 
 
+# Random effects
+
+
+class RandomEffects(Fields):
+    """Of one term."""
+
+    cholesky: Vector
+    effects: Matrix
+    values: list[Vector | None]
+    combinations: list[list[Count]] | None = None
+
+
+class EffectErrors(Fields):
+    loadings: list[Vector | None]
+    first: list[Count]
+    second: list[Count]
+    covariances: Vector
+
+
+class MixedFit(Fields):
+    description: str
+    terms: list[RandomEffects]
+    log_sd: float | None = None
+    errors: EffectErrors | None = None
+
+
 # The model
 
 
@@ -342,6 +389,7 @@ class Fit(Fields):
     observations: Count | None = None
     fingerprint: Fingerprint | None = None
     notes: list[Note] = []
+    mixed: MixedFit | None = None
 
 
 class Outcome(Fields):
@@ -397,6 +445,7 @@ class Model(Fields):
     method: Literal["maximum_likelihood", "firth", "near_maximum_likelihood"] | None = None
     why_no_method: tuple[str, str] | None = None
     absorbed: list[Grouping] = []
+    mixed: Mixed | None = None
     links: Links | None = None
     sample: Sample | None = None
     sampling: Sampling | None = None

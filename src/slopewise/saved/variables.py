@@ -16,6 +16,11 @@ from slopewise.saved.consistency import Inconsistent, require, unsaveable
 from slopewise.sources.dates import Clock
 from slopewise.sources.table import Level, Numeral
 
+NO_GROUP_ERRORS = Note(
+    Topic.NULLS,
+    "The saved model holds no errors for some groups' effects, since those would reveal rows or fill the file. An "
+    "estimate that rests on one has no standard error. For all errors, load the model with its data.",
+)
 _MICROSECOND = dt.timedelta(microseconds=1)
 
 

@@ -17,14 +17,17 @@ from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
+from slopewise.inference import mixed
 from slopewise.inference.coefficients import profiled_columns
+from slopewise.mixed.fit import MixedFit
+from slopewise.mixed.predictor import MixedRegression
 from slopewise.model import FittedModel, ForeignTerms
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
 from slopewise.release import __version__
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.schemes import Independent, Sampling
-from slopewise.saved import files, schema
+from slopewise.saved import files, random_effects, schema
 from slopewise.saved.components import write_expression
 from slopewise.saved.consistency import unsaveable
 from slopewise.saved.covariances import write_covariance, write_sampling, write_variance
@@ -77,6 +80,19 @@ def _covariance(model: FittedModel) -> schema.Covariance | None:
     return write_covariance(own, *write_variance(own, model.predictor))
 
 
+def _mixed_fit(model: FittedModel, fit: MixedFit) -> schema.MixedFit:
+    log_sd = float(fit.regression.parameters[model.specification.size]) if model.family.is_least_squares else None
+    own = mixed.given(model, "fitted").covariance
+    errors = random_effects.write_effect_errors(fit, own) if own else None
+    return schema.MixedFit(fit.description, random_effects.write_terms(fit), log_sd, errors)
+
+
+def _mixed(fit: MixedFit, columns: Sequence[schema.Equation]) -> schema.Mixed:
+    pairs = zip(fit.regression.terms, columns, strict=True)
+    terms = [schema.RandomTerm(list(term.groups.names), own, term.is_correlated) for term, own in pairs]
+    return schema.Mixed(terms, fit.method.quadrature, fit.is_restricted)
+
+
 def _fit(
     model: FittedModel, asked: Specification, names: Sequence[str], sampling: Sampling, is_one: bool
 ) -> schema.Fit:
@@ -95,6 +111,7 @@ def _fit(
         model.nobs if is_one else None,
         fingerprint(sample, names, sampling) if sample else None,
         write_notes(model.notes if is_one else ()),
+        _mixed_fit(model, model.fit) if isinstance(model.fit, MixedFit) else None,
     )
 
 
@@ -137,7 +154,7 @@ def _sample(sample: Sample) -> schema.Sample:
 def _method(model: FittedModel) -> tuple[Any, tuple[str, str] | None]:
     """How the fit is repeated; or why it cannot be, and the remedy."""
     own, fit = model.fits[0], model.fits[0].fit
-    if not isinstance(fit, MaximumLikelihood | AbsorbedFit | ConditionalFit):
+    if not isinstance(fit, MaximumLikelihood | AbsorbedFit | ConditionalFit | MixedFit):
         return None, (own.why_no_fit, own.remedy_for_no_fit)
     if not np.array_equal(own.predictor.parameters, fit.predictor.parameters):
         return "near_maximum_likelihood", None
@@ -156,7 +173,7 @@ def _library(foreign: ForeignTerms) -> schema.Library:
 
 
 def record_of(model: FittedModel) -> schema.Model:
-    if type(model.predictor) not in (Regression, AbsorbedRegression, ConditionalRegression):
+    if type(model.predictor) not in (Regression, AbsorbedRegression, ConditionalRegression, MixedRegression):
         raise unsaveable(
             "it predicts by running code, as one from from_function or a black-box estimator does, and a file never "
             "holds code",
@@ -164,7 +181,12 @@ def record_of(model: FittedModel) -> schema.Model:
         )
     asked, sample, own = _asked(model), model.sample, model.fits[0].covariance
     variables, sampling = _variables(model), own.sampling if own else Independent()
-    components, equations = write_equations(asked)
+    first, count = model.fits[0].fit, len(asked.designs)
+    designs = [(equation.name, design) for equation, design in zip(asked.equations, asked.designs, strict=True)]
+    designs += (
+        [(term.groups.name, term.design) for term in first.regression.terms] if isinstance(first, MixedFit) else []
+    )
+    components, equations = write_equations(designs)
     fit = functools.partial(_fit, asked=asked, names=list(variables), sampling=sampling, is_one=bool(model.imputations))
     return schema.Model(
         schema.FORMAT,
@@ -175,10 +197,11 @@ def record_of(model: FittedModel) -> schema.Model:
         _outcome(model),
         [_variable(model, variable) for variable in variables.values()],
         components,
-        equations,
+        equations[:count],
         list(map(fit, model.fits)),
         *_method(model),
         absorbed=_absorbed(model.predictor),
+        mixed=_mixed(first, equations[count:]) if isinstance(first, MixedFit) else None,
         links=write_links(model.specification.links),
         sample=_sample(sample) if sample else None,
         sampling=write_sampling(sampling),
@@ -194,7 +217,7 @@ def _readable(record: schema.Model) -> schema.Model:
     try:
         contents = Contents.of(record)
         for fit in record.fits:
-            contents.covariance(fit, contents.predictor(fit))
+            contents.parts(fit)
     except SlopewiseError as error:
         raise unsaveable(f"its file would be refused: {error}", "Pickle it instead") from error
     return record
