@@ -50,6 +50,11 @@ def fit(given: argparse.Namespace, source: Source | None) -> Reply:
             f"--vcov {given.vcov} belongs to a question, not to the fit. Use it with slopes and the like."
         )
     model = model_of(given, source)
+    if given.group_effects:
+        if values.given_only(given, "exponentiate", "limits"):
+            raise SlopewiseError("--exponentiate and --limits are for the coefficients. Drop them, or --group-effects.")
+        result = _tested(model.group_effects(conf_level=given.conf_level), given)
+        return Reply(result, notes=result.notes)
     result = _tested(model.coefficients(given.exponentiate, conf_level=given.conf_level, limits=given.limits), given)
     is_plain = not values.given_only(given, *_TESTS, "exponentiate", "limits") and given.conf_level == 0.95
     is_shown = is_plain and given.format == "table"
@@ -167,6 +172,7 @@ def exposure(given: argparse.Namespace, source: Source | None) -> Reply:
         values.names(given.subgroups, source.names if source else ()),
         where=given.among,
         wts=False if given.wts == "none" else given.wts,
+        random=given.random,
         vcov=values.question_vcov(given),
         conf_level=given.conf_level,
     )
@@ -184,7 +190,7 @@ def plot(given: argparse.Namespace, source: Source | None) -> Reply:
     kind = given.kind or (
         "comparisons" if given.comparison else "predictions" if condition and not chosen else "slopes"
     )
-    extras = values.given_only(given, "comparison", "slope", "points")
+    extras = values.given_only(given, "comparison", "slope", "points", "groups")
     if kind == "predictions":
         arguments: list[Any] = [condition or chosen]
     elif kind == "curve":
@@ -193,17 +199,24 @@ def plot(given: argparse.Namespace, source: Source | None) -> Reply:
         arguments = [chosen] if kind == "interactions" else [chosen, condition]
     if given.points and kind not in ("predictions", "curve"):
         raise SlopewiseError("--points shows the data beside predictions. Add --condition, and leave --variables out.")
-    figure = getattr(sw, f"plot_{kind}")(model, *arguments, **values.options(model, given), **extras)
+    if given.groups and kind != "predictions":
+        raise SlopewiseError("--groups shows single groups behind predictions. Add --condition, and no --variables.")
+    if kind == "group-effects":
+        result = model.group_effects(conf_level=given.conf_level)
+        figure = result.plot()
+    else:
+        figure = getattr(sw, f"plot_{kind}")(model, *arguments, **values.options(model, given), **extras)
+        result = figure.estimates
     if given.title:
         figure.suptitle(text(given.title, 70))
-    save(figure, given.output, figure.estimates.meaning.inputs)
-    return Reply(notes=figure.estimates.notes)
+    save(figure, given.output, result.meaning.inputs)
+    return Reply(notes=result.notes)
 
 
 def report(given: argparse.Namespace, source: Source | None) -> Reply:
     from slopewise.views.report import write_report
 
-    options: Options = {"vcov": values.question_vcov(given), "conf_level": given.conf_level}
+    options: Options = {"random": given.random, "vcov": values.question_vcov(given), "conf_level": given.conf_level}
     return Reply(notes=write_report(model_of(given, source), given.output, given.title, given.focus, options))
 
 

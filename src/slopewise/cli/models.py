@@ -6,6 +6,7 @@ from typing import Any
 
 import slopewise as sw
 from slopewise.cli import values
+from slopewise.design.formula import Formula
 from slopewise.errors import SlopewiseError
 from slopewise.families import FAMILIES
 from slopewise.inference.vcov import FOR_QUESTIONS
@@ -16,7 +17,7 @@ from slopewise.sources.table import Source
 _OF_THE_FIT = (
     "family", "where", "label", "no_linked", "no_bias_correction", "event", "order", "freq_weights", "sample_weights",
     "trials", "imputation", "firth", "zero", "scale", "nonparallel", "weights", "strata", "psu", "fpc", "lonely",
-    "replicates", "method", "fay", "scales", "cluster", "compare",
+    "replicates", "method", "fay", "scales", "cluster", "compare", "quadrature", "no_reml",
 )  # fmt: skip
 
 
@@ -29,6 +30,7 @@ def fitted(given: argparse.Namespace, source: Source | None, family: str | None 
     options["imputation"] = given.imputation
     options["linked"] = not given.no_linked
     options["bias_correction"] = not given.no_bias_correction
+    options |= {"quadrature": given.quadrature, "reml": not given.no_reml}
     equations = values.equations(given)
     if family in FAMILIES:  # one to compare with takes those that it can have
         equations = {name: terms for name, terms in equations.items() if FAMILIES[family]().with_option(name)}
@@ -78,4 +80,9 @@ def models_of(given: argparse.Namespace, source: Source | None) -> list[Model]:
     """For a table."""
     if given.model:
         return [sw.load(name, source) for name in given.model]
-    return [fitted(argparse.Namespace(**vars(given) | {"formula": formula}), source) for formula in given.formula]
+    is_mixed = [bool(Formula.parse(own, may_absorb=True, may_mix=True).random) for own in given.formula]
+    models = []
+    for formula, has_random in zip(given.formula, is_mixed, strict=True):
+        unused = {"quadrature": None, "no_reml": False} if any(is_mixed) and not has_random else {}
+        models.append(fitted(argparse.Namespace(**vars(given) | {"formula": formula} | unused), source))
+    return models

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Collection, Iterable, Sequence
 
 from slopewise.inference.pooling import own_label
-from slopewise.present import exports, layout, model_table, sentences
+from slopewise.present import exports, layout, model_table, random, sentences
 from slopewise.present.layout import TextTable
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
@@ -37,6 +37,8 @@ def _effects_with_ratios(overview: Overview, digits: int) -> tuple[TextTable, bo
     unit = "%" if is_percent else ""
     rows = [[*row, cell["estimate"] + unit + step] for row, cell, step in zip(grid.rows, shown, steps, strict=True)]
     header = "Percent change" if is_percent else "Odds ratio"
+    if ratios.meaning.random == "within":
+        header = "Odds ratio in a group"
     return dataclasses.replace(
         grid, headers=[*grid.headers, header], rows=rows, is_numeric=[*grid.is_numeric, True]
     ), True
@@ -81,8 +83,8 @@ def explanation(model: Model, overview: Overview, digits: int, named: Collection
     if effects.meaning.verb == "slopes":
         grid.title = f"Average {grid.title[0].lower()}{grid.title[1:]}"
     if effects.meaning.errors == own_label(model):
-        grid.footer = ""
-    footer = grid.footer
+        grid.footer = random.footer(effects.meaning)
+    footer = grid.footer.removeprefix(random.footer(effects.meaning)).strip()
     parts = [model_table.heading_text(model), bullets(findings.about_focus(overview))]
     parts += [exports.text(_coefficients(model, digits), notes=False), _effects(effects, grid, in_full)]
     for result in filter(None, (None if has_ratios else overview.ratios, *overview.by_type.values())):

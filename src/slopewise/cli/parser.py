@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from slopewise import __version__
@@ -10,7 +10,7 @@ from slopewise.families import fitted_families
 
 FORMATS = ("table", "csv", "json", "markdown", "latex", "html")
 TYPES = ("response", "link", "zero", "count", "positive")
-PLOTS = ("predictions", "slopes", "comparisons", "interactions", "curve")
+PLOTS = ("predictions", "slopes", "comparisons", "interactions", "curve", "group-effects")
 _EXAMPLE = 'example:penguins "sex ~ flipper_length_mm + species"'
 _POSITIONALS = {"coefficients": "TERM=COEFFICIENT ...", "table": "DATA FORMULA..."}
 COMMANDS = {
@@ -106,6 +106,10 @@ def _data(parser: argparse.ArgumentParser, command: str, is_saved: bool) -> None
     )
     model("--no-linked", action="store_true", help="keep apart columns made from one another, such as age and age2")
     model("--no-bias-correction", action="store_true", help="leave a binary model with fixed effects as it is fitted")
+    model(
+        "--quadrature", type=int, metavar="POINTS", help="for random effects; 1 is Laplace's method (default: enough)"
+    )
+    model("--no-reml", action="store_true", help="fit a linear model with random effects by maximum likelihood")
     model("--event", help="the outcome value whose probability is modelled")
     model("--order", metavar="LEVELS", help="the outcome's levels, lowest or base first: low,mid,high")
     model("--freq-weights", metavar="COLUMN", help="how many observations each row stands for")
@@ -137,6 +141,14 @@ def _data(parser: argparse.ArgumentParser, command: str, is_saved: bool) -> None
     errors("--conf-level", type=float, default=0.95, metavar="LEVEL", help="default: 0.95")
 
 
+def _random(add: Callable[..., object]) -> None:
+    add(
+        "--random",
+        choices=("average", "zero", "fitted"),
+        help="with random effects, predict for the population (default), the median group, or each row's own",
+    )
+
+
 def _question(parser: argparse.ArgumentParser, command: str, many: dict[str, Any]) -> None:
     add = parser.add_argument_group("the question").add_argument
     add(
@@ -161,6 +173,7 @@ def _question(parser: argparse.ArgumentParser, command: str, many: dict[str, Any
         help="what is predicted; the last three are parts of a model of counts or costs (default: response)",
     )
     add("--counts", metavar="COUNTS", help="ask about the probabilities of these counts: 0,1,2+ or 0:4,5+")
+    _random(add)
     if command in ("predictions", "comparisons", "slopes", "interactions"):
         add("--rows", action="store_true", help="a result for each row, not the average")
         add("--transform", choices=("exp", "log"), help="applied last to the estimate and its limits")
@@ -188,6 +201,7 @@ def _question(parser: argparse.ArgumentParser, command: str, many: dict[str, Any
         add("--kind", choices=PLOTS, help="default: predictions with --condition alone, else slopes")
         add("--condition", metavar="NAMES", **many, help="the x axis, then a variable for colour, then one for panels")
         add("--points", action="store_true", help="show the observed data beside predictions")
+        add("--groups", action="store_true", help="show the curves of single groups with random effects behind them")
 
 
 def _table(parser: argparse.ArgumentParser) -> None:
@@ -207,6 +221,7 @@ def _exposure(parser: argparse.ArgumentParser, many: dict[str, Any]) -> None:
     add("--subgroups", metavar="NAMES", **many, help="columns, for each of which the interaction is fitted")
     add("--among", metavar="CONDITION", help="average over only these rows, keeping all in the fit: 'treated == 1'")
     add("--wts", metavar="COLUMN", help="averaging weights, or none")
+    _random(add)
     add("--plot", metavar="FILE", help="also draw the forest, as PNG, SVG or PDF")
     add("--measure", choices=("ratio", "difference", "odds_ratio"), help="that the forest shows (default: ratio)")
 
@@ -277,6 +292,9 @@ def _parser(words: Literal[1, "+"], is_saved: bool = False) -> argparse.Argument
         if command == "fit":
             own.add_argument("--exponentiate", action="store_true", help="give odds ratios or rate ratios")
             own.add_argument("--limits", choices=("wald", "profile"), help="default: wald, but profile with --firth")
+            own.add_argument("--group-effects", action="store_true", help="give each group's random effects instead")
+        if command == "report":
+            _random(own.add_argument)
         if command in ("explain", "report"):
             own.add_argument("--focus", metavar="VARIABLE", help="the one whose effect matters, which comes first")
         if command == "check":

@@ -171,6 +171,7 @@ def options(model: Model, given: argparse.Namespace) -> Options:
         "wts": False if given.wts == "none" else given.wts,
         "type": given.type,
         "counts": None if given.counts is None else _counts(given.counts),
+        "random": given.random,
         "vcov": question_vcov(given),
         "conf_level": given.conf_level,
     }

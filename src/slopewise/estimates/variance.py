@@ -59,6 +59,11 @@ class Variance(ABC):
         """The degrees of freedom, if they are the same for every estimate."""
         return None
 
+    @property
+    def draws_use_t(self) -> bool:
+        """Whether limits from a simulation are widened to its degrees of freedom."""
+        return False
+
     def root(self) -> Array:
         """(coordinates, any number): times independent normal noise, draws with this covariance."""
         raise NotImplementedError

@@ -41,8 +41,12 @@ class Derivatives:
     """A curve at values of any shape: `[0]` is its height, `[1]` its slope, and so on."""
 
     def __init__(self, curve: Curve, at: LinearPredictor | Array) -> None:
+        self._made_of = curve, at
         self._pending = curve(at if isinstance(at, LinearPredictor) else LinearPredictor(at))
         self._known: list[Array] = []
+
+    def __reduce__(self) -> tuple[type["Derivatives"], tuple[Curve, LinearPredictor | Array]]:
+        return Derivatives, self._made_of  # a generator does not pickle
 
     def __getitem__(self, order: int) -> Array:
         while len(self._known) <= order:

@@ -116,14 +116,18 @@ def _beside_draws(model: FittedModel, vcov: Drawn) -> Covariance | None:
     own = model.covariance
     is_sandwich = own is not None and isinstance(own.variance, SandwichVariance)
     if not isinstance(vcov, Bootstrap):
-        return own if is_sandwich else None
+        return own if is_sandwich or (own and own.variance.draws_use_t) else None
     sampling = resampled(model, vcov)
     return own if own and is_sandwich and own.sampling == sampling else covariance(model, Sandwich(sampling))
 
 
 def _with_first_order(spread: Spread, first_order: Spread | None, own: Covariance | None, vcov: Drawn) -> Spread:
     """A simulation from a corrected sandwich takes its degrees of freedom. The bootstrap has no need of them."""
-    if first_order is None or own is None or not isinstance(own.variance, SandwichVariance):
+    if (
+        first_order is None
+        or own is None
+        or not (isinstance(own.variance, SandwichVariance) or own.variance.draws_use_t)
+    ):
         return spread
     uses_t = isinstance(vcov, Simulation) and own.variance.draws_use_t
     if isinstance(spread, Draws) and isinstance(first_order, DeltaMethod):

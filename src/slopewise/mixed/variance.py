@@ -36,6 +36,10 @@ class MixedVariance(Variance):
     def uses_t(self) -> bool:
         return True
 
+    @property
+    def draws_use_t(self) -> bool:
+        return True
+
     def dof(self, gradients: Array, further_variance: Array | float = 0) -> Array:
         # The trace keeps rounding from setting those of an estimate that depends on the variances alone.
         return self.freedom.dof(gradients @ self.inverse_root, further_variance + 1e-12 * self.of(gradients))
@@ -77,6 +81,10 @@ class WithEffects(Variance):
     @property
     def uses_t(self) -> bool:
         return self.of_parameters.uses_t
+
+    @property
+    def draws_use_t(self) -> bool:
+        return self.of_parameters.draws_use_t
 
     def dof_beside(self, gradients: Array, of_effects: Array) -> Array:
         """From (estimates, the parameters' coordinates), and the (estimates,) variances that the effects add."""

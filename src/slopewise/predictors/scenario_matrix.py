@@ -45,7 +45,7 @@ class ScenarioMatrix:
     def __init__(self, width: int, terms: Sequence[TermValues], untouched: UntouchedTerms | None = None) -> None:
         self.width, self.terms, self.untouched = width, terms, untouched
 
-    def coded_terms(self) -> list[TermValues]:
+    def coded_terms(self) -> Sequence[TermValues]:
         """All but the untouched ones that are spelt out."""
         if (untouched := self.untouched) is None:
             return self.terms

@@ -52,11 +52,16 @@ def _indicator(codebook: Codebook, name: str) -> Place:
     return Place(name, title, codebook.level(name, "1"), codebook.level(name, "0"), variables)
 
 
+def _is_no_and_yes(meaning: Meaning, name: str, levels: tuple[str | None, ...]) -> bool:
+    """Those of a factor with further levels, such as 0, 1 and 2+, are not."""
+    return levels in _NO_AND_YES and (name not in meaning.variables or len(meaning.variables[name].levels) == 2)
+
+
 def _of_coefficient(meaning: Meaning, regressor: Regressor) -> Place:
     # With every variable named, even as itself, a square is set as one.
     codebook = Codebook({name: name for name in regressor.variables}) | meaning.codebook
     term = ":".join(regressor.parts)
-    if term in meaning.indicators or (regressor.reference, *regressor.levels) in _NO_AND_YES:
+    if term in meaning.indicators or _is_no_and_yes(meaning, term, (regressor.reference, *regressor.levels)):
         return _indicator(codebook, term)
     if len(regressor.parts) > 1:  # a:b and b:a are one term
         term = ":".join(sorted(regressor.parts))
@@ -70,7 +75,7 @@ def _of_effect(meaning: Meaning, row: dict[str, Any], changes: tuple[Change, ...
     codebook, shown, term, change = meaning.codebook, meaning.labelled(row), row["term"], changes[0]
     variables = frozenset(change.variable for change in changes)
     if len(changes) == 1 and change.kind == "levels" and len(lows) == 1:
-        if (change.low, change.high) in _NO_AND_YES:
+        if _is_no_and_yes(meaning, term, (change.low, change.high)):
             return _indicator(codebook, term)
         high, low = (codebook.level(term, level) for level in (change.high, change.low))
         return Place(term, shown["term"], high, low, variables)

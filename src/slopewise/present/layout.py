@@ -127,6 +127,8 @@ def _subject(meaning: Meaning) -> str:
             return f"{impact.INTERACTIONS.get(meaning.comparison, 'Interaction effects on')} the {meaning.noun}"
         case "odds_ratios":
             return _odds_ratios(meaning)
+        case "group_effects":
+            return f"Group effects on the {meaning.noun}"
         case "max_slopes":
             return f"Steepest slope of the {meaning.noun}"
         case "midpoint":
@@ -181,7 +183,8 @@ def cells(row: dict[str, Any], digits: int = 3) -> dict[str, str]:
         elif name in ("p_value", "p_value_equiv"):
             shown[name] = numerals.p_value(value)
         elif name == "df" and isinstance(value, float):
-            shown[name] = ">9,999" if value > 9999 and "missing_information" in row else number(value, int(value < 100))
+            is_vast = value >= 1e6 or (value > 9999 and "missing_information" in row)
+            shown[name] = ">9,999" if is_vast else number(value, int(value < 100))
         elif name == "missing_information":
             shown[name] = "" if value is None else f"{value:.0%}"
         elif name in ("statistic", "shift"):
@@ -212,6 +215,7 @@ def _side_by_side(result: Result, digits: int) -> TextTable:
         lines.setdefault(tuple(shown[key] for key in keys), {})[row["model"]] = shown["estimate"] + error
     rows = [[*labels, *(found.get(model, "") for model in models)] for labels, found in lines.items()]
     footer = f"Standard errors in parentheses: {result.meaning.errors}." if result.meaning.errors else ""
+    footer = f"{random.footer(result.meaning)} {footer}".strip()
     headers = [*(header(result, key) for key in keys), *models]
     return TextTable(headers, rows, [False] * len(keys) + [True] * len(models), title(result), footer, result.notes)
 

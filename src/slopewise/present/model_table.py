@@ -19,7 +19,7 @@ _SHOWN = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_hig
 _STATISTICS = {
     "log_likelihood": ("Log likelihood", 2), "aic": ("AIC", 1), "bic": ("BIC", 1), "mcfadden": ("Pseudo R²", 3),
     "r_squared": ("R²", 3), "adj_r_squared": ("Adjusted R²", 3), "within_r_squared": ("Within R²", 3),
-    "rmse": ("RMSE", None), "icc": ("ICC", 3), "median_odds_ratio": ("Median odds ratio", 2),
+    "rmse": ("RMSE", None), "icc": ("ICC", 3), "median_odds_ratio": ("Median OR", 2),
 }  # fmt: skip
 
 

@@ -373,10 +373,27 @@ def about_range(result: Result, positions: list[int], joint: Result | None) -> s
     )
 
 
+def _about_groups(result: Result) -> Iterator[str]:
+    for _, rows in result.to_polars().with_row_index().group_by("group", "term", maintain_order=True):
+        ranked = rows.sort("estimate")["index"]
+        low, high = _row(result, ranked[0]), _row(result, ranked[-1])
+        ends = [f"{own.number(own.estimate)} ({own.shown['level']})" for own in (low, high)]
+        text = (
+            f"Over the {len(rows):,} groups of {low.shown['group']}, the effects for {low.shown['term']} on the "
+            f"{result.meaning.noun} run from {ends[0]} to {ends[1]}."
+        )
+        if rows["conf_low"].null_count() < len(rows):
+            above, below = (rows["conf_low"] > 0).sum(), (rows["conf_high"] < 0).sum()
+            text += f" The intervals of {above:,} lie above 0, and those of {below:,} below."
+        yield text
+
+
 def findings(result: Result, most: int = MOST_SENTENCES) -> list[str]:
     """A sentence for each of the first rows."""
     if result.meaning.verb == "joint":
         return [f"The joint test gives {_test_values(result)}."]
+    if result.meaning.verb == "group_effects":
+        return list(_about_groups(result))
     if _is_summarised(result, most):
         return list(_summaries(result))
     return about_rows(result, range(min(len(result), most)))
@@ -384,7 +401,7 @@ def findings(result: Result, most: int = MOST_SENTENCES) -> list[str]:
 
 def remainder(result: Result, most: int = MOST_SENTENCES) -> list[str]:
     """The sentence, if one is needed, that counts the rows which `findings` left out."""
-    if len(result) <= most or _is_summarised(result, most):
+    if len(result) <= most or _is_summarised(result, most) or result.meaning.verb == "group_effects":
         return []
     return [f"The table has {len(result) - most:,} more."]
 

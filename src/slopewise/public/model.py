@@ -44,6 +44,28 @@ class Model(FittedModel, Exportable):
         """
         return Estimates.of_record(coefficient_table(self, exponentiate, conf_level, limits))
 
+    @fork_guarded
+    @checks_keywords
+    def group_effects(self, group: str | None = None, *, conf_level: float = 0.95) -> Estimates:
+        """The random effects of each group, on the link scale, with `group`, `level` and `term`. `plot()` ranks them.
+
+        Args:
+            group: One grouping, such as `"school"` or `"school:class"`. By default all.
+            conf_level: Of the limits.
+
+        Example:
+            >>> model = sw.fit("body_mass_g ~ flipper_length_mm + (1 | species:sex)", "example:penguins", "linear")
+            >>> figure = model.group_effects().plot()
+        """
+        if not self.predictor.groupings:
+            raise SlopewiseError(
+                "group_effects() is for random effects, and this model has none. Add a term such as (1 | group), or "
+                "use sw.avg_predictions(model, by=...)."
+            )
+        from slopewise.inference.group_effects import group_table
+
+        return Estimates.of_record(group_table(self, group, conf_level))
+
     def summary(self) -> str:
         """The coefficients under the fit statistics, as the model prints."""
         from slopewise.present.numerals import Text

@@ -91,6 +91,7 @@ class _Analysis:
         if not variable.is_discrete or model.specification.links.siblings([self.name]):  # whose 0 is several levels
             return {}
         options: Any = {**self.options, "by": [*filter(None, [subgroup]), self.name], "wts": None, "where": None}
+        del options["random"]
         domain = find_domain(model, Setting.of(model, options, averaged=True).rows)
         rows = sample_of(model, "exposure").observations(domain.population.rows)
         found = sum_by(rows, GROUP, domain.population.groups or 1, _sum_events, 1 << 15)
@@ -241,6 +242,7 @@ def exposure(
     *,
     where: str | None = None,
     wts: Any = None,
+    random: str | None = None,
     vcov: Any = None,
     conf_level: float = 0.95,
 ) -> Exposure:
@@ -256,6 +258,7 @@ def exposure(
         subgroups: Columns, in the model or not. For each, the model is refitted with its interaction with the exposure.
         where: The rows to average over: `"treated == 1"` gives the effects on the treated.
         wts: As in `Options`.
+        random: As in `Options`. The crude model keeps the random intercepts, and the exposure's random slopes.
         vcov: As in `Options`.
         conf_level: As in `Options`.
 
@@ -285,7 +288,8 @@ def exposure(
     if model.fits[0].covariance is None and not errors.belongs_to_question:
         errors = NoErrors()
     errors = errors.seeded() if isinstance(errors, Drawn) else errors  # so that all measures share their draws
-    analysis = _Analysis(name, how, pairs, {"where": where, "wts": wts, "vcov": errors, "conf_level": conf_level})
+    options = {"where": where, "wts": wts, "random": random, "vcov": errors, "conf_level": conf_level}
+    analysis = _Analysis(name, how, pairs, options)
     measures, is_constant = _measures(model), has_odds(model) and moderators(model, name) == set()
     crude = refit(model, only=_own_columns(model, name))
     analysis.add_overall("crude", crude, measures, with_conditional=False)

@@ -76,7 +76,7 @@ def for_model(model: Model, others: Collection[Model], options: Options) -> Opti
     """Among several models, `random` is for those that have random effects."""
     if model.predictor.groupings or not any(other.predictor.groupings for other in others):
         return options
-    return {**options, "random": None}
+    return cast(Options, {key: value for key, value in options.items() if key != "random"})
 
 
 def settings_of(options: Options) -> dict[str, Any]:

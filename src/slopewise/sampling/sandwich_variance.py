@@ -179,7 +179,6 @@ class SandwichVariance(OnResidualDof):
 
     @property
     def draws_use_t(self) -> bool:
-        """Whether limits from a simulation are widened to its degrees of freedom."""
         return self.is_corrected or self.design is not None
 
     @property

@@ -8,7 +8,7 @@ from slopewise.data.inventory import TRIALS
 from slopewise.errors import listing
 from slopewise.inference.vcov import Drawn, Vcov
 from slopewise.notes import Topic, is_about
-from slopewise.present import model_table, numerals
+from slopewise.present import model_table, numerals, random
 from slopewise.public.model import Model
 from slopewise.views.overview import Overview
 
@@ -21,6 +21,8 @@ def _model(model: Model) -> Iterator[str]:
         method = "another library"
     elif fit.is_firth:
         method = "penalised maximum likelihood"
+    elif fit.description:
+        method = fit.description if model.family.is_least_squares else "maximum likelihood"
     else:
         method = "least squares" if model.family.is_least_squares else "maximum likelihood"
     *others, last = [*map(model.codebook.title, model.predictor.explanatory)] or ["no predictors"]
@@ -55,6 +57,8 @@ def _estimand(model: Model, overview: Overview) -> Iterator[str]:
         f"We report average marginal effects on the {meaning.noun}: "
         f"{' and '.join(changes[kind] for kind in sorted(kinds))}, {meaning.population}{held}."
     )
+    if meaning.random:
+        yield random.sentence(meaning)
     if overview.focus is not None:
         yield f"The effect of interest is that of {model.codebook.title(overview.focus)}."
 

@@ -71,6 +71,7 @@ def plot_predictions(
     condition: Any,
     *,
     points: bool = False,
+    groups: bool | int | str = False,
     ax: Any = None,
     draw: bool = True,
     **options: Unpack[Options],
@@ -82,6 +83,8 @@ def plot_predictions(
         condition: Up to three names, or `{name: values}`: for the x axis, for colours, and for panels.
         points: Show the observed outcomes too, of up to 50,000 rows chosen at random. Along a factor, crosses mark
             the observed means.
+        groups: With random effects, draw single groups' curves behind: `True` for up to 40 at evenly spaced ranks, or
+            their number, or the name of a grouping.
         ax: Axes to draw on, one for each panel.
         draw: With `False`, return the `Estimates` instead of the figure, which keeps them as `estimates`.
         **options: See `Options`.
@@ -103,6 +106,10 @@ def plot_predictions(
         )
     seen = observed.Observed.of(model, target_of(options), options.get("where")) if points else None
     drawn = _along_condition(result, ax)
+    if groups is not False:
+        from slopewise.views import group_curves
+
+        group_curves.add_curves(list(group_curves.curves(model, groups, options)), result, drawn)
     if seen is not None:
         names = dict(zip(result.meaning.at, options["at"] or (), strict=True))
         observed.add_points(model, seen, drawn, names[result.meaning.at[0]], lambda key: names.get(key, key))

@@ -55,6 +55,8 @@ _STATISTICS = {
     "pre": "Proportional reduction in error",
     "r_squared": "R²",
     "adj_r_squared": "Adjusted R²",
+    "icc": "Intraclass correlation",
+    "median_odds_ratio": "Median odds ratio",
     "rmse": "Root mean squared error",
 }
 
@@ -108,7 +110,8 @@ def _code(model: Model, overview: Overview, title: str | None, options: Options,
     if isinstance(given, Drawn):
         vcov = f"sw.{given!r}"
     level = None if options["conf_level"] == 0.95 else repr(float(options["conf_level"]))
-    settings, named = _arguments(vcov=vcov, conf_level=level), _arguments(focus=focus and repr(str(focus)))
+    settings = _arguments(random=(random := options.get("random")) and repr(random), vcov=vcov, conf_level=level)
+    named = _arguments(focus=focus and repr(str(focus)))
     order = f", {list(rows_by_term(overview.effects))!r}" if focus else ""
     calls = [f"{'avg_slopes' if model.predictor.explanatory else 'avg_predictions'}(model{order}{settings})"]
     if overview.ratios:
@@ -140,14 +143,19 @@ def _checks(model: Model, focus: str | None, options: Options, notes: list[str])
 
 
 def _profiles(model: Model, conditions: list[tuple[str, ...]], options: Options) -> dict[str, Callable[[], Any]]:
+    predictors = set(model.predictor.explanatory)
+    has_curves = any(predictors.isdisjoint(name.split(":")) for name in model.predictor.groupings)
+
     def drawing(names: tuple[str, ...]) -> Callable[[], Any]:
         first, *others = sorted(names, key=lambda name: model.variables[name].is_discrete)
-        return lambda: plot_predictions(
-            model, {first: default_values(model, first, True, _PROFILE_POINTS), **dict.fromkeys(others)}, **options
-        )
+        condition = {first: default_values(model, first, True, _PROFILE_POINTS), **dict.fromkeys(others)}
+        return lambda: plot_predictions(model, condition, groups=has_curves and len(names) == 1, **options)
 
     titles = {name: model.codebook.title(name) for name in model.variables}
-    return {f"By {' and '.join(titles[name] for name in names)}": drawing(names) for names in conditions}
+    aside = {1: ", with single groups as thin lines"} if has_curves else {}
+    return {
+        f"By {' and '.join(map(titles.__getitem__, own))}{aside.get(len(own), '')}": drawing(own) for own in conditions
+    }
 
 
 @checks_keywords
@@ -157,6 +165,7 @@ def report(
     *,
     focus: str | None = None,
     title: str | None = None,
+    random: str | None = None,
     vcov: Any = None,
     conf_level: float = 0.95,
 ) -> Path:
@@ -168,6 +177,7 @@ def report(
         focus: The variable whose effect matters. The report leads with it, and shows how far it moves under the
             remedies of `check`.
         title: By default, made from the outcome and the focus.
+        random: With random effects, as in `Options`.
         vcov: The kind of standard error of the effects. By default the model's.
         conf_level: Of the effects' limits.
 
@@ -175,7 +185,7 @@ def report(
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
         >>> path = sw.report(model, "report.html", focus="body_mass_g")
     """
-    write_report(as_model(model), path, title, focus, {"vcov": vcov, "conf_level": conf_level})
+    write_report(as_model(model), path, title, focus, {"random": random, "vcov": vcov, "conf_level": conf_level})
     return Path(path)
 
 
@@ -205,6 +215,9 @@ def write_report(
     profiles = _profiles(model, [(name,) for name in predictors[:_MOST_PROFILES]], options)
     of_focus = dict([next(iter(profiles.items()))]) if focus else {}
     subject = model.outcome.subject
+    of_fit = {"Calibration: observed against predicted, in tenths of the rows": lambda: plot_calibration(model)}
+    if model.predictor.groupings:
+        of_fit["The groups' effects, in rank order"] = lambda: model.group_effects().plot()
     content = {
         "title": title or (f"{model.codebook.title(focus)} and {subject}" if focus else f"What predicts {subject}"),
         "focus": about_focus(overview),
@@ -237,9 +250,7 @@ def write_report(
         ],
         "coefficients": _table(model_table.grid(model)),
         "statistics": _table(_fit_statistics(model)) if model.fits[0].fit else None,
-        "calibration": _pictures(
-            {"Calibration: observed against predicted, in tenths of the rows": lambda: plot_calibration(model)}, notes
-        ),
+        "calibration": _pictures(of_fit, notes),
         "serious": [note for note in notes if is_about(note, *_SERIOUS)],
         "notes": [note for note in notes if not is_about(note, *_SERIOUS)],
         "code": _code(model, overview, title, options, checks is not None),

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from slopewise import limits
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.result import RESERVED, Result
-from slopewise.present.plots import drawing, levels, rowwise, steps, style
+from slopewise.present.plots import drawing, levels, ranks, rowwise, steps, style
 
 _FEW_ROWS = 12
 _GRID_ROWS = 5_000
@@ -103,6 +103,8 @@ def _grid_variables(result: Result) -> list[str]:
 
 def _axes(result: Result, ax: Any) -> list[Axes]:
     meaning = result.meaning
+    if meaning.verb == "group_effects":
+        return ranks.caterpillars(result, ax)
     dimensions = drawing.varying(result, [*meaning.at, *meaning.by]) if meaning.verb != "hypotheses" else []
     if meaning.per_row and result["rowid"].n_unique() > 1:
         if grid := _grid_variables(result):

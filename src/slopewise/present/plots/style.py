@@ -20,7 +20,7 @@ from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.result import Result
-from slopewise.present import impact, numerals, sentences
+from slopewise.present import impact, numerals, random, sentences
 from slopewise.present.numerals import printable
 from slopewise.sources.output import PathLike, replacing
 
@@ -138,6 +138,7 @@ def value_label(meaning: Meaning) -> tuple[str, ...]:
         label = f"{impact.INTERACTIONS.get(meaning.comparison, 'Interaction effect on')} {meaning.noun}"
     else:
         label = f"{_NOUNS.get(meaning.comparison, 'Change in')} {meaning.noun}"
+    label = random.placed(label, meaning)
     if meaning.is_transformed:
         return (f"{label} (transformed)",)
     return (label, "(percentage points)") if _is_points(meaning) else (label,)
