@@ -214,7 +214,7 @@ def test_poisson_separation_by_a_variable_and_by_factors_together():
 
 @pytest.mark.parametrize("left, family", [("count", "poisson"), ("y", "logit")])
 @pytest.mark.parametrize("term", ["ban", "kind"])
-def test_a_level_that_separates_the_outcome_has_an_effect(left, family, term):
+def test_a_level_that_separates_the_outcome_has_an_effect(left, family, term, tmp_path):
     data = panel().with_columns(
         ban=(pl.col("z") > 1.2) * 1, kind=pl.when(pl.col("z") > 1.2).then(pl.lit("a0")).otherwise("g")
     )
@@ -225,6 +225,9 @@ def test_a_level_that_separates_the_outcome_has_an_effect(left, family, term):
         agree(models, lambda m: sw.avg_comparisons(m, term), has_errors=term == "kind")["estimate"].is_not_null().all()
     )
     agree(models, lambda m: sw.comparisons(m, term), COLUMNS[:2], has_errors=None)
+    models[0].save(tmp_path / "model.json")
+    loaded = [sw.load(tmp_path / "model.json"), models[1]]
+    agree(loaded, lambda m: sw.avg_comparisons(m, term, newdata=data), COLUMNS[:1], has_errors=None)
 
 
 @pytest.mark.parametrize("vcov", ["model", "~shift"])
@@ -245,11 +248,12 @@ def test_a_log_outcome_has_averages_with_errors_however_it_is_written(vcov):
 
 
 @pytest.mark.parametrize("formula", ["y ~ x | g", "y ~ x + C(g)"])
-def test_the_limits_of_alpha_allow_for_its_bias(formula):
+def test_the_limits_of_alpha_allow_for_its_bias(formula, tmp_path):
     rng, g = np.random.default_rng(4), np.repeat(np.arange(200), 5)
     x = rng.normal(size=len(g))
     model = sw.fit(formula, {"y": rng.poisson(np.exp(2 + x / 3) * rng.gamma(2, 0.5, len(g))), "x": x, "g": g}, "negbin")
-    for table in (model.coefficients(), model.coefficients(exponentiate=True)):
+    model.save(tmp_path / "model.json")
+    for table in (model.coefficients(), sw.load(tmp_path / "model.json").coefficients(exponentiate=True)):
         alpha = table.to_polars().row(-1, named=True)
         assert alpha["estimate"] + 3 * alpha["std_error"] < 0.5 and "corrected value" in " ".join(table.notes)
         assert alpha["conf_low"] <= alpha["estimate"] and 0.5 < alpha["conf_high"] < 0.65
@@ -270,6 +274,7 @@ def test_new_groups_and_unconnected_sets():
         model = sw.fit(f"{left} ~ x | firm + year", data, family)
         assert "2 unconnected sets" in " ".join(model.notes)
         assert sw.predictions(model, newdata=new)["estimate"].is_null().to_list() == [False, True, True]
+        assert sw.predictions(model, newdata=new)["firm"].to_list() == [0, 0, 500]
         assert sw.avg_predictions(model, newdata=new)["estimate"].is_null().all()
         assert sw.slopes(model, newdata=new)["estimate"].is_null().sum() == (0 if family == "linear" else 2)
 

@@ -101,6 +101,12 @@ def test_a_short_linear_panel_gets_the_f_test():
     assert sw.lr_test(small, large)["p_value"][0] == pytest.approx(large.coefficients()["p_value"][1])
 
 
+@pytest.mark.parametrize("term", ["firm", "C(firm)"])
+def test_a_wald_test_of_absorbed_effects_points_to_the_likelihood_ratio(term):
+    with pytest.raises(sw.SlopewiseError, match="absorbed.*lr_test"):
+        sw.hypotheses(sw.fit("count ~ x | firm", panel(), "poisson"), term, joint=True)
+
+
 def test_likelihood_ratios_of_conditional_logits():
     small, large = (sw.fit(f"y ~ {terms} | firm", panel(), "conditional_logit") for terms in ("x", "x + g"))
     gain = large.statistics()["log_likelihood"] - small.statistics()["log_likelihood"]

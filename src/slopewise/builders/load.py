@@ -18,7 +18,6 @@ from slopewise.data.inventory import TRIALS, Roles
 from slopewise.data.rows import in_memory
 from slopewise.data.sample import Sample, read_sample
 from slopewise.design.conditions import Condition
-from slopewise.design.formula import Formula
 from slopewise.design.terms import Numeric, refusing_undefined
 from slopewise.errors import SlopewiseError, checks_keywords, counted, listing
 from slopewise.fitting.fit import Estimator
@@ -169,10 +168,9 @@ def _refit(contents: Contents, saved: schema.Fit, sample: Sample, near: Model | 
     found: Any
     with refusing_undefined(sample.rows):
         if record.absorbed:
-            groupings = tuple(tuple(own.variables) for own in record.absorbed)
-            formula = dataclasses.replace(Formula.parse("y ~ 1"), absorbed=groupings)
+            groupings = [own.variables for own in record.absorbed]
             is_corrected = bool(saved.fixed_effects and saved.fixed_effects.bias_correction)
-            found = absorbing.fit(contents.asked, formula.absorbed, sample, bias_correction=is_corrected)
+            found = absorbing.fit(contents.asked, groupings, sample, bias_correction=is_corrected)
         elif record.mixed:
             found = _mixed_fit(contents, record.mixed, saved, sample)
         else:

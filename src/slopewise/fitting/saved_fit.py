@@ -21,6 +21,7 @@ class SavedFit(Estimator):
     method: str = ""
     profile: dict[str, Array] | None = None  # the columns of its table of coefficients at 95%, if they are not Wald's
     by_random: Mapping[str, tuple[Regression, Covariance | None]] | None = None  # of a mixed model
+    alpha_bias: tuple[float, float] | None = None  # see `inference/alpha_limits.py`
     repeat: Callable[[Sample], Estimator] | None = None
     _repeated: list[Estimator] = field(default_factory=list, init=False)
 

@@ -16,6 +16,7 @@ from slopewise.errors import SlopewiseError
 from slopewise.estimates.numbers import Numbers
 from slopewise.families.negbin import NegativeBinomial
 from slopewise.fitting.at_peak import AtPeak, Hat
+from slopewise.fitting.saved_fit import SavedFit
 from slopewise.inference.fitted_likelihood import MANY_PARAMETERS, FittedLikelihood
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
@@ -41,23 +42,32 @@ def _bias(model: FittedModel) -> tuple[float, float]:
     visit = functools.partial(_sums, at, at.hat(sample, gradient[:0])[0])
     score, taken, squares = sample.compact.reduce(visit, block_rows=min(at.block_rows, 1 << 12))
     left = max(1 - taken / squares * likelihood.fit.total_weight / sample.nobs, 0.25)
-    return 1 + variance * score / 2 / left, left
+    return float(1 + variance * score / 2 / left), float(left)
+
+
+def alpha_bias(model: FittedModel) -> tuple[float, float] | None:
+    """As `_bias`, of one fit; NaN if that cannot be found, and None where there is no alpha with many parameters."""
+    if isinstance(model.fit, SavedFit):
+        return model.fit.alpha_bias
+    is_own = model.foreign is None and model.sample is not None and not model.predictor.components
+    if model.fit is None or not is_own or type(model.family) is not NegativeBinomial:
+        return None
+    if model.fit.mean_parameters < MANY_PARAMETERS:
+        return None
+    try:
+        with numerics():
+            return _bias(model)
+    except SlopewiseError:  # there are too many levels for leverages
+        return np.nan, np.nan
 
 
 def alpha_limits(model: FittedModel, numbers: Numbers) -> tuple[Array | None, list[Note]]:
     """(2,), for the last of the coefficients `numbers`; None where the usual ones serve. They hold its estimate."""
-    fits = [own for own in model.fits if type(own.family) is NegativeBinomial and own.fit and own.sample]
-    if len(fits) < len(model.fits) or numbers.spread is None or model.foreign is not None or model.predictor.components:
+    if numbers.spread is None or not (known := [bias for own in model.fits if (bias := alpha_bias(own))]):
         return None, []
-    if fits[0].estimated("The limits of alpha")[0].mean_parameters < MANY_PARAMETERS:
-        return None, []
-    try:
-        with numerics():
-            factor, left = np.mean([_bias(own) for own in fits], axis=0)
-    except SlopewiseError:  # there are too many levels for leverages
-        return np.full(2, np.nan), [
-            Note(Topic.NULLS, f"{_BIASED}, by an amount that is not known, so it has no limits.")
-        ]
+    factor, left = np.mean(known, axis=0)
+    if np.isnan(factor):
+        return np.full(2, np.nan), [Note(Topic.NULLS, f"{_BIASED}, by an unknown amount, so it has no limits.")]
     alpha, columns = numbers.estimate[-1], numbers.columns()
     error, reach = columns["std_error"][-1] / alpha, (columns["conf_high"][-1] - alpha) / alpha
     if not np.log(factor) > _NOTICED * error:

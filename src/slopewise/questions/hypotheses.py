@@ -59,6 +59,13 @@ def _term_rows(model: FittedModel, hypothesis: Any) -> list[int] | None:
             if (each.equation, each.column) in columns and each.role is Intercept.ORDINARY
         ]
         if not (own := own or [row for row, each in enumerate(listed) if each.term == name]):
+            if any(
+                other == name or spelling == _group_spelling(other) for other in model.predictor.absorbed if spelling
+            ):
+                raise SlopewiseError(
+                    f"The effects of {name} are absorbed, so they have no coefficients to test. Fit the model without "
+                    "them too, and use sw.lr_test."
+                )
             return None
         rows += own
     return list(dict.fromkeys(rows))

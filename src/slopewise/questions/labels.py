@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from slopewise.arrays import Array
-from slopewise.data.block import INSIDE, Shares
+from slopewise.data.block import GROUP, INSIDE, Shares
 from slopewise.data.rows import MemoryRows
-from slopewise.data.variables import level_series
+from slopewise.data.variables import Variable, level_series
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.result import column_name
 from slopewise.model import FittedModel
@@ -73,6 +73,15 @@ class Labels:
             keys += [repeated(series.alias(self.name(series.name)), outcomes, compared * cells) for series in by]
         return keys + [repeated(series, each_cell, compared) for series in self.at_columns()]
 
+    def _values(self, variable: Variable) -> pl.Series:
+        rows = self.domain.held_rows
+        codes = rows.block.columns[variable.name]
+        if not (variable.takes_new_levels and (codes == len(variable.levels)).any()):
+            return variable.decode(codes)
+        named, levels = rows.with_factor(GROUP, variable.name)  # new groups all have one code, and keep their names
+        assert isinstance(named, MemoryRows)
+        return level_series("", levels).gather(named.block.columns[GROUP].astype(np.uint32))
+
     def row_variables(self, without: Sequence[str] = ()) -> list[pl.Series]:
         """Each row's own values: of the outcome, if they are the estimation rows, and of the predictors."""
         model, columns = self.model, self.domain.held_rows.block.columns
@@ -81,7 +90,7 @@ class Labels:
             variables = {outcome: model.sample.variables[outcome]} | variables
         without = model.specification.links.moved_by([*without, *self.setting.at.fixed])
         return [
-            variable.decode(columns[name]).alias(self.name(name))
+            self._values(variable).alias(self.name(name))
             for name, variable in variables.items()
             if name not in without and not isinstance(columns[name], Shares)
         ]

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import operator
+from typing import Any
 
 import numpy as np
 
@@ -20,22 +21,27 @@ def _opposed_cells(separation: Separation, block: Block) -> set[tuple[int, ...]]
     return set(map(tuple, separation.contested_cells(block).T.tolist()))
 
 
-def write_estimability(own: Estimability, sample: Sample | None) -> schema.Estimability:
-    separation, opposed = own.separation, None
+def write_separation(separation: Separation, sample: Sample | None) -> tuple[list[schema.SeparatedCells], Any]:
+    """With the opposed cells."""
+    opposed = None
     if separation and separation.contests is not None and sample is not None:
         found = sample.compact.reduce(functools.partial(_opposed_cells, separation), operator.or_)
         opposed = [[None if cell < 0 else cell for cell in cells] for cells in sorted(found)]
+    separated = [
+        schema.SeparatedCells([variable.name for variable in cells.variables], cells.speeds.astype(float).tolist())
+        for cells in separation.crosses
+    ]
+    return separated, opposed
+
+
+def write_estimability(own: Estimability, sample: Sample | None) -> schema.Estimability:
     return schema.Estimability(
         np.where(own.lengths > 0, own.lengths, 1.0).tolist(),
         np.flatnonzero(own.dropped).tolist(),
         own.aliased.T.tolist(),
         own.unseen.T.tolist(),
         own.escape.tolist(),
-        [
-            schema.SeparatedCells([variable.name for variable in cells.variables], cells.speeds.astype(float).tolist())
-            for cells in separation.crosses
-        ],
-        opposed,
+        *write_separation(own.separation, sample),
     )
 
 
@@ -47,7 +53,7 @@ def _cells(record: schema.SeparatedCells, specification: Specification) -> Cells
     return Cells(variables, array(record.speeds, shape, "the separated cells"))
 
 
-def _separation(record: schema.Estimability, specification: Specification) -> Separation:
+def read_separation(record: schema.Estimability | schema.FixedEffects, specification: Specification) -> Separation:
     separation = Separation(specification, tuple(_cells(own, specification) for own in record.separated))
     if record.opposed_cells is None or not separation:
         return separation
@@ -66,6 +72,6 @@ def read_estimability(record: schema.Estimability, specification: Specification)
         dropped,
         np.ascontiguousarray(aliased),
         np.ascontiguousarray(array(record.unidentified, [None, size], "the unidentified directions").T),
-        _separation(record, specification),
+        read_separation(record, specification),
         array(record.divergence, [size], "the direction of divergence"),
     )

@@ -10,10 +10,13 @@ import numpy as np
 from slopewise.absorbed.factors import Factor, Factors
 from slopewise.absorbed.predictor import AbsorbedRegression, Correction, Unsettled
 from slopewise.arrays import Array
+from slopewise.data.sample import Sample
+from slopewise.predictors.separation import Separation
 from slopewise.predictors.specification import Specification
 from slopewise.saved import schema
 from slopewise.saved.components import Variables
 from slopewise.saved.consistency import array, cells_of, mask, named, require
+from slopewise.saved.estimability import read_separation, write_separation
 
 
 def _radices(variables: Sequence[Any]) -> list[int]:
@@ -60,7 +63,7 @@ class SavedCorrection(Correction):
         return plain + np.concatenate([self.shift, self.of_effects])
 
 
-def write_effects(predictor: AbsorbedRegression) -> schema.FixedEffects:
+def write_effects(predictor: AbsorbedRegression, sample: Sample | None) -> schema.FixedEffects:
     count, unsettled, correction = predictor.specification.size, predictor.unsettled, predictor.correction
     shift = None if correction is None else -correction.explained @ correction.shift
     groups = [
@@ -82,6 +85,7 @@ def write_effects(predictor: AbsorbedRegression) -> schema.FixedEffects:
         tuple(unsettled.probes[:count].T.tolist()),
         [escape[:count].tolist() for escape in unsettled.escapes],
         schema.BiasCorrection(correction.shift.tolist(), correction.derivative.tolist()) if correction else None,
+        *write_separation(predictor.pure_cells or Separation(predictor.specification), sample),
     )
 
 
@@ -131,4 +135,5 @@ def read_effects(fit: schema.Fit, specification: Specification, factors: Factors
         factors=factors,
         unsettled=_unsettled(record, factors, len(slopes)),
         correction=_correction(fit, record, factors),
+        pure_cells=read_separation(record, specification),
     )

@@ -121,11 +121,12 @@ class Contents:
         statistics = {name: float(value) if isinstance(value, str) else value for name, value in fit.statistics.items()}
         size = len(Quoted(predictor).coefficients) + len(predictor.components) if fit.profile else 0
         profile = {str(name): array(each, [size], "the profile limits") for name, each in (fit.profile or {}).items()}
+        bias = None if fit.alpha_bias is None else (float(fit.alpha_bias[0]), float(fit.alpha_bias[1]))
         method = fit.mixed.description if fit.mixed else ""
         return (
             predictor,
             own,
-            SavedFit(predictor, statistics, self.record.method == "firth", method, profile, by_random),
+            SavedFit(predictor, statistics, self.record.method == "firth", method, profile, by_random, bias),
         )
 
 

@@ -228,6 +228,8 @@ class FixedEffects(Fields):
     unidentified: tuple[Vector, Vector]
     divergences: Matrix = []
     bias_correction: BiasCorrection | None = None
+    separated: list[SeparatedCells] = []
+    opposed_cells: list[list[Count | None]] | None = None
 
 
 # Uncertainty
@@ -390,6 +392,7 @@ class Fit(Fields):
     fingerprint: Fingerprint | None = None
     notes: list[Note] = []
     mixed: MixedFit | None = None
+    alpha_bias: tuple[AnyNumber, AnyNumber] | None = None
 
 
 class Outcome(Fields):

@@ -18,6 +18,7 @@ from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.inference import mixed
+from slopewise.inference.alpha_limits import alpha_bias
 from slopewise.inference.coefficients import profiled_columns
 from slopewise.mixed.fit import MixedFit
 from slopewise.mixed.predictor import MixedRegression
@@ -104,7 +105,7 @@ def _fit(
         predictor.parameters[: specification.size].tolist(),
         None if family == write_family(asked.family) else family,
         write_estimability(predictor.estimability, sample) if predictor.estimability else None,
-        write_effects(predictor) if isinstance(predictor, AbsorbedRegression) else None,
+        write_effects(predictor, sample) if isinstance(predictor, AbsorbedRegression) else None,
         _covariance(model),
         None if model.fit is None else {name: _statistic(value) for name, value in model.statistics().items()},
         None if is_one else _profile(model),
@@ -112,6 +113,7 @@ def _fit(
         fingerprint(sample, names, sampling) if sample else None,
         write_notes(model.notes if is_one else ()),
         _mixed_fit(model, model.fit) if isinstance(model.fit, MixedFit) else None,
+        (write_number(bias[0]), write_number(bias[1])) if (bias := alpha_bias(model)) else None,
     )
 
 
