@@ -1,5 +1,6 @@
 """Fixed effects, held against the model with dummies."""
 
+import dataclasses
 import functools
 import itertools
 import pickle
@@ -10,7 +11,7 @@ import pytest
 
 import slopewise as sw
 from slopewise import limits
-from slopewise.absorbed import bias, climb, information, leverage
+from slopewise.absorbed import bias, effects, leverage
 
 OUTCOMES = {
     "linear": "amount", "logit": "y", "probit": "y", "cloglog": "y", "poisson": "count", "negbin": "count",
@@ -157,7 +158,7 @@ def test_trials(vcov):
 
 
 def test_the_sparse_solvers_and_many_clusters(monkeypatch):
-    monkeypatch.setattr(information, "MOST_DENSE", 2)
+    monkeypatch.setattr(effects, "MOST_DENSE", 2)
     models = pair("count ~ x * z + g", "poisson", vcov="~firm")
     agree(models, QUESTIONS[0])
     monkeypatch.setattr("slopewise.absorbed.solvers._PATIENCE", 4)  # so that the complement is factorised
@@ -328,14 +329,16 @@ def test_the_corrections_derivative(family):
     """An offset moves the plain coefficient and nothing else, so the correction is refitted along it by hand."""
     fit = sw.fit("y ~ x + z | firm + year", panel(), family).fit
 
-    def shift(step):
-        eta = fit.at.eta + expected.within @ step
-        rows = fit.panel.contributions(fit.predictor.family, eta, np.empty(0))
-        at = climb.linearised(fit.panel, fit.at.parameters, eta, rows, np.arange(2))
-        return bias.correction(fit.panel, fit.predictor.family.link, at, None).shift
+    link = fit.predictor.family.link
 
-    weights = fit.predictor.family.fisher_weights([fit.at.eta[None]])
-    expected = information.Information.of(fit.panel.dummies, weights, fit.panel.columns)
+    def fisher(at):
+        return dataclasses.replace(at, weights=fit.predictor.family.fisher_weights([at.eta[None]]))
+
+    def shift(step):
+        points = fit.points.mapped(lambda at: dataclasses.replace(at, eta=at.eta + at.less(expected.explained) @ step))
+        return bias.correction(points, link, fit.information.reweighted(points, fisher)).shift
+
+    expected = fit.information.reweighted(fit.points, fisher)
     numerical = np.column_stack([(shift(1e-4 * step) - shift(-1e-4 * step)) / 2e-4 for step in np.eye(2)])
     np.testing.assert_allclose(fit.predictor.correction.derivative, numerical, atol=1e-4)
 

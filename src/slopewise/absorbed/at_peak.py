@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from slopewise.absorbed.clusters import require_leverages
 from slopewise.absorbed.conditional import ConditionalRegression
 from slopewise.absorbed.covariance import expected_information
-from slopewise.absorbed.fit import AbsorbedFit, observations, spelt_out
+from slopewise.absorbed.fit import AbsorbedFit
 from slopewise.absorbed.information import Information
-from slopewise.absorbed.leverage import require_leverages
+from slopewise.absorbed.panel import all_panels, observations, spelt_out
 from slopewise.absorbed.predictor import DRIFT, AbsorbedRegression
 from slopewise.arrays import Array
 from slopewise.data.block import Block
@@ -32,7 +33,7 @@ class AbsorbedAtPeak(AtPeak):
 
     @classmethod
     def of(cls, fit: AbsorbedFit) -> "AbsorbedAtPeak":
-        return cls(fit.predictor, fit.at.information, fit.rank, functools.partial(expected_information, fit))
+        return cls(fit.predictor, fit.information, fit.rank, functools.partial(expected_information, fit))
 
     @property
     def family(self) -> Family:
@@ -101,6 +102,7 @@ class AbsorbedAtPeak(AtPeak):
         remedy = "Absorb fewer factors, or check a part of the data."
         require_leverages(self.information, "For the leverages of rows, the model", remedy)
         expected = self.expected()
+        expected.effects.prepare_variances()
         directions = _solved(expected, np.delete(jacobian, np.s_[expected.slopes : self.information.slopes], axis=1))
         return functools.partial(self._hat, expected, directions), self.rank
 
@@ -113,6 +115,5 @@ def _solved(information: Information, gradients: Array) -> Array:
 def within_gram(predictor: Regression, specification: Specification, sample: Sample) -> Array:
     """(columns, columns): the weighted products of what the effects leave of another design's columns."""
     assert isinstance(predictor, AbsorbedRegression | ConditionalRegression)
-    block, factors = observations(sample.rows), predictor.factors
-    columns, weights = spelt_out(specification, block)[0], block.fit_weights_or_ones()
-    return Information.of(factors.dummies(block), weights, columns, np.arange(columns.shape[1])).gram
+    panels = all_panels(specification, predictor.factors, observations(sample.rows))
+    return Information.of(panels, lambda panel: panel, np.arange(specification.designs[0].width)).gram

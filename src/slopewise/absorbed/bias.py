@@ -5,13 +5,16 @@ With w = f² / (F (1 - F)), z = w f' / f, and q the variance of a row's effects,
     b = (X'WX)⁻¹ X'(z q) / 2,        where X is within the groups.
 """
 
+import functools
+from typing import Any, NamedTuple
+
 import numpy as np
 
-from slopewise.absorbed.climb import Panel, Point
-from slopewise.absorbed.information import Information, weighted_gram
+from slopewise.absorbed.climb import Point
+from slopewise.absorbed.information import Information, Weighted, weighted_gram
+from slopewise.absorbed.parts import Parts
 from slopewise.absorbed.predictor import Correction
 from slopewise.arrays import Array
-from slopewise.data.block import spans
 from slopewise.families.curves import Derivatives
 from slopewise.families.links import LOGIT, Link
 
@@ -27,35 +30,53 @@ def _weights(link: Link, eta: Array) -> Array:
     return np.nan_to_num([w, w * bend], posinf=0, neginf=0)
 
 
-def distinct_factors(panel: Panel) -> list[int]:
-    """Those that are not merely unions of a larger one's groups."""
-    dummies, found = panel.dummies, [0]
-    for index in range(1, len(dummies.places)):
-        owners = dummies.owners(dummies.places[index])
-        if not any((owners[dummies.places[larger]] >= 0).all() for larger in found):
-            found.append(index)
-    return found
+class _Curved(NamedTuple):
+    """Some rows, with w and z and their derivatives in eta, all (rows,). The rows' weights are w."""
+
+    rows: Weighted
+    z: Array
+    w_slope: Array
+    z_slope: Array
+    working: Array  # w times any sampling weights
+
+    @classmethod
+    def of(cls, link: Link, at: Point) -> "_Curved":
+        own = _weights(link, at.eta)
+        (w, z), slopes = own * at.panel.weights, (_weights(link, at.eta + _STEP) - own) * (at.panel.weights / _STEP)
+        w = np.maximum(w, 1e-300)
+        working = w if at.panel.sampling_weights is None else w * at.panel.sampling_weights
+        return cls(Weighted(at.dummies, at.columns, w), z, slopes[0], slopes[1], working)
 
 
-def correction(panel: Panel, link: Link, at: Point, sampling_weights: Array | None) -> Correction:
+def correction(points: Parts[Point], link: Link, information: Information) -> Correction:
     """With its derivative in the coefficients, which is about -1 / periods, and narrows their errors by as much."""
-    w, z, w_slope, z_slope = every = np.empty((4, len(at.eta)))
-    for span in spans(len(at.eta), 1 << 15):
-        own = _weights(link, at.eta[span])
-        every[:, span] = np.vstack([own, (_weights(link, at.eta[span] + _STEP) - own) / _STEP]) * panel.weights[span]
-    dummies, expected = panel.dummies, at.information
+    parts, expected = points.mapped(functools.partial(_Curved.of, link)), information
     if link is not LOGIT:  # whose observed information is the expected
-        expected = Information.of(dummies, np.maximum(w, 1e-300), panel.columns, expected.kept)
-    within, effects = expected.within, expected.effects
-    reciprocals = np.zeros(dummies.size)
-    for index in distinct_factors(panel):
-        reciprocals[dummies.spans[index]] = effects.reciprocals[dummies.spans[index]]
-    variances = reciprocals if sampling_weights is None else dummies.sums(w * sampling_weights) * reciprocals**2
-    q = dummies.times(variances)
-    shift = expected.inverse @ ((z * q) @ within) / 2
+        expected = information.reweighted(parts, lambda own: own.rows)
+    effects, explained, reciprocals = expected.effects, expected.explained, np.zeros(expected.effects.size)
+    for index in effects.distinct_factors:
+        reciprocals[effects.spans[index]] = effects.reciprocals[effects.spans[index]]
+    variances = parts.reduce(lambda own: own.rows.dummies.part_sums(own.working)).total() * reciprocals**2
+
+    def sums(own: _Curved) -> tuple[Any, ...]:
+        dummies, within = own.rows.dummies, own.rows.less(explained)
+        zq = own.z * dummies.times(variances)
+        return (
+            zq @ within,
+            dummies.part_sums(zq),
+            dummies.part_sums(within, own.z),
+            dummies.part_sums(within, own.w_slope),
+        )
+
+    of_slopes, *by_group = parts.reduce(sums)
+    of_effects, with_z, with_w_slope = (own.total() for own in by_group)
+    shift = expected.inverse @ of_slopes / 2
+    moves = expected.original(np.concatenate([shift, effects.solve(of_effects) / 2]))
+
     # The product rule, through z, through X, through X'WX, and lastly through q.
-    z_slope *= q / 2
-    z_slope -= w_slope * expected.changes(np.concatenate([shift, effects.solve(dummies.sums(z * q)) / 2]))
-    derivative = weighted_gram(within, z_slope)
-    derivative -= (dummies.sums(within, z).T * (variances * reciprocals)) @ dummies.sums(within, w_slope) / 2
-    return Correction(shift, expected.inverse @ derivative, at.information.explained)
+    def gram(own: _Curved) -> Array:
+        weights = own.z_slope * own.rows.dummies.times(variances) / 2 - own.w_slope * own.rows.changes(moves)
+        return weighted_gram(own.rows.less(explained), weights)
+
+    derivative = parts.reduce(gram) - (with_z.T * (variances * reciprocals)) @ with_w_slope / 2
+    return Correction(shift, expected.inverse @ derivative, information.explained)

@@ -1,139 +1,170 @@
 """Newton's method over the slopes and the effects together, and the rows that it shows to be separated."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from slopewise.absorbed.factors import Dummies
-from slopewise.absorbed.information import Information
+from slopewise.absorbed.information import Information, Weighted
+from slopewise.absorbed.panel import Panel, open_sides
+from slopewise.absorbed.parts import Parts
 from slopewise.arrays import Array
-from slopewise.data.block import spans
 from slopewise.errors import SlopewiseError
 from slopewise.families.base import Contributions, Family
 
 _STEPS = 200
 _SETTLED = 1e-7  # the most that a last step moves any linear predictor, for each thousand rows
 _LONGEST = 5.0  # and the most that any step does
+_RUNNING = 1e-2  # the least that a step moves a row which may be separated
 LEAST_LOG_ALPHA = -13.0
 
 
-@dataclass(frozen=True, eq=False)
-class Panel:
-    """The rows of a fit, as arrays."""
+def _linearised(panel: Panel, rows: Contributions) -> tuple[Weighted, Array | None]:
+    """An ancillary's cross-derivative with eta is carried as one more column of X, which gives the same information.
 
-    dummies: Dummies
-    columns: Array  # (rows, columns): X
-    offset: Array  # (rows,)
-    y: Array  # (rows,)
-    weights: Array  # (rows,): counts times sampling weights
-
-    def take(self, rows: Array) -> "Panel":
-        return Panel(self.dummies.take(rows), self.columns[rows], self.offset[rows], self.y[rows], self.weights[rows])
-
-    def changes(self, parameters: Array) -> Array:
-        """Of eta: (parameters, ...) to (rows, ...)."""
-        effects = parameters[-self.dummies.size :]
-        return self.columns @ parameters[: self.columns.shape[1]] + self.dummies.times(effects)
-
-    def contributions(self, family: Family, eta: Array, ancillary: Array) -> Contributions:
-        """Of all the observations in each row. `eta` is (rows,), and `ancillary` holds one parameter or none."""
-        count, size = 1 + len(ancillary), len(eta)
-        found = Contributions(np.empty(size), np.empty((count, size)), np.empty((count, count, size)))
-        for span in spans(size, 1 << 15):
-            own = family.contributions([eta[None, span], *ancillary.reshape(-1, 1, 1)], self.y[span])
-            for part, whole in zip(own, found, strict=True):
-                np.multiply(part, self.weights[span], out=whole[..., span])
-        return found
-
-
-class Point(NamedTuple):
-    """The likelihood's derivatives at some parameters."""
-
-    parameters: Array
-    eta: Array  # (rows,)
-    objective: float
-    scores: Array  # (rows,): in eta
-    ancillary_scores: Array  # (ancillaries, rows): what `within` times those leaves of the scores in the ancillaries
-    information: Information
-    ancillary_information: Array | None = None  # (rows,): each one's part of the last entry of `gram`
-
-
-def linearised(
-    panel: Panel, parameters: Array, eta: Array, rows: Contributions, kept: Array, known: Information | None = None
-) -> Point:
-    """An ancillary's cross-derivative with eta is carried as one more column of X, which gives the same information."""
-    weights, objective = np.maximum(rows.curvature[0, 0], 1e-300), float(rows.objective.sum())
+    With it comes what that leaves of the ancillary's own curvature, (rows,).
+    """
+    weights = np.maximum(rows.curvature[0, 0], 1e-300)
     if len(rows.score) == 1:
-        information = known or Information.of(panel.dummies, weights, panel.columns, kept)
-        return Point(parameters, eta, objective, rows.score[0], rows.score[1:], information)
+        return Weighted(panel.dummies, panel.columns, weights), None
     column = rows.curvature[0, 1] / weights
-    kept = np.append(kept, panel.columns.shape[1])
-    information = Information.of(panel.dummies, weights, np.column_stack([panel.columns, column]), kept)
     beyond = rows.curvature[1, 1] - weights * column**2
-    information.gram[-1, -1] += beyond.sum()
-    left, own = rows.score[1:] - column * rows.score[0], beyond + weights * information.within[:, -1] ** 2
-    return Point(parameters, eta, objective, rows.score[0], left, information, own)
+    return Weighted(panel.dummies, np.column_stack([panel.columns, column]), weights), beyond
+
+
+@dataclass(frozen=True, eq=False)
+class Point(Weighted):
+    """Some rows at the estimate. Their weights are the likelihood's curvature in eta."""
+
+    panel: Panel
+    eta: Array  # (rows,)
+    scores: Array  # (rows,): in eta
+    ancillary_scores: Array | None = None  # (rows,)
+    ancillary_curvature: Array | None = None  # (rows,): beyond what its column gives
+
+
+@dataclass(frozen=True, eq=False)
+class Peak:
+    family: Family
+    parameters: Array
+    information: Information
+    objective: float = np.nan  # unless it is of least squares
+    last_step: Array | None = None  # (parameters,): to them, from where the information was taken
+
+    def point(self, panel: Panel) -> Point:
+        if self.last_step is None:
+            eta, columns = panel.eta(self.parameters), panel.columns
+            if self.information.slopes > columns.shape[1]:
+                columns = np.pad(columns, [(0, 0), (0, 1)])
+            return Point(panel.dummies, columns, panel.weights, panel, eta, (panel.y - eta) * panel.weights)
+        # The scores follow the last step linearly, so that they sum to zero and agree with the information.
+        before, change = self.parameters - self.last_step, panel.changes(self.last_step)
+        eta = panel.eta(before)
+        rows = panel.contributions(self.family, eta, _ancillary(panel, before))
+        own, beyond = _linearised(panel, rows)
+        scores, ancillary = rows.score[0] - own.weights * change, None
+        if beyond is not None:
+            ancillary = rows.score[1] - rows.curvature[0, 1] * change
+        return Point(own.dummies, own.columns, own.weights, panel, eta + change, scores, ancillary, beyond)
+
+    def with_idle_slope(self, value: float) -> "Peak":
+        """With a last slope that is in no likelihood, as the smearing factor is not."""
+        parameters = np.insert(self.parameters, self.information.slopes, value)
+        return Peak(self.family, parameters, self.information.widened(is_kept=False))
+
+
+def _ancillary(panel: Panel, parameters: Array) -> Array:
+    return parameters[panel.columns.shape[1] : -panel.dummies.size]
+
+
+def _outward(family: Family, step: Array, panel: Panel) -> Array:
+    """(rows,): how far the step moves each towards the side on which its likelihood rises without end."""
+    return panel.changes(step) * open_sides(family, panel.y)
 
 
 class Runaway(NamedTuple):
-    rows: Array  # (rows,): true for those that it predicts perfectly
-    escape: Array  # (parameters,)
+    family: Family
+    step: Array  # (parameters,): it moves outward the rows that are predicted perfectly
+    escape: Array  # (parameters,): it moves no others
+
+    def others(self, panel: Panel) -> Panel:
+        return panel.where(_outward(self.family, self.step, panel) <= _RUNNING)
 
 
-def open_sides(family: Family, y: Array) -> Array:
-    """(rows,): the way, -1 or 1, in which each row's likelihood rises without end; 0 where it has a peak."""
-    sides = np.zeros(len(y))
-    for boundary in family.boundaries:
-        if boundary.equation == 0:
-            sides[boundary.suits.hold(y)] = boundary.direction[0]
-    return sides
+def _largest(panels: Parts[Panel], visit: Callable[[Panel], Array]) -> Array:
+    maximum: Any = np.maximum
+    return panels.reduce(visit, maximum)
 
 
-def perfect_groups(dummies: Dummies, sides: Array, is_used: Array) -> tuple[Array, Array]:
-    """The push of each group whose rows all rise one way, (effects,), and the used (rows,) in no such group.
-
-    Without those rows other groups may be found, whose push is weaker.
-    """
-    pushes, is_left, strength = np.zeros(dummies.size), is_used.copy(), 1.0
-    while sides.any():
-        totals, counts = dummies.sums(sides * is_left), dummies.sums(is_left.astype(float))
-        if not (is_perfect := (counts > 0) & (np.abs(totals) == counts)).any():
-            break
-        pushes[is_perfect] = strength * np.sign(totals[is_perfect])
-        is_left &= dummies.times(is_perfect.astype(float)) == 0
-        strength = max(strength / (len(dummies.places) + 1), 1e-300)
-    return pushes, is_left
+def magnitudes(panels: Parts[Panel]) -> Array:
+    """(columns,): the largest in each."""
+    return _largest(panels, lambda panel: np.abs(panel.columns).max(axis=0, initial=0))
 
 
-def _runaway(panel: Panel, sides: Array, step: Array, change: Array) -> Runaway | None:
+def _regression(panels: Parts[Panel], outcome: Callable[[Panel], Array]) -> tuple[Information, Array]:
+    def rows_of(panel: Panel) -> Weighted:
+        return Weighted(panel.dummies, np.column_stack([panel.columns, outcome(panel)]), panel.weights)
+
+    return Information.of_least_squares(panels, rows_of)
+
+
+def _runaway(panels: Parts[Panel], family: Family, step: Array, count: int) -> Runaway | None:
     """Proves that a step is a way to infinity: made to move no other row, it still moves the running ones outward."""
-    is_running = change * sides > 1e-2
-    if not is_running.any() or np.abs(change[~is_running]).max(initial=0) > 1e-3:
+
+    def extremes(panel: Panel) -> Array:
+        outward, change = _outward(family, step, panel), np.abs(panel.changes(step))
+        is_other = outward <= _RUNNING
+        return np.array([outward.max(initial=0), change[is_other].max(initial=0), is_other.any()])
+
+    furthest, of_others, has_others = _largest(panels, extremes)
+    if furthest <= _RUNNING or of_others > 1e-3:
         return None
-    if is_running.all():
-        return Runaway(is_running, step)
-    others, count = panel.take(np.flatnonzero(~is_running)), panel.columns.shape[1]
-    information = Information.of(others.dummies, np.ones(len(others.y)), others.columns)
-    escape = step - information.original(information.solve(information.sums(change[~is_running])))
-    escape[:count] *= np.abs(escape[:count]) * np.abs(panel.columns).max(axis=0) > 1e-7
+    if not has_others:
+        raise nothing_left()
+
+    def unweighted(panel: Panel) -> Panel:
+        others = Runaway(family, step, step).others(panel)
+        return dataclasses.replace(others, weights=np.ones(len(others.y)))
+
+    escape = step - _regression(panels.mapped(unweighted), lambda panel: panel.changes(step))[1]
+    escape[:count] *= np.abs(escape[:count]) * magnitudes(panels) > 1e-7
     escape[count:] *= np.abs(escape[count:]) > 1e-7
-    return Runaway(is_running, escape) if (panel.changes(escape) * sides)[is_running].min() > 5e-3 else None
+
+    def least(panel: Panel) -> float:
+        return _outward(family, escape, panel)[_outward(family, step, panel) > _RUNNING].min(initial=np.inf)
+
+    return Runaway(family, step, escape) if panels.reduce(least, min) > 5e-3 else None
 
 
-def start(panel: Panel, family: Family, information: Information) -> Array:
-    """(parameters,), for a family with no ancillary. `information` is that of least squares."""
-    count = panel.columns.shape[1]
+def start(panels: Parts[Panel], family: Family) -> tuple[Information, Array]:
+    """The information of least squares, and (parameters,) for a family with no ancillary."""
+
+    def rough(panel: Panel) -> Array:
+        return np.reshape(family.starts(panel.y, panel.weights)[0][0], -1) - panel.offset
+
     if family.link is not None or family.is_least_squares:
-        rough = np.reshape(family.starts(panel.y, panel.weights)[0][0], -1) - panel.offset
-        return information.original(information.solve(information.sums(rough * panel.weights)))
+        return _regression(panels, rough)
     # With a log link, one factor's effects have a closed form, which spares Newton's method a step for each e-fold.
-    effects, observed = np.zeros(panel.dummies.size), panel.dummies.sums(panel.y * panel.weights)
-    for span in panel.dummies.spans:
-        expected = panel.dummies.sums(np.exp(panel.offset + panel.dummies.times(effects)) * panel.weights)[span]
-        effects[span] = np.where(observed[span] > 0, np.log(observed[span] / expected), 0)
-    return np.concatenate([np.zeros(count), effects])
+    information = Information.of(panels, lambda panel: panel)
+    effects = np.zeros(information.effects.size)
+    observed = panels.reduce(lambda panel: panel.dummies.part_sums(panel.y * panel.weights)).total()
+
+    def expected(panel: Panel) -> Any:
+        return panel.dummies.part_sums(np.exp(panel.offset + panel.dummies.times(effects)) * panel.weights)
+
+    for span in information.effects.spans:
+        effects[span] = np.where(observed > 0, np.log(observed / panels.reduce(expected).total()), 0)[span]
+    return information, np.concatenate([np.zeros(information.slopes), effects])
+
+
+def nothing_left() -> SlopewiseError:
+    return SlopewiseError(
+        "Every row is predicted perfectly, by its groups or by the predictors within them, so nothing is left to "
+        "estimate. Absorb fewer factors, drop terms, or use family='linear'."
+    )
 
 
 def _no_convergence() -> SlopewiseError:
@@ -143,52 +174,66 @@ def _no_convergence() -> SlopewiseError:
     )
 
 
-def climb(panel: Panel, family: Family, parameters: Array, kept: Array) -> Point | Runaway:
-    """From (parameters,), in which only the columns `kept` count. It stops early if an ancillary's logarithm dives."""
-    ancillary, sides = slice(panel.columns.shape[1], -panel.dummies.size), open_sides(family, panel.y)
-    eta = panel.offset + panel.changes(parameters)
-    rows, slack = panel.contributions(family, eta, parameters[ancillary]), 1e-11 * panel.weights.sum()
+def _derivatives(family: Family, parameters: Array, explained: Array, panel: Panel) -> tuple[Any, ...]:
+    """The objective; and for [X - D explained, D], the scores, the information, and an ancillary's remainder."""
+    rows = panel.contributions(family, panel.eta(parameters), _ancillary(panel, parameters))
+    own, beyond = _linearised(panel, rows)
+    within = Weighted(own.dummies, own.less(explained), own.weights)
+    of_slopes, of_effects = within.sums(rows.score[0])
+    if beyond is not None:
+        of_slopes[-1] += rows.score[1].sum() - own.columns[:, -1] @ rows.score[0]
+    return rows.objective.sum(), of_slopes, of_effects, within.information_sums(), 0 if beyond is None else beyond.sum()
+
+
+def _newton(before: Information, derivatives: tuple[Any, ...]) -> tuple[Information, Array]:
+    """The information, and the step, (parameters,). The `derivatives` took their `explained` from the one before."""
+    objective, of_slopes, of_effects, sums, beyond = derivatives
+    if not np.isfinite(objective + sums[-1].sum() + beyond):
+        raise _no_convergence()
+    information, of_effects = before.updated(sums), of_effects.total()
+    information.gram[-1, -1] += beyond
+    of_slopes = of_slopes - of_effects @ (information.explained - before.explained)
+    return information, information.original(information.solve(np.concatenate([of_slopes, of_effects])))
+
+
+def _reach(family: Family, step: Array, panel: Panel) -> Array:
+    """The most that the step moves any row; and any whose likelihood feels it, as one far out on its side does not."""
+    change = panel.changes(step)
+    moved = max(change.max(initial=0), -change.min(initial=0))
+    if moved <= _LONGEST:  # then it does not matter which
+        return np.array([moved, 0])
+    return np.array([moved, np.abs(change[change * open_sides(family, panel.y) <= 0]).max(initial=0)])
+
+
+def climb(panels: Parts[Panel], family: Family, parameters: Array, near: Information, weight: float) -> Peak | Runaway:
+    """From (parameters,), and the information under other weights, which says what columns count.
+
+    `weight` is that of all the rows. It stops early if an ancillary's logarithm dives.
+    """
+    count, information = near.slopes, near
+    ancillary = slice(count, -near.effects.size)
+    if has_ancillary := len(parameters) > near.size:
+        information = near.widened(is_kept=True)
+    found = panels.reduce(functools.partial(_derivatives, family, parameters, information.explained))
     for number in range(_STEPS):
-        if not np.isfinite(rows.objective.sum() + rows.curvature.sum()):
-            break
-        at = linearised(panel, parameters, eta, rows, kept)
-        sums = at.information.sums(at.scores)
-        sums[ancillary] += at.ancillary_scores.sum(axis=1)
-        step = at.information.original(at.information.solve(sums))
-        change = panel.changes(step)
-        moved = max(change.max(), -change.min(), 2.5 * np.abs(step[ancillary]).max(initial=0))
-        if moved < _SETTLED * np.clip(len(eta) / 1e3, 1, 1e3) or (parameters[ancillary] < LEAST_LOG_ALPHA).any():
-            scores = at.scores - at.information.effects.weights * change
-            return at._replace(parameters=parameters + step, eta=eta + change, scores=scores)
-        if number >= 5 and not len(step[ancillary]) and (found := _runaway(panel, sides, step, change)):
-            return found
-        # A row that is far out on its own side may move any distance, since the likelihood no longer feels it.
-        felt = max(np.abs(change[change * sides <= 0]).max(initial=0), 2.5 * np.abs(step[ancillary]).max(initial=0))
-        length, objective = min(1.0, _LONGEST / max(felt, 1e-300)), at.objective
-        del at, rows
+        objective, (information, step) = float(found[0]), _newton(information, found)
+        reach = _largest(panels, functools.partial(_reach, family, step))
+        moved, felt = np.maximum(reach, 2.5 * np.abs(step[ancillary]).max(initial=0))
+        if (
+            moved < _SETTLED * np.clip(panels.rows.size / 1e3, 1, 1e3)
+            or (parameters[ancillary] < LEAST_LOG_ALPHA).any()
+        ):
+            return Peak(family, parameters + step, information, objective, step)
+        if number >= 5 and not has_ancillary and (runaway := _runaway(panels, family, step, count)):
+            return runaway
+        length = min(1.0, _LONGEST / max(felt, 1e-300))
         for _ in range(40):
-            rows = panel.contributions(family, eta + length * change, (parameters + length * step)[ancillary])
-            if rows.objective.sum() >= objective - 1e-11 * abs(objective) - slack:
+            trial = parameters + length * step
+            found = panels.reduce(functools.partial(_derivatives, family, trial, information.explained))
+            if found[0] >= objective - 1e-11 * abs(objective) - 1e-11 * weight:
                 break
             length /= 2
         else:
             break
-        parameters, eta = parameters + length * step, eta + length * change
+        parameters = trial
     raise _no_convergence()
-
-
-def least_squares(panel: Panel, family: Family, information: Information) -> Point:
-    parameters = start(panel, family, information)
-    eta = panel.offset + panel.changes(parameters)
-    scores = (panel.y - eta) * panel.weights
-    return Point(parameters, eta, -0.5 * float(scores @ (panel.y - eta)), scores, np.empty((0, len(eta))), information)
-
-
-def with_idle_slope(at: Point, value: float) -> Point:
-    """With a last slope that is in no likelihood, as the smearing factor is not."""
-    old, count = at.information, at.information.slopes
-    wider = [(0, 0), (0, 1)]
-    information = dataclasses.replace(
-        old, explained=np.pad(old.explained, wider), within=np.pad(old.within, wider), gram=np.pad(old.gram, (0, 1))
-    )
-    return at._replace(parameters=np.insert(at.parameters, count, value), information=information)

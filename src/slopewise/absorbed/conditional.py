@@ -14,8 +14,8 @@ import numpy as np
 
 from slopewise import limits
 from slopewise.absorbed.factors import Factor, Factors
-from slopewise.absorbed.fit import spelt_out
-from slopewise.absorbed.information import Information
+from slopewise.absorbed.information import Information, Weighted
+from slopewise.absorbed.panel import all_panels, in_one_block, spelt_out
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block
 from slopewise.data.groups import Segments
@@ -203,13 +203,15 @@ class ConditionalFit(Estimator):
             )
         if not (informs := (np.bincount(codes, y) % np.bincount(codes) > 0)[codes]).any():
             raise SlopewiseError(f"No set of {factor.name} has both outcomes, so none is informative. Check the sets.")
-        dummies = Factors((factor,)).dummies(block)
-        plain = Information.of(dummies, informs * 1.0, columns)
+        factors = Factors((factor,))
+        panels = all_panels(specification, factors, in_one_block(block))
+        plain = Information.of(panels, lambda own: Weighted(own.dummies, own.columns, informs[own.positions] * 1.0))
+        within = columns - plain.explained[codes]
         if not len(plain.kept):
             raise SlopewiseError(f"No predictor varies within the sets of {factor.name}. Add one that does.")
-        sets = _Sets.of(codes, plain.within, offset, y)
+        sets = _Sets.of(codes, within, offset, y)
         own_weights = weights[first_rows[sets.ids]]
-        coefficients, at = _climb(sets, own_weights, plain.within[informs], plain.kept)
+        coefficients, at = _climb(sets, own_weights, within[informs], plain.kept)
         estimability = None
         if plain.null_space.size:
             lengths = np.sqrt(np.mean(columns**2, axis=0) + ~columns.any(axis=0))

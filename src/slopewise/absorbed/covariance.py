@@ -1,29 +1,45 @@
 """What a fit with fixed effects gives to its errors: the model's own variance, and the influences of clusters."""
 
 import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from slopewise.absorbed.climb import Peak, Point
+from slopewise.absorbed.clusters import require_leverages
+from slopewise.absorbed.effects import EffectInformation, effect_sums
 from slopewise.absorbed.factors import Dummies
 from slopewise.absorbed.fit import AbsorbedFit
-from slopewise.absorbed.hat_blocks import by_row
-from slopewise.absorbed.information import EffectInformation, Information
-from slopewise.absorbed.leverage import Units, require_leverages
+from slopewise.absorbed.information import Information, Weighted, joined
+from slopewise.absorbed.leverage import Units
+from slopewise.absorbed.members import Members
+from slopewise.absorbed.parts import Sums, by_row
 from slopewise.absorbed.variance import AbsorbedModelVariance, Totals
 from slopewise.arrays import Array
-from slopewise.data.block import COUNT, WEIGHT
+from slopewise.data.block import Block
+from slopewise.data.rows import Rows
 from slopewise.families.loglinear import LogLinear, smearing_error
 from slopewise.sampling.leverage import inflation
 from slopewise.sampling.members import undo_centring
+from slopewise.sampling.schemes import Way
 
 
-def _unlogged(fit: AbsorbedFit, family: LogLinear) -> Array:
+def _unlogged(at: Point, family: LogLinear) -> Array:
     """(rows,): the residuals, whose mean is the smearing factor."""
-    return np.exp(family.rate * (fit.panel.y - fit.at.eta))
+    return np.exp(family.rate * (at.panel.y - at.eta))
+
+
+def _smearing_sums(family: LogLinear, factor: float, at: Point) -> tuple[Array, Any]:
+    """For `smearing_error`."""
+    unlogged = _unlogged(at, family)
+    scores = np.array([at.panel.y - at.eta, unlogged - factor])
+    return scores * at.weights @ scores.T, at.sums(np.column_stack([at.weights, at.weights * family.rate * unlogged]))
 
 
 def model_variance(fit: AbsorbedFit, nobs: int, dof: float | None) -> AbsorbedModelVariance:
-    information, family, dispersion = fit.at.information, fit.predictor.family, fit.dispersion(nobs)
+    information, family, dispersion = fit.information, fit.predictor.family, fit.dispersion(nobs)
     of_slopes, smearing = information.inverse * dispersion, None
     if (correction := fit.predictor.correction) is not None:
         # The noise of the effects inflates the plain coefficients' variance by the same factor as their size.
@@ -32,79 +48,126 @@ def model_variance(fit: AbsorbedFit, nobs: int, dof: float | None) -> AbsorbedMo
         root = information.root @ vectors / np.sqrt(np.clip(1 + values, 0.25, 1))
         of_slopes = root @ root.T
     if isinstance(family, LogLinear):
-        panel, unlogged = fit.panel, _unlogged(fit, family)
-        scores = np.array([panel.y - fit.at.eta, unlogged - fit.at.parameters[information.slopes - 1]])
-        weights = np.column_stack([panel.weights, panel.weights * family.rate * unlogged])
-        sums = np.vstack([panel.columns.T @ weights, np.zeros(2), panel.dummies.sums(weights)]).T
-        smearing, of_slopes[-1, -1] = smearing_error(scores * panel.weights @ scores.T, sums, fit.total_weight, nobs)
-    return AbsorbedModelVariance(information, of_slopes, dispersion, dof, smearing)
+        factor = fit.peak.parameters[information.slopes - 1]
+        squares, sums = fit.points.reduce(functools.partial(_smearing_sums, family, factor))
+        smearing, of_slopes[-1, -1] = smearing_error(squares, joined(sums).T, fit.total_weight, nobs)
+    return AbsorbedModelVariance(information, of_slopes, dispersion, dof, smearing, fit.points)
 
 
-def units_of(fit: AbsorbedFit, codes: Array | None, count: int) -> Units:
-    """For (observations,) codes of clusters; without them, each observation is its own."""
-    copies = None if codes is not None else fit.own(fit.block.columns.get(COUNT))
-    own = fit.own(np.arange(fit.block.size) if codes is None else codes)
-    assert own is not None
-    information = fit.at.information
-    if len(fit.at.ancillary_scores):  # a cluster's information on it can be negative, so leverages are the mean's
-        information = dataclasses.replace(information, kept=information.kept[:-1])
-    return Units(information, own, count, fit.own(fit.block.columns.get(WEIGHT)), copies)
+@dataclasses.dataclass(frozen=True, eq=False)
+class Division:
+    """Of all the observations, into clusters."""
+
+    rows: Rows
+    key: str  # their column of codes
+    size: int
+    way: Way | None = None
+    ids: Array | None = None  # (clusters,): the codes that occur, ascending, if the clusters are numbered among those
+    has_copies: bool = False  # each row is as many clusters as it has observations
+
+    @property
+    def own_ids(self) -> Array:
+        return np.arange(self.size) if self.ids is None else self.ids
 
 
-def row_scores(fit: AbsorbedFit) -> Array:
-    """(all predictors, rows): in eta, and in any ancillary."""
-    at = fit.at
-    return (
-        np.vstack([at.scores, at.ancillary_scores + _cross_column(fit) * at.scores])
-        if len(at.ancillary_scores)
-        else at.scores[None]
+def cluster_codes(codes: Array, ids: Array | None) -> Array:
+    """From (rows,) of a `Division`'s column, and its `ids`."""
+    return codes.astype(np.intp, copy=False) if ids is None else np.searchsorted(ids, codes)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _PointMembers(Members):
+    at: Point = dataclasses.field(kw_only=True)
+    factors: Array | float = 1.0  # (rows,): by which the scores have been corrected
+
+
+def _members(key: str, ids: Array | None, size: int, has_copies: bool, block: Block, at: Point) -> Members:
+    panel, codes = at.panel, cluster_codes(block.columns[key].take(at.panel.positions), ids)
+    return _PointMembers(
+        at, size, codes, at.scores, panel.sampling_weights, panel.counts if has_copies else None, at=at
     )
 
 
-def _cross_column(fit: AbsorbedFit) -> Array:
-    """(rows,): that which stands for the ancillary in X."""
-    information = fit.at.information
-    return information.within[:, -1] + fit.panel.dummies.times(information.explained[:, -1])
+def _expected(peak: Peak, at: Point) -> Weighted:
+    """With Fisher's weights, and without any ancillary."""
+    ancillary = peak.parameters[at.panel.columns.shape[1] : peak.information.slopes]
+    weights = peak.family.fisher_weights([at.eta[None], *ancillary.reshape(-1, 1, 1)])
+    assert weights is not None
+    return Weighted(at.dummies, at.panel.columns, weights * at.panel.weights)
+
+
+def _kept_columns(fit: AbsorbedFit) -> Array:
+    """Without any ancillary."""
+    return fit.information.kept[fit.information.kept < fit.predictor.specification.designs[0].width]
 
 
 def expected_information(fit: AbsorbedFit) -> Information:
     """Of the first equation."""
-    at, panel = fit.at, fit.panel
-    ancillary = at.parameters[panel.columns.shape[1] : at.information.slopes]
-    expected = fit.predictor.family.fisher_weights([at.eta[None], *ancillary.reshape(-1, 1, 1)])
-    assert expected is not None
-    kept = at.information.kept[at.information.kept < panel.columns.shape[1]]
-    return Information.of(panel.dummies, expected * panel.weights, panel.columns, kept)
+    return Information.of(fit.points, functools.partial(_expected, fit.peak), _kept_columns(fit))
 
 
-def leveraged_scores(fit: AbsorbedFit, units: Units, power: float) -> Array:
-    """As `row_scores`, with MacKinnon and White's (1985) correction. Its leverages are the expected ones."""
-    require_leverages(fit.at.information)
-    leverages = expected_information(fit).leverages
-    room = 1 - leverages / (1 if units.copies is None else units.copies)
-    return np.where(room > 1e-9, row_scores(fit) * np.maximum(room, 1e-9) ** -power, 0)
+def _leveraged(peak: Peak, expected: Information, power: float, own: Members) -> Members:
+    """With MacKinnon and White's (1985) correction. Its leverages are the expected ones."""
+    assert isinstance(own, _PointMembers)
+    room = 1 - _expected(peak, own.at).leverages(expected) / (1 if own.copies is None else own.copies)
+    factors = np.where(room > 1e-9, np.maximum(room, 1e-9) ** -power, 0)
+    return dataclasses.replace(own, scores=own.scores * factors, factors=factors)
 
 
-def totals_of(fit: AbsorbedFit, units: Units, scores: Array, direct: Array, *, is_corrected: bool) -> Totals:
-    """From `row_scores`, as corrected, and the (clusters, averages) of any averages."""
-    information, family = fit.at.information, fit.predictor.family
-    slopes, effects = units.totals(scores[0])
-    for own in scores[1:]:
-        slopes[:, -1] += np.bincount(units.codes, own - _cross_column(fit) * scores[0], units.count)
-    if is_corrected and fit.at.ancillary_information is not None:
-        shares = fit.at.ancillary_information / information.gram[-1, -1] / (1 if units.copies is None else units.copies)
-        slopes[:, -1] *= inflation(np.bincount(units.codes, shares, units.count))
-    slopes = slopes @ information.inverse
+def units_of(fit: AbsorbedFit, division: Division, *, is_corrected: bool = False, power: float = 0) -> Units:
+    """Any `power` is that of 1 less its leverage, which divides each row's score."""
+    information, kept = fit.information, _kept_columns(fit)
+    members = fit.points.beside(
+        division.rows, functools.partial(_members, division.key, division.ids, division.size, division.has_copies)
+    )
+    if power:
+        require_leverages(information)
+        expected = expected_information(fit)
+        expected.effects.prepare_variances()
+        members = members.mapped(functools.partial(_leveraged, fit.peak, expected, power))
+    if len(kept) < len(information.kept):
+        # A cluster's information on alpha can be negative, so leverages are the mean's.
+        information = dataclasses.replace(information, kept=kept)
+    return Units(information, members, division.size, is_corrected)
+
+
+def _ancillary_sums(explained: Array, own: Members) -> Sums:
+    """(clusters, 2): the scores in the ancillary, and one cluster's information on it."""
+    assert isinstance(own, _PointMembers)
+    at = own.at
+    assert at.ancillary_scores is not None and at.ancillary_curvature is not None
+    information = at.ancillary_curvature + at.weights * (at.columns[:, -1] - at.dummies.times(explained)) ** 2
+    return own.sums(
+        np.column_stack([at.ancillary_scores * own.factors, information / (1 if own.copies is None else own.copies)])
+    )
+
+
+def _smearing_totals(family: LogLinear, factor: float, own: Members) -> tuple[Sums, Any]:
+    """(clusters, 2): the scores in the smearing factor, and one cluster's weight. And its derivative in the others."""
+    assert isinstance(own, _PointMembers)
+    at, unlogged = own.at, _unlogged(own.at, family)
+    each = [at.weights * (unlogged - factor), at.weights / (1 if own.copies is None else own.copies)]
+    return own.sums(np.column_stack(each)), at.sums(family.rate * unlogged * at.weights)
+
+
+def totals_of(fit: AbsorbedFit, units: Units) -> Totals:
+    """With no averages."""
+    information, family, (slopes, effects) = fit.information, fit.predictor.family, units.score_totals()
+    count = information.slopes
+    if len(units.information.kept) < len(information.kept):
+        explained = information.explained[:, -1].copy()
+        scores, shares = units.members.reduce(functools.partial(_ancillary_sums, explained)).total().T
+        slopes[:, -1] = scores - effects @ explained
+        if units.is_corrected:
+            slopes[:, -1] *= inflation(shares / information.gram[-1, -1])
+    influences = slopes @ information.inverse
     if isinstance(family, LogLinear):
-        weights, unlogged = fit.panel.weights / fit.total_weight, _unlogged(fit, family)
-        own = np.bincount(units.codes, weights * (unlogged - fit.at.parameters[information.slopes - 1]), units.count)
-        if is_corrected:
-            own *= undo_centring(
-                np.bincount(units.codes, weights / (1 if units.copies is None else units.copies), units.count)
-            )
-        follows = information.changes(information.solve(information.sums(family.rate * unlogged * weights)))
-        slopes[:, -1] = own - np.bincount(units.codes, follows * scores[0], units.count)
-    return Totals(slopes, effects, direct, information)
+        own, sums = units.members.reduce(functools.partial(_smearing_totals, family, fit.peak.parameters[count - 1]))
+        scores, shares = own.total().T / fit.total_weight
+        follows = information.solve(information.as_sums(joined(sums)[None] / fit.total_weight))[:, 0]
+        influences[:, -1] = scores * (undo_centring(shares) if units.is_corrected else 1)
+        influences[:, -1] -= slopes @ follows[:count] + effects @ follows[count:]
+    return Totals(influences, effects, np.empty((units.count, 0)), information)
 
 
 def merged(totals: Totals, labels: Array, count: int) -> Totals:
@@ -113,15 +176,15 @@ def merged(totals: Totals, labels: Array, count: int) -> Totals:
     return Totals(sums @ totals.slopes, sums @ totals.effects, sums @ totals.direct, totals.information)
 
 
-def nested_parameters(fit: AbsorbedFit, ways: list[Array]) -> int:
-    """How many belong to factors that lie wholly within the clusters of one of the (observations,) `ways`.
+def nested_parameters(fit: AbsorbedFit, ways: Sequence[Units]) -> int:
+    """How many belong to factors that lie wholly within the clusters of one of the `ways`, in a linear model.
 
     The intercept is not among them (Correia 2015).
     """
-    dummies = fit.panel.dummies if fit.informs.all() else fit.predictor.factors.dummies(fit.block)
-    owners = [dummies.owners(codes) for codes in ways]
-    nested = [index for index, own in enumerate(dummies.places) if any((each[own] >= 0).all() for each in owners)]
+    spans = fit.information.effects.spans
+    nested = [index for index, span in enumerate(spans) if any((own.owners[span] != -1).all() for own in ways)]
     if len(nested) < 2:
-        return sum(dummies.spans[index].stop - dummies.spans[index].start - 2 for index in nested)
-    spans = [slice(0, dummies.spans[nested[0]].stop), *(dummies.spans[index] for index in nested[1:])]
-    return EffectInformation(Dummies(dummies.places[nested], spans), np.ones(dummies.rows)).rank - 1
+        return sum(spans[index].stop - spans[index].start - 2 for index in nested)
+    spans = [slice(0, spans[nested[0]].stop), *(spans[index] for index in nested[1:])]
+    sums = fit.panels.reduce(lambda panel: effect_sums(Dummies(panel.dummies.places[nested], spans), panel.weights))
+    return EffectInformation(sums).rank - 1

@@ -6,27 +6,19 @@ Here `effects` is an axis over the groups of every factor in turn, and `factors`
 import functools
 import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from slopewise.absorbed.parts import PART_ROWS, Owners, Sums, by_row, renumbered, union
 from slopewise.arrays import Array
-from slopewise.data.block import Block, Shares, concatenate
-from slopewise.data.rows import MemoryRows, Rows, row_hashes
+from slopewise.data.block import Block, Shares
+from slopewise.data.rows import Rows
 from slopewise.data.variables import Variable
 from slopewise.design.expressions import Scope
 from slopewise.errors import SlopewiseError
-
-
-def gathered(rows: Rows, keys: Collection[str] = ()) -> Block:
-    """All the rows in one block. A stream may come in any order, so it is sorted by the columns `keys`."""
-    if isinstance(rows, MemoryRows):
-        return rows.block
-    block = concatenate(rows.reduce(lambda own: [own]))
-    columns = (block.columns[key] for key in sorted(block.columns) if not keys or key in keys)
-    return block.take(np.argsort(row_hashes(columns, np.ones(block.size, dtype=np.uint64)), kind="stable"))
 
 
 def _crossed(variables: Sequence[Variable], scope: Scope) -> Array:
@@ -44,13 +36,19 @@ class Factor:
     cells: Array | None = None  # (groups,): the combinations, ascending
 
     @classmethod
-    def of(cls, variables: Sequence[Variable], block: Block) -> "Factor":
+    def of(cls, variables: Sequence[Variable], rows: Rows | Block) -> "Factor":
         found = cls(tuple(variables))
         if len(variables) == 1:
             return found
         if math.prod(len(variable.levels) + 1 for variable in variables) >= 2**62:
             raise SlopewiseError(f"{found.name} has too many combinations to number. Make one column of them.")
-        return cls(found.variables, np.unique(_crossed(variables, block.columns)))
+
+        def cells(block: Block) -> Array:
+            return renumbered(_crossed(variables, block.columns))[0]
+
+        return cls(
+            found.variables, cells(rows) if isinstance(rows, Block) else rows.reduce(cells, union, 16 * PART_ROWS)
+        )
 
     @property
     def name(self) -> str:
@@ -127,33 +125,73 @@ class Dummies:
         return self.places.shape[1]
 
     def take(self, rows: Array) -> "Dummies":
-        return Dummies(self.places[:, rows], self.spans)
+        return Dummies(self.places.take(rows, axis=1), self.spans)
 
     @functools.cached_property
+    def _own_numbers(self) -> tuple[Array, Array]:
+        """The effects that the rows may meet, and (rows, factors): their places among those.
+
+        Only the first factor's groups are renumbered, since the others are fewer.
+        """
+        (groups, places), first = renumbered(self.places[0]), self.spans[0].stop
+        own = np.empty(self.places.shape[::-1], self.places.dtype)
+        own[:, 0], own[:, 1:] = places, self.places[1:].T - (first - len(groups))
+        return np.concatenate([groups, np.arange(first, self.size)]), own
+
+    @property
+    def ids(self) -> Array:
+        return self._own_numbers[0]
+
+    def own_matrix(self, weights: Array | None = None) -> Any:
+        """diag(w) D: a sparse (rows, ids)."""
+        ids, places = self._own_numbers
+        values = np.ones(places.shape) if weights is None else weights.repeat(places.shape[1]).reshape(places.shape)
+        return by_row(values, places, len(ids))
+
+    @property
     def matrix(self) -> Any:
         """A sparse (rows, effects)."""
-        from scipy.sparse import csr_array
-
-        kind = np.int32 if self.places.size < 2**31 else np.int64
-        starts = np.arange(0, self.places.size + 1, len(self.places), dtype=kind)
-        indices = np.ascontiguousarray(self.places.T, dtype=kind).ravel()
-        return csr_array((np.ones(self.places.size), indices, starts), (self.rows, self.size))
+        return by_row(np.ones(1), self.places.T, self.size)
 
     def times(self, effects: Array) -> Array:
         """D a: (effects, ...) to (rows, ...)."""
-        return self.matrix @ effects
+        if effects.ndim == 1:
+            return functools.reduce(np.add, map(effects.take, self.places))
+        return self.own_matrix() @ effects.take(self.ids, axis=0)
+
+    def part_sums(self, values: Array, weights: Array | None = None) -> Sums:
+        """D' diag(w) v: (rows, ...) and (rows,) to (effects, ...)."""
+        return Sums.of(self.size, self.ids, self.own_matrix(weights).T @ values)
 
     def sums(self, values: Array, weights: Array | None = None) -> Array:
-        """D' diag(w) v: (rows, ...) and (rows,) to (effects, ...)."""
-        matrix = self.matrix
-        if weights is not None:
-            matrix = type(matrix)((weights.repeat(len(self.places)), matrix.indices, matrix.indptr), matrix.shape)
-        return matrix.T @ values
+        return self.part_sums(values, weights).total()
+
+    def crossed(self, weights: Array) -> tuple[Sums, Any]:
+        """D'WD off its diagonal: the first factor with the rest, (first, rest); and one side of (rest, rest)."""
+        (ids, places), first = self._own_numbers, self.spans[0].stop
+        rest, others = self.size - first, self.places[1:] - first
+        groups, pairs = ids[: len(ids) - rest], 0
+        for index in range(1, len(others)):
+            pairs = pairs + sparse_table(others[index - 1], others[index:], weights, (rest, rest))
+        return Sums.of(first, groups, cross_table(places[:, 0], others, weights, (len(groups), rest))), pairs
+
+    def part_owners(self, labels: Array) -> Sums:
+        return Owners.among(self.size, self.ids, self._own_numbers[1].T, labels)
 
     def owners(self, labels: Array) -> Array:
-        """(effects,): the one label, of (rows,), that all of a group's rows have; -1 if they differ, or it has none."""
-        owners = np.full(self.size, -1)
-        for places in self.places:
-            owners[places] = labels
-            owners[places[owners[places] != labels]] = -1
-        return owners
+        """(effects,): the one label, of (rows,), that all of a group's rows have; negative if there is no such."""
+        return self.part_owners(labels).total()
+
+
+def sparse_table(rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Any:
+    """The sums of `values` by cell. `rows` and `values` are (rows,), and `columns` is (k, rows): each is in k cells."""
+    return by_row(values[:, None], rows[:, None], shape[0]).T.tocsr() @ by_row(np.ones(1), columns.T, shape[1])
+
+
+def cross_table(rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Any:
+    """As `sparse_table`, but dense if most cells may be used."""
+    size = shape[0] * shape[1]
+    if size > 3 * columns.size:
+        return sparse_table(rows, columns, values, shape)
+    cells = rows * np.intp(shape[1]) + columns
+    return np.bincount(cells.ravel(), np.broadcast_to(values, cells.shape).ravel(), size).reshape(shape)

@@ -4,32 +4,21 @@ import dataclasses
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slopewise.absorbed import bias
-from slopewise.absorbed.climb import (
-    LEAST_LOG_ALPHA,
-    Panel,
-    Point,
-    climb,
-    least_squares,
-    open_sides,
-    perfect_groups,
-    start,
-    with_idle_slope,
-)
-from slopewise.absorbed.factors import Factors, gathered
+from slopewise.absorbed.climb import LEAST_LOG_ALPHA, Peak, Point, climb, magnitudes, nothing_left, start
+from slopewise.absorbed.factors import Factors
 from slopewise.absorbed.information import Information
+from slopewise.absorbed.panel import Panel, all_panels, in_fixed_order, observations, panels_of, without_perfect_groups
+from slopewise.absorbed.parts import Parts
 from slopewise.absorbed.predictor import AbsorbedRegression, Correction, Unsettled
 from slopewise.arrays import Array
-from slopewise.data.block import OUTCOME, WEIGHT, Block, spans
-from slopewise.data.inventory import TRIALS
-from slopewise.data.rows import Rows
-from slopewise.data.sample import Sample, split_trials
-from slopewise.design.matrix import Matrix
-from slopewise.errors import SlopewiseError
+from slopewise.data.block import Block
+from slopewise.data.rows import MemoryRows, Rows, collected
+from slopewise.data.sample import Sample
 from slopewise.families.base import Family
 from slopewise.families.loglinear import LogLinear
 from slopewise.families.negbin import NegativeBinomial
@@ -37,63 +26,51 @@ from slopewise.families.poisson import Poisson
 from slopewise.fitting.fit import Estimator, Statistics
 from slopewise.predictors.specification import Specification
 
-ROW = "\0row"
+
+class Census(NamedTuple):
+    """Of some observations."""
+
+    sizes: Array  # (effects,): how many each group has
+    nobs: float
+    weight: float
+
+    @classmethod
+    def of(cls, panels: Parts[Panel]) -> "Census":
+        def sums(panel: Panel) -> tuple[Any, ...]:
+            counts = np.ones(len(panel.y)) if panel.counts is None else panel.counts
+            return panel.dummies.part_sums(counts), float(counts.sum()), float(panel.weights.sum())
+
+        sizes, count, weight = panels.reduce(sums)
+        return cls(sizes.total(), count, weight)
 
 
-def observations(rows: Rows, like: Block | None = None) -> Block:
-    """All of them in one block, in the order of one that they are `like`, which may have fewer columns.
-
-    Rows of trials are split in two, and keep their number under ROW.
-    """
-    block = gathered(rows, like.columns if like else ())
-    return split_trials(block.with_columns({ROW: np.arange(block.size)})) if TRIALS in block.columns else block
-
-
-def spelt_out(specification: Specification, block: Block, rows: Array | None = None) -> tuple[Array, Array]:
-    """The first equation's X, (rows, columns), and its offset, (rows,); of all the rows, or those at these places."""
-    design, size = specification.designs[0], block.size if rows is None else len(rows)
-    columns, offset = np.empty((size, design.width)), np.zeros(size)
-    identity = specification.padded(np.eye(specification.size, design.width), offset=0)[0]
-    for span in spans(size, 1 << 14):
-        matrix = Matrix.of(design, block.take(span if rows is None else rows[span]))
-        columns[span] = (matrix.times(identity)[0, :, 0] if matrix.coded else matrix.dense).T
-        if design.offsets:
-            offset[span] = matrix.times(specification.padded(np.zeros(specification.size))[0])[0, 0]
-    return columns, offset
-
-
-def _nothing_left() -> SlopewiseError:
-    return SlopewiseError(
-        "Every row is predicted perfectly, by its groups or by the predictors within them, so nothing is left to "
-        "estimate. Absorb fewer factors, drop terms, or use family='linear'."
-    )
-
-
-def _informative(specification: Specification, factors: Factors, block: Block) -> tuple[Panel, Array, Array]:
-    """The rows outside perfectly predicted groups; with what `perfect_groups` gives."""
-    dummies, y, weights = factors.dummies(block), block.columns[OUTCOME], block.fit_weights_or_ones()
-    pushes, informs = perfect_groups(dummies, open_sides(specification.family, y), weights > 0)
-    if informs.all():
-        return Panel(dummies, *spelt_out(specification, block), y, weights), pushes, informs
-    if not len(rows := np.flatnonzero(informs)):
-        raise _nothing_left()
-    return Panel(dummies.take(rows), *spelt_out(specification, block, rows), y[rows], weights[rows]), pushes, informs
-
-
-def _with_overdispersion(panel: Panel, family: Family, poisson: Point) -> Point | None:
+def _with_overdispersion(panels: Parts[Panel], family: Family, poisson: Peak, weight: float) -> Peak | None:
     """None if alpha is 0."""
-    mean, count = np.exp(poisson.eta), panel.columns.shape[1]
-    excess = ((panel.y - mean) ** 2 - panel.y) @ panel.weights / (mean**2 @ panel.weights)
+    parameters, count = poisson.parameters, poisson.information.slopes
+
+    def sums(panel: Panel) -> Array:
+        mean = np.exp(panel.eta(parameters))
+        return np.array([(panel.y - mean) ** 2 - panel.y, mean**2]) @ panel.weights
+
+    excess = float(np.divide(*panels.reduce(sums)))
     # Even with no excess, groups with large counts may have been fitted closely, and hide a higher peak further out.
     for log_alpha in (float(np.clip(math.log(excess), -6, 2)) if excess > 0 else -1.0, -3.5):
-        at = climb(panel, family, np.insert(poisson.parameters, count, log_alpha), poisson.information.kept)
-        assert isinstance(at, Point)
-        if at.parameters[count] > LEAST_LOG_ALPHA and at.objective > poisson.objective:
-            return at
+        found = climb(panels, family, np.insert(parameters, count, log_alpha), poisson.information, weight)
+        assert isinstance(found, Peak)
+        if found.parameters[count] > LEAST_LOG_ALPHA and found.objective > poisson.objective:
+            return found
     return None
 
 
-def _unsettled(panel: Panel, information: Information, slopes: int, pushes: Array, escapes: list[Array]) -> Unsettled:
+def _with_smearing(panels: Parts[Panel], family: LogLinear, peak: Peak, weight: float) -> Peak:
+    parameters = peak.parameters
+    total = panels.reduce(lambda panel: np.exp(family.rate * (panel.y - panel.eta(parameters))) @ panel.weights)
+    return peak.with_idle_slope(total / weight)
+
+
+def _unsettled(
+    panels: Parts[Panel], information: Information, slopes: int, pushes: Array, escapes: list[Array]
+) -> Unsettled:
     """`information` is that of least squares, and like `escapes` it lacks the ancillaries among the `slopes`."""
     rng, count = np.random.default_rng(0), information.slopes
 
@@ -102,11 +79,12 @@ def _unsettled(panel: Panel, information: Information, slopes: int, pushes: Arra
 
     lengths, null_space = np.ones(slopes), np.pad(information.null_space, [(0, slopes - count), (0, 0)])
     if null_space.size:
-        lengths[:count] = np.abs(panel.columns).max(axis=0) + ~panel.columns.any(axis=0)
+        largest = magnitudes(panels)
+        lengths[:count] = largest + (largest == 0)
         moves = np.abs(null_space) * lengths[:, None]
         null_space = null_space / moves.max(axis=0) * (moves > 1e-7 * moves.max(axis=0))
     own = null_space @ random(null_space.shape[1])
-    effects = information.effects.null_vectors(random(panel.dummies.size)) - information.explained @ own[:count]
+    effects = information.effects.null_vectors(random(information.effects.size)) - information.explained @ own[:count]
     effects[np.abs(effects) < 1e-7] = 0
     is_dropped = ~np.isin(np.arange(slopes), [*information.kept, *range(count, slopes)])
     escapes = [np.insert(escape, count, np.zeros(slopes - count)) for escape in escapes]
@@ -117,75 +95,110 @@ def _unsettled(panel: Panel, information: Information, slopes: int, pushes: Arra
 @dataclass(frozen=True, eq=False)
 class AbsorbedFit(Estimator):
     regression: AbsorbedRegression
-    panel: Panel  # the observations that are not predicted perfectly
-    informs: Array  # (observations,): true for those
-    at: Point
-    block: Block  # all the observations
+    peak: Peak
+    panels: Parts[Panel]  # the observations that are not predicted perfectly
+    points: Parts[Point]  # those at the estimate
+    of_all: Census
+    unpushed: Census  # of those outside the groups that are predicted perfectly
+    informative: Census  # of the panels
     asked: Specification  # before a negative binomial model became a Poisson one
     memo: dict[object, Any] = dataclasses.field(default_factory=dict)  # the latest sandwich's, for its averages
 
     @classmethod
-    def of(cls, specification: Specification, factors: Factors, block: Block) -> "AbsorbedFit":
-        family, asked = specification.family, specification
+    def of(cls, specification: Specification, factors: Factors, rows: Rows) -> "AbsorbedFit":
+        """`rows` are observations."""
+        family, asked, escapes = specification.family, specification, list[Array]()
         first = Poisson() if isinstance(family, NegativeBinomial) else family
-        (panel, pushes, informs), escapes = _informative(specification, factors, block), list[Array]()
+        of_all = Census.of(panels := all_panels(specification, factors, rows))
+        panels, pushes = without_perfect_groups(panels, family, factors)
+        unpushed = informative = Census.of(panels) if pushes.any() else of_all
+        if not informative.nobs:
+            raise nothing_left()
         while True:
-            plain = Information.of(panel.dummies, panel.weights, panel.columns)
+            plain, parameters = start(panels, first)
             if family.is_least_squares:
-                at = least_squares(panel, family, plain)
+                peak = Peak(family, parameters, plain)
                 break
-            parameters = start(panel, first, plain)
-            plain = dataclasses.replace(plain, within=np.empty(0))  # which is as large as X
-            if isinstance(found := climb(panel, first, parameters, plain.kept), Point):
-                at = found
+            if isinstance(found := climb(panels, first, parameters, plain, informative.weight), Peak):
+                peak = found
                 break
-            if found.rows.all():
-                raise _nothing_left()
             escapes.append(found.escape)
-            informs[np.flatnonzero(informs)[found.rows]] = False
-            panel = panel.take(np.flatnonzero(~found.rows))
+            informative = Census.of(panels := panels.mapped(found.others))
         if first is not family:
-            if (wider := _with_overdispersion(panel, family, at)) is None:
+            if (wider := _with_overdispersion(panels, family, peak, informative.weight)) is None:
                 specification = specification.in_family(first)
-            at = wider or at
+            peak = wider or peak
         if isinstance(family, LogLinear):
-            at = with_idle_slope(at, np.average(np.exp(family.rate * (panel.y - at.eta)), weights=panel.weights))
-        unsettled = _unsettled(panel, plain, specification.size, pushes, escapes)
-        regression = AbsorbedRegression(specification, at.parameters, factors=factors, unsettled=unsettled)
-        return cls(regression, panel, informs, at, block, asked)
+            peak = _with_smearing(panels, family, peak, informative.weight)
+        unsettled = _unsettled(panels, plain, specification.size, pushes, escapes)
+        regression = AbsorbedRegression(specification, peak.parameters, factors=factors, unsettled=unsettled)
+        return cls(regression, peak, panels, panels.mapped(peak.point), of_all, unpushed, informative, asked)
 
     def bias_corrected(self) -> "AbsorbedFit":
         link = self.regression.family.link
         assert link is not None
-        found = bias.correction(self.panel, link, self.at, self.own(self.block.columns.get(WEIGHT)))
+        found = bias.correction(self.points, link, self.information)
         return dataclasses.replace(self, regression=dataclasses.replace(self.regression, correction=found))
 
     def refit(self, rows: Rows) -> "AbsorbedFit":
         """To the same rows with other weights. The correction for bias follows to first order."""
         own = self.regression
-        found = self.of(self.asked, own.factors, gathered(rows))
+        found = self.of(self.asked, own.factors, rows)
         if (correction := own.correction) is None:
             return found
-        moved = (found.at.parameters - own.parameters)[: len(correction.shift)]
+        moved = (found.peak.parameters - own.parameters)[: len(correction.shift)]
         shift = correction.shift + correction.derivative @ moved
-        correction = Correction(shift, correction.derivative, found.at.information.explained)
+        correction = Correction(shift, correction.derivative, found.information.explained)
         return dataclasses.replace(found, regression=dataclasses.replace(found.regression, correction=correction))
 
     @property
     def predictor(self) -> AbsorbedRegression:
         return self.regression
 
-    def own(self, values: Array | None) -> Array | None:
-        """(observations,) to (rows,), of the panel."""
-        return values if values is None or len(values) == len(self.panel.y) else values[self.informs]
+    @property
+    def information(self) -> Information:
+        return self.peak.information
+
+    # For the jobs that need every row at once.
+
+    @property
+    def held(self) -> "AbsorbedFit":
+        """The same fit, with its rows in memory."""
+        return self if self.panels.held else self._collected
+
+    @functools.cached_property
+    def _collected(self) -> "AbsorbedFit":
+        rows = collected(self.panels.rows)
+        panels = panels_of(in_fixed_order(rows, rows.block.columns), self.regression.factors, self.panels.build)
+        return dataclasses.replace(self, panels=panels, points=panels.mapped(self.peak.point), memo={})
+
+    @property
+    def block(self) -> Block:
+        """All the observations."""
+        rows = self.held.panels.rows
+        assert isinstance(rows, MemoryRows)
+        return rows.block
+
+    def held_observations(self, rows: Rows) -> Rows:
+        """Of the estimation rows with any further columns, in the order of `block`."""
+        if isinstance(rows, MemoryRows):
+            return observations(rows)
+        return in_fixed_order(collected(observations(collected(rows))), self.block.columns)
+
+    # Statistics.
+
+    def with_perfect_rows(self) -> Parts[Panel]:
+        """The panels of all the observations."""
+        if self.informative.nobs == self.of_all.nobs:
+            return self.panels
+        return all_panels(self.asked, self.regression.factors, self.panels.rows)
 
     @functools.cached_property
     def rank(self) -> int:
         """Of X and the dummies, in all the rows. As in the model with dummies, infinite coefficients count."""
-        if self.informs.all():
+        if self.informative.nobs == self.of_all.nobs:
             return self.regression.unsettled.rank
-        dummies, columns = self.regression.factors.dummies(self.block), spelt_out(self.asked, self.block)[0]
-        structure = Information.of(dummies, self.block.fit_weights_or_ones(), columns)
+        structure = Information.of(self.with_perfect_rows(), lambda panel: panel)
         return len(structure.kept) + structure.effects.rank
 
     @property
@@ -196,37 +209,49 @@ class AbsorbedFit(Estimator):
     def residual_dof(self, nobs: int) -> int:
         return nobs - self.rank
 
+    @functools.cached_property
+    def _squares(self) -> float:
+        """Pearson's statistic, in the families that have a dispersion."""
+        return self.points.reduce(lambda at: float(np.sum(at.scores**2 / at.panel.weights)))
+
+    @property
+    def objective(self) -> float:
+        return -self._squares / 2 if self.regression.family.is_least_squares else self.peak.objective
+
     def dispersion(self, nobs: int) -> float:
-        """Pearson's statistic over the residual degrees of freedom, in the families that have one."""
-        if not self.regression.family.has_dispersion:
-            return 1.0
-        return float(np.sum(self.at.scores**2 / self.panel.weights)) / max(self.residual_dof(nobs), 1)
+        return self._squares / max(self.residual_dof(nobs), 1) if self.regression.family.has_dispersion else 1.0
 
     def _log_likelihood(self, nobs: int) -> float:
         """Sampling weights count as if they averaged 1. Rows that are predicted perfectly add nothing."""
         family, scale = self.regression.family, nobs / self.total_weight
-        constant = float(family.constant(self.panel.y) @ self.panel.weights)
-        return float(family.log_likelihood(self.at.objective * scale, constant * scale, nobs))
+        constant = self.panels.reduce(lambda panel: float(family.constant(panel.y) @ panel.weights))
+        return float(family.log_likelihood(self.objective * scale, constant * scale, nobs))
 
-    @functools.cached_property
+    @property
     def total_weight(self) -> float:
-        return float(self.block.fit_weights_or_ones().sum())
+        return self.of_all.weight
 
     def statistics(self, sample: Sample) -> Statistics:
-        family, nobs, (y, weights) = self.regression.family, sample.nobs, (self.panel.y, self.panel.weights)
-        own = self._log_likelihood(nobs)
+        family, nobs, own = self.regression.family, sample.nobs, self._log_likelihood(sample.nobs)
         count = self.rank + family.has_dispersion + isinstance(family, NegativeBinomial)
         found: Statistics = {"log_likelihood": own, "aic": 2 * count - 2 * own, "bic": math.log(nobs) * count - 2 * own}
-        if sample.has_sampling_weights or (family.link is not None and (y % 1).any()):
+        if sample.has_sampling_weights or (family.link is not None and self.has_fractions):
             found |= {"aic": None, "bic": None}
         if not family.is_least_squares:
             return found
-        squares, left, y = -2 * self.at.objective, max(self.residual_dof(nobs), 1), y - self.panel.offset
-        unexplained = squares / float((y - np.average(y, weights=weights)) ** 2 @ weights)
-        slopes = self.at.parameters[: self.at.information.slopes]
+        squares, left = self._squares, max(self.residual_dof(nobs), 1)
+        mean = self.panels.reduce(lambda panel: (panel.y - panel.offset) @ panel.weights) / self.total_weight
+        unexplained = squares / self.panels.reduce(
+            lambda panel: float((panel.y - panel.offset - mean) ** 2 @ panel.weights)
+        )
+        slopes = self.peak.parameters[: self.information.slopes]
         return {
             "r_squared": 1 - unexplained,
             "adj_r_squared": 1 - unexplained * (nobs - 1) / left,
-            "within_r_squared": 1 - squares / (squares + float(slopes @ self.at.information.gram @ slopes) + 1e-300),
+            "within_r_squared": 1 - squares / (squares + float(slopes @ self.information.gram @ slopes) + 1e-300),
             "rmse": math.sqrt(squares / self.total_weight * nobs / left),
         } | found
+
+    @functools.cached_property
+    def has_fractions(self) -> bool:
+        return bool(self.panels.reduce(lambda panel: np.count_nonzero(panel.y != np.rint(panel.y))))

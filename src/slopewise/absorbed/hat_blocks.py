@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from slopewise import limits
+from slopewise.absorbed.effects import Submatrices, are_few
 from slopewise.absorbed.information import Information
+from slopewise.absorbed.members import Members
+from slopewise.absorbed.parts import by_row, renumbered
 from slopewise.arrays import Array
 from slopewise.sampling.leverage import inflation
 
@@ -16,52 +18,37 @@ USE_CR1 = "Use Stata's formula, as in vcov='CR1~firm', or vcov='HC1'."
 _CHECKS = (2, 4, 6, 9, 13, 19, 28, 42, 63, 95)  # numbers of steps after which to look for convergence
 
 
-def by_row(values: Array, places: Array, width: int) -> Any:
-    """A sparse (rows, width) with k entries in each row: both arguments broadcast to (rows, k)."""
-    from scipy.sparse import csr_array
-
-    values, places = np.broadcast_arrays(values, places)
-    return csr_array(
-        (values.ravel(), places.ravel(), np.arange(len(values) + 1) * values.shape[1]), (len(values), width)
-    )
-
-
 class HatBlocks:
-    def __init__(self, information: Information, rows: Array, clusters: Array, is_nested: Array) -> None:
-        """For some whole clusters: `rows` and their `clusters` are (rows,). Groups that `is_nested` are left out."""
-        effects, slopes = information.effects, information.slopes
-        ids, self.clusters = np.unique(clusters, return_inverse=True)
-        self.count, root = len(ids), np.sqrt(effects.weights[rows])[:, None]
-        whitened = information.within[rows] @ information.root * root
+    def __init__(self, information: Information, members: Members, is_nested: Array) -> None:
+        """For some whole clusters. The first factor's groups that `is_nested`, (effects,), are left out."""
+        effects, slopes, rows = information.effects, information.slopes, members.rows
+        self.clusters, self.count = members.clusters[1].astype(np.intp), len(members.clusters[0])
+        root, places = members.root[:, None], rows.dummies.places
+        whitened = rows.less(information.explained) @ information.root * root
         self.of_slopes = by_row(whitened, self.clusters[:, None] * slopes + np.arange(slopes), self.count * slopes)
         # A cell is a group of the first factor within one cluster.
-        places = effects.dummies.places[:, rows]
-        cells, index = np.unique(self.clusters * effects.first + places[0], return_inverse=True)
+        cells, index = renumbered(self.clusters * effects.first + places[0])
         owners, groups = np.divmod(cells, effects.first)
         self.of_cells = by_row(root, index[:, None], len(cells))
         self.reciprocals = np.where(is_nested[groups], 0, effects.reciprocals[groups])
         self.inverse = effects.solver.inverse
         if effects.rest:
-            self._lay_out_rest(effects.means, owners, groups, places[1:].T - effects.first, root)
+            self._lay_out_rest(effects.means[groups], owners, places[1:].T - effects.first, root)
 
-    def _lay_out_rest(self, all_means: Any, owners: Array, groups: Array, others: Array, root: Array) -> None:
-        """A slot is a level of the other factors within one cluster."""
+    def _lay_out_rest(self, means: Any, owners: Array, others: Array, root: Array) -> None:
+        """A slot is a level of the other factors within one cluster. `means` and `owners` are those of the cells."""
         from scipy.sparse import csr_array
 
-        means, rest = csr_array(all_means), len(self.inverse)
-        limits.ABSORBED_LEVERAGES.check(int(np.diff(means.indptr)[groups].sum()), "The clusters' leverage", USE_CR1)
-        means = means[groups]
-        of_means = np.repeat(owners * rest, np.diff(means.indptr)) + means.indices
-        of_rows, width, self.among_slots = self.clusters[:, None] * rest + others, self.count * rest, None
-        if width > max(4 * len(of_means), 1 << 20):  # few levels meet any one cluster
-            slots, index = np.unique(np.concatenate([of_means, of_rows.ravel()]), return_inverse=True)
-            of_means, of_rows, width = index[: len(of_means)], index[len(of_means) :].reshape(others.shape), len(slots)
-            clusters, levels = np.divmod(slots, rest)
-            limits.ABSORBED_LEVERAGES.check(int(np.sum(np.bincount(clusters) ** 2)), "The clusters' leverage", USE_CR1)
-            membership = by_row(np.ones(1), clusters[:, None], self.count)
-            self.among_slots = pairs = membership @ membership.T
-            pairs.data = self.inverse[np.repeat(levels, np.diff(pairs.indptr)), levels[pairs.indices]]
-        self.of_means = csr_array((means.data, of_means, means.indptr), (len(groups), width))
+        means, rest, self.among_slots = csr_array(means), len(self.inverse), None
+        of_means = (owners * rest).repeat(np.diff(means.indptr)) + means.indices
+        of_rows, width = self.clusters[:, None] * rest + others, self.count * rest
+        if width > 4 * len(of_means) or rest > 100:
+            slots, index = renumbered(np.concatenate([of_means, of_rows.ravel()]))
+            starts = np.searchsorted(slots, np.arange(self.count + 1) * rest)
+            if are_few(starts, width * rest):
+                self.among_slots, width = Submatrices(self.inverse, slots % rest, starts), len(slots)
+                of_means, of_rows = index[: len(of_means)], index[len(of_means) :].reshape(others.shape)
+        self.of_means = csr_array((means.data, of_means, means.indptr), (len(owners), width))
         self.of_rest = by_row(root, of_rows, width)
 
     def times(self, vector: Array) -> Array:
@@ -73,7 +60,7 @@ class HatBlocks:
             if self.among_slots is None:
                 slots = (slots.reshape(self.count, -1) @ self.inverse).ravel()
             else:
-                slots = self.among_slots @ slots
+                slots = self.among_slots.times(slots)
             found, in_cells = found + self.of_rest @ slots, in_cells - self.of_means @ slots
         return found + self.of_cells @ in_cells
 

@@ -1,160 +1,156 @@
 """The information Z'WZ of the model with dummies, Z = [X D], as an operator.
 
-The largest factor's block is diagonal, and is eliminated exactly. The other factors, called the `rest`, are solved for
-through their Schur complement. What they all leave of X, its `within` part, settles the coefficients (Frisch and Waugh
-1933). `slopes` is an axis over the parameters that are not effects.
+What the effects leave of X, its `within` part, settles the coefficients (Frisch and Waugh 1933). `slopes` is an axis
+over the parameters that are not effects.
 """
 
 import functools
-import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from slopewise.absorbed.effects import EffectInformation, effect_sums
 from slopewise.absorbed.factors import Dummies
-from slopewise.absorbed.solvers import MOST_DENSE, DenseSolver, Solver, SparseSolver
+from slopewise.absorbed.parts import Parts, Sums
 from slopewise.arrays import Array
-from slopewise.data.block import spans
 from slopewise.fitting.rank import dependence_in
 
-CHUNK_NUMBERS = 1 << 22
+P = TypeVar("P")
 
 
-def dense(matrix: Any) -> Array:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+@dataclass(frozen=True, eq=False)
+class Weighted:
+    """Some rows of Z, and their weights in the information."""
 
+    dummies: Dummies
+    columns: Array  # (rows, slopes): X
+    weights: Array  # (rows,)
 
-def cross_table(rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Any:
-    """The sums of `values` by cell; the three broadcast together. It is sparse, unless most cells are used."""
-    from scipy.sparse import csr_array
+    def take(self, rows: Array) -> "Weighted":
+        return Weighted(self.dummies.take(rows), self.columns.take(rows, axis=0), self.weights[rows])
 
-    rows, columns, values = np.broadcast_arrays(rows, columns, values)
-    if shape[0] * shape[1] <= 3 * values.size:
-        return np.bincount((rows * np.intp(shape[1]) + columns).ravel(), values.ravel(), shape[0] * shape[1]).reshape(
-            shape
-        )
-    return csr_array((values.ravel(), (rows.ravel(), columns.ravel())), shape)
-
-
-def scaled_rows(matrix: Any, factors: Array) -> Any:
-    from scipy.sparse import diags_array
-
-    return matrix * factors[:, None] if isinstance(matrix, np.ndarray) else diags_array(factors) @ matrix
-
-
-class EffectInformation:
-    """D'WD."""
-
-    def __init__(self, dummies: Dummies, weights: Array) -> None:
-        """`weights` is (rows,)."""
-        self.dummies, self.weights, self.first = dummies, weights, dummies.spans[0].stop
-        self.rest = dummies.size - self.first
-        self.totals = dummies.sums(weights)  # (effects,)
-        self.reciprocals = np.divide(1, self.totals, out=np.zeros(dummies.size), where=self.totals > 1e-300)
-        others = dummies.places[1:] - self.first
-        cross = cross_table(dummies.places[0], others, weights, (self.first, self.rest))
-        self.means = scaled_rows(cross, self.reciprocals[: self.first])  # (first, rest): the rest's dummies, by group
-        self.solver = self._solver(others, cross.T @ self.means)
-
-    def _solver(self, others: Array, explained: Any) -> Solver:
-        from scipy.sparse import csr_array, diags_array
-
-        totals = self.totals[self.first :]
-        complement = (
-            diags_array(totals, shape=(self.rest, self.rest)) - csr_array(explained) if self.rest else explained
-        )
-        for one, other in itertools.combinations(others, 2):
-            cross = csr_array(cross_table(one, other, self.weights, (self.rest, self.rest)))
-            complement = complement + cross + cross.T
-        return DenseSolver(dense(complement), totals) if self.rest <= MOST_DENSE else SparseSolver(complement, totals)
-
-    def solve(self, right: Array) -> Array:
-        """One of the solutions, for (effects,) or (effects, k)."""
-        if right.ndim == 1:
-            return self.solve(right[:, None])[:, 0]
-        own = right[: self.first]
-        rest = self.solver.solve(right[self.first :] - self.means.T @ own)
-        return np.concatenate([own * self.reciprocals[: self.first, None] - self.means @ rest, rest])
-
-    def regress(self, values: Array) -> Array:
-        """The effects that come nearest to them: (rows, ...) to (effects, ...)."""
-        return self.solve(self.dummies.sums(values, self.weights))
-
-    def null_vectors(self, changes: Array) -> Array:
-        """The part of (effects, ...) that moves no row."""
-        return changes - self.regress(self.dummies.times(changes))
-
-    @functools.cached_property
-    def rank(self) -> int:
-        """Exact for a dense complement, or two factors. Otherwise it counts the redundancies of pairs of factors."""
-        is_used, count = self.totals > 0, len(self.dummies.spans)
-        if isinstance(self.solver, DenseSolver):
-            return int(is_used[: self.first].sum()) + len(self.solver.kept)
-        redundant = [max(self.connected_sets(one, other) for one in range(other)) for other in range(1, count)]
-        return int(is_used.sum()) - sum(redundant)
-
-    def connected_sets(self, one: int, other: int) -> int:
-        """Into how many sets the groups of two factors fall, with no row to link one set to another."""
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
-        places, size = self.dummies.places[[one, other]], self.dummies.size
-        labels = connected_components(coo_array((np.ones(places.shape[1]), places), (size, size)), directed=False)[1]
-        span = self.dummies.spans[one]
-        return len(np.unique(labels[span][self.totals[span] > 0]))
-
-    def forms(self, places: Array, matrix: Array, linear: Any = None) -> Array:
-        """(rows,): d'Vd + k'S⁻d, for rows with `places`. Here d is their dummies of the rest, less their group's means.
-
-        V is `matrix`, (rest, rest), and k their group's row of `linear`, (first, rest).
-        """
-        others, found = places[1:] - self.first, np.zeros(places.shape[1])
-        if not self.rest:
-            return found
-        for one, other in itertools.product(others, repeat=2):
-            found += matrix[one, other]
-        order = np.argsort(places[0], kind="stable")
-        groups, starts = np.unique(places[0, order], return_index=True)
-        starts, step = np.append(starts, len(order)), max(1, CHUNK_NUMBERS // self.rest)
-        for start in range(0, len(groups), step):
-            own, rows = groups[start : start + step], order[starts[start] : starts[min(start + step, len(groups))]]
-            means, index = self.means[own], np.searchsorted(own, places[0, rows])
-            product = means @ matrix
-            slopes = -product if linear is None else linear[own] @ self.solver.inverse - product
-            found[rows] += (slopes - product)[index, others[:, rows]].sum(axis=0) - (means * slopes).sum(axis=1)[index]
+    def changes(self, parameters: Array) -> Array:
+        """Z times (parameters, ...): (rows, ...). Any slopes that have no column are passed over."""
+        found = self.dummies.times(parameters[-self.dummies.size :])
+        found += np.dot(self.columns, parameters[: self.columns.shape[1]])
         return found
 
-    def variances(self, places: Array) -> Array:
-        """(rows,): of the sum of the effects at `places`, (factors, rows), if the coefficients were known."""
-        return self.reciprocals[places[0]] + self.forms(places, self.solver.inverse)
+    def sums(self, values: Array) -> tuple[Array, Sums]:
+        """Z' times (rows, ...), for `joined`."""
+        return np.dot(self.columns.T, values), self.dummies.part_sums(values)
+
+    def less(self, explained: Array) -> Array:
+        """X less D times (effects, slopes): (rows, slopes)."""
+        found = self.dummies.times(explained)
+        return np.subtract(self.columns, found, out=found)
+
+    def information_sums(self) -> tuple[Any, ...]:
+        """For `Information.updated`."""
+        with_effects = self.dummies.part_sums(self.columns, self.weights)
+        return effect_sums(self.dummies, self.weights), with_effects, weighted_gram(self.columns, self.weights)
+
+    def slope_leverages(self, information: "Information") -> Array:
+        """(rows,): the part of each row's leverage that it owes to X."""
+        whitened = np.dot(information.root.T, self.less(information.explained).T)
+        return self.weights * np.einsum("sn,sn->n", whitened, whitened)
+
+    def effect_leverages(self, information: "Information") -> Array:
+        """(rows,): the other part."""
+        return self.weights * information.effects.variances(self.dummies.places)
+
+    def leverages(self, information: "Information") -> Array:
+        """(rows,), of all the observations in a row together."""
+        return self.slope_leverages(information) + self.effect_leverages(information)
+
+
+def joined(sums: tuple[Array, Sums]) -> Array:
+    """What `Weighted.sums` gives, as (parameters, ...)."""
+    return np.concatenate([sums[0], sums[1].total()])
+
+
+def _regressed(parts: Parts[P], rows_of: Callable[[P], Weighted]) -> tuple[EffectInformation, Array, Array, Array]:
+    """In two passes: D'WD; D'WX; the regression of X on D; and the Gram matrix of its residuals."""
+
+    def sums(part: P) -> tuple[Any, Sums]:
+        rows = rows_of(part)
+        return effect_sums(rows.dummies, rows.weights), rows.dummies.part_sums(rows.columns, rows.weights)
+
+    def gram(part: P) -> Array:
+        rows = rows_of(part)
+        return weighted_gram(rows.less(explained), rows.weights)
+
+    of_effects, with_effects = parts.reduce(sums)
+    effects, totals = EffectInformation(of_effects), with_effects.total()
+    explained = effects.solve(totals)
+    return effects, totals, explained, parts.reduce(gram)
 
 
 @dataclass(frozen=True, eq=False)
 class Information:
+    """It holds no rows."""
+
     effects: EffectInformation
-    explained: Array  # (effects, slopes): the regression of X on the dummies
-    within: Array  # (rows, slopes): its residuals
+    explained: Array  # (effects, slopes): the regression of X on the dummies, whose residuals are `within`
     gram: Array  # (slopes, slopes): the information of the slopes, with the effects profiled out
     kept: Array  # the positions of the slopes that the data settle
     null_space: Array  # (slopes, directions): the changes that the effects can undo
 
     @classmethod
-    def of(cls, dummies: Dummies, weights: Array, columns: Array, kept: Array | None = None) -> "Information":
-        """`columns` is X, (rows, slopes). Its rank is found, unless `kept` says which columns count."""
-        effects = EffectInformation(dummies, weights)
-        explained = effects.regress(columns)
-        within = dummies.times(explained)
-        np.subtract(columns, within, out=within)
-        gram = weighted_gram(within, weights)
-        if kept is not None:
-            return cls(effects, explained, within, gram, kept, np.empty((len(gram), 0)))
-        squares = np.einsum("n,ns,ns->s", weights, columns, columns)
-        spread = np.maximum(squares - (weights @ columns) ** 2 / weights.sum(), 0)
-        is_absorbed = gram.diagonal() <= 1e-13 * spread + 1e-22 * squares
+    def of(cls, parts: Parts[P], rows_of: Callable[[P], Weighted], kept: Array | None = None) -> "Information":
+        """The rank of X is found, unless `kept` says which columns count."""
+        effects, totals, explained, gram = _regressed(parts, rows_of)
+        if kept is None:
+            return cls._ranked(effects, totals, explained, gram)
+        return cls(effects, explained, gram, kept, np.empty((len(gram), 0)))
+
+    @classmethod
+    def of_least_squares(cls, parts: Parts[P], rows_of: Callable[[P], Weighted]) -> tuple["Information", Array]:
+        """The last column is an outcome. Its regression on the others, (parameters,), comes with their information."""
+        effects, totals, explained, gram = _regressed(parts, rows_of)
+        found = cls._ranked(effects, totals[:, :-1], explained[:, :-1].copy(), gram[:-1, :-1].copy())
+        return found, found.original(np.concatenate([found.inverse @ gram[:-1, -1], explained[:, -1]]))
+
+    @classmethod
+    def _ranked(cls, effects: EffectInformation, totals: Array, explained: Array, gram: Array) -> "Information":
+        squares = gram.diagonal() + np.einsum("es,es->s", totals, explained)
+        mean_squares = totals[: effects.first].sum(axis=0) ** 2 / effects.totals[: effects.first].sum()
+        is_absorbed = gram.diagonal() <= 1e-13 * np.maximum(squares - mean_squares, 0) + 1e-22 * squares
         gram[is_absorbed], gram[:, is_absorbed] = 0, 0
         found = dependence_in(gram)
-        return cls(effects, explained, within, gram, found.kept, found.null_space)
+        return cls(effects, explained, gram, found.kept, found.null_space)
+
+    def updated(self, sums: tuple[Any, ...]) -> "Information":
+        """For other weights, in one pass: from the `information_sums` of rows whose columns are `within`.
+
+        Little of those is left for the dummies to explain, so the subtraction loses few digits.
+        """
+        of_effects, with_effects, gram = sums
+        effects, totals = EffectInformation(of_effects, like=self.effects), with_effects.total()
+        more = effects.solve(totals)
+        gram = gram - totals.T @ more
+        return Information(effects, self.explained + more, (gram + gram.T) / 2, self.kept, self.null_space[:, :0])
+
+    def reweighted(self, parts: Parts[P], rows_of: Callable[[P], Weighted]) -> "Information":
+        explained = self.explained
+
+        def sums(part: P) -> tuple[Any, ...]:
+            rows = rows_of(part)
+            return Weighted(rows.dummies, rows.less(explained), rows.weights).information_sums()
+
+        return self.updated(parts.reduce(sums))
+
+    def widened(self, *, is_kept: bool) -> "Information":
+        """With a last slope whose column is zero."""
+        kept = np.append(self.kept, self.slopes) if is_kept else self.kept
+        explained, null_space = np.pad(self.explained, [(0, 0), (0, 1)]), np.empty((self.slopes + 1, 0))
+        return Information(self.effects, explained, np.pad(self.gram, (0, 1)), kept, null_space)
+
+    @property
+    def size(self) -> int:
+        """How many parameters there are."""
+        return sum(self.explained.shape)
 
     @property
     def slopes(self) -> int:
@@ -187,37 +183,16 @@ class Information:
         slopes = directions[: self.slopes]
         return np.concatenate([slopes, directions[self.slopes :] - self.explained @ slopes])
 
-    def changes(self, directions: Array) -> Array:
-        """[within D] times (parameters, ...): (rows, ...)."""
-        return self.within @ directions[: self.slopes] + self.effects.dummies.times(directions[self.slopes :])
-
-    def sums(self, values: Array) -> Array:
-        """[within D]' times (rows, ...): (parameters, ...)."""
-        return np.concatenate([self.within.T @ values, self.effects.dummies.sums(values)])
-
     def solve(self, sums: Array) -> Array:
         """For [within D], whose information is block-diagonal: (parameters, ...) to the same."""
         return np.concatenate([self.inverse @ sums[: self.slopes], self.effects.solve(sums[self.slopes :])])
 
-    @functools.cached_property
-    def slope_leverages(self) -> Array:
-        """(rows,): the part of each row's leverage that it owes to X."""
-        parts = (self.within[span] @ self.root for span in spans(len(self.within), 1 << 14))
-        return self.effects.weights * np.concatenate([np.einsum("ns,ns->n", own, own) for own in parts])
-
-    @functools.cached_property
-    def leverages(self) -> Array:
-        """(rows,), of all the observations in a row together."""
-        places, found = self.effects.dummies.places, self.slope_leverages.copy()
-        for span in spans(len(found), 1 << 20):
-            found[span] += self.effects.weights[span] * self.effects.variances(places[:, span])
-        return found
-
 
 def weighted_gram(columns: Array, weights: Array) -> Array:
     """X' diag(w) X, from (rows, slopes) and (rows,), in runs that stay in cache."""
-    step, total = max(1024, (1 << 16) // max(columns.shape[1], 1)), np.zeros((columns.shape[1],) * 2)
+    step, total = max(1024, (1 << 15) // max(columns.shape[1], 1)), np.zeros((columns.shape[1],) * 2)
+    is_plain = bool((weights == 1).all())
     for start in range(0, len(columns), step):
         own = columns[start : start + step]
-        total += (own.T * weights[start : start + step]) @ own
+        total += np.dot(own.T if is_plain else np.multiply(own.T, weights[start : start + step], order="C"), own)
     return total

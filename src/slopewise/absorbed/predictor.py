@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from slopewise.absorbed.effects import dense
 from slopewise.absorbed.factors import Factors, group_shares
-from slopewise.absorbed.information import dense
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.groups import Segments

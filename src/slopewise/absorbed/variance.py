@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.absorbed.information import CHUNK_NUMBERS, Information, dense, scaled_rows
+from slopewise.absorbed.climb import Point
+from slopewise.absorbed.effects import CHUNK_NUMBERS, dense, scaled_rows
+from slopewise.absorbed.information import Information
 from slopewise.absorbed.leverage import Units
+from slopewise.absorbed.parts import Parts
 from slopewise.absorbed.predictor import RowGradients
 from slopewise.arrays import Array
 from slopewise.estimates.variance import OnResidualDof, Variance, signed_root
@@ -52,6 +55,7 @@ class AbsorbedModelVariance(OfRows, OnResidualDof):
     dispersion: float
     residual_dof: float | None = None
     smearing: Array | None = None  # (parameters,): the smearing factor's regression on the others. It is the last slope
+    points: Parts[Point] | None = None  # for draws
 
     def _sums(self, gradients: Array) -> Array:
         if self.smearing is not None:
@@ -86,8 +90,12 @@ class AbsorbedModelVariance(OfRows, OnResidualDof):
 
     def draws(self, rng: np.random.Generator, count: int) -> Array:
         information, effects = self.information, self.information.effects
-        root, scale = signed_root(self.of_slopes)[0], np.sqrt(effects.weights * self.dispersion)
-        sums = np.array([effects.dummies.sums(scale * rng.standard_normal(len(scale))) for _ in range(count)])
+        assert self.points is not None
+        root, sums = signed_root(self.of_slopes)[0], np.zeros((count, effects.size))
+        for dummies, weights in self.points.reduce(lambda at: [(at.dummies, at.weights)]):
+            matrix = dummies.own_matrix(np.sqrt(weights * self.dispersion)).T
+            for own in sums:
+                own[dummies.ids] += matrix @ rng.standard_normal(len(weights))
         slopes = root @ rng.standard_normal((root.shape[1], count))
         found = information.original(np.concatenate([slopes, effects.solve(sums.T)]))
         if self.smearing is not None:
@@ -171,7 +179,7 @@ class AbsorbedSandwich(SandwichOfTotals, OfRows):
 
     @property
     def _size(self) -> int:
-        return self.information.slopes + self.information.effects.dummies.size
+        return self.information.size
 
     @property
     def spans(self) -> list[slice]:
@@ -211,22 +219,24 @@ class AbsorbedSandwich(SandwichOfTotals, OfRows):
 
     @functools.cached_property
     def has_lone_directions(self) -> bool:
-        return any(len(units.lone_clusters) for units in self.units)
+        return any(len(units.lone.clusters) for units in self.units)
 
     def lone_shares(self, gradients: Array) -> Array:
         if not self.has_lone_directions:
             return np.zeros(len(gradients))
-        lone = np.max([units.lone_variances(gradients[:, : self._size]) for units in self.units], axis=0)
+        lone = np.max([units.lone.variances(gradients[:, : self._size]) for units in self.units], axis=0)
         return np.nan_to_num(lone / self._model_based(gradients)) if lone.any() else lone
 
     def lone_clusters(self, root: Any) -> list[Array]:
-        return [ids[units.lone_clusters] for units, ids in zip(self.units, self.ids, strict=False)]
+        return [ids[units.lone.clusters] for units, ids in zip(self.units, self.ids, strict=False)]
 
     def may_lend_effects(self, changed: Collection[str]) -> bool:
-        return any(name in self.absorbed for name in changed) or any(len(u.lone_directions[1]) for u in self.units)
+        return any(name in self.absorbed for name in changed) or any(
+            own.lone.is_beyond_own_groups for own in self.units
+        )
 
     def shares_of_half(self, gradients: Array, root: Any, way: int, half: int) -> Array:
-        return self.units[way].lone_variances(gradients, self.ids[way] % 2 == half) / self._model_based(gradients)
+        return self.units[way].lone.variances(gradients, self.ids[way] % 2 == half) / self._model_based(gradients)
 
     def _rough_dof(self, units: Units, concentrated: Array, in_effects: Array, noise: Array, total: Array) -> Array:
         """Half the harmonic mean of the parameters' own, by their shares of the model-based variance `total`.
@@ -242,13 +252,13 @@ class AbsorbedSandwich(SandwichOfTotals, OfRows):
 
     def _model_dof(self, units: Units, gradients: Array) -> Array:
         information = self.information
-        work = len(gradients) * (50 * len(units.codes) + min(units.present, 1000) ** 2)
+        work = len(gradients) * (50 * units.sizes.sum() + min(units.present, 1000) ** 2)
         if len(gradients) > 100 and work > _EXACT_WORK:
             own = gradients[:, information.slopes :] ** 2 * information.effects.reciprocals
             parts = own.sum(axis=1), own @ (1 / units.dof_of_effects), self._model_based(gradients)
             return self._rough_dof(units, information.concentrated(gradients), *parts)
         directions = information.solve(information.as_sums(gradients))
-        return np.maximum([units.dof(own[:, None]) for own in directions.T], 1)
+        return np.maximum(units.dof_of_each(directions), 1)
 
     def dof_by_model(self, way: int, gradients: Array, find: FindDof) -> list[Array]:
         """`find` has no part, since the leverages are held by `Units`."""
@@ -267,7 +277,7 @@ class AbsorbedSandwich(SandwichOfTotals, OfRows):
         own = rows.in_effects**2 * information.effects.reciprocals[rows.places]
         for units in self.units:
             lone = (own * (units.owners[rows.places] >= 0)).max(axis=0)
-            found[lone + np.square(rows.times(units.lone_directions[0])).sum(axis=1) > NEGLIGIBLE * total] = np.nan
+            found[lone + np.square(rows.times(units.lone.probes)).sum(axis=1) > NEGLIGIBLE * total] = np.nan
             if self.is_corrected and not np.isnan(found).all():
                 noise = (own / units.dof_of_effects[rows.places]).sum(axis=0)
                 dof = np.fmin(dof, self._rough_dof(units, concentrated, own.sum(axis=0), noise, total))

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from slopewise.absorbed.bias import distinct_factors
+from slopewise.absorbed.climb import magnitudes
 from slopewise.absorbed.conditional import ConditionalFit, ConditionalRegression
 from slopewise.absorbed.factors import Factor, Factors
-from slopewise.absorbed.fit import AbsorbedFit, observations, spelt_out
+from slopewise.absorbed.fit import AbsorbedFit
+from slopewise.absorbed.panel import observations
 from slopewise.absorbed.predictor import AbsorbedRegression
-from slopewise.data.block import OUTCOME
 from slopewise.data.rows import in_memory
 from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
@@ -85,10 +85,8 @@ def _grouping(names: Sequence[str], sample: Sample, in_terms: Collection[str]) -
 
 
 def _refuse_short_groups(fit: AbsorbedFit) -> None:
-    factors, counts = fit.predictor.factors, fit.own(fit.block.counts())
-    assert counts is not None
-    sizes = fit.panel.dummies.sums(counts)
-    for index in distinct_factors(fit.panel):
+    factors, sizes = fit.predictor.factors, fit.informative.sizes
+    for index in fit.information.effects.distinct_factors:
         own = sizes[factors.spans[index]]
         if (typical := np.median(own[own > 0])) < _LEAST_ROWS:
             name = factors.ordered[index].name
@@ -108,14 +106,14 @@ def fit(
         if isinstance(specification.family, ConditionalLogit):
             rows = in_memory(sample.rows, "A conditional logit", "Use family='logit'")
             return ConditionalFit.of(specification, groupings[0], rows.block)
-        block = observations(sample.rows)
-        found = AbsorbedFit.of(specification, Factors(tuple(Factor.of(own, block) for own in groupings)), block)
+        factors = Factors(tuple(Factor.of(own, sample.rows) for own in groupings))
+        found = AbsorbedFit.of(specification, factors, observations(sample.rows))
         if specification.family.has_dispersion and found.residual_dof(sample.nobs) < 1:
             raise SlopewiseError("The effects and coefficients are as many as the rows. Absorb fewer factors.")
         if found.predictor.unsettled.escapes:
             cells = find_separation(found.predictor.specification, sample.compact)
             found = dataclasses.replace(found, regression=dataclasses.replace(found.regression, pure_cells=cells))
-        if not bias_correction or specification.family.link is None or (block.columns[OUTCOME] % 1).any():
+        if not bias_correction or specification.family.link is None or found.has_fractions:
             return found
         _refuse_short_groups(found)
         return found.bias_corrected()
@@ -126,24 +124,22 @@ def _by_factor(counts: Mapping[str, int]) -> str:
 
 
 def _group_notes(fit: AbsorbedFit, outcome: Outcome) -> Iterator[Note]:
-    factors, unsettled = fit.predictor.factors, fit.predictor.unsettled
-    dummies = fit.panel.dummies if fit.informs.all() else factors.dummies(fit.block)
-    sizes, counts = dummies.sums(fit.block.counts()), fit.block.counts()
+    factors, unsettled, sizes = fit.predictor.factors, fit.predictor.unsettled, fit.of_all.sizes
     spans = {factor.name: span for factor, span in zip(factors.ordered, factors.spans, strict=True)}
-    is_pushed = dummies.times(np.abs(unsettled.pushes)) > 0
     if unsettled.has_pushes:
         groups = _by_factor({name: int(np.count_nonzero(unsettled.pushes[span])) for name, span in spans.items()})
         finding = "never varies" if fit.predictor.family.link else "is always 0"
+        rows = counted(round(fit.of_all.nobs - fit.unpushed.nobs), "row")
         yield Note(
             Topic.SEPARATION,
-            f"{outcome.name} {finding} in {groups} ({counted(round(counts[is_pushed].sum()), 'row')}). They are "
+            f"{outcome.name} {finding} in {groups} ({rows}). They are "
             "predicted perfectly, and stay in the averages with no effect.",
         )
     if unsettled.escapes:
         design = fit.predictor.specification.designs[0]
         runs = np.any(unsettled.escapes, axis=0)
         causes = [group.label for group in design.groups if runs[group.columns].any()]
-        rows = counted(round(counts[~fit.informs & ~is_pushed].sum()), "row")
+        rows = counted(round(fit.unpushed.nobs - fit.informative.nobs), "row")
         yield Note(
             Topic.SEPARATION,
             f"Separation: {' and '.join([*causes, 'the fixed effects'])} predict {rows} perfectly. Those stay in "
@@ -151,10 +147,10 @@ def _group_notes(fit: AbsorbedFit, outcome: Outcome) -> Iterator[Note]:
         )
     if singletons := _by_factor({name: int(np.sum(sizes[span] == 1)) for name, span in spans.items()}):
         yield Note(Topic.FIT, f"Singletons, whose one row says nothing of the coefficients: {singletons}.")
-    effects = fit.at.information.effects
+    effects = fit.information.effects
     if len(spans) > 1 and effects.rank < np.count_nonzero(effects.totals) - len(spans) + 1:
         first, second, *_ = factors.ordered
-        is_crossed = 1 in distinct_factors(fit.panel) and {own.name for own in first.variables}.isdisjoint(
+        is_crossed = 1 in effects.distinct_factors and {own.name for own in first.variables}.isdisjoint(
             own.name for own in second.variables
         )
         if is_crossed and (sets := effects.connected_sets(0, 1)) > 1:
@@ -170,7 +166,7 @@ def _dropped_notes(fit: AnyFit) -> Iterator[Note]:
     is_dropped, design = Quoted(predictor.of_coefficients).is_dropped, predictor.specification.designs[0]
     is_dropped = is_dropped[: design.width]
     if isinstance(fit, AbsorbedFit) and is_dropped.any():
-        is_empty = is_dropped & ~spelt_out(fit.asked, fit.block)[0].any(axis=0)
+        is_empty = is_dropped & (magnitudes(fit.with_perfect_rows()) == 0)
         is_infinite = np.any([own[: design.width] for own in fit.predictor.unsettled.escapes], axis=0)
         is_dropped = is_dropped & ~is_empty & ~is_infinite
         if terms := [group.label for group in design.groups if is_empty[group.columns].any()]:

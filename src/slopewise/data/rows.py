@@ -17,7 +17,7 @@ from slopewise.errors import SlopewiseError
 from slopewise.runtime.parallel import numerics, ordered_map
 from slopewise.sources.frames import PolarsTable
 from slopewise.sources.mistakes import refuse_lookalikes
-from slopewise.sources.streams import Merge, Stream, fold
+from slopewise.sources.streams import Merge, Stream, StreamExcerpt, fold
 from slopewise.sources.table import Coded, Level, Source, Table
 
 T = TypeVar("T")
@@ -251,6 +251,10 @@ class StreamedRows(Rows):
     def read_from(self, source: Stream) -> "StreamedRows":
         """The same rows, from another stream that holds them."""
         return dataclasses.replace(self, source=source, hashes=dict(self.hashes))
+
+    def narrowed(self) -> "StreamedRows":
+        """From a stream that holds no other columns."""
+        return self.read_from(StreamExcerpt(self.source, self._read()))
 
     def are_in(self, source: Stream) -> bool:
         try:

@@ -1,6 +1,7 @@
 """The covariance of a model with fixed effects. Its root is the identity, and its variance solves for each gradient."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,13 +10,16 @@ import numpy as np
 from slopewise import limits
 from slopewise.absorbed import covariance as parts
 from slopewise.absorbed.conditional import ConditionalFit
-from slopewise.absorbed.fit import ROW, AbsorbedFit, observations
-from slopewise.absorbed.hat_blocks import by_row
+from slopewise.absorbed.covariance import Division
+from slopewise.absorbed.fit import AbsorbedFit
 from slopewise.absorbed.leverage import Units
+from slopewise.absorbed.panel import ROW, observations
+from slopewise.absorbed.parts import PART_ROWS, Owners, Sums, ascending_order, by_row, is_ascending, renumbered, union
 from slopewise.absorbed.variance import AbsorbedSandwich, Totals
 from slopewise.arrays import Array
-from slopewise.data.block import Block, spans
-from slopewise.data.rows import Rows, in_memory
+from slopewise.data.block import Block
+from slopewise.data.groups import Segments
+from slopewise.data.rows import MemoryRows, Rows, in_memory
 from slopewise.errors import SlopewiseError, listing
 from slopewise.estimates.variance import SumOfSquares
 from slopewise.inference import sandwich as shared
@@ -54,53 +58,54 @@ def model_based(model: FittedModel) -> Covariance:
     return Covariance(_identity(model), variance, "model-based", is_model_based=True)
 
 
-class _Division(NamedTuple):
-    """Of all the observations."""
-
-    codes: Array | None  # (observations,); None where each is its own cluster
-    size: int
-    way: Way | None = None
-    ids: Array | None = None  # (clusters,): the way's own codes, if they are others
-
-    @property
-    def own_ids(self) -> Array:
-        return np.arange(self.size) if self.ids is None else self.ids
+def _division(rows: Rows, way: Way) -> Division:
+    key = way.key
+    if way.size <= max(map(len, way.levels.values())) * 2:
+        return Division(rows, key, way.size, way)
+    ids = rows.reduce(lambda block: renumbered(block.columns[key])[0], union, 16 * PART_ROWS)
+    return Division(rows, key, len(ids), way, ids)
 
 
-def _division(block: Block, way: Way) -> _Division:
-    if way.size <= 2 * block.size:
-        return _Division(block.columns[way.key].astype(np.intp, copy=False), way.size, way)
-    ids, codes = np.unique(block.columns[way.key], return_inverse=True)
-    return _Division(codes, len(ids), way, ids)
+def _of_rows(rows: Rows, size: int, *, are_trials_together: bool) -> Division:
+    """Of held observations, which come from `size` rows."""
+    assert isinstance(rows, MemoryRows)
+    if are_trials_together and ROW in rows.block.columns:
+        return Division(rows, ROW, size)
+    return Division(rows.with_values(ROW, np.arange(rows.size)), ROW, rows.size, has_copies=True)
 
 
-def _direct(averaging: Averaging | None, block: Block, divisions: Sequence[_Division]) -> list[tuple[Array, Array]]:
+def _direct(averaging: Averaging | None, divisions: Sequence[Division]) -> list[tuple[Array, Array]]:
     """For each division, the sums of the averages' influences, (clusters, averages), and shares, (clusters, groups)."""
     if averaging is None:
         return [(np.empty((own.size, 0)),) * 2 for own in divisions]
-    averages = len(averaging.group_of_estimates)
-    size = (averages + averaging.groups) * max(own.size for own in divisions)
+    size = (len(averaging.group_of_estimates) + averaging.groups) * max(own.size for own in divisions)
     limits.JACOBIAN.check(size, "With unconditional errors, the question", "Ask for fewer groups.")
-    sums = [np.zeros((own.size, averages + averaging.groups)) for own in divisions]
-    for span in spans(block.size, averaging.block_rows):
-        part = block.take(span)
-        values = np.ascontiguousarray((np.vstack([averaging.influence(part), averaging.shares(part)])).T)
-        for own, total in zip(divisions, sums, strict=True):
-            if own.codes is None:
-                total[span] = values * part.counts()[:, None]
-            else:
-                ids, codes = np.unique(own.codes[span], return_inverse=True)
-                total[ids] += by_row(part.counts()[:, None], codes[:, None], len(ids)).T @ values
-    return [(total[:, :averages], total[:, averages:]) for total in sums]
+    numberings = [(own.key, own.ids, own.size) for own in divisions]
+
+    def sums(block: Block) -> tuple[tuple[Sums, ...], ...]:
+        found = []
+        for key, ids, count in numberings:
+            codes = parts.cluster_codes(block.columns[key], ids)
+            own = block
+            if not is_ascending(codes):
+                order = ascending_order(codes)
+                own, codes = block.take(order), codes[order]
+            segments = Segments(np.flatnonzero(np.diff(codes, prepend=-1)), own.size)
+            each = averaging.sum_influences(own, segments), segments.sum(averaging.shares(own) * own.counts())
+            found.append(tuple(Sums.of(count, codes[segments.starts], values) for values in each))
+        return tuple(found)
+
+    found = divisions[0].rows.reduce(sums, block_rows=averaging.block_rows)
+    return [(direct.total(), shares.total()) for direct, shares in found]
 
 
-def _lone_notes(fit: AbsorbedFit, units: Sequence[Units], divisions: Sequence[_Division]) -> list[Note]:
+def _lone_notes(fit: AbsorbedFit, units: Sequence[Units], divisions: Sequence[Division]) -> list[Note]:
     """Of the coefficients."""
     notes, design = [], fit.predictor.specification.designs[0]
     for own, division in zip(units, divisions, strict=False):
-        directions, owners = own.lone_directions
+        directions, owners = own.lone.directions, own.lone.of_directions
         shares = np.square(directions[: design.width]).sum(axis=1)
-        is_lone = shares > NEGLIGIBLE * fit.at.information.inverse.diagonal()[: design.width]
+        is_lone = shares > NEGLIGIBLE * fit.information.inverse.diagonal()[: design.width]
         if terms := [group.label for group in design.groups if is_lone[group.columns].any()]:
             ids = np.unique(division.own_ids[owners])
             clusters = [division.way.described(cluster) for cluster in ids] if division.way else []
@@ -108,16 +113,16 @@ def _lone_notes(fit: AbsorbedFit, units: Sequence[Units], divisions: Sequence[_D
     return notes
 
 
-def _lone_effect_notes(fit: AbsorbedFit, units: Sequence[Units], divisions: Sequence[_Division]) -> tuple[Note, ...]:
+def _lone_effect_notes(fit: AbsorbedFit, units: Sequence[Units], divisions: Sequence[Division]) -> tuple[Note, ...]:
     factors, notes = fit.predictor.factors, []
     for own, division in zip(units, divisions, strict=False):
-        if (own.owners >= 0).any() or (len(own.lone_clusters) and not _lone_notes(fit, [own], [division])):
+        if (own.owners >= 0).any() or (len(own.lone.clusters) and not _lone_notes(fit, [own], [division])):
             pairs = zip(factors.ordered, factors.spans, strict=True)
             names = [factor.name for factor, span in pairs if (own.owners[span] >= 0).any()]
             unit = f"cluster of {division.way.name}" if division.way else "row"
             text = (
                 f"The effects of some groups of {listing(names or fit.predictor.absorbed)} are each known from a "
-                f"single {unit} ({len(own.lone_clusters):,} in all). An estimate that rests on one has no "
+                f"single {unit} ({len(own.lone.clusters):,} in all). An estimate that rests on one has no "
                 "standard error."
             )
             notes.append(Note(Topic.NULLS, text))
@@ -134,20 +139,17 @@ class _Influences(NamedTuple):
 
 
 def _influences(
-    model: FittedModel, fit: AbsorbedFit, vcov: Sandwich, divisions: Sequence[_Division]
+    model: FittedModel, fit: AbsorbedFit, vcov: Sandwich, divisions: Sequence[Division]
 ) -> list[_Influences]:
     is_clustered, nested, found = isinstance(vcov.sampling, Clustered), 0, []
+    power = shared.LEVERAGE_POWERS.get(vcov.correction, 0)
+    every = [parts.units_of(fit, own, is_corrected=vcov.correction == CR2, power=power) for own in divisions]
     if is_clustered and vcov.correction == CR1 and model.family.is_least_squares:
-        nested = parts.nested_parameters(fit, [own.codes for own in divisions[:2] if own.codes is not None])
-    for division in divisions:
-        units, scores = parts.units_of(fit, division.codes, division.size), parts.row_scores(fit)
-        copies = fit.block.counts() if division.codes is None else np.ones(division.size)
-        if vcov.correction == CR2:
-            scores = np.vstack([units.corrected_scores(scores[0]), scores[1:]])
-        elif power := shared.LEVERAGE_POWERS.get(vcov.correction, 0):
-            scores = parts.leveraged_scores(fit, units, power)
+        nested = parts.nested_parameters(fit, every[:2])
+    for division, units in zip(divisions, every, strict=True):
+        copies = fit.block.counts() if division.has_copies else np.ones(division.size)
         factor = shared.stata_factor([model], vcov, units.present if is_clustered else round(copies.sum()), nested)
-        totals = parts.totals_of(fit, units, scores, np.empty((division.size, 0)), is_corrected=vcov.correction == CR2)
+        totals = parts.totals_of(fit, units)
         if (copies != factor).any():
             totals = totals.scaled(np.sqrt(factor / copies))
         found.append(_Influences(units, totals, copies, factor))
@@ -160,23 +162,23 @@ def _of_units(
     is_corrected, ways = vcov.correction == CR2, list[Way]()
     if isinstance(vcov.sampling, Clustered):
         rows, ways = vcov.sampling.coded(rows)
-    block = observations(rows, fit.block) if ways or averaging else fit.block
-    divisions = [_division(block, way) for way in ways] or [_Division(None, block.size)]
-    if not ways and is_corrected and ROW in block.columns:  # a row's trials go together
-        divisions = [_Division(block.columns[ROW], rows.size)]
+        divisions = [_division(observations(rows), way) for way in ways]
+    else:
+        divisions = [_of_rows(fit.held_observations(rows), rows.size, are_trials_together=is_corrected)]
+        fit = fit.held
     if (influences := fit.memo.get(vcov)) is None:
         influences = _influences(model, fit, vcov, divisions)
         fit.memo.clear()
         fit.memo[vcov] = influences
     every, totals, moments = [own.units for own in influences], [], []
-    for own, (direct, shares) in zip(influences, _direct(averaging, block, divisions), strict=True):
+    for own, (direct, shares) in zip(influences, _direct(averaging, divisions), strict=True):
         shares = shares / own.copies[:, None]
         if is_corrected and averaging:
             direct = direct * undo_centring(shares)[:, averaging.group_of_estimates]
         totals.append(dataclasses.replace(own.totals, direct=direct * np.sqrt(own.factor / own.copies)[:, None]))
         moments.append([own.copies @ shares**2, own.copies @ np.square(shares**2)])
     counts = {way.name: units.present for way, units in zip(ways[:2], every, strict=False)}
-    clusters, start = min(counts.values(), default=None), len(fit.at.parameters)
+    clusters, start = min(counts.values(), default=None), len(fit.peak.parameters)
     variance = AbsorbedSandwich(
         (),
         (),
@@ -184,7 +186,7 @@ def _of_units(
         is_corrected,
         None if is_corrected else shared.stata_dof([model], clusters),
         shared.averaged_part(averaging, np.array(moments[:2]), start) if averaging else None,
-        information=fit.at.information,
+        information=fit.information,
         totals=totals,
         units=every[:2],
         absorbed=fit.predictor.factors.variables.keys() | set(),
@@ -203,28 +205,36 @@ def _of_units(
     )
 
 
+def _strata(key: str, ids: Array | None, count: int, block: Block) -> Sums:
+    """(PSUs,): the stratum of each."""
+    codes, places = renumbered(parts.cluster_codes(block.columns[key], ids))
+    return Owners.among(count, codes, places[None], block.columns[STRATUM])
+
+
 def _linearised(
     model: FittedModel, fit: AbsorbedFit, design: Stratified, rows: Rows, averaging: Averaging | None
 ) -> Covariance:
     rows, ways, strata = in_strata(design, rows)
-    block, count = observations(rows, fit.block), len(strata.sizes)
-    psus = _division(block, ways[0]) if ways else _Division(block.columns.get(ROW, np.arange(block.size)), rows.size)
-    stratum = np.zeros(psus.size, dtype=np.intp)
-    stratum[psus.codes] = block.columns[STRATUM]
-    ((direct, shares),), units = _direct(averaging, block, [psus]), parts.units_of(fit, psus.codes, psus.size)
-    own = parts.totals_of(fit, units, parts.row_scores(fit), direct, is_corrected=False)
+    count = len(strata.sizes)
+    if ways:
+        psus = _division(observations(rows), ways[0])
+    else:
+        psus, fit = _of_rows(fit.held_observations(rows), rows.size, are_trials_together=True), fit.held
+    stratum = psus.rows.reduce(functools.partial(_strata, psus.key, psus.ids, psus.size)).total().clip(0)
+    ((direct, shares),), units = _direct(averaging, [psus]), parts.units_of(fit, psus)
+    own = dataclasses.replace(parts.totals_of(fit, units), direct=direct)
     own = own.scaled(np.sqrt(strata.factors[stratum]))
     plain = AbsorbedSandwich(
         (),
         (),
         None,
-        information=fit.at.information,
+        information=fit.information,
         totals=[own, parts.merged(own, stratum, count).scaled(np.sqrt(strata.centring))],
         units=[units],
         absorbed=fit.predictor.factors.variables.keys() | set(),
         ids=[psus.own_ids],
     )
-    in_fit = np.bincount(stratum[units.codes], minlength=count) > 0
+    in_fit = np.bincount(stratum[units.sizes > 0], minlength=count) > 0
     in_groups = (by_row(np.ones(1), stratum[:, None], count).T @ shares).T > 0
     presence = Presence(strata.sizes, in_fit[None], in_groups, np.count_nonzero(shares, axis=0) == 1)
     variance, label = under_design(plain, [model], design, presence, averaging)

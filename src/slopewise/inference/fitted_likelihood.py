@@ -45,7 +45,7 @@ class FittedLikelihood:
         assert isinstance(own, AbsorbedFit)
         count = own.rank + len(model.specification.equations) - 1
         dispersion, is_corrected = functools.partial(own.dispersion, sample.nobs), own.predictor.correction is not None
-        return cls(own, sample, own.asked, own.at.objective, count, dispersion, AbsorbedAtPeak.of(own), is_corrected)
+        return cls(own, sample, own.asked, own.objective, count, dispersion, AbsorbedAtPeak.of(own), is_corrected)
 
     @functools.cached_property
     def dispersion(self) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 
 from slopewise import limits
 from slopewise.absorbed.conditional import ConditionalFit
-from slopewise.absorbed.hat_blocks import by_row
+from slopewise.absorbed.parts import by_row
 from slopewise.absorbed.variance import AbsorbedSandwich
 from slopewise.arrays import Array
 from slopewise.data.block import OUTCOME, Block

@@ -5,6 +5,7 @@ The slopes are `root` times some coordinates, which have the variance of a model
 give rows away, or would be too many, has none, and whatever depends on it has no error.
 """
 
+import functools
 import itertools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,11 +13,13 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from slopewise.absorbed.effects import dense
+from slopewise.absorbed.factors import Factors
 from slopewise.absorbed.fit import AbsorbedFit
-from slopewise.absorbed.information import dense
 from slopewise.absorbed.predictor import AbsorbedRegression, RowGradients
 from slopewise.absorbed.variance import AbsorbedModelVariance, AbsorbedSandwich, OfRows
 from slopewise.arrays import Array
+from slopewise.data.block import Block
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import Variance, signed_root
 from slopewise.sampling.covariance import Covariance
@@ -134,7 +137,7 @@ class _Coordinates(NamedTuple):
 
     @classmethod
     def of(cls, fit: AbsorbedFit) -> "_Coordinates":
-        information, moments = fit.at.information, fit.predictor.specification.moments
+        information, moments = fit.information, fit.predictor.specification.moments
         root, kept = information.root.copy(), [*information.kept, *moments]
         root[moments, moments] = 1
         gradients = np.zeros((len(kept), len(fit.predictor.parameters)))
@@ -142,15 +145,16 @@ class _Coordinates(NamedTuple):
         return cls(root[:, kept], gradients)
 
 
-def _has_cells_of_one_row(places: Array) -> bool:
-    """Whether two groups meet in a single row, given (factors, rows). A meat would hold that row's squared score."""
-    cells = (one.astype(np.int64) * _MOST_JOINT + other for one, other in itertools.combinations(places, 2))
-    return any((np.bincount(own) == 1).any() for own in cells)
+def _cell_sizes(factors: Factors, block: Block) -> Array:
+    """In how many rows each two groups meet. Of a single row, a meat would hold the squared score."""
+    pairs = itertools.combinations(factors.places(block.columns), 2)
+    cells = [one * _MOST_JOINT + other for one, other in pairs]
+    return np.bincount(np.array(cells, dtype=np.intp).ravel(), minlength=_MOST_JOINT**2)
 
 
 def _jointly(fit: AbsorbedFit, variance: Variance, coordinates: _Coordinates, root: Array) -> _Effects:
     """From their whole covariance. `root` is the slopes' in the file, where `coordinates` are in that too."""
-    explained, width = fit.at.information.explained, root.shape[1]
+    explained, width = fit.information.explained, root.shape[1]
     beside_slopes = np.hstack([explained, np.eye(len(explained))])  # the effects, if the slopes were known
     vetted = variance.for_averages if isinstance(variance, SandwichVariance) else variance
     matrix = vetted.matrix(np.vstack([coordinates.gradients, beside_slopes]))
@@ -165,7 +169,7 @@ def _jointly(fit: AbsorbedFit, variance: Variance, coordinates: _Coordinates, ro
 def _by_elimination(fit: AbsorbedFit, variance: AbsorbedModelVariance, root: Array) -> _Effects | None:
     """Under the model, the largest factor's effects are independent, given the slopes and the other factors'."""
     information, effects = variance.information, variance.information.effects
-    if effects.dummies.size * effects.rest > _MOST_LOADINGS:
+    if effects.size * effects.rest > _MOST_LOADINGS:
         return None
     rest = signed_root(effects.solver.inverse * variance.dispersion)[0] if effects.rest else np.empty((0, 0))
     own = np.pad(effects.reciprocals[: effects.first] * variance.dispersion, (0, effects.rest))
@@ -185,10 +189,10 @@ def _model_based(fit: AbsorbedFit, variance: AbsorbedModelVariance) -> tuple[Arr
 
 def _way(fit: AbsorbedFit, variance: AbsorbedSandwich, number: int, coordinates: _Coordinates) -> schema.Way:
     units, predictor, information = variance.units[number], fit.predictor, variance.information
-    way = schema.Way((coordinates.gradients @ units.lone_directions[0]).T.tolist())
+    way = schema.Way((coordinates.gradients @ units.lone.probes).T.tolist())
     if not variance.is_corrected:
         return way
-    width, sizes = len(coordinates.gradients), np.bincount(units.codes)
+    width, sizes = len(coordinates.gradients), units.sizes.astype(int)
     directions = information.solve(information.as_sums(coordinates.gradients))
     is_exact = width <= MOST_EXACT and tells_no_rows(np.minimum(sizes[sizes > 0], width), width)
     if is_exact and (moments := units.meat_moments(directions)) is not None:
@@ -230,9 +234,10 @@ def _rows_or_none(matrix: Array, is_kept: Array) -> list[list[float] | None]:
 
 def write_effect_errors(fit: AbsorbedFit, covariance: Covariance) -> schema.Covariance:
     predictor, variance = fit.predictor, covariance.variance
-    dummies = predictor.factors.dummies(fit.block)
-    is_kept, dof = dummies.sums(np.ones(dummies.rows)) != 1, None  # a singleton's loadings are its row's predictors
-    may_be_joint = dummies.size <= _MOST_JOINT and not _has_cells_of_one_row(dummies.places)
+    factors, rows = predictor.factors, fit.panels.rows
+    sizes = rows.reduce(lambda block: factors.dummies(block).part_sums(np.ones(block.size))).total()
+    is_kept, dof = sizes != 1, None  # a singleton's loadings are its row's predictors
+    may_be_joint = factors.size <= _MOST_JOINT and not (rows.reduce(functools.partial(_cell_sizes, factors)) == 1).any()
     if isinstance(variance, AbsorbedModelVariance):
         root, own, effects = _model_based(fit, variance)
     elif isinstance(variance, AbsorbedSandwich):

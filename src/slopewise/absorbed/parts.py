@@ -1,0 +1,167 @@
+"""Rows that are visited part by part, in memory or on a stream, and sums by level that merge across the parts."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from slopewise.arrays import Array
+from slopewise.data.block import Block
+from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add
+from slopewise.runtime.parallel import numerics, ordered_map
+from slopewise.sources.streams import Merge
+
+P = TypeVar("P")
+Q = TypeVar("Q")
+T = TypeVar("T")
+
+PART_ROWS = 1 << 16
+
+
+def _then(build: Callable[[Block], P], change: Callable[[P], Q], block: Block) -> Q:
+    return change(build(block))
+
+
+def _with_block(build: Callable[[Block], P], change: Callable[[Block, P], Q], block: Block) -> Q:
+    return change(block, build(block))
+
+
+@dataclass(frozen=True, eq=False)
+class Parts(Generic[P]):
+    """Those of a table in memory are built once and held. Those of a stream are built anew on each pass.
+
+    A change is kept, so it must be a function that can be pickled. A visit may travel to Dask's workers.
+    """
+
+    rows: Rows
+    build: Callable[[Block], P]
+    held: Sequence[P] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle takes along no other column of the stream."""
+        return vars(self) | {"rows": self.rows.narrowed() if isinstance(self.rows, StreamedRows) else self.rows}
+
+    def reduce(self, visit: Callable[[P], T], merge: Merge[T] = add) -> T:
+        """Visits every part, and merges the results in a fixed order."""
+        if not self.held:
+            return self.rows.reduce(functools.partial(_then, self.build, visit), merge, PART_ROWS)
+        with numerics():
+            return functools.reduce(merge, ordered_map(visit, self.held))
+
+    def mapped(self, change: Callable[[P], Q]) -> "Parts[Q]":
+        with numerics():
+            held = list(ordered_map(change, self.held))
+        return Parts(self.rows, functools.partial(_then, self.build, change), held)
+
+    def beside(self, rows: Rows, change: Callable[[Block, P], Q]) -> "Parts[Q]":
+        """As `mapped`, given the same rows with more columns. A part knows its positions in the block."""
+        build = functools.partial(_with_block, self.build, change)
+        if not self.held:
+            return Parts(rows, build)
+        assert isinstance(rows, MemoryRows)
+        with numerics():
+            return Parts(self.rows, build, list(ordered_map(functools.partial(change, rows.block), self.held)))
+
+
+def renumbered(codes: Array) -> tuple[Array, Array]:
+    """The distinct values of (rows,), ascending, and each row's position among them."""
+    if not len(codes) or (width := int(codes.max()) - (low := int(codes.min())) + 1) > 16 * len(codes):
+        return np.unique(codes, return_inverse=True)
+    places, is_used = np.subtract(codes, low, dtype=np.intp), np.zeros(width, dtype=bool)
+    is_used[places] = True
+    used = np.flatnonzero(is_used)
+    if len(used) == width:
+        return used + low, places
+    numbers = np.empty(width, dtype=np.intp)
+    numbers[used] = np.arange(len(used))
+    return used + low, numbers.take(places)
+
+
+def union(first: Array, second: Array) -> Array:
+    """Of two ascending arrays."""
+    both = np.sort(np.concatenate([first, second]), kind="stable")
+    return both[np.diff(both, prepend=both[:1] - 1) != 0]
+
+
+def is_ascending(codes: Array) -> bool:
+    return bool((codes[1:] >= codes[:-1]).all())
+
+
+def ascending_order(codes: Array) -> Array:
+    """A stable argsort of (rows,). Sorting each code together with its position is several times as fast."""
+    bits = len(codes).bit_length()
+    keys = codes.astype(np.int64) << bits | np.arange(len(codes))
+    keys.sort()
+    return keys & ((1 << bits) - 1)
+
+
+def by_row(values: Array, places: Array, width: int) -> Any:
+    """A sparse (rows, width) with k entries in each row: both arguments broadcast to (rows, k), and are not copied."""
+    from scipy.sparse import csr_array
+
+    values, places = np.broadcast_arrays(values, places)
+    kind: Any = np.int32 if max(values.size, width) < 2**31 else np.int64
+    starts = np.arange(len(values) + 1, dtype=kind) * kind(values.shape[1])
+    return csr_array((values.ravel(), np.ascontiguousarray(places, kind).ravel(), starts), (len(values), width))
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """A table with a row for each level. A part meets only some levels, so it costs no more than those."""
+
+    levels: int
+    pieces: tuple[tuple[Array, Any], ...]  # distinct levels, and their rows of the table, dense or sparse
+
+    @classmethod
+    def of(cls, levels: int, ids: Array, values: Any) -> "Sums":
+        return cls(levels, ((ids, values),))
+
+    def __add__(self, other: "Sums") -> "Sums":
+        both = type(self)(self.levels, self.pieces + other.pieces)
+        if sum(len(ids) for ids, _ in both.pieces) <= 3 * self.levels:
+            return both
+        return self.of(self.levels, np.arange(self.levels), both.total())
+
+    def total(self) -> Any:
+        """(levels, ...). It is sparse if any piece is."""
+        from scipy.sparse import csr_array, vstack
+
+        if all(isinstance(values, np.ndarray) for _, values in self.pieces):
+            found = np.zeros((self.levels, *self.pieces[0][1].shape[1:]))
+            for ids, values in self.pieces:
+                is_run = len(ids) and ids[-1] - ids[0] == len(ids) - 1
+                found[slice(ids[0], ids[-1] + 1) if is_run else ids] += values
+            return found
+        ids = np.concatenate([ids for ids, _ in self.pieces])
+        stacked = csr_array(vstack([csr_array(values) for _, values in self.pieces], "csr"))
+        if not (ids[1:] > ids[:-1]).all():
+            return by_row(np.ones(1), ids[:, None], self.levels).T.tocsr() @ stacked
+        starts = stacked.indptr[np.searchsorted(ids, np.arange(self.levels + 1))]
+        return csr_array((stacked.data, stacked.indices, starts), (self.levels, stacked.shape[1]))
+
+
+_ABSENT = -2
+
+
+class Owners(Sums):
+    """For each level, the one label that all its rows have; -1 if they differ, and below that if it has no rows."""
+
+    def total(self) -> Array:
+        found = np.full(self.levels, _ABSENT)
+        for ids, labels in self.pieces:
+            known = found[ids]
+            found[ids] = np.where(
+                labels == _ABSENT, known, np.where((known == _ABSENT) | (known == labels), labels, -1)
+            )
+        return found
+
+    @classmethod
+    def among(cls, levels: int, ids: Array, places: Array, labels: Array) -> "Sums":
+        """`places` is (factors, rows), among the `ids`; and `labels` is (rows,)."""
+        owners = np.full(len(ids), _ABSENT)
+        for own in places.astype(np.intp):
+            owners[own] = labels
+            owners[own[owners.take(own) != labels]] = -1
+        return cls.of(levels, ids, owners)

@@ -1,0 +1,35 @@
+"""Fixed effects where size matters: links between groups, many parts, sparse solvers and streams."""
+
+import numpy as np
+import polars as pl
+import pytest
+from test_absorbed import pair, values
+
+import slopewise as sw
+
+
+def movers(seed, workers=40, firms=14, years=4, rate=0.12):
+    """Workers who seldom change firm, so that many are the only link between some firms."""
+    rng = np.random.default_rng(seed)
+    steps = (rng.random((workers, years)) < rate) * rng.integers(-3, 4, (workers, years))
+    firm = ((rng.integers(0, firms, (workers, 1)) + steps.cumsum(1)) % firms).ravel()
+    worker, year = np.divmod(np.arange(len(firm)), years)
+    x = rng.normal(size=len(firm))
+    columns = {"worker": worker, "firm": firm, "year": year, "team": worker % 13, "lot": rng.integers(0, 30, len(x))}
+    return pl.DataFrame(columns | {"x": x, "y": x + rng.normal(size=len(x))})
+
+
+@pytest.mark.parametrize("vcov", ["~worker", "CR1~team", "~lot", "CR1~firm", "HC1"])
+@pytest.mark.parametrize("absorbed", [("worker", "firm"), ("worker", "firm", "year")])
+def test_gaps_between_firms_have_errors_just_where_dummies_do(absorbed, vcov):
+    nulls = known = 0
+    for seed in range(3):
+        data = movers(seed)
+        models = pair("y ~ x", "linear", absorbed, data, vcov=vcov)
+        new = pl.DataFrame({"firm": data["firm"].unique().sort()}).with_columns(x=0.0, worker=0, year=0)
+        found = [sw.predictions(model, newdata=new, hypothesis="pairwise") for model in models]
+        rows = [values(sw.predictions(model), "std_error") for model in models]
+        for ours, theirs in ([values(own, "std_error") for own in found], rows):
+            assert np.array_equal(np.isnan(ours), np.isnan(theirs))
+            nulls, known = nulls + np.isnan(ours).sum(), known + np.isfinite(ours).sum()
+    assert nulls and (known or vcov == "CR1~firm")
