@@ -91,6 +91,7 @@ FITS = {name: (f"{y} ~ x + z + b", family, own) for name, (y, family, own) in su
     "imputed_clusters": ("amount ~ x", "linear", {"data": long_table, "imputation": "draw", "vcov": "~firm"}),
     "fixed": ("amount ~ x + g + size | unit", "linear", {}),
     "fixed_two": ("spread ~ x | unit + h^wave", "poisson", {"vcov": "model"}),
+    "fixed_separated": ("spread ~ x + first | wave", "poisson", {"vcov": "model"}),
     "fixed_corrected": ("y ~ x + b | unit", "logit", {}),
     "fixed_negbin": ("count ~ x | unit", "negbin", {}),
     "fixed_log": ("log(amount) ~ x | unit", "linear", {}),

@@ -1,9 +1,11 @@
 """A saved and loaded model gives the same digits, and the files of version 1 keep opening."""
 
+import dataclasses
 import datetime as dt
 import decimal
 import json
 import pickle
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -287,6 +289,14 @@ def test_groups_whose_errors_would_reveal_rows_have_none(data):
     assert_alike(*(sw.slopes(own, newdata=data[:5]) for own in (reloaded(model), model)))
 
 
+@pytest.mark.parametrize("kind", ["fixed", "fixed_corrected", "fixed_separated", "mixed_slopes", "separation", "links"])
+@pytest.mark.parametrize("newdata", ["mean", "atmeans", "balanced"])
+def test_profiles_of_models_with_effects(kind, newdata):
+    model = kinds.model_of(kind)
+    for options in ({}, {"type": "link"}):
+        assert_alike(*(sw.avg_comparisons(own, newdata=newdata, **options) for own in (reloaded(model), model)))
+
+
 def test_many_fixed_effects_and_many_new_rows():
     data = support.table(9000).assign(firm=np.arange(9000) // 3)
     model = sw.fit("count ~ x | firm + g", data, "poisson", vcov="model")
@@ -328,6 +338,46 @@ def test_saving_never_destroys_a_file(data, tmp_path):
         sw.from_statsmodels(smf.logit("y ~ np.tanh(x)", data).fit(disp=0)).save("old.json")
     assert (tmp_path / "old.json").read_text() == "old"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data.csv", "old.json"]
+
+
+# What `saved` maps. When a class gains a field, decide whether a file must keep it, and then list it here.
+FIELDS = {
+    "model:FittedModel": "formula predictor outcome sample fit covariance notes why_no_fit remedy_for_no_fit foreign "
+    "recipe labels imputations saved",
+    "model:Outcome": "name event column is_proportion level written",
+    "model:ForeignTerms": "names jacobian dof method",
+    "data.variables:Variable": "name kind levels shares moments declared label of_numbers values clock column_order "
+    "takes_new_levels",
+    "data.sample:Sample": "rows variables roles nobs notes compact glimpse incomplete weights_are_precisions outcome "
+    "copies numbering",
+    "data.inventory:Roles": "numbers factors weights complete where absorbed",
+    "design.design:Design": "variables predictors terms names groups products offsets",
+    "design.terms:Numeric": "label expression width sums_to_one suffixes",
+    "design.links.links:Links": "derived factors notes were_sought",
+    "predictors.specification:Specification": "family designs links",
+    "predictors.estimability:Estimability": "lengths dropped aliased unseen separation escape",
+    "predictors.separation:Separation": "specification crosses contests",
+    "absorbed.predictor:AbsorbedRegression": "specification parameters estimability factors unsettled correction "
+    "pure_cells",
+    "absorbed.predictor:Unsettled": "rank dropped null_space lengths probes pushes escapes",
+    "absorbed.predictor:Correction": "shift derivative explained",
+    "mixed.predictor:MixedRegression": "specification parameters estimability terms choice",
+    "mixed.terms:RandomEffects": "groups design is_correlated",
+    "mixed.freedom:Freedom": "root changes shortfall",
+    "sampling.covariance:Covariance": "root variance label sampling notes dispersion correction is_model_based "
+    "is_default null_notes",
+    "sampling.sandwich_variance:SandwichVariance": "meats models clusters is_corrected residual_dof averaged is_vetted "
+    "design",
+    "sampling.survey:Survey": "weights strata psu fpc lonely replicates method fay scales",
+    "estimates.variance:SumOfSquares": "signs residual_dof",
+}
+
+
+@pytest.mark.parametrize("name", FIELDS)
+def test_no_field_is_lost_unnoticed(name):
+    assert {field.name for field in dataclasses.fields(pkgutil.resolve_name(f"slopewise.{name}"))} <= {
+        *FIELDS[name].split()
+    }
 
 
 def test_a_fit_does_not_import_the_format():

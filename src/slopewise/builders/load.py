@@ -9,8 +9,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from slopewise.absorbed.predictor import AbsorbedRegression
-from slopewise.builders import absorbing
 from slopewise.builders.imputations import fit_imputations, open_data, pooled_model
 from slopewise.builders.outcomes import OutcomeColumn
 from slopewise.data.block import COUNT, WEIGHT
@@ -25,8 +23,6 @@ from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.fitting.saved_fit import SavedFit
 from slopewise.inference.covariance import covariance, model_based
 from slopewise.inference.vcov import Sandwich
-from slopewise.mixed.fit import Method, MixedFit
-from slopewise.mixed.predictor import MixedRegression
 from slopewise.model import Saved
 from slopewise.notes import Note, Topic
 from slopewise.public.model import Model
@@ -155,7 +151,10 @@ def _check_rows(contents: Contents, fit: schema.Fit, sample: Sample) -> None:
         raise _OtherData("their values differ")
 
 
-def _mixed_fit(contents: Contents, record: schema.Mixed, saved: schema.Fit, sample: Sample) -> MixedFit:
+def _mixed_fit(contents: Contents, record: schema.Mixed, saved: schema.Fit, sample: Sample) -> Estimator:
+    from slopewise.mixed.fit import Method, MixedFit  # only then, for the sake of a cold start
+    from slopewise.mixed.predictor import MixedRegression
+
     predictor, rows = contents.parts(saved)[0], in_memory(sample.compact, "A model with random effects", "Drop data=")
     assert isinstance(predictor, MixedRegression)
     with numerics():
@@ -165,9 +164,11 @@ def _mixed_fit(contents: Contents, record: schema.Mixed, saved: schema.Fit, samp
 def _refit(contents: Contents, saved: schema.Fit, sample: Sample, near: Model | None = None) -> Estimator:
     """It must come out as it was saved, or errors from it would be those of another model."""
     record = contents.record
-    found: Any
+    found: Estimator
     with refusing_undefined(sample.rows):
         if record.absorbed:
+            from slopewise.builders import absorbing
+
             groupings = [own.variables for own in record.absorbed]
             is_corrected = bool(saved.fixed_effects and saved.fixed_effects.bias_correction)
             found = absorbing.fit(contents.asked, groupings, sample, bias_correction=is_corrected)
@@ -186,10 +187,10 @@ def _refit(contents: Contents, saved: schema.Fit, sample: Sample, near: Model | 
     return found
 
 
-def _needs_rows(model: Model) -> bool:
+def _needs_rows(model: Model, saved: schema.Fit) -> bool:
     """Whether its errors are more than the file holds."""
     own = model.covariance
-    if isinstance(model.predictor, AbsorbedRegression):
+    if saved.fixed_effects:
         return True
     if own is None or own.correction is None:
         return False
@@ -222,11 +223,11 @@ def _with_rows(contents: Contents, model: Model, saved: schema.Fit, sample: Samp
     if contents.record.method is None:
         return model
     assert isinstance(model.fit, SavedFit)
-    if len(contents.record.fits) == 1 and not _needs_rows(model):
+    if len(contents.record.fits) == 1 and not _needs_rows(model, saved):
         repeat = functools.partial(_refit, contents, saved)
         return dataclasses.replace(model, fit=dataclasses.replace(model.fit, repeat=repeat))
     fit = _refit(contents, saved, sample, near)
-    return _with_own_errors(model, fit) if _needs_rows(model) else dataclasses.replace(model, fit=fit)
+    return _with_own_errors(model, fit) if _needs_rows(model, saved) else dataclasses.replace(model, fit=fit)
 
 
 def _with_imputations(contents: Contents, model: Model, stack: Sample, tables: Sequence[Any]) -> Model:

@@ -8,7 +8,6 @@ from slopewise import limits
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import SumOfSquares, Variance
-from slopewise.mixed.variance import MixedVariance
 from slopewise.predictors.quoting import Quoted
 from slopewise.predictors.regression import Regression
 from slopewise.sampling.covariance import Covariance
@@ -20,7 +19,6 @@ from slopewise.sampling.survey_variance import DesignDof, ReplicateVariance
 from slopewise.saved import schema
 from slopewise.saved.consistency import Inconsistent, array, require, unsaveable
 from slopewise.saved.leverages import SummedSandwich, read_way, write_way
-from slopewise.saved.random_effects import read_freedom, write_freedom
 from slopewise.saved.variables import read_level, read_notes, write_level, write_notes
 from slopewise.sources.table import level_text
 
@@ -107,8 +105,6 @@ def write_variance(covariance: Covariance, predictor: Regression) -> tuple[Array
         return np.hstack([triangular(deviations), unsettled]), schema.Replicates(
             variance.replicates, unsettled.shape[1]
         )
-    if isinstance(variance, MixedVariance):
-        return root, write_freedom(variance)
     if not isinstance(variance, SandwichVariance):
         raise unsaveable(f"the format has no place for its errors ({covariance.label})", "Fit it with another vcov")
     coefficients = coefficient_gradients(predictor, root)
@@ -156,6 +152,8 @@ def read_variance(record: schema.Variance, root: Array, predictor: Regression) -
     if isinstance(record, schema.Plain):
         return SumOfSquares(array(record.signs or [1] * width, [width], "the signs"), record.df)
     if isinstance(record, schema.Satterthwaite):
+        from slopewise.saved.random_effects import read_freedom  # only then, for the sake of a cold start
+
         return read_freedom(record, width)
     if isinstance(record, schema.Replicates):
         require(record.unsettled < width, "the unsettled directions")

@@ -1,10 +1,9 @@
-"""What the data leave open in a model without fixed effects: collinear columns, and separation."""
+"""What the data leave open: collinear columns, and separation."""
 
 import dataclasses
 import functools
 import math
 import operator
-from typing import Any
 
 import numpy as np
 
@@ -21,17 +20,17 @@ def _opposed_cells(separation: Separation, block: Block) -> set[tuple[int, ...]]
     return set(map(tuple, separation.contested_cells(block).T.tolist()))
 
 
-def write_separation(separation: Separation, sample: Sample | None) -> tuple[list[schema.SeparatedCells], Any]:
-    """With the opposed cells."""
-    opposed = None
-    if separation and separation.contests is not None and sample is not None:
-        found = sample.compact.reduce(functools.partial(_opposed_cells, separation), operator.or_)
-        opposed = [[None if cell < 0 else cell for cell in cells] for cells in sorted(found)]
-    separated = [
+def write_separation(separation: Separation | None, sample: Sample | None) -> schema.Separation | None:
+    if not separation:
+        return None
+    crosses = [
         schema.SeparatedCells([variable.name for variable in cells.variables], cells.speeds.astype(float).tolist())
         for cells in separation.crosses
     ]
-    return separated, opposed
+    if separation.contests is None or sample is None:
+        return schema.Separation(crosses)
+    found = sample.compact.reduce(functools.partial(_opposed_cells, separation), operator.or_)
+    return schema.Separation(crosses, [[None if cell < 0 else cell for cell in cells] for cells in sorted(found)])
 
 
 def write_estimability(own: Estimability, sample: Sample | None) -> schema.Estimability:
@@ -41,7 +40,7 @@ def write_estimability(own: Estimability, sample: Sample | None) -> schema.Estim
         own.aliased.T.tolist(),
         own.unseen.T.tolist(),
         own.escape.tolist(),
-        *write_separation(own.separation, sample),
+        write_separation(own.separation, sample),
     )
 
 
@@ -53,11 +52,13 @@ def _cells(record: schema.SeparatedCells, specification: Specification) -> Cells
     return Cells(variables, array(record.speeds, shape, "the separated cells"))
 
 
-def read_separation(record: schema.Estimability | schema.FixedEffects, specification: Specification) -> Separation:
-    separation = Separation(specification, tuple(_cells(own, specification) for own in record.separated))
+def read_separation(record: schema.Separation | None, specification: Specification) -> Separation:
+    if record is None:
+        return Separation(specification)
+    separation = Separation(specification, tuple(_cells(own, specification) for own in record.crosses))
     if record.opposed_cells is None or not separation:
         return separation
-    cells = np.nan_to_num(array(record.opposed_cells, [None, len(record.separated)], "the opposed cells"), nan=-1)
+    cells = np.nan_to_num(array(record.opposed_cells, [None, len(record.crosses)], "the opposed cells"), nan=-1)
     require((cells < [own.speeds.shape[1] for own in separation.crosses]).all(), "an opposed cell")
     return dataclasses.replace(separation, contests=np.unique(separation.signatures(cells.T.astype(np.intp))))
 
@@ -72,6 +73,6 @@ def read_estimability(record: schema.Estimability, specification: Specification)
         dropped,
         np.ascontiguousarray(aliased),
         np.ascontiguousarray(array(record.unidentified, [None, size], "the unidentified directions").T),
-        read_separation(record, specification),
+        read_separation(record.separation, specification),
         array(record.divergence, [size], "the direction of divergence"),
     )

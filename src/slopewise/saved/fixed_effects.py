@@ -11,7 +11,6 @@ from slopewise.absorbed.factors import Factor, Factors
 from slopewise.absorbed.predictor import AbsorbedRegression, Correction, Unsettled
 from slopewise.arrays import Array
 from slopewise.data.sample import Sample
-from slopewise.predictors.separation import Separation
 from slopewise.predictors.specification import Specification
 from slopewise.saved import schema
 from slopewise.saved.components import Variables
@@ -84,8 +83,8 @@ def write_effects(predictor: AbsorbedRegression, sample: Sample | None) -> schem
         unsettled.null_space.T.tolist(),
         tuple(unsettled.probes[:count].T.tolist()),
         [escape[:count].tolist() for escape in unsettled.escapes],
+        write_separation(predictor.pure_cells, sample),
         schema.BiasCorrection(correction.shift.tolist(), correction.derivative.tolist()) if correction else None,
-        *write_separation(predictor.pure_cells or Separation(predictor.specification), sample),
     )
 
 
@@ -135,5 +134,5 @@ def read_effects(fit: schema.Fit, specification: Specification, factors: Factors
         factors=factors,
         unsettled=_unsettled(record, factors, len(slopes)),
         correction=_correction(fit, record, factors),
-        pure_cells=read_separation(record, specification),
+        pure_cells=read_separation(record.separation, specification) or None,
     )

@@ -1,13 +1,13 @@
-"""A record as the parts of a model that need no rows."""
+"""A record as the parts of a model that need no rows.
+
+Fixed and random effects are imported only where a file has them, for the sake of a cold start.
+"""
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from slopewise import limits
-from slopewise.absorbed.conditional import ConditionalRegression
-from slopewise.absorbed.factors import Factors
-from slopewise.absorbed.predictor import AbsorbedRegression
 from slopewise.data.codebook import Codebook
 from slopewise.data.variables import Variable
 from slopewise.design.design import Design
@@ -20,14 +20,12 @@ from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.schemes import Sampling
-from slopewise.saved import random_effects, schema
+from slopewise.saved import schema
 from slopewise.saved.consistency import array, require
 from slopewise.saved.covariances import read_covariance, read_root, read_sampling, read_variance
-from slopewise.saved.effect_errors import read_effect_errors
 from slopewise.saved.equations import read_specification
 from slopewise.saved.estimability import read_estimability
 from slopewise.saved.families import read_family
-from slopewise.saved.fixed_effects import read_effects, read_grouping
 from slopewise.saved.variables import NO_GROUP_ERRORS, read_variable
 
 _FEWER_DOF = Note(
@@ -90,14 +88,20 @@ class Contents:
         require(len(absorbed) == 1 if is_conditional else bool(absorbed) == bool(fit.fixed_effects), "the groups")
         if not absorbed:
             return Regression(specification, parameters, estimability)
+        from slopewise.absorbed.conditional import ConditionalRegression
+        from slopewise.absorbed.factors import Factors
+        from slopewise.saved.fixed_effects import read_effects, read_grouping
+
         factors = tuple(read_grouping(own, self.variables, specification.variables) for own in absorbed)
         if is_conditional:
             return ConditionalRegression(specification, parameters, estimability, sets=factors[0])
         return read_effects(fit, specification, Factors(factors), parameters)
 
     def _covariance(self, record: schema.Covariance, predictor: Regression) -> Covariance:
-        if isinstance(predictor, AbsorbedRegression):
-            found = read_covariance(record, *read_effect_errors(record, predictor), self.sampling)
+        if predictor.absorbed and not isinstance(predictor.family, ConditionalLogit):
+            from slopewise.saved.effect_errors import read_effect_errors
+
+            found = read_covariance(record, *read_effect_errors(record, cast(Any, predictor)), self.sampling)
             return dataclasses.replace(found, null_notes=(*found.null_notes, NO_GROUP_ERRORS))
         root = read_root(record, len(predictor.parameters))
         return read_covariance(record, root, read_variance(record.variance, root, predictor), self.sampling)
@@ -107,6 +111,8 @@ class Contents:
         is_mixed = mixed is not None and fit.statistics is not None and not self.record.absorbed
         require(is_mixed if fit.mixed else mixed is None, "the random effects")
         if mixed and fit.mixed:
+            from slopewise.saved import random_effects
+
             predictor, fitted = random_effects.read_terms(mixed, fit.mixed, predictor, self.random, self.variables)
         own = self._covariance(fit.covariance, predictor) if fit.covariance else None
         if fit.mixed:

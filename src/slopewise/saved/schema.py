@@ -194,14 +194,18 @@ class SeparatedCells(Fields):
     speeds: Matrix
 
 
+class Separation(Fields):
+    crosses: list[SeparatedCells]
+    opposed_cells: list[list[Count | None]] | None = None
+
+
 class Estimability(Fields):
     column_scales: list[Positive]
     dropped: list[Count]
     aliased: Matrix
     unidentified: Matrix
     divergence: Vector
-    separated: list[SeparatedCells] = []
-    opposed_cells: list[list[Count | None]] | None = None
+    separation: Separation | None = None
 
 
 class BiasCorrection(Fields):
@@ -227,9 +231,8 @@ class FixedEffects(Fields):
     aliased: Matrix
     unidentified: tuple[Vector, Vector]
     divergences: Matrix = []
+    separation: Separation | None = None
     bias_correction: BiasCorrection | None = None
-    separated: list[SeparatedCells] = []
-    opposed_cells: list[list[Count | None]] | None = None
 
 
 # Uncertainty

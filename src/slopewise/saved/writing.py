@@ -22,6 +22,7 @@ from slopewise.inference.alpha_limits import alpha_bias
 from slopewise.inference.coefficients import profiled_columns
 from slopewise.mixed.fit import MixedFit
 from slopewise.mixed.predictor import MixedRegression
+from slopewise.mixed.variance import MixedVariance
 from slopewise.model import FittedModel, ForeignTerms
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
@@ -78,6 +79,8 @@ def _covariance(model: FittedModel) -> schema.Covariance | None:
         return None
     if isinstance(model.fit, AbsorbedFit):
         return write_effect_errors(model.fit, own)
+    if isinstance(own.variance, MixedVariance):
+        return write_covariance(own, own.root, random_effects.write_freedom(own.variance))
     return write_covariance(own, *write_variance(own, model.predictor))
 
 
