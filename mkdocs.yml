@@ -30,6 +30,7 @@ nav:
       - guides/subsets.md
       - guides/linked-columns.md
       - guides/your-own-model.md
+      - guides/black-boxes.md
       - guides/standard-errors.md
       - guides/surveys.md
       - guides/imputations.md

@@ -37,7 +37,7 @@ def with_outputs(page):
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text(encoding="utf-8"))], ids=lambda page: page.name
 )
 def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch):
-    if page.name == "imputations.md":
+    if page.name in ("imputations.md", "black-boxes.md"):
         pytest.importorskip("sklearn", "1.9", reason="the page shows the draws of this version")
     monkeypatch.chdir(tmp_path)
     assert with_outputs(page) == page.read_text(encoding="utf-8")

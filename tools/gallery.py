@@ -6,9 +6,10 @@ import tempfile
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
+PAGES = ("gallery", "guides/exposure", "guides/event-study", "guides/black-boxes")
 
 if __name__ == "__main__":
-    for page in (DOCS / "gallery.md", DOCS / "guides/exposure.md", DOCS / "guides/event-study.md"):
+    for page in (DOCS / f"{name}.md" for name in PAGES):
         scope = {}
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             for code, image in re.findall(r"```python\n(.*?)```\n+(?:!\[.*?\]\((.*?)\))?", page.read_text(), re.DOTALL):

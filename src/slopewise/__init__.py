@@ -9,6 +9,7 @@ from slopewise.runtime.forks import fork_guarded
 if TYPE_CHECKING:
     from slopewise.builders.coefficients import from_coefficients
     from slopewise.builders.fit import fit
+    from slopewise.builders.function import from_function
     from slopewise.builders.load import load
     from slopewise.builders.sklearn.adapter import from_sklearn
     from slopewise.builders.statsmodels.adapter import from_statsmodels
@@ -68,6 +69,7 @@ _MODULES = {
     "exposure": "questions.exposure",
     "fit": "builders.fit",
     "from_coefficients": "builders.coefficients",
+    "from_function": "builders.function",
     "from_sklearn": "builders.sklearn.adapter",
     "from_statsmodels": "builders.statsmodels.adapter",
     "hypotheses": "questions.hypotheses",
@@ -97,10 +99,10 @@ __all__ = [
     "Bootstrap", "Estimates", "Exposure", "LogisticCurve", "Model", "Options", "Simulation", "SlopewiseError", "Survey",
     "Table",
     "avg_comparisons", "avg_interactions", "avg_predictions", "avg_slopes", "changes", "check", "compare_models",
-    "comparisons", "datagrid", "exposure", "fit", "from_coefficients", "from_sklearn", "from_statsmodels", "hypotheses",
-    "interactions", "johnson_neyman", "load", "lr_test", "max_slopes", "midpoint", "odds_ratios", "percent_changes",
-    "plot_comparisons", "plot_curve", "plot_interactions", "plot_predictions", "plot_slopes", "predictions", "read",
-    "report", "residuals", "sink_rows", "slopes", "table",
+    "comparisons", "datagrid", "exposure", "fit", "from_coefficients", "from_function", "from_sklearn",
+    "from_statsmodels", "hypotheses", "interactions", "johnson_neyman", "load", "lr_test", "max_slopes", "midpoint",
+    "odds_ratios", "percent_changes", "plot_comparisons", "plot_curve", "plot_interactions", "plot_predictions",
+    "plot_slopes", "predictions", "read", "report", "residuals", "sink_rows", "slopes", "table",
 ]  # fmt: skip
 
 

@@ -20,6 +20,7 @@ from slopewise.families.hurdle import Hurdle
 from slopewise.families.two_parts import TwoParts
 from slopewise.fitting import statistics
 from slopewise.fitting.fit import Estimator, Statistics
+from slopewise.fitting.learner import Learner
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.fitting.saved_fit import SavedFit
 from slopewise.notes import Note
@@ -99,6 +100,7 @@ class FittedModel:
     # A fit to each. Then this model has their stack as its sample, and no parameters, fit or covariance of its own.
     imputations: tuple[Self, ...] = ()
     saved: Saved | None = None
+    learner: Learner | None = None  # refits it for the bootstrap, where there is no `fit`
 
     @property
     def nobs(self) -> int | None:
@@ -117,6 +119,11 @@ class FittedModel:
     def fits(self) -> tuple[Self, ...]:
         """The models that answer a question: one for each imputation, or else this one."""
         return self.imputations or (self,)
+
+    @property
+    def is_external(self) -> bool:
+        """Whether only the user's own code can fit it, so that it has no sandwich."""
+        return self.predictor.is_black_box or self.learner is not None
 
     @property
     def specification(self) -> Specification:
@@ -145,7 +152,9 @@ class FittedModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         sampling = own.sampling if (own := self.fits[0].covariance) else Independent()
-        return object.__new__, (type(self),), UsedOnly(vars(self), sampling.columns, sampling.weight_columns)
+        # A learner holds every column that its estimator is handed, as only a black box must anyway.
+        fields = vars(self) if self.predictor.is_black_box else {**vars(self), "learner": None}
+        return object.__new__, (type(self),), UsedOnly(fields, sampling.columns, sampling.weight_columns)
 
     def require_single(self, job: str, remedy: str = "Ask it of each model in model.imputations") -> None:
         if self.imputations:

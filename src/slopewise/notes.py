@@ -11,9 +11,11 @@ class Topic(enum.Enum):
     FIT = enum.auto()  # what else became of the model: a simpler family, a penalty, another library's choices
     LINKED_COLUMNS = enum.auto()
     ERRORS = enum.auto()
+    NO_ERRORS = enum.auto()  # why a model has none, which a result that has bootstrap errors leaves out
     NULLS = enum.auto()  # estimates or errors that the data cannot give
     EXTRAPOLATION = enum.auto()
     QUESTION = enum.auto()  # how what was asked has been read
+    STEPS = enum.auto()  # over which a black box's slopes are taken
     PROFILE_LIMITS = enum.auto()
     NULL_HYPOTHESIS = enum.auto()
     MULTIPLICITY = enum.auto()

@@ -12,7 +12,10 @@ def as_model(model: object) -> Model:
         from slopewise.builders.statsmodels.adapter import from_statsmodels
 
         return from_statsmodels(model)
-    remedy = (
-        "Pass sw.from_sklearn(estimator, X, y)" if "sklearn" in libraries else "Pass a model from sw.fit or statsmodels"
-    )
+    if "sklearn" in libraries or hasattr(model, "predict"):
+        remedy = "Pass sw.from_sklearn(estimator, X, y)"
+    elif callable(model):
+        remedy = "Pass sw.from_function(predict, data)"
+    else:
+        remedy = "Pass a model from sw.fit or statsmodels"
     raise SlopewiseError(f"A {type(model).__name__} is not a model that slopewise can question as it is. {remedy}.")

@@ -45,6 +45,7 @@ class Sample:
     outcome: Callable[[Block], Block] | None = None  # which added the outcome to the rows
     copies: int = 1  # of each observation: in a stack of imputations, their number
     numbering: str | None = None  # the column that numbered those in a long table
+    missing: Mapping[str, int] = dataclasses.field(default_factory=dict)  # rows, by variable; a black box may keep them
 
     def observations(self, rows: Rows) -> Rows:
         """`self.rows`, perhaps with columns added, as rows of observations that share one outcome."""
@@ -67,8 +68,18 @@ class Sample:
         return self.roles.where.text if self.roles.where else ""
 
     def quantiles(self, name: str, probabilities: Collection[float]) -> list[float]:
-        found = distribution(self.compact, lambda block: block.columns[name], Block.fit_weights)
-        return [found.quantile(probability, self.nobs) for probability in probabilities]
+        rows = self.known(name, self.compact)
+        found = distribution(rows, lambda block: block.columns[name], Block.fit_weights)
+        nobs = rows.reduce(lambda block: block.counts().sum()) if name in self.missing else self.nobs
+        return [found.quantile(probability, nobs) for probability in probabilities]
+
+    def known(self, name: str, rows: Rows) -> Rows:
+        """Of some of its rows, those in which a variable is not missing."""
+        if name not in self.missing:
+            return rows
+        assert isinstance(rows, MemoryRows)
+        places = np.flatnonzero(~self.variables[name].is_missing(rows.block.columns[name]))
+        return MemoryRows(rows.block.take(places), rows.source)
 
 
 def thinned(rows: Rows, most: int) -> MemoryRows:

@@ -116,7 +116,11 @@ class Variable:
         if self.clock:
             return self.clock.decode(values).alias(self.name)
         is_whole = self.kind == "binary" and ((values == 0) | (values == 1)).all()
-        return pl.Series(self.name, values.astype(np.int64) if is_whole else values)
+        return pl.Series(self.name, values.astype(np.int64) if is_whole else values, nan_to_null=True)
+
+    def is_missing(self, values: Array) -> Array:
+        """Of (rows,). A missing number is NaN, and a missing level has the code after the last."""
+        return values == len(self.levels) if self.kind == "factor" else np.isnan(values)
 
     def settings(self, values: Array) -> Any:
         """A number's values, (points,), as `at` takes them."""

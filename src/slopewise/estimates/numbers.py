@@ -13,7 +13,7 @@ from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.combinations import Combination
 from slopewise.estimates.scales import PLAIN, Scale, Transform
-from slopewise.estimates.spread import DeltaMethod, Draws, Separate, Spread, joined_spreads
+from slopewise.estimates.spread import DeltaMethod, Draws, Separate, Spread, Unrelated, joined_spreads
 from slopewise.families.curves import RISING, Curve, Derivatives
 
 STATISTICS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
@@ -199,6 +199,18 @@ def joined(parts: Sequence[Numbers]) -> Numbers:
     spread = parts[0].spread and joined_spreads([part.spread for part in parts])
     estimate = np.concatenate([part.estimate for part in parts])
     return type(parts[0])(estimate, spread, parts[0].conf_level, parts[0].scale)
+
+
+def unrelated(parts: Sequence[Numbers]) -> Numbers:
+    """One after another, each with its own errors, limits and tests, where it is not known how they covary."""
+    each = [Numbers.columns(part) for part in parts]  # of numbers needed, those of the differences
+    columns = {name: np.concatenate([own[name] for own in each]) for name in STATISTICS}
+    estimate = np.concatenate([part.estimate for part in parts])
+    spread = Unrelated(columns["std_error"]) if any(part.spread for part in parts) else None
+    dof = np.concatenate([np.full(len(part.estimate), np.inf) if part.dof is None else part.dof for part in parts])
+    if spread and np.isfinite(dof).any():
+        spread = Unrelated(spread.errors, dof)
+    return type(parts[0])(estimate, spread, parts[0].conf_level, parts[0].scale, settled=columns)
 
 
 def _holding_estimate(columns: dict[str, Array]) -> dict[str, Array]:

@@ -12,6 +12,7 @@ from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, require_choice
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import STATISTICS, Numbers
+from slopewise.notes import Topic, is_about
 from slopewise.runtime.forks import fork_guarded
 
 DATED = {"estimate": "estimate_date", "conf_low": "conf_low_date", "conf_high": "conf_high_date"}
@@ -84,6 +85,8 @@ class Result:
     ) -> Self:
         statistics = [number_series(name, values) for name, values in numbers.columns().items()]
         table = pl.DataFrame([*keys, *statistics, *after])
+        if numbers.is_drawn:
+            notes = (note for note in notes if not is_about(note, Topic.NO_ERRORS))
         return cls(table, tuple(key.name for key in keys), numbers, meaning, tuple(dict.fromkeys(notes)))
 
     @classmethod

@@ -191,6 +191,16 @@ class Separate(Spread):
         raise self.refusal()
 
 
+class Unrelated(Separate):
+    """Of several models, each of which was asked on its own."""
+
+    def refusal(self) -> SlopewiseError:
+        return SlopewiseError(
+            "It is not known how these models' estimates covary. Use sw.compare_models, and with a black box among "
+            "them give it vcov=sw.Bootstrap(200), which refits all to the same resamples."
+        )
+
+
 def _side_by_side(spreads: Sequence[DeltaMethod]) -> DeltaMethod:
     widths = {spread.variance: spread.gradients.base.shape[1] for spread in spreads}
     if len(widths) == 1:

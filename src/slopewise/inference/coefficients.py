@@ -9,7 +9,7 @@ from slopewise.arrays import Array
 from slopewise.data.variables import level_series
 from slopewise.design.expressions import Function
 from slopewise.design.terms import Categorical, Component
-from slopewise.errors import require_choice
+from slopewise.errors import SlopewiseError, require_choice
 from slopewise.estimates.combinations import ITSELF, LO, Symbolic
 from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.meaning import Regressor
@@ -134,6 +134,8 @@ def _pooled(model: FittedModel, conf_level: float) -> tuple[Numbers, list[str]]:
 def coefficient_table(
     model: FittedModel, exponentiate: bool = False, conf_level: float = 0.95, limits: str | None = None
 ) -> Result:
+    if model.predictor.is_black_box:
+        raise SlopewiseError("A black box has no coefficients. Ask for its effects, as with sw.avg_slopes(model).")
     listed, meaning = Quoted(model.predictor).coefficients, model.meaning("coefficients", LINK)
     if model.imputations:
         numbers, cautions = _pooled(model, check_conf_level(conf_level))

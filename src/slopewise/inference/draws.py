@@ -31,7 +31,7 @@ from slopewise.sampling.designs import NO_BOOTSTRAP
 from slopewise.sampling.sandwich_variance import SandwichVariance
 from slopewise.sampling.schemes import Clustered, Independent, Resample, RowsOfTrials, Sampling
 
-_MOST_FAILED = 0.5
+MOST_FAILED = 0.5
 _MOST_COLLECTED = 1 << 24  # numbers in the design matrix of a stream that is resampled in memory
 _MOST_MATCHED = 2_000
 
@@ -49,6 +49,10 @@ class ParameterDraws(ABC):
     source: object  # what two results must share for their draws to go together
     notes: list[Note]  # complete once the batches have run out
     null_notes: Sequence[Note] = ()  # as a covariance's
+
+    def failed(self, error: SlopewiseError) -> None:
+        """Takes note of a refit that could not answer."""
+        raise error
 
     @abstractmethod
     def batches(self, size: int) -> Iterator[Batch]:
@@ -137,7 +141,7 @@ def _keeps_trials_together(model: FittedModel, sampling: Sampling) -> bool:
     return has_trials and sampling == Independent() and isinstance(variance, SandwichVariance) and variance.is_corrected
 
 
-def _resampled_among(sampling: Sampling, own: MemoryRows, rows: Rows, places: Array | None) -> Resample:
+def resampled_among(sampling: Sampling, own: MemoryRows, rows: Rows, places: Array | None) -> Resample:
     """Redraws the rows of several models, and gives the counts of those that are `own`, at `places` (own rows,)."""
     every = collected(sampling.with_units(rows.with_places() if isinstance(rows, StreamedRows) else rows)).block
     if TRIALS in every.columns:
@@ -171,7 +175,7 @@ def _resamples(model: FittedModel, request: Bootstrap, rows: Rows | None) -> tup
     if not is_shared:
         observed = observed.mapped(merge_identical)
     resample, drawn = sampling.resampler(observed.block)
-    return HeldResamples(fit, observed, _resampled_among(sampling, observed, *among) if among else resample), drawn
+    return HeldResamples(fit, observed, resampled_among(sampling, observed, *among) if among else resample), drawn
 
 
 class Bootstrapped(ParameterDraws):
@@ -190,7 +194,7 @@ class Bootstrapped(ParameterDraws):
         failed = 0
         for number, (fit, resample) in enumerate(self.resamples.refits(np.random.default_rng(self.seed), self.total)):
             if isinstance(fit, SlopewiseError):
-                if (failed := failed + 1) > _MOST_FAILED * self.total:
+                if (failed := failed + 1) > MOST_FAILED * self.total:
                     raise SlopewiseError(f"Over half of the bootstrap refits failed. The last said: {fit}") from fit
                 continue
             found = fit.predictor

@@ -22,6 +22,7 @@ from slopewise.estimates.spread import DeltaMethod, Draws, Separate, Spread
 from slopewise.inference import lone_clusters
 from slopewise.inference.covariance import covariance
 from slopewise.inference.draws import Bootstrapped, ParameterDraws, Simulated, resampled
+from slopewise.inference.relearnt import Relearnt, relearnt_rows
 from slopewise.inference.replay import draw_averages, draw_rows
 from slopewise.inference.replicated_averages import replicated_averages
 from slopewise.inference.replicates import ReplicateCovariance
@@ -75,7 +76,8 @@ def _parameter_draws(
     else:
         assert isinstance(vcov, Bootstrap)
         population = estimand.population
-        draws = Bootstrapped(model, vcov, population.whole if averaged and population.is_sample else None)
+        kind = Relearnt if model.learner else Bootstrapped
+        draws = kind(model, vcov, population.whole if averaged and population.is_sample else None)
     draws.null_notes = own.null_notes if own else ()
     return draws
 
@@ -117,6 +119,8 @@ def _beside_draws(model: FittedModel, vcov: Drawn) -> Covariance | None:
     is_sandwich = own is not None and isinstance(own.variance, SandwichVariance)
     if not isinstance(vcov, Bootstrap):
         return own if is_sandwich or (own and own.variance.draws_use_t) else None
+    if model.learner:
+        return None
     sampling = resampled(model, vcov)
     return own if own and is_sandwich and own.sampling == sampling else covariance(model, Sandwich(sampling))
 
@@ -241,5 +245,7 @@ def measure_rows(
     if not isinstance(vcov, Drawn):
         return dataclasses.replace(measured, notes=(*measured.notes, *results.notes))
     draws = _parameter_draws(model, own, vcov, estimand, [measured.numbers.spread], averaged=False)
+    if isinstance(draws, Relearnt):
+        return measured.with_spread(relearnt_rows(estimand, draws), draws)
     spread = draw_rows(predictor, estimand, measured.numbers, draws, room)
     return measured.with_spread(_with_first_order(spread, measured.numbers.spread, own, vcov), draws)

@@ -31,7 +31,8 @@ def shared_keys(block: Block) -> list[str]:
 
 def _sample(model: FittedModel) -> Sample:
     """Another library's fit has its rows, even if it has no scores."""
-    return model.sample if model.foreign and model.sample else model.estimated("compare_models")[1]
+    has_rows = model.foreign is not None or model.is_external
+    return model.sample if has_rows and model.sample else model.estimated("compare_models")[1]
 
 
 def any_rows_of(model: FittedModel) -> Rows:

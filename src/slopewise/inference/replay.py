@@ -20,6 +20,7 @@ from slopewise.estimates.spread import Draws, Separate, Spread
 from slopewise.inference.draws import Batch, ParameterDraws
 from slopewise.notes import Note, Topic
 from slopewise.predictors.base import Predictor
+from slopewise.predictors.function import FailedRefit
 from slopewise.runtime.progress import progress
 
 _BATCH_NUMBERS = 1 << 17
@@ -75,7 +76,11 @@ def draw_averages(
             drawn = drawn.mapped(inside) if batch.rows and estimand.population.with_outside else drawn
             values = replay(plan, estimand, drawn, batch.parameters, groups)
         else:
-            values = _averages_of_refit(batch.refit, batch, estimand, groups)
+            try:
+                values = _averages_of_refit(batch.refit, batch, estimand, groups)
+            except FailedRefit as error:
+                draws.failed(error)
+                continue
         found[:, batch.numbers] = values.reshape(count, -1)
         made += len(batch.numbers)
     found[~is_known] = np.nan

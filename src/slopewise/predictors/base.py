@@ -1,7 +1,8 @@
 """All that the engine knows of a model: what it predicts on a block, and products with the Jacobian of that."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ import numpy as np
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.groups import Segments
+from slopewise.data.rows import Rows
 from slopewise.data.variables import Variable
 from slopewise.families.equations import Quantity
 from slopewise.predictors.scenarios import Scenarios
@@ -65,6 +67,7 @@ class BlockPredictor(ABC):
 
 class Predictor(ABC):
     parameters: Array  # (parameters,)
+    is_black_box = False  # it can only be called: it has no parameters, and no derivatives
 
     @property
     @abstractmethod
@@ -90,6 +93,24 @@ class Predictor(ABC):
     @abstractmethod
     def block_rows(self, depth: int) -> int:
         """How many rows to take at once, if `depth` arrays of that length are held for each linear predictor."""
+
+    def answering(self) -> AbstractContextManager[None]:
+        """Holds for as long as a question is being answered."""
+        return nullcontext()
+
+    @property
+    def unheeded(self) -> Collection[str]:
+        """The variables that change no prediction. They may be asked about, but are not shown unasked."""
+        return ()
+
+    @property
+    def optional(self) -> Sequence[str]:
+        """The variables that may be missing in new rows, and that `completed` reads."""
+        return ()
+
+    def completed(self, rows: Rows, provided: Collection[str]) -> Rows:
+        """New rows, with whatever else it needs of their source. The variables `provided` will be set later."""
+        return rows
 
     def plain_slopes(self, names: Sequence[str]) -> Sequence[str]:
         """Those of the variables whose average slopes, or changes `OneAtATime`, are cheaper to sum together."""

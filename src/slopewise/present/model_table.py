@@ -73,6 +73,8 @@ def heading(model: FittedModel) -> list[str]:
     levels = [numerals.label(model.labels.level(outcome.key, level)) for level in family.levels]
     if family.outcome_kind == "ordered":
         subject = f"Outcome: {outcome.name} ({' < '.join(levels)})"
+    elif levels and model.predictor.is_black_box:
+        subject = f"Outcome: {outcome.name} ({', '.join(levels)})"
     elif levels:
         subject = f"Outcome: {outcome.name}, against the base {levels[0]}"
     else:
@@ -200,8 +202,13 @@ def heading_text(model: FittedModel) -> str:
 
 
 def text(model: FittedModel, *, notes: bool = True, digits: int = 3) -> str:
+    if model.predictor.is_black_box:
+        said = (exports.wrapped(f"Note: {note}", "  ") for note in model.notes if notes)
+        return "\n".join([heading_text(model), *said])
     return f"{heading_text(model)}\n\n{exports.text(grid(model, digits), notes=notes)}"
 
 
 def html(model: FittedModel) -> str:
+    if model.predictor.is_black_box:
+        return f"<p>{'<br>'.join(map(exports.escaped, [*heading(model), *(f'Note: {n}' for n in model.notes)]))}</p>"
     return f"<p>{'<br>'.join(map(exports.escaped, heading(model)))}</p>\n{exports.html(grid(model))}"

@@ -1,5 +1,6 @@
 """From a question and a model to a result: find the rows, measure the effects, and label the numbers."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ from slopewise import limits
 from slopewise.engine.estimand import Effect, Estimand
 from slopewise.errors import counted, listing
 from slopewise.estimates import hypotheses
-from slopewise.estimates.numbers import Numbers, joined
+from slopewise.estimates.numbers import Numbers, joined, unrelated
 from slopewise.estimates.result import number_series
 from slopewise.estimates.rubin import separated
 from slopewise.estimates.scales import PLAIN, Scale
@@ -120,7 +121,10 @@ def _untested(asked: Sequence[Sequence[Question]], models: Sequence[FittedModel]
             return found
         return [dataclasses.replace(own, numbers=separated(own.numbers, _POOLED_NUMBERS // count)) for own in found]
 
-    by_model = zip(*each_imputation(answer, range(count)), strict=True)
+    with contextlib.ExitStack() as stack:
+        for model in models:
+            stack.enter_context(model.predictor.answering())
+        by_model = zip(*each_imputation(answer, range(count)), strict=True)
     return [
         _reported(question, model, pooled(question, model, answers) if model.imputations else answers[0])
         for question, model, answers in zip(questions, models, by_model, strict=True)
@@ -138,11 +142,11 @@ def ask(question: Question, model: FittedModel) -> Estimates:
     return tested(_untested([[question] * len(model.fits)], [model])[0], question.setting)
 
 
-def _for_each(phrases: Mapping[str, str]) -> str:
+def _for_each(phrases: Mapping[str, str], *, says_none: bool = False) -> str:
     """Such as "780 rows (women) and 641 rows (men)", unless the models have the same."""
     if len(set(phrases.values())) == 1:
         return next(iter(phrases.values()))
-    return " and ".join(f"{phrase} ({name})" for name, phrase in phrases.items() if phrase)
+    return " and ".join(f"{phrase or 'none'} ({name})" for name, phrase in phrases.items() if phrase or says_none)
 
 
 def ask_each(questions: Mapping[str, Sequence[Question]], models: Mapping[str, FittedModel]) -> Estimates:
@@ -151,6 +155,14 @@ def ask_each(questions: Mapping[str, Sequence[Question]], models: Mapping[str, F
     Each model has its question once for each of its fits.
     """
     results = dict(zip(models, _untested([questions[name] for name in models], list(models.values())), strict=True))
+    parts = [result.numbers for result in results.values() if result.numbers]
+    setting = next(iter(questions.values()))[0].setting
+    are_tied = isinstance(setting.vcov, Bootstrap) or not any(model.is_external for model in models.values())
+    return tested(side_by_side(results, joined(parts) if are_tied else unrelated(parts)), setting)
+
+
+def side_by_side(results: Mapping[str, Estimates], numbers: Numbers) -> Estimates:
+    """Several models' answers to one question, with a column `model`. `numbers` are theirs, one after another."""
     keys = [
         pl.DataFrame([pl.Series("model", [name] * len(result)), *(result[key] for key in result.keys)])
         for name, result in results.items()
@@ -167,7 +179,7 @@ def ask_each(questions: Mapping[str, Sequence[Question]], models: Mapping[str, F
     )
     meaning = dataclasses.replace(
         meaning,
-        errors=_for_each({name: result.meaning.errors for name, result in results.items()}),
+        errors=_for_each({name: result.meaning.errors for name, result in results.items()}, says_none=True),
         averaged_over=_for_each({name: result.meaning.averaged_over for name, result in results.items()}),
     )
     if len(quantities := dict.fromkeys(each.noun for each in meanings)) > 1:
@@ -175,11 +187,9 @@ def ask_each(questions: Mapping[str, Sequence[Question]], models: Mapping[str, F
         meaning = dataclasses.replace(
             meaning, quantity="prediction for the outcome", is_probability=False, is_plural=False
         )
-    numbers = joined([result.numbers for result in results.values() if result.numbers])
     compared = [
         pl.concat([result[name] for result in results.values()])
         for name in ("predicted_lo", "predicted_hi")
         if meaning.verb == "comparisons"
     ]
-    table = Estimates.of(pl.concat(keys, how="diagonal_relaxed").get_columns(), numbers, meaning, notes, compared)
-    return tested(table, next(iter(questions.values()))[0].setting)
+    return Estimates.of(pl.concat(keys, how="diagonal_relaxed").get_columns(), numbers, meaning, notes, compared)

@@ -38,6 +38,8 @@ def _count_notes(model: FittedModel, question: Question) -> Iterator[Note]:
 def assumption_notes(model: FittedModel, question: Question, groups: Collection[str]) -> Iterator[Note]:
     """Effects that are set side by side differ by construction, unless a product term lets the data speak."""
     yield from _count_notes(model, question)
+    if model.predictor.is_black_box:  # nothing is known of its form
+        return
     changed = [[change.variable for change in each.changes[0]] for each in question.contrasts if each.changes]
     if question.meaning.verb == "interactions":
         moderated = {second: [first] for first, second in changed}

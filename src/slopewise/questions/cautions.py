@@ -14,6 +14,7 @@ from slopewise.engine.estimand import Effect, Population
 from slopewise.errors import counted, listing
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
+from slopewise.predictors.black_box import BlackBox
 from slopewise.predictors.scenarios import UNCHANGED, Scenarios
 
 
@@ -22,7 +23,7 @@ def _own_range(model: FittedModel, population: Population, name: str) -> np.ndar
     assert moments is not None
     if population.is_sample or not isinstance(rows, MemoryRows) or isinstance(rows.block.columns[name], Shares):
         return np.array([moments.low, moments.high])
-    return np.array([rows.block.columns[name].min(), rows.block.columns[name].max()])
+    return np.array([np.fmin.reduce(rows.block.columns[name]), np.fmax.reduce(rows.block.columns[name])])
 
 
 def extrapolation_note(model: FittedModel, name: str, values: np.ndarray) -> Iterator[Note]:
@@ -59,8 +60,35 @@ def _clash_notes(model: FittedModel, effects: Sequence[Effect]) -> Iterator[Note
             yield Note(Topic.EXTRAPOLATION, text)
 
 
+def _black_box_notes(model: FittedModel, population: Population, effects: Sequence[Effect]) -> Iterator[Note]:
+    box, title = model.predictor, model.codebook.title
+    if not isinstance(box, BlackBox):
+        return
+    sloped = dict.fromkeys(name for effect in effects for name in effect.wrt)
+
+    def steps(names: Collection[str]) -> str:
+        return listing((f"{title(name)}: {float(f'{box.steps[name]:.3g}'):,.12g}" for name in names), 20)
+
+    if usual := [name for name in sloped if name not in box.widened]:
+        text = "A black box's slope is the change per unit over a centred step of half a standard deviation"
+        yield Note(Topic.STEPS, f"{text} ({steps(usual)}).")
+    if widened := [name for name in sloped if name in box.widened]:
+        text = "Where half a standard deviation would fall between a number's values, the centred step reaches the next"
+        yield Note(Topic.STEPS, f"{text} on each side ({steps(widened)}).")
+    moved = (name for e in effects for name in (*e.wrt, *e.scenarios.moves) if name not in e.scenarios.fixed)
+    rows, gaps = population.rows, {}
+    assert isinstance(rows, MemoryRows)
+    for name in dict.fromkeys(moved):
+        if not box.variables[name].is_discrete and (count := np.isnan(rows.block.columns[name]).sum()):
+            gaps[title(name)] = counted(count, "row")
+    if gaps:
+        counts = listing(f"{name}: {count}" for name, count in gaps.items())
+        yield Note(Topic.QUESTION, f"A missing value stays missing under a step, so its change is 0 ({counts}).")
+
+
 def scenario_notes(model: FittedModel, population: Population, effects: Sequence[Effect]) -> Iterator[Note]:
     yield from dict.fromkeys(_clash_notes(model, effects))
+    yield from _black_box_notes(model, population, effects)
     design, title = model.predictor.evaluated, model.codebook.title
     splined, stepped = design.within(is_spline), design.within(is_step)
     for name in stepped & {name for effect in effects for name in effect.wrt}:
@@ -74,6 +102,8 @@ def scenario_notes(model: FittedModel, population: Population, effects: Sequence
         for name in scenarios.names:
             changed.setdefault(name, []).append(scenarios)
     for name, variable in design.variables.items():
+        if name in model.predictor.unheeded:
+            continue
         if variable.is_discrete or variable.moments is None or (population.is_sample and name not in changed):
             continue
         own = _own_range(model, population, name)

@@ -31,17 +31,18 @@ from slopewise.questions.options import Options, asked_of, for_model
 from slopewise.questions.question import Setting
 
 
-def _shared(vcov: Vcov, overlap: Overlap, number: int) -> Vcov:
+def _shared(vcov: Vcov, overlap: Overlap, number: int, *, are_tied: bool) -> Vcov:
     """What to ask a model with, once they have their joint covariance."""
     if isinstance(vcov, Bootstrap):
         among = None if overlap.is_complete else (overlap.rows, overlap.places[number])
         return SharedBootstrap(vcov.draws, vcov.seed, vcov.cluster, among)
-    return vcov if isinstance(vcov, NoErrors | Conditional | Unconditional | Drawn) else DEFAULT
+    return vcov if not are_tied or isinstance(vcov, NoErrors | Conditional | Unconditional | Drawn) else DEFAULT
 
 
 def _check_independent(models: Mapping[str, FittedModel], vcov: Vcov) -> None:
     check_apart({name: model.fits[0] for name, model in models.items()})
     without = [name for name, model in models.items() if model.fits[0].covariance is None]
+    without = [name for name in without if not models[name].is_external]
     if vcov == DEFAULT and 0 < len(without) < len(models):
         raise SlopewiseError(f"The model {without[0]!r} has no errors, and others do. Name a kind, or vcov=False.")
 
@@ -58,6 +59,8 @@ def _tied(models: Mapping[str, FittedModel], vcov: Vcov) -> tuple[dict[str, Fitt
     each = [on_one_stream({name: m.fits[number] for name, m in models.items()}) for number in range(counts.pop())]
     notes = pooled_notes(each_imputation(check_one_table, each))
     overlaps = [Overlap.of(list(own.values())) for own in each]
+    if any(model.is_external for model in models.values()):  # then only a shared bootstrap ties them
+        return dict(each[0]), overlaps, notes
     joint = [with_joint_covariance(own, vcov, overlap) for own, overlap in zip(each, overlaps, strict=True)]
     if len(joint) == 1:
         return joint[0], overlaps, notes
@@ -133,13 +136,17 @@ def compare_models(
         _check_independent(fitted, vcov)
     else:
         fitted, overlaps, notes = _tied(fitted, vcov)
-    questions = {}
+    questions, are_tied = {}, not any(model.is_external for model in fitted.values())
     for number, (name, model) in enumerate(fitted.items()):
         if (own := _own_variables(model, variables)) == {}:
             raise SlopewiseError(
                 f"The model {name!r} has none of the variables asked for. Leave it out, or add one of its own."
             )
-        errors = [vcov] * len(model.fits) if independent else [_shared(vcov, own, number) for own in overlaps]
+        errors = (
+            [vcov] * len(model.fits)
+            if independent
+            else [_shared(vcov, own, number, are_tied=are_tied) for own in overlaps]
+        )
         setting = Setting.of(model, {**options, "vcov": errors[0], "random": None}, averaged=True)
         if comparison is None:
             question = slopes_question(model, setting, own, slope)

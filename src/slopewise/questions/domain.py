@@ -82,7 +82,8 @@ def _sizes(roles: Roles, variables: Mapping[str, Variable], table: Table) -> tup
 
 def _new_rows(model: FittedModel, source: Source, provided: Collection[str]) -> tuple[Rows, int]:
     """The complete rows, and how many rows there were."""
-    variables = {name: v for name, v in model.variables.items() if name not in provided}
+    unread = {*provided, *model.predictor.optional}
+    variables = {name: v for name, v in model.variables.items() if name not in unread}
     if absent := [name for name in variables if name not in source.names]:
         raise SlopewiseError(
             f"newdata has no column {listing(map(repr, absent))}, which the model needs; it has "
@@ -98,7 +99,7 @@ def _new_rows(model: FittedModel, source: Source, provided: Collection[str]) -> 
     else:
         assert isinstance(source, Table)
         rows, height = encode(roles, variables, source), source.height
-    return rows, height
+    return model.predictor.completed(rows, provided), height
 
 
 def _at_shares(model: FittedModel, within: Sample | None, block: Block) -> Block:
@@ -156,7 +157,7 @@ def _with_groups(domain: Domain, model: FittedModel, by: Sequence[str]) -> Domai
     population, keys, found = domain.population, [], {}
     rows, merged = population.rows, population.merged
     for name in by:
-        variable = model.variables.get(name)
+        variable = None if name in model.predictor.optional else model.variables.get(name)
         if variable and variable.is_discrete and population.is_sample:
             key, found[name] = name, variable.levels
         else:

@@ -110,7 +110,8 @@ def profile_table(
     """
     variables = {name: variable for name, variable in model.variables.items() if name not in skip}
     links = model.specification.links
-    variables = {name: variable for name, variable in variables.items() if name not in links.derived}
+    unasked = {*links.derived, *model.predictor.unheeded}
+    variables = {name: variable for name, variable in variables.items() if name not in unasked}
     factors = [each for each in links.factors if all(name in variables for name in each.names)]
     if profile == "balanced":
         dummies = {name for each in links.factors for name in each.names}

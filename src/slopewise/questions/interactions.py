@@ -75,7 +75,8 @@ def _question(model: FittedModel, setting: Setting, variables: Any, comparison: 
     crossed = contrasts.interaction(first, second)
     beside: list[Beside] = []
     if not setting.averaged:
-        beside = [functools.partial(own_prediction, setting), functools.partial(_naive, model, setting, crossed)]
+        beside = [functools.partial(own_prediction, setting)]
+        beside += [] if model.predictor.is_black_box else [functools.partial(_naive, model, setting, crossed)]
     first_differences = []
     if second.term in second.scenarios.fixed and comparison != "reri":
         # Its low and its high value alternate among the inputs.

@@ -88,7 +88,7 @@ class Labels:
         variables, outcome = dict(model.variables), model.outcome.column
         if self.domain.population.is_sample and model.sample and outcome and outcome in model.sample.variables:
             variables = {outcome: model.sample.variables[outcome]} | variables
-        without = model.specification.links.moved_by([*without, *self.setting.at.fixed])
+        without = [*model.specification.links.moved_by([*without, *self.setting.at.fixed]), *model.predictor.unheeded]
         return [
             self._values(variable).alias(self.name(name))
             for name, variable in variables.items()
@@ -103,7 +103,7 @@ class Labels:
             for label, change in zip(each.labels, each.changes, strict=True)
         }
         links = self.model.specification.links
-        free = self.model.variables.keys() - links.moved_by(fixed) - links.derived.keys()
+        free = self.model.variables.keys() - links.moved_by(fixed) - {*links.derived, *self.model.predictor.unheeded}
         has_others = len(free) > max(map(len, changes.values()), default=0)
         titles = {
             self.name(name): asked.titles.get(name, source.labels.get(name, name)) for name in (*fixed, *domain.levels)

@@ -19,6 +19,7 @@ from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import Numbers, check_conf_level
 from slopewise.estimates.scales import PLAIN, Scale, Transform
 from slopewise.inference.measure import Measured
+from slopewise.inference.relearnt import require_available
 from slopewise.inference.vcov import Supplied, Vcov, parse_vcov
 from slopewise.model import FittedModel
 from slopewise.notes import Note
@@ -54,6 +55,7 @@ class Setting:
         vcov = parse_vcov(options.get("vcov"), model.sample.rows.source.names if model.sample else ())
         if isinstance(vcov, Supplied):
             model.require_single("A matrix given as vcov", "Name a kind, such as vcov='robust'")
+        require_available(model, vcov)
         conf_level = check_conf_level(options.get("conf_level", 0.95))
         at = grid(model, settings_of(options))
         by, wts = group_names(options.get("by")), options.get("wts")

@@ -48,7 +48,10 @@ class Subset:
     def of_sample(self, sample: Sample) -> Sample:
         """These rows as a sample of their own, for their typical values."""
         rows = self.whole.inside(self.size)
-        variables = {name: _within(variable, rows) for name, variable in sample.variables.items()}
+        known = {name: sample.known(name, rows) for name in sample.variables}
+        variables = {
+            name: _within(own, known[name]) if known[name].size else own for name, own in sample.variables.items()
+        }
         return dataclasses.replace(sample, rows=rows, compact=rows, variables=variables, nobs=self.nobs)
 
 

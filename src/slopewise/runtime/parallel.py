@@ -6,7 +6,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
@@ -70,12 +71,23 @@ class _SerialBlas:
 
 
 _serial_blas = _SerialBlas()
+_is_alone = ContextVar("is_alone", default=False)
+
+
+@contextmanager
+def on_this_thread() -> Iterator[None]:
+    """For work that calls the user's code, which may not be safe on our threads, and may want BLAS's."""
+    token = _is_alone.set(True)
+    try:
+        yield
+    finally:
+        _is_alone.reset(token)
 
 
 @contextmanager
 def numerics() -> Iterator[None]:
     """Serial BLAS and no floating-point warnings: infinities and NaN are checked for where they matter."""
-    with _serial_blas, np.errstate(all="ignore"):
+    with nullcontext() if _is_alone.get() else _serial_blas, np.errstate(all="ignore"):
         yield
 
 
@@ -85,7 +97,7 @@ def _quietly(function: Callable[[S], T], item: S) -> T:
 
 
 def ordered_map(function: Callable[[S], T], items: Collection[S], *, threaded: bool = True) -> Iterator[T]:
-    threads = thread_count() if threaded and len(items) > 1 else 1
+    threads = thread_count() if threaded and len(items) > 1 and not _is_alone.get() else 1
     if threads == 1 or threading.current_thread().name.startswith(THREAD_PREFIX):
         yield from map(function, items)
         return

@@ -27,6 +27,9 @@ def _model(model: Model) -> Iterator[str]:
         method = "least squares" if model.family.is_least_squares else "maximum likelihood"
     *others, last = [*map(model.codebook.title, model.predictor.explanatory)] or ["no predictors"]
     predictors = f"{', '.join(others)} and {last}" if others else last
+    if model.predictor.is_black_box:
+        yield f"A black-box model of {model.outcome.subject} on {predictors} was fitted elsewhere: {model.formula}."
+        return
     yield (
         f"{model_table.kind(model)} of {model.outcome.subject} on {predictors} was fitted by {method}, with the "
         f"formula {model.formula}."
@@ -52,6 +55,8 @@ def _estimand(model: Model, overview: Overview) -> Iterator[str]:
         return
     kinds = {model.variables[name].is_discrete for name in model.predictor.explanatory}
     changes = {False: "the derivative for a number", True: "the difference from the reference level for a factor"}
+    if model.predictor.is_black_box:
+        changes[False] = "the change per unit over a centred step for a number"
     held = f", with the other predictors held {meaning.held}" if meaning.held else ""
     yield (
         f"We report average marginal effects on the {meaning.noun}: "
@@ -59,6 +64,7 @@ def _estimand(model: Model, overview: Overview) -> Iterator[str]:
     )
     if meaning.random:
         yield random.sentence(meaning)
+    yield from (note for note in overview.effects.notes if is_about(note, Topic.STEPS))
     if overview.focus is not None:
         yield f"The effect of interest is that of {model.codebook.title(overview.focus)}."
 

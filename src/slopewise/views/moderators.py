@@ -59,7 +59,8 @@ def add_distribution(model: Model, name: str, drawn: Panels, where: str | None) 
     if model.sample is None:
         return
     variable, title, axes = model.variables[name], model.codebook.title(name), list(drawn.axes.values())
-    found = distribution(rows_where(model.sample.rows, where), lambda block: block.columns[name], Block.fit_weights)
+    rows = model.sample.known(name, rows_where(model.sample.rows, where))
+    found = distribution(rows, lambda block: block.columns[name], Block.fit_weights)
     if drawn.places is None:
         x = np.take(variable.values, found.values.astype(int)) if variable.kind == "factor" else found.values
         bars = _histogram(np.sort(x), found.weights[np.argsort(x)], axes[0].get_xlim())

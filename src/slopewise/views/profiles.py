@@ -1,5 +1,6 @@
 """Predictions and effects along the variables of a model."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
@@ -14,10 +15,11 @@ from slopewise.public.model import Model
 from slopewise.questions.contrasts import chosen
 from slopewise.questions.effects import SLOPES, avg_comparisons, avg_slopes
 from slopewise.questions.grids import moments_of, quantiles_of
-from slopewise.questions.options import Options, asked_of, settings_of, target_of
+from slopewise.questions.options import Options, settings_of, target_of
 from slopewise.questions.predictions import avg_predictions
 from slopewise.views import observed
 from slopewise.views.moderators import add_distribution
+from slopewise.views.several import Models, asked_of_each, leading, named_models
 
 _POINTS = 50
 
@@ -58,7 +60,7 @@ def _along_condition(result: Estimates, ax: Any) -> drawing.Panels:
     if result.meaning.verb == "hypotheses":
         return automatic.effects(result, ax)
     x, *others = result.meaning.at
-    return automatic.along(result, x, [*others, *result.meaning.by], ax)
+    return automatic.along(result, x, [*({"model"} & set(result.keys)), *others, *result.meaning.by], ax)
 
 
 def _figure(drawn: drawing.Panels, result: Estimates) -> Figure:
@@ -79,7 +81,7 @@ def plot_predictions(
     """Average predictions with a variable set for everyone, over its range.
 
     Args:
-        model: A `Model` or a statsmodels result.
+        model: A `Model` or a statsmodels result; or a dict or list of them, each of which gets a colour.
         condition: Up to three names, or `{name: values}`: for the x axis, for colours, and for panels.
         points: Show the observed outcomes too, of up to 50,000 rows chosen at random. Along a factor, crosses mark
             the observed means.
@@ -93,11 +95,12 @@ def plot_predictions(
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
         >>> figure = sw.plot_predictions(model, ["body_mass_g", "species"], points=True)
     """
-    model = asked_of(model, options)
+    models = named_models(model, options)
+    model = leading(models)
     if condition is None:
         raise SlopewiseError("A plot of predictions needs a variable for its x axis. Name one in condition.")
     options = _with_condition(model, condition, options)
-    result = avg_predictions(model, **options)
+    result = asked_of_each(models, avg_predictions, **options)
     if not draw:
         return result
     if points and (options.get("transform") is not None or options.get("hypothesis") is not None):
@@ -111,6 +114,8 @@ def plot_predictions(
 
         group_curves.add_curves(list(group_curves.curves(model, groups, options)), result, drawn)
     if seen is not None:
+        if len(models) > 1:  # the points are no one model's
+            drawn = dataclasses.replace(drawn, colors={(): style.GREY}, color_keys=())
         names = dict(zip(result.meaning.at, options["at"] or (), strict=True))
         observed.add_points(model, seen, drawn, names[result.meaning.at[0]], lambda key: names.get(key, key))
     return _figure(drawn, result)
@@ -129,15 +134,19 @@ def _by_comparable_steps(model: Model, variables: Any, options: Any) -> dict[str
 
 
 def _plot_effects(
-    ask: Callable[..., Estimates], model: Model, variables: Any, condition: Any, ax: Any, draw: bool, options: Any
+    ask: Callable[..., Estimates], models: Models, variables: Any, condition: Any, ax: Any, draw: bool, options: Any
 ) -> Figure | Estimates:
+    model = leading(models)
     options = options if condition is None else _with_condition(model, condition, options)
-    result = ask(model, variables, **options)
+    result = asked_of_each(models, ask, variables, **options)
     if not draw:
         return result
     if condition is None:
-        resized = _by_comparable_steps(model, variables, options) if ask is avg_comparisons else None
-        return _figure(automatic.effects(ask(model, resized, **options) if resized else result, ax), result)
+        is_shared = all(own.predictor.explanatory == model.predictor.explanatory for own in models.values())
+        can_resize = ask is avg_comparisons and (is_shared or variables is not None)
+        resized = _by_comparable_steps(model, variables, options) if can_resize else None
+        shown = asked_of_each(models, ask, resized, **options) if resized else result
+        return _figure(automatic.effects(shown, ax), result)
     drawn = _along_condition(result, ax)
     if ask is avg_slopes:
         shade_regions(result, drawn)
@@ -154,14 +163,21 @@ def plot_slopes(
     """A forest plot of `avg_slopes` or, with `condition` as in `plot_predictions`, the slopes along a moderator.
 
     Where variables share the axis, a number's slope is drawn per standard deviation, as its label says. `draw=False`
-    and the figure's `estimates` are per unit. A moderator's distribution is drawn under its effects.
+    and the figure's `estimates` are per unit. A moderator's distribution is drawn under its effects. `model` may
+    be a dict of models, as in `plot_predictions`.
 
     Example:
         >>> model = sw.fit("sex ~ body_mass_g * bill_depth_mm + species", "example:penguins")
         >>> figure = sw.plot_slopes(model, "body_mass_g", condition="bill_depth_mm")
     """
     return _plot_effects(
-        avg_slopes, asked_of(model, options), variables, condition, ax, draw, {**options, "slope": slope, "eps": eps}
+        avg_slopes,
+        named_models(model, options),
+        variables,
+        condition,
+        ax,
+        draw,
+        {**options, "slope": slope, "eps": eps},
     )
 
 
@@ -175,7 +191,7 @@ def plot_comparisons(
 
     Where variables share the axis, a number that was given no change rises by a standard deviation, as its label says.
     In `draw=False` and the figure's `estimates` it rises by 1. Periods or ordered levels, against their reference, are
-    drawn as an event study.
+    drawn as an event study. `model` may be a dict of models, as in `plot_predictions`.
 
     Example:
         >>> model = sw.fit("body_mass_g ~ C(year, ref=2008) + species", "example:penguins", "linear")
@@ -183,5 +199,5 @@ def plot_comparisons(
     """
     settings = {"comparison": comparison, "centered": centered, "cross": cross, "eps": eps}
     return _plot_effects(
-        avg_comparisons, asked_of(model, options), variables, condition, ax, draw, {**options, **settings}
+        avg_comparisons, named_models(model, options), variables, condition, ax, draw, {**options, **settings}
     )

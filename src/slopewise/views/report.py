@@ -31,7 +31,8 @@ from slopewise.views.overview import Overview
 from slopewise.views.profiles import default_values, plot_predictions
 
 _SERIOUS = (
-    Topic.DROPPED_ROWS, Topic.SEPARATION, Topic.COLLINEARITY, Topic.FIT, Topic.ERRORS, Topic.NULLS, Topic.EXTRAPOLATION
+    Topic.DROPPED_ROWS, Topic.SEPARATION, Topic.COLLINEARITY, Topic.FIT, Topic.ERRORS, Topic.NO_ERRORS, Topic.NULLS,
+    Topic.EXTRAPOLATION,
 )  # fmt: skip
 _MOST_PROFILES = 24
 _PROFILE_POINTS = 25
@@ -135,6 +136,8 @@ def _vcov_of_checks(given: Any) -> Any:
 
 
 def _checks(model: Model, focus: str | None, options: Options, notes: list[str]) -> Checks | None:
+    if model.predictor.is_black_box:  # the checks are of a formula and a likelihood
+        return None
     try:
         return check(model, focus, vcov=_vcov_of_checks(options["vcov"]), conf_level=options["conf_level"])
     except SlopewiseError as error:
@@ -238,6 +241,7 @@ def write_report(
             for result in (overview.effects, overview.ratios, *overview.by_type.values())
             if result is not None
         ],
+        "has_limits": overview.effects["conf_low"].is_not_null().any(),
         "level": numerals.percent(options["conf_level"]),
         "profiles": _pictures({name: draw for name, draw in profiles.items() if name not in of_focus}, notes),
         "interactions": [
@@ -248,7 +252,7 @@ def write_report(
             )
             for pair, result in overview.interactions.items()
         ],
-        "coefficients": _table(model_table.grid(model)),
+        "coefficients": None if model.predictor.is_black_box else _table(model_table.grid(model)),
         "statistics": _table(_fit_statistics(model)) if model.fits[0].fit else None,
         "calibration": _pictures(of_fit, notes),
         "serious": [note for note in notes if is_about(note, *_SERIOUS)],

@@ -155,7 +155,7 @@ def _asked(names: tuple[str, ...], model: Model, show: str, variables: Mapping[s
             is_of_sample = all(options.get(key) is None for key in ("newdata", "where", "wts"))
             return Item(names, result, *regression_table.described(result, is_of_sample=is_of_sample))
         # A model with none of the variables keeps its column, for the rows at the foot.
-        result = model.coefficients()
+        result = avg_slopes(model, vcov=False) if model.predictor.is_black_box else model.coefficients()
         return Item(names, dataclasses.replace(result, _table=result.to_polars().clear()), "", "")
     if others := [key for key in options if key != "conf_level"]:
         raise SlopewiseError(f"{listing(others)} applies to show='effects' only. Drop it, or pass it to sw.fit.")
@@ -180,6 +180,11 @@ def _controls(model: Model, folded: Collection[str], chosen: Sequence[str], show
             found += [] if is_shown or not regressor.parts else ["Other controls"]
         elif not is_shown:
             found.append(f"{numerals.capital(regressor.title(codebook))} effects")
+    for name in model.predictor.explanatory if model.predictor.is_black_box else ():
+        if name in folded:
+            found.append(f"{numerals.capital(codebook.title(name))} effects")
+        elif chosen and name not in chosen:
+            found.append("Other controls")
     for name in model.predictor.absorbed:
         found.append(f"{numerals.capital(' × '.join(map(codebook.title, name.split('^'))))} effects")
     return sorted(dict.fromkeys(found), key=lambda row: row != "Other controls")
@@ -231,7 +236,8 @@ def _title(items: Named) -> str:
     models = [item for item in items.values() if isinstance(item, Model)]
     families = {model_table.kind(model) for model in models}
     outcomes = {item.outcome.subject if isinstance(item, Model) else item.meaning.event for item in items.values()}
-    kind = f"{families.pop()} " if len(families) == 1 and len(models) == len(items) else ""
+    is_of_one_kind = len(families) == 1 and len(models) == len(items) and not models[0].predictor.is_black_box
+    kind = f"{families.pop()} " if is_of_one_kind else ""
     noun = "estimates for" if not models else "models of" if len(items) > 1 else "model of"
     return numerals.capital(f"{kind}{noun} {outcomes.pop() if len(outcomes) == 1 else 'several outcomes'}")
 

@@ -16,10 +16,14 @@ def predicted(estimator: Any, X: Any) -> Array:
 
 
 def is_penalised(final: Any) -> bool:
-    """By the score of a copy fitted to a few rows. In many rows, the solver's tolerance can hide a penalty."""
+    """A classifier is told by the score of a copy fitted to a few rows. In many rows, tol can hide a penalty."""
     from sklearn.base import clone
 
-    classes = getattr(final, "classes_", np.arange(2))
+    if type(final).__name__.endswith("CV"):
+        return True
+    if not hasattr(final, "classes_"):
+        return bool(np.any(getattr(final, "alpha", 0)))
+    classes = final.classes_
     codes = np.concatenate([np.arange(len(classes))] * 2 + [np.zeros(3, dtype=int)])
     x = np.concatenate([-np.ones(len(classes)), np.ones(len(classes) + 3)])[:, None] / 2
     copy = clone(final).set_params(
@@ -28,8 +32,18 @@ def is_penalised(final: Any) -> bool:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         fitted = predicted(copy.fit(x, classes[codes]), x)
-    observed = np.eye(len(classes))[codes] if fitted.ndim > 1 else codes
-    return bool(np.abs(x.T @ (observed - fitted)).max() > 1e-3)
+    return bool(np.abs(x.T @ (np.eye(len(classes))[codes] - fitted)).max() > 1e-3)
+
+
+def _residual_power(final: Any) -> float:
+    """A row's score is its residual times the mean to this power: the link's slope over the variance."""
+    if type(final).__name__ == "TweedieRegressor":
+        return has_log_link(final) - final.power
+    return -1 if type(final).__name__ == "GammaRegressor" else 0
+
+
+def has_log_link(tweedie: Any) -> bool:
+    return bool(tweedie.link == "log" or (tweedie.link == "auto" and tweedie.power > 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +60,8 @@ class TrainingData:
         fitted = predicted(final, self.given).reshape(len(self.y), -1)
         observed = np.eye(fitted.shape[1])[self.y] if hasattr(final, "classes_") else self.y[:, None]
         residuals = (observed - fitted) * (self.weights / self.weights.sum())[:, None]
+        if power := _residual_power(final):
+            residuals = residuals * fitted**power
         return float(np.abs(np.vstack([self.columns.T @ residuals, final.fit_intercept * residuals.sum(axis=0)])).max())
 
     def is_solved_by(self, final: Any) -> bool:
@@ -53,7 +69,7 @@ class TrainingData:
         from sklearn.base import clone
 
         score = self._score(final)
-        if hasattr(final, "max_iter") and score <= 1.1 * final.tol:
+        if getattr(final, "max_iter", None) and score <= 1.1 * final.tol:
             return True
         y = final.classes_[self.y] if hasattr(final, "classes_") else self.y
         with warnings.catch_warnings():

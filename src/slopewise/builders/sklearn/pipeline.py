@@ -1,6 +1,7 @@
 """Which products of the original variables a pipeline's columns are made of."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,18 +9,23 @@ from typing import Any
 import numpy as np
 
 from slopewise import limits
-from slopewise.errors import SlopewiseError, listing
 
 Monomial = tuple[str, ...]
 Column = frozenset[Monomial]
 
 _SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
-_SUPPORTED = (*_SCALERS, "OneHotEncoder", "PolynomialFeatures", "ColumnTransformer", "Pipeline")
+_IMPUTERS = ("SimpleImputer", "KNNImputer", "IterativeImputer")
+
+
+class Inexact(Exception):
+    """The estimator is no regression of ours. The argument says why, as a clause."""
 
 
 @dataclass
 class Tracer:
+    incomplete: frozenset[str]  # the variables that have missing values
     levels: dict[str, Sequence[Any]] = field(default_factory=dict)  # of the variables that are one-hot encoded
+    fills: dict[str, Any] = field(default_factory=dict)  # what an imputer puts in for those missing values
 
     def through(self, step: Any, columns: list[Column]) -> list[Column]:
         name = type(step).__name__
@@ -33,6 +39,8 @@ class Tracer:
             ]
         if name == "OneHotEncoder":
             return self._one_hot(step, columns)
+        if name in _IMPUTERS:
+            return self._imputed(step, columns)
         if name == "PolynomialFeatures":
             factors = (
                 [columns[index] for index in np.repeat(np.arange(len(columns)), powers)] for powers in step.powers_
@@ -46,16 +54,29 @@ class Tracer:
                 if len(own) and part != "drop"
                 for new in self.through(part, [columns[i] for i in own])
             ]
-        raise SlopewiseError(
-            f"The pipeline step {step!r} is not supported. Use {listing(_SUPPORTED)}, or pass transformed data."
-        )
+        raise Inexact(f"its {name} step cannot be rebuilt")
+
+    def _imputed(self, step: Any, columns: list[Column]) -> list[Column]:
+        """An imputer changes nothing in a complete column. A simple one puts one value in the gaps of the others."""
+        import pandas as pd
+
+        name = type(step).__name__
+        if not pd.isna(step.missing_values):
+            raise Inexact(f"its {name} replaces the value {step.missing_values!r}")
+        if len(step.get_feature_names_out()) != len(columns) or (step.add_indicator and len(step.indicator_.features_)):
+            raise Inexact(f"its {name} adds or drops columns")
+        for place, column in enumerate(columns):
+            for variable in self.incomplete.intersection(itertools.chain(*column)):
+                if name == "SimpleImputer" and column == {(variable,)}:
+                    self.fills.setdefault(variable, step.statistics_[place])
+                elif variable not in self.fills:
+                    raise Inexact(f"what its {name} puts in for {variable} is not one value in that column's units")
+        return columns
 
     def _one_hot(self, step: Any, columns: list[Column]) -> list[Column]:
         for column, categories in zip(columns, step.categories_, strict=True):
             if len(column) != 1 or len(monomial := next(iter(column))) != 1:
-                raise SlopewiseError(
-                    "A OneHotEncoder here encodes transformed values. Apply it to the original columns."
-                )
+                raise Inexact("its OneHotEncoder encodes transformed values")
             self.levels[monomial[0]] = categories.tolist()
         return [column for column, count in zip(columns, step._n_features_outs, strict=True) for _ in range(count)]
 

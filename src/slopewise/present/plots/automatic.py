@@ -22,7 +22,7 @@ def along(
     result: Result, x: str, others: Sequence[str], ax: Any, scale: levels.LevelAxis | None = None
 ) -> drawing.Panels:
     """Along `x`, with a colour for the first of `others` that varies and a panel for each combination of the rest."""
-    rest = drawing.varying(result, [*others, "model", "outcome"])
+    rest = drawing.varying(result, list(dict.fromkeys([*others, "model", "outcome"])))
     lone = ["outcome"] if "outcome" in result.keys and "outcome" not in rest else []  # named in the heading
     effect = [key for key in ("term", "contrast") if key in result and result.meaning.verb != "hypotheses"]
     if not rest and effect and result["term"].n_unique() == 1 and drawing.varying(result, ["contrast"]):
