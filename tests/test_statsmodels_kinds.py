@@ -87,6 +87,7 @@ OTHERS = {
     "gamma GEE": gee("amount", families.Gamma(), "naive"),
     "linear GEE": gee("np.log(amount)", families.Gaussian()),
     "MixedLM": lambda: smf.mixedlm(f"noisy ~ {RIGHT}", DATA, groups="firm").fit(),
+    "fixed part": lambda: smf.mixedlm(f"noisy ~ {RIGHT}", DATA, groups="firm", vc_formula={"both": "1 + b"}).fit(),
     "QuantReg": lambda: smf.quantreg(f"amount ~ {RIGHT}", DATA).fit(q=0.25),
     "RLM": lambda: smf.rlm(f"amount ~ {RIGHT}", DATA).fit(cov="H2"),
 }
@@ -334,12 +335,18 @@ def test_a_fit_that_did_not_converge_is_refused(result):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("GEE", "a GEE"), ("MixedLM", "a MixedLM"), ("QuantReg", "a quantile regression"), ("RLM", "a robust regression")],
+    [
+        ("GEE", "a GEE"),
+        ("fixed part", "a MixedLM"),
+        ("QuantReg", "a quantile regression"),
+        ("RLM", "a robust regression"),
+    ],
 )
 def test_what_needs_a_likelihood_is_refused_by_name(name, words):
     result, model = fitted(name)
     jobs = [functools.partial(sw.avg_slopes, model, vcov=vcov) for vcov in ("model", "HC0", "~firm", "unconditional")]
     jobs += [functools.partial(job, model) for job in (sw.check, sw.residuals, lambda model: sw.lr_test(model, model))]
+    jobs.append(functools.partial(sw.avg_slopes, model, random="fitted"))
     for job in [*jobs, model.statistics, lambda: sw.avg_slopes(model, vcov="bootstrap")]:
         with refuses(words):
             job()
@@ -363,7 +370,7 @@ def test_what_needs_a_likelihood_is_refused_by_name(name, words):
         ("QuantReg", "conditional 0.25 quantile of amount"),
         ("RLM", "robust centre of amount"),
         ("GEE", "population-averaged"),
-        ("MixedLM", "fixed part"),
+        ("fixed part", "fixed part"),
         ("truncated at 2", "expected visits, given more than 2"),
         ("linear GEE", "expected np.log(amount)"),
     ],
@@ -444,3 +451,31 @@ def test_a_conditional_logit(right):
     assert sw.from_statsmodels(result).statistics()["log_likelihood"] == pytest.approx(result.llf)
     with refuses("no probabilities"):
         sw.avg_slopes(result)
+
+
+@pytest.mark.parametrize(
+    ("random", "options"),
+    [
+        ("(1 | firm)", {}),
+        ("(1 + x | firm)", {"re_formula": "~ x"}),
+        ("(1 | firm) + (0 + x | firm)", {"re_formula": "1", "vc_formula": {"slope": "0 + x"}}),
+        ("(1 | firm) + (1 | firm:h)", {"re_formula": "1", "vc_formula": {"part": "0 + C(h)"}}),
+        ("(1 | firm) + (1 | year)", {"groups": "all", "vc_formula": {"a": "0 + C(firm)", "b": "0 + C(year)"}}),
+    ],
+)
+@pytest.mark.parametrize("reml", [True, False])
+def test_a_mixed_model_has_its_random_effects(random, options, reml):
+    of_groups = DATA.x * np.cos(DATA.firm) + np.sin(DATA.firm + 9 * (DATA.h == "u")) + np.cos(5 * DATA.year)
+    data = DATA.assign(noisy=DATA.noisy + of_groups, all=1)
+    result = smf.mixedlm("noisy ~ x + C(g, Sum)", data, **{"groups": "firm", **options}).fit(reml=reml)
+    model, own = sw.from_statsmodels(result), sw.fit(f"noisy ~ x + g + {random}", data, "linear", reml=reml)
+    assert model.formula.endswith(random) and model.coefficients()["term"].equals(own.coefficients()["term"])
+    assert_same(model.coefficients(), own.coefficients(), 0.05, ["estimate", "std_error"])
+    assert column(model.coefficients())[-1] == pytest.approx(np.sqrt(result.scale), 1e-3)
+    for choice in ("average", "zero"):
+        found = sw.avg_slopes(model, "x", random=choice)
+        assert [*column(found), *column(found, "std_error")] == pytest.approx([result.params["x"], result.bse["x"]])
+    within = sw.predictions(model, random="fitted")
+    np.testing.assert_allclose(column(within), result.fittedvalues, atol=5e-3)
+    assert_same(within, sw.predictions(own, random="fitted"), 0.03, ["std_error"])
+    assert_same(sw.avg_slopes(model, vcov="model"), sw.avg_slopes(own, vcov="model"), 0.02)

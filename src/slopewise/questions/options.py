@@ -64,6 +64,8 @@ def asked_of(model: object, options: Options) -> Model:
         return found
     require_choice("random", random, RANDOM, RANDOM_WORDS)
     if not found.predictor.groupings:
+        if found.foreign is not None:  # which may be a mixed model of which only the fixed part is known
+            found.estimated("random=")
         raise SlopewiseError(
             "random= is for models with random effects, such as (1 | group), and this has none. Drop it."
         )

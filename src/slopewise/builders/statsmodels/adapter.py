@@ -67,7 +67,7 @@ def from_statsmodels(result: Any, data: Any = None, *, labels: Labels | None = N
     fitted = kind.read(result)
     frame, dropped = used_rows(fitted, data)
     fitted = dataclasses.replace(fitted, clusters=cluster_columns(fitted, frame))
-    model = outline(fitted, kind.parameters, frame)
+    model = outline(fitted, kind, frame)
     assert model.sample is not None
     specification = with_links(model.specification, model.sample, linked)
     arguments = ["result", *([] if data is None else ["data"]), *([] if linked else ["linked=False"])]

@@ -20,14 +20,14 @@ _FEW_GROUPS = 20
 _GEE_ERRORS = {"robust": "robust", "naive": "naive", "bias_reduced": "bias-reduced"}
 
 
-def _with_own_errors(
+def with_own_errors(
     model: Model, fitted: Fitted, matrix: Array | None, *, what: str, errors: str, note: str, method: str = ""
 ) -> Model:
     """`what` names the estimator in refusals, `errors` its covariance, and `method` adds to the family's title."""
     assert model.foreign is not None
     model = dataclasses.replace(
         model,
-        why_no_fit=f"it is {what} from statsmodels, and slopewise has neither its scores nor a way to refit it",
+        why_no_fit=f"it is {what}, and statsmodels gives only the errors that it was fitted with",
         remedy_for_no_fit="Keep its own errors, or use vcov='simulation'",
         notes=(Note(Topic.FIT, note), *model.notes),
         foreign=dataclasses.replace(model.foreign, method=method),
@@ -37,7 +37,7 @@ def _with_own_errors(
     return finished(model, found, errors, dof, sampling_of(fitted.clusters))
 
 
-def _unless_collinear(model: Model, fitted: Fitted) -> Array | None:
+def unless_collinear(model: Model, fitted: Fitted) -> Array | None:
     """For the estimators that invert a singular matrix as if it were not."""
     exog = np.asarray(fitted.model.exog, dtype=float)
     lengths = np.linalg.norm(exog, axis=0)
@@ -49,24 +49,14 @@ def _unless_collinear(model: Model, fitted: Fitted) -> Array | None:
 def quantile(model: Model, fitted: Fitted) -> Model:
     note = "These are quantiles among rows with the same predictors. Their average is no quantile of the population."
     matrix = their_matrix(model, fitted)
-    return _with_own_errors(model, fitted, matrix, what="a quantile regression", errors="kernel density", note=note)
+    return with_own_errors(model, fitted, matrix, what="a quantile regression", errors="kernel density", note=note)
 
 
 def robust(model: Model, fitted: Fitted) -> Model:
     norm, matrix = type(fitted.model.M).__name__, their_matrix(model, fitted)
     note = "A robust fit gives outliers less weight, so its centre is the mean only if the errors are symmetric."
     errors = f"Huber's {getattr(fitted.result, 'fit_options', {}).get('cov', 'H1')}"
-    return _with_own_errors(model, fitted, matrix, what="a robust regression", errors=errors, note=note, method=norm)
-
-
-def mixed(model: Model, fitted: Fitted) -> Model:
-    result = fitted.result
-    note = "Predictions are the mixed model's fixed part, which is the average over its random effects."
-    if not result.converged:  # the coefficients are still those of generalised least squares
-        text = "statsmodels did not converge on the variances, so the errors may be off. Refit with another method=."
-        model = dataclasses.replace(model, notes=(*model.notes, Note(Topic.ERRORS, text)))
-    matrix, method = _unless_collinear(model, fitted), f"mixed, by {result.method}"
-    return _with_own_errors(model, fitted, matrix, what="a MixedLM", errors="model-based", note=note, method=method)
+    return with_own_errors(model, fitted, matrix, what="a robust regression", errors=errors, note=note, method=norm)
 
 
 def _refuse_unconverged(result: Any) -> None:
@@ -108,7 +98,7 @@ def _gee(model: Model, fitted: Fitted, matrix: Array | None) -> Model:
         text = f"With only {count} groups, a GEE's robust errors tend to be too small. Use cov_type='bias_reduced'."
         model = dataclasses.replace(model, notes=(*model.notes, Note(Topic.ERRORS, text)))
     working = re.sub(r"(?<=.)(?=[A-Z])", " ", type(fitted.model.cov_struct).__name__).lower()
-    model = _with_own_errors(
+    model = with_own_errors(
         model,
         fitted,
         matrix,
@@ -122,7 +112,7 @@ def _gee(model: Model, fitted: Fitted, matrix: Array | None) -> Model:
 
 
 def gee(model: Model, fitted: Fitted) -> Model:
-    return _gee(model, fitted, _unless_collinear(model, fitted))
+    return _gee(model, fitted, unless_collinear(model, fitted))
 
 
 def _mended_bread(theirs: Any, parameters: Array) -> Array:
@@ -145,7 +135,7 @@ def _mended_bread(theirs: Any, parameters: Array) -> Array:
 
 
 def nominal_gee(model: Model, fitted: Fitted) -> Model:
-    if (matrix := _unless_collinear(model, fitted)) is not None:
+    if (matrix := unless_collinear(model, fitted)) is not None:
         mend = _mended_bread(fitted.model, np.asarray(fitted.result.params))
         if not np.allclose(mend, np.eye(len(mend))):
             text = "statsmodels' errors for a NominalGEE miss how each level moves the others. These errors do not."

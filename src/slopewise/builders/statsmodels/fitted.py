@@ -4,13 +4,13 @@ import dataclasses
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from slopewise.arrays import Array
-from slopewise.builders.statsmodels.specs import spec_of
+from slopewise.builders.statsmodels.specs import Term, spec_of
 from slopewise.data.block import COUNT, WEIGHT
 from slopewise.data.inventory import TRIALS
 from slopewise.errors import SlopewiseError
@@ -20,6 +20,12 @@ from slopewise.sources.table import Level, plain
 
 LIBRARY = "statsmodels"
 DUMMY = re.compile(r"(?:C\((.+?)(?:,.*)?\)|(.+?))\[(?:T\.)?(.*)\]")
+
+
+class RandomTerm(NamedTuple):
+    groups: tuple[str, ...]  # columns of the table
+    terms: list[Term]
+    is_correlated: bool = True
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from slopewise.builders.statsmodels import estimators, families, fitted
+from slopewise.builders.statsmodels import estimators, families, fitted, mixed
 from slopewise.builders.statsmodels.conditional import conditional_likelihood
-from slopewise.builders.statsmodels.fitted import Fitted
+from slopewise.builders.statsmodels.fitted import Fitted, RandomTerm
 from slopewise.builders.statsmodels.maximum import inflated_poisson, maximum_likelihood
 from slopewise.builders.statsmodels.parameters import Ancillary, Coefficients, Cuts, Part, Precision
+from slopewise.builders.statsmodels.specs import Term
 from slopewise.data.block import COUNT, WEIGHT
 from slopewise.data.inventory import TRIALS
 from slopewise.errors import SlopewiseError
@@ -30,6 +31,7 @@ class Kind:
     offsets: tuple[str, ...] = ()
     weights: Mapping[str, str] = field(default_factory=dict)
     rows: Callable[[Any], Fitted] = fitted.as_stored
+    random: Callable[[Fitted, list[Term], Any], tuple[RandomTerm, ...]] | None = None
 
     def read(self, result: Any) -> Fitted:
         family, found = self.family if isinstance(self.family, Family) else self.family(result), self.rows(result)
@@ -74,7 +76,7 @@ KINDS = {
     "GEE": Kind(families.glm, (_MEAN,), estimators.gee, _EXPOSURE, {WEIGHT: "weights"}, fitted.grouped),
     "OrdinalGEE": Kind(families.ordinal_gee, (Cuts(), _MEAN), estimators.gee, rows=fitted.ordinal_gee),
     "NominalGEE": Kind(families.nominal_gee, estimator=estimators.nominal_gee, rows=fitted.nominal_gee),
-    "MixedLM": Kind(Linear(), estimator=estimators.mixed, rows=fitted.grouped),
+    "MixedLM": Kind(Linear(), estimator=mixed.mixed, rows=fitted.grouped, random=mixed.random_terms),
     "QuantReg": Kind(lambda result: Quantile(quantile=float(result.q)), estimator=estimators.quantile),
     "RLM": Kind(RobustLocation(), estimator=estimators.robust),
 }

@@ -124,10 +124,10 @@ def _shared_terms(matrix: Array, fitted: Fitted, main: Sequence[Term]) -> tuple[
 def _unmatched(frame: Any, column: Array, name: str, keyword: str, is_from_formula: bool) -> _Guess:
     """A variable of its own. Beside a formula, one without a plain name was more likely made from others."""
     is_named = not re.fullmatch(r"x\d+", name)
-    if is_from_formula and keyword == "exog_infl" and not (is_named and name.isidentifier()):
+    if is_from_formula and keyword != "exog_precision" and not (is_named and name.isidentifier()):
         raise SlopewiseError(
-            f"Column {name!r} of exog_infl matches nothing in the table, so slopewise cannot tell which variables move "
-            "it. Make exog_infl with patsy.dmatrix, or add the column to the table and pass that as data=."
+            f"Column {name!r} of {keyword} matches nothing in the table, so slopewise cannot tell which variables move "
+            f"it. Make {keyword} with patsy.dmatrix, or add the column to the table and pass that as data=."
         )
     return _number(frame, add_column(frame, name if is_named else f"{keyword.removeprefix('exog_')}_{name}", column))
 

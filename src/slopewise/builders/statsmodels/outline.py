@@ -2,17 +2,18 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from slopewise.builders import foreign
 from slopewise.builders.foreign import add_column
-from slopewise.builders.statsmodels.fitted import LIBRARY, Fitted
+from slopewise.builders.statsmodels.fitted import LIBRARY, Fitted, RandomTerm
+from slopewise.builders.statsmodels.kinds import Kind
 from slopewise.builders.statsmodels.matching import matched_terms
 from slopewise.builders.statsmodels.outcomes import outcome_of
-from slopewise.builders.statsmodels.parameters import Coefficients, Part
+from slopewise.builders.statsmodels.parameters import Coefficients
 from slopewise.builders.statsmodels.rows import offset_term, weight_columns
 from slopewise.builders.statsmodels.specs import Factor, Term, rebuilt, terms_of
 from slopewise.builders.statsmodels.translate import Translator, columns_in, plain_factor
@@ -20,6 +21,8 @@ from slopewise.data.inventory import TRIALS
 from slopewise.design.design import Design, full_rank
 from slopewise.design.terms import Numeric
 from slopewise.errors import SlopewiseError
+from slopewise.mixed.predictor import MixedRegression
+from slopewise.mixed.terms import Groups, RandomEffects
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
@@ -72,7 +75,8 @@ def _predictors(factors: Iterable[Factor], frame: Any) -> list[str]:
     return list(dict.fromkeys(name for factor in factors for name in columns_in(factor, frame.columns)))
 
 
-def _design(translator: Translator, factors: list[Factor], terms: list[Term], offsets: Sequence[Numeric]) -> Design:
+def _design(translator: Translator, terms: list[Term], formula: str, offsets: Sequence[Numeric] = ()) -> Design:
+    factors, terms = _as_written(terms, formula)
     with np.errstate(all="ignore"):
         components = {factor: translator.component(factor) for factor in factors}
     products = [tuple(dict.fromkeys(components[factor] for factor in term)) for term in terms]
@@ -82,28 +86,47 @@ def _design(translator: Translator, factors: list[Factor], terms: list[Term], of
     return Design.assemble(variables, predictors, full_rank(products), offsets, products)
 
 
-def outline(fitted: Fitted, parts: Sequence[Part], frame: Any) -> Model:
+def _random_effects(own: RandomTerm, translator: Translator, in_terms: Collection[str]) -> RandomEffects:
+    sample = translator.sample
+    variables = [dataclasses.replace(sample.variables[n], takes_new_levels=n not in in_terms) for n in own.groups]
+    groups = Groups.of(variables, foreign.memory_rows(sample).block.columns)
+    return RandomEffects(groups, _design(translator, own.terms, ""), own.is_correlated)
+
+
+def _equations(fitted: Fitted, kind: Kind, main: list[Term], frame: Any) -> dict[str, list[Term]]:
+    """The terms of each, by its argument."""
+    found = {"formula": [(), *main] if fitted.implies_intercept else main}
+    for part in kind.parameters:
+        if isinstance(part, Coefficients) and part.place(fitted.family.equations) not in (None, 0):
+            terms = matched_terms(part.matrix(fitted), part.keyword, fitted, main, frame) if part.keyword else main
+            found[part.argument] = terms
+    return found
+
+
+def outline(fitted: Fitted, kind: Kind, frame: Any) -> Model:
     """The model, still without parameters."""
     formula, main = str(getattr(fitted.model, "formula", None) or ""), _main_terms(fitted, frame)
-    written = {}  # the factors and terms of each equation, by its argument
-    for part in parts:
-        if isinstance(part, Coefficients) and part.place(fitted.family.equations) is not None:
-            terms = matched_terms(part.matrix(fitted), part.keyword, fitted, main, frame) if part.keyword else main
-            written[part.argument] = _as_written([(), *terms] if fitted.implies_intercept else terms, formula)
-    factors = [factor for argument in ("formula", *written) for factor in written[argument][0]]
+    equations, random = _equations(fitted, kind, main, frame), kind.random(fitted, main, frame) if kind.random else ()
+    every = [*equations.values(), *(own.terms for own in random)]
+    factors = [factor for terms in every for factor in _as_written(terms, formula)[0]]
     weights, predictors = weight_columns(fitted, frame), _predictors(factors, frame)
     family, outcome = outcome_of(fitted, TRIALS in weights)
     offsets = [offset_term(frame, keyword, values, predictors) for keyword, values in fitted.offsets.items()]
-    names = list(dict.fromkeys([*predictors, *(name for offset in offsets for name in offset.variables)]))
+    groups = [name for own in random for name in own.groups if name not in predictors]
+    names = list(dict.fromkeys([*predictors, *(name for offset in offsets for name in offset.variables), *groups]))
     levels = {name: own.categories or () for own in factors[::-1] if (name := plain_factor(own, frame.columns))}
     y = np.rint(fitted.y * frame[weights[TRIALS]]) if TRIALS in weights else fitted.y
-    sample = foreign.foreign_sample(frame, names, levels, add_column(frame, outcome.column or "outcome", y), weights)
+    coded = add_column(frame, outcome.column or "outcome", y)
+    sample = foreign.foreign_sample(frame, names, dict.fromkeys(groups, ()) | levels, coded, weights)
     sample = dataclasses.replace(sample, weights_are_precisions=True)
     kept = foreign.memory_rows(sample).kept
     translator = Translator(sample, frame if kept is None else frame.iloc[kept])
-    design = _design(translator, *written.pop("formula"), offsets)
+    design = _design(translator, equations.pop("formula"), formula, offsets)
     _check_unedited(fitted, frame, levels)
-    others = {argument: _design(translator, *own, ()) for argument, own in written.items()}
+    others = {argument: _design(translator, terms, formula) for argument, terms in equations.items()}
+    predictor = Regression(Specification.of(family, design, **others), np.zeros(0))
+    if random:
+        terms = tuple(_random_effects(own, translator, predictors) for own in random)
+        predictor = MixedRegression(predictor.specification, predictor.parameters, terms=terms)
     formula = formula or f"{outcome.name} ~ {' + '.join(design.predictors)}"
-    formula = " + ".join([formula, *(offset.label for offset in offsets)])
-    return Model(formula, Regression(Specification.of(family, design, **others), np.zeros(0)), outcome, sample)
+    return Model(" + ".join([formula, *(offset.label for offset in offsets)]), predictor, outcome, sample)

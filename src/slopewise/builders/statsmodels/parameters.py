@@ -14,7 +14,6 @@ from slopewise.builders.statsmodels.fitted import LIBRARY, Fitted
 from slopewise.errors import SlopewiseError
 from slopewise.families.equations import Equation, Intercept
 from slopewise.model import ForeignTerms
-from slopewise.predictors.regression import Regression
 from slopewise.public.model import Model
 
 
@@ -130,5 +129,5 @@ def with_parameters(model: Model, fitted: Fitted, parts: Sequence[Part]) -> Mode
         for index, cuts in map(specification.by_equation, (ours, jacobian)):
             cuts[0] += index[0]
             index[0] = 0
-    predictor = Regression(specification, ours, estimability)
+    predictor = dataclasses.replace(model.predictor, parameters=ours, estimability=estimability)
     return dataclasses.replace(model, predictor=predictor, foreign=ForeignTerms(_names(fitted), jacobian))
