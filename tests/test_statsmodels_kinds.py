@@ -449,6 +449,7 @@ def test_a_conditional_logit(right):
     for vcov in (None, "robust", "~set"):
         assert_same(sw.odds_ratios(result, vcov=vcov), sw.odds_ratios(own, vcov=vcov), 1e-3)
     assert sw.from_statsmodels(result).statistics()["log_likelihood"] == pytest.approx(result.llf)
+    assert sw.lr_test(sw.fit("y ~ x | set", data, "conditional_logit"), result)["df"][0] == len(own.coefficients()) - 1
     with refuses("no probabilities"):
         sw.avg_slopes(result)
 

@@ -9,15 +9,12 @@ from slopewise.builders import absorbing, foreign
 from slopewise.builders.statsmodels.covariance import as_given, their_matrix
 from slopewise.builders.statsmodels.fitted import Fitted
 from slopewise.builders.statsmodels.maximum import NOT_CONVERGED
-from slopewise.data.rows import MemoryRows
-from slopewise.data.variables import Variable
 from slopewise.design.design import Design, full_rank
 from slopewise.errors import SlopewiseError
 from slopewise.families.conditional_logit import ConditionalLogit
 from slopewise.inference.covariance import model_based
 from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
-from slopewise.runtime.parallel import numerics
 
 
 def _fit(model: Model, sets: str) -> ConditionalFit:
@@ -26,10 +23,9 @@ def _fit(model: Model, sets: str) -> ConditionalFit:
     own = model.specification.designs[0]
     design = Design.assemble(own.variables, own.predictors, full_rank(own.products)[1:], own.offsets, own.products)
     specification = Specification(ConditionalLogit(), (design,), model.specification.links)
-    rows, levels = model.sample.rows.with_factor(sets, sets)
-    assert isinstance(rows, MemoryRows)
-    with numerics():
-        return ConditionalFit.of(specification, [Variable(sets, "factor", tuple(levels))], rows.block)
+    fit = absorbing.fit(specification, [[sets]], model.sample, bias_correction=False)
+    assert isinstance(fit, ConditionalFit)
+    return fit
 
 
 def conditional_likelihood(model: Model, fitted: Fitted) -> Model:

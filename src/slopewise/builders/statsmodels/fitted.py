@@ -42,6 +42,7 @@ class Fitted:
     index: Any = None  # the rows' labels in the user's table
     levels: tuple[Level, ...] = ()
     groups: Array | None = None  # (rows,), where the model itself has them
+    are_sets: bool = False  # whether the likelihood is conditional on those groups
     is_seen: Array | None = None  # (complete rows,): false where truncation left one out
     implies_intercept: bool = False  # its cuts or its sets take the place of one
     offsets: Mapping[str, Array] = field(default_factory=dict)  # by keyword; an exposure is already logged
@@ -90,7 +91,7 @@ def in_sets(result: Any) -> Fitted:
     model = result.model
     offset = 0 if getattr(model, "offset", None) is None else np.asarray(model.offset)
     found = as_stored(result, expit(model.exog @ np.asarray(result.params) + offset))
-    return dataclasses.replace(found, groups=np.asarray(model.groups), implies_intercept=True)
+    return dataclasses.replace(found, groups=np.asarray(model.groups), are_sets=True, implies_intercept=True)
 
 
 def truncated(result: Any) -> Fitted:

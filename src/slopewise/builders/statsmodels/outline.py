@@ -112,7 +112,8 @@ def outline(fitted: Fitted, kind: Kind, frame: Any) -> Model:
     weights, predictors = weight_columns(fitted, frame), _predictors(factors, frame)
     family, outcome = outcome_of(fitted, TRIALS in weights)
     offsets = [offset_term(frame, keyword, values, predictors) for keyword, values in fitted.offsets.items()]
-    groups = [name for own in random for name in own.groups if name not in predictors]
+    grouping = fitted.clusters if fitted.are_sets else [name for own in random for name in own.groups]
+    groups = [name for name in grouping if name not in predictors]
     names = list(dict.fromkeys([*predictors, *(name for offset in offsets for name in offset.variables), *groups]))
     levels = {name: own.categories or () for own in factors[::-1] if (name := plain_factor(own, frame.columns))}
     y = np.rint(fitted.y * frame[weights[TRIALS]]) if TRIALS in weights else fitted.y
