@@ -52,7 +52,8 @@ class ConditionalRegression(Regression):
         if target.equation is None and target.name != "link":
             raise SlopewiseError(
                 "A conditional logit has no probabilities, because it does not estimate the sets' own effects. Use "
-                "odds_ratios or type='link'; for effects on the probability, fit family='linear'."
+                "odds_ratios or type='link'; for effects on the probability, fit family='linear', or a logit with "
+                f"(1 | {self.sets.name.replace('^', ':')})."
             )
         return super()._named(target)
 

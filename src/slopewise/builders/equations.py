@@ -93,14 +93,14 @@ def _is_of(atom: Any, name: str) -> bool:
 
 
 def with_links(
-    specification: Specification, sample: Sample, linked: bool, slopes: Sequence[Design] = ()
+    specification: Specification, sample: Sample, linked: bool, slopes: Collection[str] = ()
 ) -> Specification:
     """With the links among its predictors and those of any random `slopes`, if they are wanted."""
     if not isinstance(linked, bool):
         raise SlopewiseError(f"linked is {linked!r}. Give True, or False to keep every column apart.")
     if not linked:
         return specification
-    names = dict.fromkeys([*specification.explanatory, *(name for own in slopes for name in own.predictors)])
+    names = dict.fromkeys([*specification.explanatory, *slopes])
     return dataclasses.replace(specification, links=find_links(sample, tuple(names)))
 
 

@@ -333,7 +333,9 @@ def fit(
         specification = equations.specify(chosen, parsed, others, nonparallel, compiler)
     check_size(specification, nobs)
     slopes = mixing.designs(parsed, compiler) if parsed.random else []
-    specification = equations.with_links(specification, sample, linked, slopes)
+    specification = equations.with_links(
+        specification, sample, linked, [name for own in slopes for name in own.predictors]
+    )
     options = {
         "family": family,
         "vcov": vcov,

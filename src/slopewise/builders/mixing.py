@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from slopewise.data.block import OUTCOME, WEIGHT, Block
 from slopewise.data.rows import in_memory
 from slopewise.data.sample import Sample
 from slopewise.design.compiler import Compiler
-from slopewise.design.design import Design
+from slopewise.design.design import Design, full_rank
 from slopewise.design.formula import Formula, RandomFormula, names_in
 from slopewise.design.terms import Categorical
 from slopewise.errors import SlopewiseError, listing
@@ -25,11 +25,12 @@ from slopewise.families.linear import Linear
 from slopewise.families.negbin import NO_OVERDISPERSION, NegativeBinomial
 from slopewise.families.ordered import OrderedLogit, OrderedProbit
 from slopewise.families.poisson import Poisson
+from slopewise.inference.mixed_units import fit_of
 from slopewise.mixed.fit import Method, MixedFit
 from slopewise.mixed.numbering import numbered_within
 from slopewise.mixed.search import QUADRATURE_ERROR
 from slopewise.mixed.terms import Groups, RandomEffects
-from slopewise.model import Outcome
+from slopewise.model import FittedModel, Outcome
 from slopewise.notes import Note, Topic
 from slopewise.predictors.specification import Specification
 from slopewise.runtime.parallel import numerics
@@ -41,15 +42,19 @@ _FAMILIES = (Logit, Probit, Cloglog, Poisson, NegativeBinomial, OrderedLogit, Or
 _FEW_EVENTS, _NOTABLE_SD = 5, 0.5  # in a typical group; with fewer, and a greater spread, Laplace's method is biased
 
 
+def _check_family(kind: type[Family], remedy: str) -> None:
+    if not issubclass(kind, _FAMILIES):
+        able = listing((own.name for own in _FAMILIES), len(_FAMILIES))
+        raise SlopewiseError(f"A {kind.name} model takes no random effects. Use one of {able}; or {remedy}.")
+
+
 def check(
     formula: Formula, kind: type[Family], source: Source, weights: Mapping[str, str], options: Mapping[str, Any]
 ) -> Method:
     """Refuses what has no fit with random effects, before any row is read. `options` are those of `fit`."""
     name, quadrature = ":".join(formula.random[0].groups), options["quadrature"]
     remedy = f"leave out the random effects and pass vcov='~{name}'"
-    if kind not in _FAMILIES:
-        able = listing((own.name for own in _FAMILIES), len(_FAMILIES))
-        raise SlopewiseError(f"A {kind.name} model takes no random effects. Use one of {able}; or {remedy}.")
+    _check_family(kind, remedy)
     for argument in ("zero", "scale", "nonparallel", "firth", "survey"):
         if options[argument] is not None and options[argument] is not False:
             raise SlopewiseError(f"{argument}= does not work with random effects. Drop it, or {remedy}.")
@@ -147,6 +152,26 @@ def fit(
         for term in terms:
             _check_groups(term, specification, sample.nobs)
         return MixedFit.of(specification, terms, rows, method)
+
+
+def refit(model: FittedModel, specification: Specification, sample: Sample, only: Collection[str] | None) -> MixedFit:
+    """With the model's random terms, less any slopes of variables that are not among `only`."""
+    own, rows = fit_of(model.fits[0], "A refit")[0], in_memory(sample.compact, "A refit", "Load the data")
+    _check_family(type(specification.family), "leave them out")
+    if specification.family.is_in_parts:
+        raise SlopewiseError("nonparallel= does not work with random effects.")
+    terms = []
+    for term in own.regression.terms:
+        design, groups = term.design, Groups.of(term.groups.variables, rows.block.columns)
+        if only is not None:
+            kept = [product for product in design.products if all(part.variables <= set(only) for part in product)]
+            variables = {name: each for name, each in design.variables.items() if name in only}
+            design = Design.assemble(variables, list(variables), full_rank(kept), (), kept)
+        if design.width:
+            terms.append(RandomEffects(groups, design, term.is_correlated))
+    terms = terms or [RandomEffects(groups, Design.constant())]
+    with numerics():
+        return MixedFit.of(specification, terms, rows, own.method)
 
 
 def _boundary_notes(fit: MixedFit) -> Iterator[Note]:

@@ -187,9 +187,9 @@ def _in_family(own: Specification, name: str | None, nonparallel: Collection[str
     return Specification.of(family, main, **designs)
 
 
-def _formula(model: Model, design: Design, absorbed: Sequence[Sequence[str]]) -> str:
+def _formula(model: Model, design: Design, absorbed: Sequence[Sequence[str]], random: Sequence[str]) -> str:
     terms = [":".join(part.label for part in product) for product in design.products if product]
-    terms += [offset.label for offset in design.offsets]
+    terms += [*(offset.label for offset in design.offsets), *random]
     effects = " + ".join("^".join(map(quoted, names)) for names in absorbed)
     formula = f"{model.formula.partition('~')[0].strip()} ~ {' + '.join(terms) or '1'}"
     return f"{formula} | {effects}" if effects else formula
@@ -198,6 +198,12 @@ def _formula(model: Model, design: Design, absorbed: Sequence[Sequence[str]]) ->
 def _notes(fit: Estimator, outcome: Outcome, sample: Sample) -> tuple[str, ...]:
     if isinstance(fit, MaximumLikelihood):
         return fit_notes(fit, outcome, sample)
+    if fit.predictor.groupings:
+        from slopewise.builders import mixing
+        from slopewise.mixed.fit import MixedFit
+
+        assert isinstance(fit, MixedFit)
+        return mixing.notes(fit, outcome, sample)
     from slopewise.builders import absorbing
 
     assert isinstance(fit, absorbing.AnyFit)
@@ -219,7 +225,7 @@ def refit(
 
     Args:
         only: Keep just the terms in these variables, and the offsets. `only=["smoker"]` gives the crude model,
-            which has no fixed effects.
+            which has no fixed effects, but keeps random intercepts.
         add: More terms, such as `"smoker * sex"`, for the main equation and any other that has the same terms. A new
             column may be among them; rows that lack it are dropped.
         products: More terms, already compiled.
@@ -262,13 +268,20 @@ def refit(
     specification = _in_family(dataclasses.replace(own, designs=tuple(designs)), family, nonparallel, is_event)
     if fit.is_firth and not isinstance(specification.family, Logit):
         raise SlopewiseError("Firth's penalty is for the logit alone, so this model has no other family.")
+    slopes = [name for name in model.predictor.slopes if only is None or name in only]
     check_size(specification, sample.nobs // sample.copies)
-    specification = equations.with_links(specification, sample, own.links.were_sought)
+    specification = equations.with_links(specification, sample, own.links.were_sought, slopes)
 
     def fit_one(sample: Sample, near: Model | None = None) -> Model:
         with refusing_undefined(sample.rows):
             found: Estimator
-            if absorbed:
+            random: list[str] = []
+            if model.predictor.groupings:
+                from slopewise.builders import mixing
+
+                found = mixing.refit(model, specification, sample, only)
+                random = [term.text for term in found.regression.terms]
+            elif absorbed:
                 is_corrected = likelihood.is_corrected or model.family.link is None
                 found = estimate(specification, absorbed, sample, bias_correction=is_corrected)
             else:
@@ -276,7 +289,7 @@ def refit(
                 found = MaximumLikelihood.of(specification, sample.compact, is_firth=fit.is_firth, near=start)
         changed = dataclasses.replace(
             model,
-            formula=model.formula if designs[0] is main else _formula(model, designs[0], absorbed),
+            formula=model.formula if designs[0] is main else _formula(model, designs[0], absorbed, random),
             predictor=found.predictor,
             sample=sample,
             fit=found,

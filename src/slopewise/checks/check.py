@@ -136,7 +136,8 @@ def check(model: Model | Any, focus: str | None = None, *, vcov: Any = None, con
 
     The checks are calibration, the link, each number's linearity, dispersion, zeros, proportional odds, influential
     rows and clusters, and collinearity. Their tests use the model's kind of error. The result prints, has `plot()`,
-    and gives a data frame by `to_polars()` or `to_pandas()`.
+    and gives a data frame by `to_polars()` or `to_pandas()`. With random effects, the tests of zeros, proportional odds
+    and unequal variance say that they cannot be made.
 
     Args:
         model: A `Model` or a statsmodels result.
@@ -158,7 +159,7 @@ def check(model: Model | Any, focus: str | None = None, *, vcov: Any = None, con
     if vcov is not None:
         model = refit(model, vcov=vcov)
     own_errors(model, "sw.check")
-    if model.family.is_least_squares and (model.statistics()["r_squared"] or 0) > 1 - 1e-14:
+    if model.family.is_least_squares and (model.statistics().get("r_squared") or 0) > 1 - 1e-14:
         raise SlopewiseError(
             "The formula gives the outcome exactly, so there is nothing to check. Look for a copy of it."
         )

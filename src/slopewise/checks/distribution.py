@@ -71,9 +71,23 @@ def _unequal_variance(model: Model) -> Iterator[Finding]:
     yield Finding.of("dispersion", p < LEVEL, fault, "Use vcov='HC3'.", statistic=z, p_value=p)
 
 
+def _within_groups(model: Model) -> Iterator[Finding]:
+    """Given the fitted random effects, as the default errors test it."""
+    from slopewise.inference import mixed  # only then, for the sake of a cold start
+
+    is_poisson = family_name(model) == "poisson" and _are_counts(model)
+    if is_poisson or model.estimated("This check")[1].rows.reduce(_kinds)[2]:
+        reason = mixed.reason_for_sandwich(model)
+        remedy = "Use family='negbin'." if is_poisson else "Add a random effect for each row."
+        yield Finding.of("dispersion", reason is not None, f"Within groups, {reason}.", remedy)
+
+
 def dispersion(model: Model) -> Iterator[Finding]:
     sample, own, name = model.estimated("This check")[1], model.covariance, family_name(model)
     is_assumed = own is None or own.is_model_based
+    if model.predictor.groupings and not model.family.has_dispersion:
+        yield from _within_groups(model)
+        return
     if model.family.has_dispersion:
         yield from _unequal_variance(with_leverages(model)) if is_assumed else ()
         return

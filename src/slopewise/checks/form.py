@@ -72,7 +72,7 @@ def _test_added(model: Model, products: Sequence[Product]) -> dict[str, float] |
     is_new &= ~listed.is_dropped
     if not (df := int(is_new.sum())):
         return None
-    if errors.is_model_based and not large.fit.is_firth:
+    if errors.is_model_based and not large.fit.is_firth and not model.predictor.groupings:  # whose groups may be few
         statistic = max(2 * (large.objective - small.objective), 0)
         if not larger.family.has_dispersion and errors.dispersion in (None, 1):
             p_value = p_value_of(statistic, df, small, large, is_adjusted=large.is_crowded or large.is_corrected)

@@ -17,9 +17,10 @@ from slopewise.families.equations import Intercept
 from slopewise.fitting.at_peak import AtPeak
 from slopewise.inference.covariance import model_based
 from slopewise.inference.fitted_likelihood import FittedLikelihood
+from slopewise.inference.vcov import Sandwich
 from slopewise.predictors.quoting import Quoted
 from slopewise.public.model import Model
-from slopewise.sampling.schemes import Way
+from slopewise.sampling.schemes import Clustered, Way
 
 _POSITION = "\0position"
 
@@ -52,7 +53,7 @@ def _largest(deletion: Deletion, block: Block) -> list[Array]:
 def influential_rows(model: Model) -> Iterator[Finding]:
     """One row is flagged if it moves a coefficient by more than a standard error (Belsley, Kuh and Welsch 1980)."""
     (terms, jacobian, errors), rows = _watched(model), model.estimated("This check")[1].rows
-    if not terms:
+    if not terms or model.predictor.groupings:  # whose units of influence are its groups
         return
     if isinstance(rows, MemoryRows):
         rows = rows.with_values(_POSITION, np.arange(rows.size))
@@ -75,12 +76,31 @@ def _by_cluster(at: AtPeak, directions: Array, way: Way, block: Block) -> list[t
     return cluster_sums(way, shifts, block)
 
 
+def clusters_of(model: Model) -> Clustered | None:
+    """Those of its errors, or else the top grouping of any random effects."""
+    own = model.covariance.sampling.clusters if model.covariance else None
+    if own is not None or not model.predictor.groupings:
+        return own
+    from slopewise.inference import mixed_units  # only then, for the sake of a cold start
+
+    return mixed_units.top_clusters(model)
+
+
 def cluster_shifts(model: Model, jacobian: Array) -> Iterator[tuple[Way, Array, Array]]:
     """For each way of clustering, the clusters' codes and their first-order shifts, (clusters, estimates)."""
-    if model.covariance is None or model.covariance.sampling.clusters is None:
+    if (clusters := clusters_of(model)) is None:
+        return
+    if model.predictor.groupings:
+        from slopewise.inference import mixed_units
+
+        rows, ways = clusters.coded(mixed_units.one_row_each(model))
+        assert isinstance(rows, MemoryRows)
+        scores = mixed_units.scores(model, Sandwich(clusters), "This check")
+        shifts = jacobian @ scores.root @ scores.of_predictors(rows.block) * rows.block.counts()
+        yield from ((way, *merged_sums(cluster_sums(way, shifts, rows.block))) for way in ways[:2])
         return
     likelihood = FittedLikelihood.of(model, "This check")
-    at, (rows, ways) = likelihood.at, model.covariance.sampling.clusters.coded(likelihood.sample.rows)
+    at, (rows, ways) = likelihood.at, clusters.coded(likelihood.sample.rows)
     directions = at.directions(jacobian)
     for way in ways[:2]:
         visit = functools.partial(_by_cluster, at, directions, way)

@@ -225,12 +225,35 @@ def p_value_of(
     return float(special.chdtrc(df, statistic / _inflation(df, small, large)))
 
 
+def _new_variances(small: Model, large: Model) -> int | None:
+    """None if the random effects are not nested."""
+    if not (small.predictor.groupings or large.predictor.groupings):
+        return 0
+    from slopewise.checks import variances  # only then, for the sake of a cold start
+
+    each = (
+        variances.correlated(own, _some_rows(own.estimated("lr_test")[1], _COMPARED_ROWS)) for own in (small, large)
+    )
+    return variances.new_variances(next(each), next(each), _is_spanned)
+
+
+def _on_the_edge(variances: int, frees_alpha: bool) -> str:
+    if variances + frees_alpha > 1:
+        return (
+            "Several variances of 0 are on the edge of their range. The p-value is an upper bound that allows for it."
+        )
+    subject = "A variance" if variances else "An alpha"
+    return f"{subject} of 0 is on the edge of its range, so the p-value is that of a mixture of chi-squares."
+
+
 def lr_test(small: Model | Any, large: Model | Any) -> Estimates:
     """The likelihood-ratio test of a model against a larger one, as `statistic`, `df` and `p_value`.
 
     Both must use the same rows and have model-based errors, and `large` must be able to give every fit that `small`
     can. Absorbed effects count as their dummies would, so a set of them can be tested.
     A Poisson model is nested in its negative binomial, and a parallel ordered model in a nonparallel one.
+    Random effects can be tested too, on the edge of their range. REML fits are refitted by maximum likelihood, unless
+    they differ in their random terms alone.
 
     Example:
         >>> small = sw.fit("sex ~ body_mass_g", "example:penguins")
@@ -245,7 +268,12 @@ def lr_test(small: Model | Any, large: Model | Any) -> Estimates:
             _refuse_other_errors(model)
             likelihoods.append(own := FittedLikelihood.of(model, "lr_test"))
             totals.append(own.sample.compact.reduce(functools.partial(_totals, model.family)))
-            heights.append(model.family.log_likelihood(own.objective, totals[-1][3], own.sample.nobs))
+            is_whole = bool(model.predictor.groupings)
+            heights.append(
+                own.objective
+                if is_whole
+                else model.family.log_likelihood(own.objective, totals[-1][3], own.sample.nobs)
+            )
         fewer, more = likelihoods
         _refuse_other_rows(fewer.sample, more.sample, totals)
         _refuse_other_sets(small, large)
@@ -254,7 +282,8 @@ def lr_test(small: Model | Any, large: Model | Any) -> Estimates:
         is_alike = inner == outer and _glm_kind(small) == _glm_kind(large)
         is_alike |= inner == "poisson" and isinstance(large.family, GeneralisedPoisson)  # whose alpha has no edge at 0
         df = _parameter_count(large) - _parameter_count(small)
-        is_nested = (is_alike or frees_alpha) and _has_terms_of(large, small)
+        variances = _new_variances(small, large)
+        is_nested = (is_alike or frees_alpha) and variances is not None and _has_terms_of(large, small)
     if is_nested and not df:
         raise SlopewiseError("The two models are the same, so there is nothing to test. Add terms to the second.")
     if not is_nested:
@@ -262,16 +291,22 @@ def lr_test(small: Model | Any, large: Model | Any) -> Estimates:
         raise SlopewiseError(
             f"The {inner} model {small.formula!r} is not nested in the {outer} model {large.formula!r}. {remedy}."
         )
-    statistic, notes = max(2 * (heights[1] - heights[0]), 0), []
+    notes: list[str] = []
+    if large.predictor.groupings:
+        from slopewise.checks.variances import comparable_heights
+
+        with numerics():
+            heights, notes = comparable_heights(small, large, heights[0], has_same_means=_has_terms_of(small, large))
+    statistic = max(2 * (heights[1] - heights[0]), 0)
     is_adjusted = more.is_corrected or more.is_crowded
     with numerics():
         p_value = p_value_of(statistic, df, fewer, more, is_adjusted=is_adjusted)
     if is_adjusted and abs(p_value - special.chdtrc(df, statistic)) > 1e-3 * p_value:
         how = "is that of the exact F test" if large.family.is_least_squares else "allows for that"
         notes.append(f"With so few rows to a parameter the statistic runs above a chi-square. The p-value {how}.")
-    if frees_alpha:  # Self and Liang (1987)
+    if frees_alpha or variances:  # Self and Liang (1987); with several, Kodde and Palm's (1986) bound
         p_value = (p_value + (special.chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-8)) / 2
-        notes.append("An alpha of 0 is on the edge of its range, so the p-value is that of a mixture of chi-squares.")
+        notes.append(_on_the_edge(variances or 0, frees_alpha))
     if large.covariance is not None and not large.covariance.is_model_based:
         notes.append(f"The test assumes a variance that the data reject: errors are {large.covariance.label}. {_WALD}.")
     table = pl.DataFrame({"statistic": [float(statistic)], "df": [df], "p_value": [float(p_value)]})

@@ -13,7 +13,7 @@ from slopewise.checks.residuals import fitted_values, residual_columns
 from slopewise.data.block import OUTCOME, Block
 from slopewise.data.sample import thinned
 from slopewise.present.numerals import label
-from slopewise.present.plots import style
+from slopewise.present.plots import drawing, ranks, style
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.runtime.parallel import numerics
@@ -103,7 +103,13 @@ def plot_checks(model: Model, effects: Estimates | None, ax: Any) -> Figure:
     columns = residual_columns(model, shown.block)
     _calibration(axes[0], model, shown.block)
     _residuals(axes[1], columns)
-    _influence(axes[2], columns["cooks_distance"], shown is rows)
+    if model.predictor.groupings:
+        effects_of_groups = model.group_effects()
+        ranks.panel(
+            effects_of_groups, next(iter(drawing.groups(effects_of_groups, ["group", "term"]).values())), axes[2]
+        )
+    else:
+        _influence(axes[2], columns["cooks_distance"], shown is rows)
     for panel in axes[:3] if count else ():  # residuals belong to one completed table
         panel.set_title(f"{panel.get_title('left')}\n(imputation 1 of {count:,})", loc="left", fontsize=10)
     if effects is not None:

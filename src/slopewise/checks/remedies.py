@@ -13,7 +13,7 @@ from slopewise.builders.refit import refit
 from slopewise.checks import form, support
 from slopewise.checks.deletion import Deletion
 from slopewise.checks.finding import title_of
-from slopewise.checks.influence import cluster_shifts
+from slopewise.checks.influence import cluster_shifts, clusters_of
 from slopewise.checks.likelihood_ratio import WITH_ALPHA, family_name
 from slopewise.checks.tabulated import Tabulated, main_target
 from slopewise.data.block import COUNT
@@ -75,8 +75,9 @@ def _without_rows(model: Model, focus: str, count: int) -> Model:
 
 
 def _without_cluster(model: Model, key: str, code: int) -> Model:
-    assert model.covariance is not None and model.covariance.sampling.clusters is not None
-    rows = model.covariance.sampling.clusters.coded(_rows(model))[0]
+    clusters = clusters_of(model)
+    assert clusters is not None
+    rows = clusters.coded(_rows(model))[0]
     assert isinstance(rows, MemoryRows)
     return refit(model, keep=rows.block.columns[key] != code)
 
@@ -110,15 +111,16 @@ def _remedies(model: Model, focus: str, flagged: Collection[str]) -> Iterator[Re
         yield "With splines", changed(products=[(bend,) for bend in bends.values()])
     if products := form.focus_products(model, focus):
         yield "With product terms", changed(products=products)
-    if model.family.outcome_kind == "ordered" and not model.family.is_in_parts:
+    if model.family.outcome_kind == "ordered" and not model.family.is_in_parts and not model.predictor.groupings:
         yield "With nonparallel cuts", changed(nonparallel=[focus])
     if model.covariance is None or model.covariance.is_model_based:
         yield "With robust errors", changed(vcov=Sandwich(correction=CR2))
     if isinstance(model.family, ConditionalLogit):  # whose rows have no influence of their own
         return
     count = min(_MOST_ROWS, max((sample.rows.size if TRIALS in sample.roles.weights else sample.nobs) // 100, 1))
-    yield f"Without {counted(count, 'most influential row')}", functools.partial(_without_rows, model, focus, count)
-    if model.covariance is not None and model.covariance.sampling.clusters is not None:
+    if not model.predictor.groupings:
+        yield f"Without {counted(count, 'most influential row')}", functools.partial(_without_rows, model, focus, count)
+    if clusters_of(model) is not None:
         for way, codes, shifts in cluster_shifts(model, _jacobian(model, focus)):
             code = codes[_pull(shifts.T).argmax()]
             yield f"Without {way.described(code)}", functools.partial(_without_cluster, model, way.key, code)

@@ -24,10 +24,11 @@ from slopewise.families.glm import Glm
 from slopewise.families.hurdle import HurdleGamma
 from slopewise.families.other_counts import GeneralisedPoisson, Geometric, NegativeBinomialP, Truncated
 from slopewise.inference.fitted_likelihood import FittedLikelihood
-from slopewise.predictors.base import LINK, RESPONSE
+from slopewise.predictors.base import LINK, RESPONSE, Target
 from slopewise.predictors.scenarios import UNCHANGED
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
+from slopewise.questions.options import asked_of
 from slopewise.runtime.chance import apart_from_data
 from slopewise.runtime.parallel import numerics
 
@@ -130,9 +131,28 @@ def _counts_or_amounts(model: Model, y: Array, mean: Array, eta: list[Array]) ->
     return _Distribution(scale * (plain.variance + rate**2) - mean**2, np.nan, below, scale * plain.above)
 
 
+def _linear_predictors(model: Model, likelihood: FittedLikelihood, block: Block) -> list[Array]:
+    if not model.predictor.groupings:
+        return likelihood.at.eta(block)
+    on_block, ancillaries = model.predictor.on(block), range(1, len(model.specification.equations))
+    targets = [LINK, *(Target(equation=index) for index in ancillaries)]
+    return [on_block.predict(UNCHANGED, target, (), with_jacobian=False)[0][:, 0] for target in targets]
+
+
+def _influence(model: Model, block: Block) -> dict[str, Array]:
+    if model.predictor.groupings:
+        return dict.fromkeys(("leverage", "cooks_distance"), np.full(block.size, np.nan))
+    deletion = Deletion.of(model)
+    deleted = [deletion.on(part) for part in block.split(deletion.block_rows)]
+    return {
+        "leverage": np.concatenate([part.leverage for part in deleted]),
+        "cooks_distance": np.concatenate([part.cooks_distance for part in deleted]),
+    }
+
+
 def _distribution(model: Model, likelihood: FittedLikelihood, block: Block, mean: Array) -> _Distribution:
     sample, dispersion = likelihood.sample, likelihood.dispersion
-    family, y, eta = model.family, block.columns[OUTCOME], likelihood.at.eta(block)
+    family, y, eta = model.family, block.columns[OUTCOME], _linear_predictors(model, likelihood, block)
     precision = block.columns.get(WEIGHT, 1) if sample.weights_are_precisions else 1
     if family.is_least_squares:
         z = (y - mean) * np.sqrt(precision / dispersion)
@@ -167,7 +187,8 @@ def _of_levels(model: Model, y: Array, shares: Array) -> tuple[Array, Array, _Di
 def residual_columns(model: Model, block: Block, seed: int | None = 0) -> dict[str, Array]:
     """Each is (rows,). Quantile residuals are Dunn and Smyth's (1996), drawn at random within a discrete outcome."""
     with numerics():
-        likelihood, deletion = FittedLikelihood.of(model, "sw.residuals"), Deletion.of(model)
+        model = asked_of(model, {"random": "fitted"}) if model.predictor.groupings else model
+        likelihood, influence = FittedLikelihood.of(model, "sw.residuals"), _influence(model, block)
         y, fitted = block.columns[OUTCOME], fitted_values(model, block)
         if model.family.levels:
             raw, mean, found = _of_levels(model, y, fitted)
@@ -176,15 +197,13 @@ def residual_columns(model: Model, block: Block, seed: int | None = 0) -> dict[s
         draws, at = apart_from_data(seed).uniform(size=block.size), 1 - found.below - found.above
         at = np.where(at < 1e-14, 0, at)
         lower, upper = found.below + draws * at, found.above + (1 - draws) * at
-        deleted = [deletion.on(part) for part in block.split(deletion.block_rows)]
         return {
             "observed": y,
             "fitted": mean,
             "pearson": np.where(raw == 0, 0, raw / np.sqrt(found.variance)),
             "deviance": np.sign(raw) * np.sqrt(np.maximum(found.deviance, 0)),
             "quantile": np.where(lower < upper, special.ndtri(lower), -special.ndtri(upper)),
-            "leverage": np.concatenate([part.leverage for part in deleted]),
-            "cooks_distance": np.concatenate([part.cooks_distance for part in deleted]),
+            **influence,
         }
 
 
@@ -217,4 +236,9 @@ def residuals(model: Model | Any, *, seed: int | None = 0) -> Estimates:
         places["data_row"] = 1 + rows.aligned(np.arange(rows.source.height))
     table = pl.DataFrame(places | columns)
     notes = [f"This {model.family.name} model has no {name} residuals, so they are null." for name in undefined]
+    if model.predictor.groupings:
+        notes.append(
+            "These are given each row's fitted random effects, which take up some of its noise where groups are "
+            "small. Rows in a group have no leverage or Cook's distance of their own."
+        )
     return Tabulated.titled(table, model, f"Residuals of {model.formula}", notes, per_row=True)

@@ -145,15 +145,16 @@ def coefficient_table(
         cautions = _cautions(model, numbers)
     components = model.predictor.components
     roles = np.array([*(each.role for each in listed), *(own.kind for own in components)], dtype=object)
-    if components:
-        numbers = _mixed(roles == "cor", dataclasses.replace(numbers, scale=CORRELATION, null=np.nan), numbers)
-        numbers = _mixed(roles == "sd", _as_deviations(numbers), numbers)
-        titles = {own.term: own.title(model.codebook) for own in components}
-        meaning = dataclasses.replace(meaning, titles={**meaning.titles, **titles}, components=len(components))
+    plain = numbers
     of_alpha, about_alpha = alpha_limits(model, numbers)
     if (is_positive := roles == Intercept.LOGARITHM).any():
         # Its limits are built on the log scale, and it has no test of 0, which is the edge of its range.
         numbers = _mixed(is_positive, dataclasses.replace(numbers, scale=RATIO, null=np.nan), numbers)
+    if components:
+        numbers = _mixed(roles == "cor", dataclasses.replace(plain, scale=CORRELATION, null=np.nan), numbers)
+        numbers = _mixed(roles == "sd", _as_deviations(plain), numbers)
+        titles = {own.term: own.title(model.codebook) for own in components}
+        meaning = dataclasses.replace(meaning, titles={**meaning.titles, **titles}, components=len(components))
     profiled, notes = profiled_columns(model, limits, conf_level)
     if of_alpha is not None:
         ends = {end: profiled.get(end, numbers.columns()[end]) for end in ("conf_low", "conf_high")}

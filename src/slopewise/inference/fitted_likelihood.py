@@ -1,4 +1,4 @@
-"""A model's likelihood, whichever way it was maximised: with dummies, with absorbed effects, or conditionally."""
+"""A model's likelihood, whichever way it was maximised: with dummies, absorbed or random effects, or conditionally."""
 
 import functools
 from dataclasses import dataclass
@@ -28,6 +28,8 @@ class FittedLikelihood:
 
     @classmethod
     def of(cls, model: FittedModel, job: str) -> "FittedLikelihood":
+        if model.predictor.groupings:
+            return cls._with_random_effects(model, job)
         if not model.predictor.absorbed:
             fit, sample = model.fitted(job)
             asked, dispersion = fit.asked or model.specification, functools.partial(fit.dispersion, sample)
@@ -47,6 +49,17 @@ class FittedLikelihood:
         dispersion, is_corrected = functools.partial(own.dispersion, sample.nobs), own.predictor.correction is not None
         return cls(own, sample, own.asked, own.objective, count, dispersion, AbsorbedAtPeak.of(own), is_corrected)
 
+    @classmethod
+    def _with_random_effects(cls, model: FittedModel, job: str) -> "FittedLikelihood":
+        """Its objective is the whole log likelihood."""
+        from slopewise.inference.mixed_units import fit_of
+
+        fit, ordinary = fit_of(model, job)[0], fit_of(model, job)[0].ordinary.problem
+        count = sum(ordinary.counts) + model.specification.size - ordinary.specification.size
+        count += sum(term.size for term in fit.regression.terms)
+        dispersion = functools.partial(float, fit.regression.components[-1].value ** 2)
+        return cls(fit, model.estimated(job)[1], fit.asked, fit.peak.log_likelihood, count, dispersion, None)
+
     @functools.cached_property
     def dispersion(self) -> float:
         """Pearson's statistic over the residual degrees of freedom, in the families that have one."""
@@ -54,6 +67,8 @@ class FittedLikelihood:
 
     @property
     def at(self) -> AtPeak:
+        if self.fit.predictor.groupings:
+            raise SlopewiseError("It needs independent rows, and these share random effects.")
         if self.by_rows is None:
             raise SlopewiseError(
                 "A conditional logit has no fitted probabilities, residuals or leverages of rows, because it does not "

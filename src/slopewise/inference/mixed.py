@@ -77,7 +77,7 @@ def sandwich(model: FittedModel, vcov: Sandwich) -> Covariance:
     return _for_predictor(fit_of(model)[0], sandwiches([plain], [member_of(plain, vcov)], vcov, observations)[0])
 
 
-def _reason_for_sandwich(model: FittedModel) -> str | None:
+def reason_for_sandwich(model: FittedModel) -> str | None:
     """As without random effects, but given them. Only too much variance counts, since fitted effects hide some."""
     fit, sample = fit_of(model)[0], model.estimated("A default vcov")[1]
     if not isinstance(model.family, Poisson) and TRIALS not in sample.roles.weights:
@@ -88,7 +88,7 @@ def _reason_for_sandwich(model: FittedModel) -> str | None:
 
 
 def suitable_covariance(model: FittedModel) -> Covariance:
-    if (reason := _reason_for_sandwich(model)) is None:
+    if (reason := reason_for_sandwich(model)) is None:
         return dataclasses.replace(model_based(model), is_default=True)
     if fit_of(model)[0].units.top is None:
         remedy = "Use family='logit'" if model.outcome.event and not model.family.link else "Add an effect for each row"

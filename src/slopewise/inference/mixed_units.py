@@ -18,9 +18,14 @@ def fit_of(model: FittedModel, job: str = "This vcov") -> tuple[MixedFit, Memory
     return fit, sample.rows
 
 
+def top_clusters(model: FittedModel) -> Clustered | None:
+    """The grouping that holds all the others, if one does."""
+    top = fit_of(model)[0].units.top
+    return None if top is None else Clustered((top.names,))
+
+
 def top_sandwich(model: FittedModel, correction: str) -> Sandwich:
-    """Over the grouping that holds all the others."""
-    names, top = listing(model.predictor.groupings), fit_of(model)[0].units.top
+    names, top = listing(model.predictor.groupings), top_clusters(model)
     if correction not in (CR1, CR2):
         raise SlopewiseError(
             f"{correction} is for independent rows, and these share the random effects of {names}. Use vcov='robust'."
@@ -31,7 +36,7 @@ def top_sandwich(model: FittedModel, correction: str) -> Sandwich:
             "bootstrap need. Keep the model's own errors, use vcov='simulation', or name clusters that hold whole "
             "groups of each."
         )
-    return Sandwich(Clustered((top.names,)), CR2)
+    return Sandwich(top, CR2)
 
 
 def _refuse_split_groups(model: FittedModel, clusters: Clustered) -> None:

@@ -180,6 +180,8 @@ class MixedFit(Estimator):
         return found.given(self.random)
 
     def by_method(self, method: Method) -> "MixedFit":
+        if method == self.method:
+            return self
         block = _informative(self.ordinary.problem, self.rows.block)
         return self._at_peak(self.asked, self.regression.terms, self.ordinary, self.rows, block, method, self.peak)
 
@@ -222,6 +224,11 @@ class MixedFit(Estimator):
     @property
     def is_laplace(self) -> bool:
         return self.peak.points == 1 and not self.regression.family.is_least_squares
+
+    @property
+    def points(self) -> int | None:
+        """Of quadrature, as `Method` takes them to give the same approximation."""
+        return 1 if self.is_laplace else self.method.quadrature
 
     @property
     def description(self) -> str:

@@ -47,6 +47,8 @@ def _logistic_parts(t: Array, sign: int) -> tuple[Array, Array, Array]:
     against = np.exp(-np.maximum(t, -700))
     p = 1 / (1 + against)
     q = np.multiply(against, p, out=against)
+    if t.min() < -700:  # a separated row's probability is exactly 0
+        p[t < -700] = 0
     return p if sign > 0 else q, p * q, p
 
 
@@ -95,7 +97,7 @@ def _over_effect(latent: _Latent, t: Array, sd: Array, top: int, sign: int) -> A
         nodes, weights = normal_rule(latent.frequency * widest, latent.reach + widest, 7 + widest)
     for chunk in _chunks(len(t), len(nodes)):
         probability, term, w = latent.parts(t[chunk] + nodes[:, None] * sd[chunk], sign)
-        found[0, chunk] = weights @ probability
+        found[0, chunk] = np.minimum(weights @ probability, 1)
         for power in range(top):
             if power:
                 term *= w
@@ -114,6 +116,7 @@ def _over_latent_error(latent: _Latent, t: Array, sd: Array, top: int, sign: int
         found[:, chunk] = [
             weights @ own for own in _normal_derivatives(t[chunk] - errors[:, None], sd[chunk], top, sign)
         ]
+    found[0] = np.minimum(found[0], 1)
     return found
 
 

@@ -1,41 +1,51 @@
-"""Groups that are numbered 1, 2, ... within others, such as classes in schools, and so only look crossed."""
+"""Groups that are numbered 1, 2, ... within others, such as classes in schools, and so only look crossed.
+
+A crossed design can have the same layout. So the outcomes decide, by a two-way analysis of the cells' means: groups
+that are truly crossed have something in common across the other grouping, and groups that merely share a number do not.
+"""
 
 import numpy as np
 from scipy.special import fdtrc
 
+from slopewise.arrays import Array
 from slopewise.data.block import OUTCOME, Block
 from slopewise.mixed.terms import Groups
 
-_SHARED = 0.01  # a p-value under which groups with one number do have something in common
+# P-values for a common effect: past the first there is no sign of one, and past the second no clear one.
+_NO_SIGN, _UNCLEAR = 0.25, 0.01
+_CELLS_DIFFER = 0.05
+_FEW = 5  # outer groups, with fewer of which a common effect seldom shows
 
 
-def _chance_of_nothing_shared(outer: Groups, inner: Groups, block: Block) -> float:
-    """0 unless each outer group has the first few of the inner ones, with several rows of each.
+def _is_numbered_within(outer: Groups, inner: Groups, block: Block) -> bool:
+    if len(inner.variables) > 1 or inner.count * outer.count > 20 * block.size:
+        return False
+    if outer.count < min(inner.count, _FEW):
+        return False
+    y, shape = block.columns[OUTCOME], (outer.count + 1, inner.count + 1)
+    cells = outer.codes(block.columns) * shape[1] + inner.codes(block.columns)
 
-    A crossed design may have that layout too. So this is then the p-value of the inner grouping in a two-way analysis
-    of the cells' means.
-    """
-    first, second, counts = outer.codes(block.columns), inner.codes(block.columns), block.counts()
-    if inner.count * outer.count > 20 * block.size:
-        return 0.0
-    cells, shape = first * (inner.count + 1) + second, (outer.count + 1, inner.count + 1)
-    sizes, sums = (
-        np.bincount(cells, own, shape[0] * shape[1]).reshape(shape)[:-1, :-1]
-        for own in (counts, counts * block.columns[OUTCOME])
-    )
+    def by_cell(values: Array) -> Array:
+        return np.bincount(cells, values, shape[0] * shape[1]).reshape(shape)[:-1, :-1]
+
+    sizes = by_cell(block.counts())
     occurs = sizes > 0
     starts_afresh = (occurs[:, 1:] <= occurs[:, :-1]).all(axis=1)
-    if starts_afresh.mean() < 0.9 or np.median(sizes[occurs]) < 2 or occurs.sum() <= max(outer.count, inner.count):
-        return 0.0
-    means = np.where(occurs, sums / np.maximum(sizes, 1), 0)
+    dof = occurs.sum() - outer.count - inner.count + 1
+    if starts_afresh.mean() < 0.9 or np.median(sizes[occurs]) < 2 or dof < 1:
+        return False
+    sums, squares = (by_cell(block.counts() * own) for own in (y, y * y))
+    means, spare = sums / np.maximum(sizes, 1), sizes.sum() - occurs.sum()
+    noise = np.sum(squares - sums * means) / spare * np.mean(1 / sizes[occurs])  # the variance of a cell's mean
     means -= occurs * (means.sum(axis=1) / occurs.sum(axis=1))[:, None]
-    shared = np.sum(means.sum(axis=0) ** 2 / occurs.sum(axis=0))
-    dof = inner.count - 1, occurs.sum() - outer.count - inner.count + 1
-    return float(np.nan_to_num(fdtrc(*dof, shared / dof[0] / ((np.sum(means**2) - shared) / dof[1]))))
+    common = np.sum(means.sum(axis=0) ** 2 / occurs.sum(axis=0))
+    of_cells = (np.sum(means**2) - common) / dof
+    p_common = fdtrc(inner.count - 1, dof, common / (inner.count - 1) / of_cells)
+    has_other_sign = occurs.mean() < 0.9 or fdtrc(dof, spare, of_cells / noise) < _CELLS_DIFFER
+    return bool(p_common > (_UNCLEAR if has_other_sign else _NO_SIGN))
 
 
 def numbered_within(first: Groups, second: Groups, block: Block) -> tuple[Groups, Groups] | None:
     """The outer grouping and the inner one, if either seems to be numbered within the other."""
-    pairs = [(first, second), (second, first)]
-    pairs = [(outer, inner) for outer, inner in pairs if len(inner.variables) == 1]
-    return next((pair for pair in pairs if _chance_of_nothing_shared(*pair, block) > _SHARED), None)
+    pairs = sorted([(first, second), (second, first)], key=lambda pair: pair[1].count)
+    return next((pair for pair in pairs if _is_numbered_within(*pair, block)), None)

@@ -117,7 +117,7 @@ def _summed(formula: Callable[..., Sequence[Taylor]], largest: int, *predictors:
         log_mean.value = np.minimum(log_mean.value, 200)  # no count is that large, and nothing overflows yet
         parts = [part * weight for part in formula(log_mean, *others)]
         totals = [total + part for total, part in zip(totals, parts, strict=True)] if totals else parts
-    return totals
+    return [Taylor(np.minimum(own.value, 1), own.terms, own.order) for own in totals]
 
 
 def _positive_mean(family: Family, *predictors: Taylor) -> Taylor:

@@ -97,6 +97,13 @@ class RandomEffects:
     is_correlated: bool = True
 
     @property
+    def text(self) -> str:
+        """As a formula has it."""
+        terms = [":".join(part.label for part in product) or "1" for product in self.design.products]
+        written = " + ".join(terms if "1" in terms else ["0", *terms])
+        return f"({written} {'|' if self.is_correlated else '||'} {self.groups.name})"
+
+    @property
     def blocks(self) -> list[slice]:
         """The runs of its columns whose effects may be correlated."""
         width = self.design.width

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from slopewise.errors import listing
 from slopewise.estimates.exposure import ExposureResult, Row
-from slopewise.present import impact, numerals, sentences
+from slopewise.present import impact, numerals, random, sentences
 from slopewise.present.layout import TextTable
 from slopewise.present.numerals import NULL, Text, printable
 
@@ -142,6 +142,8 @@ def _footer(result: ExposureResult) -> str:
             for name in subgroups
         )
         parts.append(f"Wald tests of the adjusted models' product terms: {'; '.join(tests)}.")
+    if result.meaning.random:
+        parts.append(random.footer(result.meaning))
     if result.meaning.errors:
         parts.append(f"Standard errors: {result.meaning.labelled_errors}.")
     return " ".join(parts)
@@ -150,7 +152,8 @@ def _footer(result: ExposureResult) -> str:
 def grid(result: ExposureResult, digits: int = 3) -> TextTable:
     meaning, level = result.meaning, numerals.percent(result.conf_level)
     headers = ["", f"Crude ({level} CI)", "p", f"Adjusted ({level} CI)", "p"]
-    title = f"Association of {title_of(result, result['term'][0])} with the {meaning.noun}, {meaning.population}"
+    subject = random.placed(meaning.noun, meaning)
+    title = f"Association of {title_of(result, result['term'][0])} with the {subject}, {meaning.population}"
     table = TextTable(headers, [], [False, False, True, False, True], title, _footer(result), result.notes)
     for heading, rows in _panels(result, digits):
         if heading:

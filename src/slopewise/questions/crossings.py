@@ -196,7 +196,10 @@ def _drawn_crossings(curves: LinkCurves, places: Array, roots: Array, vcov: Draw
         crossing = np.where(left * right <= 0, x[:-1, None] + np.diff(x)[:, None] * left / (left - right), np.nan)
         nearest = np.nan_to_num(np.abs(crossing - root), nan=np.inf).argmin(axis=0)
         found.append(crossing[nearest, np.arange(crossing.shape[1])])
-    numbers = Numbers(roots, dataclasses.replace(spread, matrix=np.array(found)), curves.conf_level)
+    tangent = _tangents(curves, places, roots, DEFAULT).steps.spread if spread.uses_t else None
+    first_order = tangent if isinstance(tangent, DeltaMethod) else None
+    spread = dataclasses.replace(spread, matrix=np.array(found), first_order=first_order)
+    numbers = Numbers(roots, spread, curves.conf_level)
     return dataclasses.replace(measured, numbers=numbers)
 
 

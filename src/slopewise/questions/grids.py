@@ -21,13 +21,22 @@ from slopewise.errors import SlopewiseError, unknown
 from slopewise.model import FittedModel
 from slopewise.predictors.scenarios import Scenarios
 from slopewise.public.model import Model
+from slopewise.questions.options import asked_of
 from slopewise.sources.frames import PolarsTable
 
 PROFILES = ("mean", "median", "atmeans", "balanced")
 
 
+def _is_grouping(model: FittedModel, name: object) -> bool:
+    return any(name in (own, *own.split(":")) for own in model.predictor.groupings)
+
+
 def variable_of(model: FittedModel, name: object) -> Variable:
     if not isinstance(name, str) or name not in model.variables:
+        if _is_grouping(model, name):
+            raise SlopewiseError(
+                f"{name} has random effects, which these predictions leave out. For single groups, add random='fitted'."
+            )
         raise unknown("predictor", name, model.variables)
     return model.variables[name]
 
@@ -138,6 +147,8 @@ def datagrid(model: Model | Any, /, **values: Any) -> pl.DataFrame:
         >>> result = sw.predictions(model, newdata=sw.datagrid(model, body_mass_g=[3500, 4000]))
     """
     model = as_model(model)
+    if any(_is_grouping(model, name) for name in values):
+        model = asked_of(model, {"random": "fitted"})
     table, links = profile_table(model, "mean", values), model.specification.links
     if not (absent := [name for name in links.derived if name not in values]):
         return table

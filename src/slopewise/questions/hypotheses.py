@@ -146,6 +146,12 @@ def hypotheses(
         return test(estimates_or_model, hypothesis, by, joint, equivalence, multcomp)
     model = as_model(estimates_or_model)
     coefficients, rows = model.coefficients(limits="wald"), _term_rows(model, hypothesis)
+    if (components := model.predictor.components) and rows is None:
+        if isinstance(hypothesis, str) and hypothesis in [own.term for own in components if own.kind == "sd"]:
+            raise SlopewiseError(
+                f"A Wald test of {hypothesis} against 0, the edge of its range, is not valid. Use sw.lr_test."
+            )
+        rows = list(range(len(coefficients) - len(components))) if hypothesis is None and joint else None
     if rows is None:
         return test(coefficients, hypothesis, by, joint, equivalence, multcomp)
     if joint and _is_unsettled(model):

@@ -12,7 +12,8 @@ _MOST_NAMED = 60  # groups, past which the axis gives only their ranks
 _MOST_DRAWN = 2_000  # past which evenly spaced ranks stand for the rest
 
 
-def _panel(result: Result, rows: list[int], ax: Axes) -> None:
+def panel(result: Result, rows: list[int], ax: Axes) -> None:
+    """Of the result's `rows`, which have one grouping and term."""
     estimate, low, high = (result[key].to_numpy().astype(float) for key in ("estimate", "conf_low", "conf_high"))
     ranked = np.array(rows)[np.argsort(estimate[rows], kind="stable")]
     ranks = np.unique(np.linspace(1, len(rows), min(len(rows), _MOST_DRAWN)).round().astype(int))
@@ -39,5 +40,5 @@ def caterpillars(result: Result, ax: Any) -> list[Axes]:
     named = max((len(rows) for rows in by_panel.values() if len(rows) <= _MOST_NAMED), default=0)
     axes = style.panels(len(by_panel), ax, (4.4, max(3.4, 1.1 + min(0.2 * named, 2.5 + 0.08 * named))))
     for own, rows in zip(axes, by_panel.values(), strict=True):
-        _panel(result, rows, own)
+        panel(result, rows, own)
     return axes

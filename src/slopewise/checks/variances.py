@@ -1,0 +1,58 @@
+"""What random effects add to a likelihood-ratio test: nested variances, and likelihoods that can be compared."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from slopewise.arrays import Array
+from slopewise.data.block import Block
+from slopewise.inference.mixed_units import fit_of
+from slopewise.mixed.fit import Method, columns_of
+from slopewise.public.model import Model
+
+_FEW_GROUPS = 30
+
+
+class Correlated(NamedTuple):
+    """One run of a term's columns, whose effects have a covariance matrix of their own."""
+
+    groups: frozenset[str]
+    columns: Array  # (columns, rows)
+
+
+def correlated(model: Model, block: Block) -> list[Correlated]:
+    terms = fit_of(model)[0].regression.terms if model.predictor.groupings else ()
+    return [
+        Correlated(frozenset(term.groups.names), columns_of(term.design, block)[span])
+        for term in terms
+        for span in term.blocks
+    ]
+
+
+def new_variances(
+    small: list[Correlated], large: list[Correlated], is_spanned: Callable[[Array, Array], bool]
+) -> int | None:
+    """How many more the larger model has; None unless it can give every covariance that the smaller one can."""
+    if not all(any(a.groups == b.groups and is_spanned(a.columns, b.columns) for b in large) for a in small):
+        return None
+    return sum(len(own.columns) for own in large) - sum(len(own.columns) for own in small)
+
+
+def comparable_heights(
+    small: Model, large: Model, height_of_small: float, *, has_same_means: bool
+) -> tuple[list[float], list[str]]:
+    """Both log likelihoods by one method, and notes. The larger model has random effects."""
+    outer, inner, notes = fit_of(large)[0], fit_of(small)[0] if small.predictor.groupings else None, []
+    if large.family.is_least_squares:
+        if not (has_same_means and outer.is_restricted and inner and inner.is_restricted):
+            if outer.is_restricted or (inner and inner.is_restricted):
+                notes.append("REML cannot compare these models, so the test is of their fits by maximum likelihood.")
+            outer, inner = outer.by_method(Method(reml=False)), inner and inner.by_method(Method(reml=False))
+    elif inner is not None and inner.points != outer.points:
+        inner = inner.by_method(Method(outer.points))
+        notes.append(f"The smaller model was fitted again as the larger is, by {outer.description}.")
+    if not has_same_means and (fewest := min(large.predictor.groupings.values())) < _FEW_GROUPS:
+        notes.append(
+            f"With only {fewest} groups, the p-value is too small for a term that varies between groups or has a "
+            "random slope. sw.hypotheses(large, terms, joint=True) allows for that."
+        )
+    return [inner.peak.log_likelihood if inner else height_of_small, outer.peak.log_likelihood], notes
