@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from test_absorbed import pair, values
+from test_absorbed import OUTCOMES, QUESTIONS, agree, pair, panel, values
 
 import slopewise as sw
 
@@ -33,3 +33,15 @@ def test_gaps_between_firms_have_errors_just_where_dummies_do(absorbed, vcov):
             assert np.array_equal(np.isnan(ours), np.isnan(theirs))
             nulls, known = nulls + np.isnan(ours).sum(), known + np.isfinite(ours).sum()
     assert nulls and (known or vcov == "CR1~firm")
+
+
+@pytest.mark.parametrize("left, family", [*zip(OUTCOMES.values(), OUTCOMES, strict=True), ("log(cost)", "linear")])
+def test_plain_variables_share_their_sums(left, family):
+    data = panel().with_columns(pl.col("z").shuffle(seed).alias(f"z{seed}") for seed in range(5))
+    names = ["x", *(f"z{seed}" for seed in range(5))]
+    models = pair(f"{left} ~ {' + '.join(names)}", family, data=data, vcov="HC0", sample_weights="w")
+    agree(models, lambda m: sw.avg_slopes(m, names, by="g"))
+    agree(models, lambda m: sw.avg_comparisons(m, names))
+    corrected = sw.fit(models[0].formula, data, family)
+    together, alone = sw.avg_slopes(corrected, names, type="link"), sw.avg_slopes(corrected, "x", type="link")
+    assert together["std_error"][0] == pytest.approx(alone["std_error"][0])

@@ -105,10 +105,7 @@ def magnitudes(panels: Parts[Panel]) -> Array:
 
 
 def _regression(panels: Parts[Panel], outcome: Callable[[Panel], Array]) -> tuple[Information, Array]:
-    def rows_of(panel: Panel) -> Weighted:
-        return Weighted(panel.dummies, np.column_stack([panel.columns, outcome(panel)]), panel.weights)
-
-    return Information.of_least_squares(panels, rows_of)
+    return Information.with_regression(panels, lambda panel: panel, outcome)
 
 
 def _runaway(panels: Parts[Panel], family: Family, step: Array, count: int) -> Runaway | None:

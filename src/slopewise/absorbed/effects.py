@@ -5,6 +5,7 @@ through their Schur complement S.
 """
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from slopewise.absorbed.factors import Dummies, sparse_table
-from slopewise.absorbed.parts import Sums, renumbered
+from slopewise.absorbed.parts import renumbered
 from slopewise.absorbed.solvers import MOST_DENSE, DenseSolver, Solver, SparseSolver
 from slopewise.arrays import Array
 
@@ -72,66 +73,110 @@ class _Spans:
         return self
 
 
-def effect_sums(dummies: Dummies, weights: Array) -> tuple[_Spans, Sums, Sums, Any]:
+def effect_sums(dummies: Dummies, weights: Array) -> tuple[Any, ...]:
     """Of some rows with (rows,) weights, for `EffectInformation`."""
-    return _Spans(dummies.spans), dummies.part_sums(weights), *dummies.crossed(weights)
+    return _Spans(dummies.spans), dummies.crossed(weights) or (dummies.part_sums(weights),)
+
+
+def _compact(table: Any) -> Any:
+    """Dense, if most of its cells are used."""
+    return table.toarray() if not isinstance(table, np.ndarray) and np.prod(table.shape) <= 3 * table.nnz else table
+
+
+def _sums_along(table: Any, axis: int) -> Array:
+    return np.ones(table.shape[0]) @ table if axis == 0 else table @ np.ones(table.shape[1])
+
+
+def _has_two_in_a_row(table: Any) -> bool:
+    """Of a dense or sparse table, above zero."""
+    return bool((table > 0).sum() > np.count_nonzero(_sums_along(table, 1)))
 
 
 class EffectInformation:
-    def __init__(self, sums: tuple[_Spans, Sums, Sums, Any], like: "EffectInformation | None" = None) -> None:
+    def __init__(self, sums: tuple[Any, ...], like: "EffectInformation | None" = None) -> None:
         """From the `effect_sums` of all the rows. One that it is `like` has the same rows, with other weights."""
-        self.spans, self.totals, cross, self.pairs = sums[0].spans, sums[1].total(), sums[2].total(), sums[3]
-        self.size, self.first = len(self.totals), self.spans[0].stop
-        self.rest = self.size - self.first
-        if not isinstance(cross, np.ndarray) and self.first * self.rest <= 3 * cross.nnz:
-            cross = cross.toarray()
+        self.spans: Sequence[slice] = sums[0].spans
+        self.size, self.first = self.spans[-1].stop, self.spans[0].stop
+        self.rest, totals = self.size - self.first, [_compact(own.total()) for own in sums[1]]
+        # For each two factors, the earlier first: the weight that each two groups share, dense or sparse.
+        self._tables = dict(zip(itertools.combinations(range(len(self.spans)), 2), totals, strict=False))
+        with_first = [self._tables[0, other] for other in range(1, len(self.spans))]
+        if with_first:
+            totals = [_sums_along(with_first[0], 1), *(_sums_along(own, 0) for own in with_first)]
+        self.totals = np.concatenate(totals)  # (effects,)
         self.reciprocals = np.divide(1, self.totals, out=np.zeros(self.size), where=self.totals > 1e-300)
-        self.means = scaled_rows(cross, self.reciprocals[: self.first])  # (first, rest): the rest's dummies, by group
-        self.solver: Solver = self._solver(cross.T @ self.means, like.solver if like else None)
+        self.solver: Solver = self._solver(like.solver if like else None)
 
-    def _solver(self, explained: Any, like: Solver | None) -> Solver:
-        from scipy.sparse import csr_array, diags_array
+    def _block(self, one: int, other: int) -> Any:
+        """Of S, for two of the later factors, without the diagonal of D'WD."""
+        shares = scaled_rows(self._tables[0, other], self.reciprocals[: self.first])
+        explained = self._tables[0, one].T @ shares
+        return -explained if one == other else self._tables[one, other] - explained
 
-        totals = self.totals[self.first :]
-        if len(self.spans) > 2:
-            explained = explained - (self.pairs + self.pairs.T)
+    def _solver(self, like: Solver | None) -> Solver:
+        from scipy.sparse import block_array, csr_array, diags_array
+
+        totals, later = self.totals[self.first :], range(1, len(self.spans))
+        blocks = {pair: self._block(*pair) for pair in itertools.combinations_with_replacement(later, 2)}
+        grid = [[blocks[one, other] if one <= other else blocks[other, one].T for other in later] for one in later]
         if self.rest <= MOST_DENSE:
-            return DenseSolver(np.diag(totals) - dense(explained), totals)
-        return SparseSolver(csr_array(diags_array(totals) - csr_array(explained)), totals, like)
+            matrix = np.block([[dense(own) for own in row] for row in grid]) if grid else 0
+            return DenseSolver(np.diag(totals) + matrix, totals)
+        matrix = block_array([[csr_array(own) for own in row] for row in grid], format="csr")
+        return SparseSolver(csr_array(matrix + diags_array(totals)), totals, like)
+
+    @functools.cached_property
+    def means(self) -> Any:
+        """(first, rest), dense or sparse: the means of the rest's dummies in each of the first factor's groups."""
+        from scipy.sparse import csr_array, hstack
+
+        tables = [self._tables[0, other] for other in range(1, len(self.spans))] or [np.empty((self.first, 0))]
+        if all(isinstance(own, np.ndarray) for own in tables):
+            return np.hstack([scaled_rows(own, self.reciprocals[: self.first]) for own in tables])
+        return scaled_rows(csr_array(hstack([csr_array(own) for own in tables], "csr")), self.reciprocals[: self.first])
+
+    def group_means(self, rest: Array) -> Array:
+        """`means` times (rest, k)."""
+        found = np.zeros((self.first, rest.shape[1]))
+        for other, span in enumerate(self.spans[1:], 1):
+            found += self._tables[0, other] @ rest[span.start - self.first : span.stop - self.first]
+        found *= self.reciprocals[: self.first, None]
+        return found
 
     def solve(self, right: Array) -> Array:
         """One of the solutions, for (effects,) or (effects, k)."""
         if right.ndim == 1:
             return self.solve(right[:, None])[:, 0]
-        own = right[: self.first]
-        rest = self.solver.solve(right[self.first :] - self.means.T @ own)
-        return np.concatenate([own * self.reciprocals[: self.first, None] - self.means @ rest, rest])
+        if not right.any():
+            return np.zeros(right.shape)
+        found = right * self.reciprocals[:, None]
+        if self.rest:
+            own, given = found[: self.first], right[self.first :]
+            explained = np.vstack([self._tables[0, other].T @ own for other in range(1, len(self.spans))])
+            found[self.first :] = rest = self.solver.solve(given - explained, given)
+            own -= self.group_means(rest)
+        return found
 
     def null_vectors(self, changes: Array) -> Array:
         """The part of (effects, k) that moves no row."""
         rest = changes[self.first :] - self.solver.solve(self.solver.times(changes[self.first :]))
         is_unused = self.reciprocals[: self.first, None] == 0
-        return np.concatenate([changes[: self.first] * is_unused - self.means @ rest, rest])
+        return np.concatenate([changes[: self.first] * is_unused - self.group_means(rest), rest])
 
     # How the factors meet.
-
-    def _table(self, one: int, other: int) -> Any:
-        """Of two factors, the earlier first: (its groups, the other's), above zero where they share a row."""
-        in_rest = [slice(span.start - self.first, span.stop - self.first) for span in self.spans]
-        return self.pairs[in_rest[one], in_rest[other]] if one else self.means[:, in_rest[other]]
 
     @functools.cached_property
     def distinct_factors(self) -> list[int]:
         """Those that are not merely unions of a larger one's groups."""
         found = [0]
         for index in range(1, len(self.spans)):
-            if all((self._table(larger, index) > 0).sum(axis=1).max() > 1 for larger in found):
+            if all(_has_two_in_a_row(self._tables[larger, index]) for larger in found):
                 found.append(index)
         return found
 
     def connected_sets(self, one: int, other: int) -> int:
         """Into how many sets the groups of two factors fall, with no row to link one set to another."""
-        table = self._table(one, other)
+        table = self._tables[one, other]
         rows, columns = table.nonzero()
         labels = components(rows, columns + table.shape[0], sum(table.shape))[: table.shape[0]]
         return len(np.unique(labels[self.totals[self.spans[one]] > 0]))
@@ -160,7 +205,9 @@ class EffectInformation:
             for other in others[:number]:
                 found += 2 * matrix.take(one * self.rest + other)
         groups, index = renumbered(places[0])
-        means, step = self.means[groups], max(1, CHUNK_NUMBERS // self.rest)
+        is_run = groups[-1] - groups[0] == len(groups) - 1
+        means = self.means[slice(groups[0], groups[-1] + 1) if is_run else groups]
+        step = max(1, CHUNK_NUMBERS // self.rest)
         if linear is None and not isinstance(means, np.ndarray) and are_few(means.indptr, means.nnz * self.rest):
             return found + _sparse_forms(means, index, others, matrix)
         for start in range(0, len(groups), step):
@@ -168,13 +215,14 @@ class EffectInformation:
             rows = slice(None) if step >= len(groups) else np.flatnonzero(index // step == start // step)
             product, place = means[own] @ matrix, index[rows] - start
             slopes = -product if linear is None else linear[groups[own]] @ self.solver.inverse - product
-            found[rows] += (slopes - product).take(place * self.rest + others[:, rows]).sum(axis=0)
-            found[rows] -= (means[own] * slopes).sum(axis=1).take(place)
+            change = slopes - product
+            found[rows] += sum(change.take(place * self.rest + levels[rows]) for levels in others)
+            found[rows] -= _sums_along(means[own] * slopes, 1).take(place)
         return found
 
     def prepare_variances(self) -> None:
         """Before a pass that needs them, so that its threads or workers do not each invert S."""
-        _ = self.solver.inverse
+        _ = self.solver.inverse, self.means
 
     def variances(self, places: Array) -> Array:
         """(rows,): of the sum of the effects at `places`, (factors, rows), if the coefficients were known."""

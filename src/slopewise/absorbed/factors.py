@@ -166,14 +166,19 @@ class Dummies:
     def sums(self, values: Array, weights: Array | None = None) -> Array:
         return self.part_sums(values, weights).total()
 
-    def crossed(self, weights: Array) -> tuple[Sums, Any]:
-        """D'WD off its diagonal: the first factor with the rest, (first, rest); and one side of (rest, rest)."""
-        (ids, places), first = self._own_numbers, self.spans[0].stop
-        rest, others = self.size - first, self.places[1:] - first
-        groups, pairs = ids[: len(ids) - rest], 0
-        for index in range(1, len(others)):
-            pairs = pairs + sparse_table(others[index - 1], others[index:], weights, (rest, rest))
-        return Sums.of(first, groups, cross_table(places[:, 0], others, weights, (len(groups), rest))), pairs
+    def crossed(self, weights: Array) -> tuple[Sums, ...]:
+        """D'WD off its diagonal: for each two factors, the earlier first, (its groups, the other's)."""
+        (ids, own), widths = self._own_numbers, [span.stop - span.start for span in self.spans]
+        groups = [ids[: len(ids) - sum(widths[1:])], *map(np.arange, widths[1:])]
+        codes = [
+            own[:, 0],
+            *(places - span.start for places, span in zip(self.places[1:], self.spans[1:], strict=True)),
+        ]
+        found = []
+        for one, other in itertools.combinations(range(len(codes)), 2):
+            table = cross_table(codes[one], codes[other], weights, (len(groups[one]), widths[other]))
+            found.append(Sums.of(widths[one], groups[one], table))
+        return tuple(found)
 
     def part_owners(self, labels: Array) -> Sums:
         return Owners.among(self.size, self.ids, self._own_numbers[1].T, labels)
@@ -189,9 +194,8 @@ def sparse_table(rows: Array, columns: Array, values: Array, shape: tuple[int, i
 
 
 def cross_table(rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Any:
-    """As `sparse_table`, but dense if most cells may be used."""
+    """The sums of `values` by cell, all three (rows,). It is sparse, unless most cells may be used."""
     size = shape[0] * shape[1]
-    if size > 3 * columns.size:
-        return sparse_table(rows, columns, values, shape)
-    cells = rows * np.intp(shape[1]) + columns
-    return np.bincount(cells.ravel(), np.broadcast_to(values, cells.shape).ravel(), size).reshape(shape)
+    if size > 3 * len(values):
+        return sparse_table(rows, columns[None], values, shape)
+    return np.bincount(rows * np.intp(shape[1]) + columns, values, size).reshape(shape)

@@ -70,23 +70,6 @@ def joined(sums: tuple[Array, Sums]) -> Array:
     return np.concatenate([sums[0], sums[1].total()])
 
 
-def _regressed(parts: Parts[P], rows_of: Callable[[P], Weighted]) -> tuple[EffectInformation, Array, Array, Array]:
-    """In two passes: D'WD; D'WX; the regression of X on D; and the Gram matrix of its residuals."""
-
-    def sums(part: P) -> tuple[Any, Sums]:
-        rows = rows_of(part)
-        return effect_sums(rows.dummies, rows.weights), rows.dummies.part_sums(rows.columns, rows.weights)
-
-    def gram(part: P) -> Array:
-        rows = rows_of(part)
-        return weighted_gram(rows.less(explained), rows.weights)
-
-    of_effects, with_effects = parts.reduce(sums)
-    effects, totals = EffectInformation(of_effects), with_effects.total()
-    explained = effects.solve(totals)
-    return effects, totals, explained, parts.reduce(gram)
-
-
 @dataclass(frozen=True, eq=False)
 class Information:
     """It holds no rows."""
@@ -100,17 +83,43 @@ class Information:
     @classmethod
     def of(cls, parts: Parts[P], rows_of: Callable[[P], Weighted], kept: Array | None = None) -> "Information":
         """The rank of X is found, unless `kept` says which columns count."""
-        effects, totals, explained, gram = _regressed(parts, rows_of)
-        if kept is None:
-            return cls._ranked(effects, totals, explained, gram)
-        return cls(effects, explained, gram, kept, np.empty((len(gram), 0)))
+        return cls.with_regression(parts, rows_of, None, kept)[0]
 
     @classmethod
-    def of_least_squares(cls, parts: Parts[P], rows_of: Callable[[P], Weighted]) -> tuple["Information", Array]:
-        """The last column is an outcome. Its regression on the others, (parameters,), comes with their information."""
-        effects, totals, explained, gram = _regressed(parts, rows_of)
-        found = cls._ranked(effects, totals[:, :-1], explained[:, :-1].copy(), gram[:-1, :-1].copy())
-        return found, found.original(np.concatenate([found.inverse @ gram[:-1, -1], explained[:, -1]]))
+    def with_regression(
+        cls,
+        parts: Parts[P],
+        rows_of: Callable[[P], Weighted],
+        outcome: Callable[[P], Array] | None,
+        kept: Array | None = None,
+    ) -> tuple["Information", Array]:
+        """With the least-squares (parameters,) of any `outcome`, (rows,). The second pass takes what D leaves of X."""
+
+        def sums(part: P) -> tuple[Any, ...]:
+            rows = rows_of(part)
+            each = (rows.columns,) if outcome is None else (rows.columns, outcome(part))
+            return effect_sums(rows.dummies, rows.weights), *(rows.dummies.part_sums(own, rows.weights) for own in each)
+
+        def products(part: P) -> tuple[Array, Array]:
+            rows = rows_of(part)
+            within = rows.less(explained)
+            if outcome is None:
+                return weighted_gram(within, rows.weights), np.zeros(within.shape[1])
+            left = outcome(part) - rows.dummies.times(of_outcome)
+            return weighted_gram(within, rows.weights), np.dot(left * rows.weights, within)
+
+        of_effects, *others = parts.reduce(sums)
+        effects, totals = EffectInformation(of_effects), [own.total() for own in others]
+        explained, of_outcome = (
+            effects.solve(totals[0]),
+            np.zeros(effects.size) if outcome is None else effects.solve(totals[1]),
+        )
+        gram, with_outcome = parts.reduce(products)
+        if kept is None:
+            found = cls._ranked(effects, totals[0], explained, gram)
+        else:
+            found = cls(effects, explained, gram, kept, np.empty((len(gram), 0)))
+        return found, found.original(np.concatenate([found.inverse @ with_outcome, of_outcome]))
 
     @classmethod
     def _ranked(cls, effects: EffectInformation, totals: Array, explained: Array, gram: Array) -> "Information":

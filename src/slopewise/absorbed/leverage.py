@@ -189,7 +189,7 @@ class Units(Clusters):
         information, first = self.information, self.information.effects.first
         # The first factor's own directions are at right angles to the others', once those are within its groups.
         slopes, own, rest = np.split(directions, [information.slopes, information.slopes + first])
-        own = np.where(self.owners[:first, None] >= 0, -(information.effects.means @ rest), own)
+        own = np.where(self.owners[:first, None] >= 0, -information.effects.group_means(rest), own)
         return information.original(np.concatenate([slopes, own, rest]))
 
     def _covarying(self, directions: Array, squares: Array) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """A regression with fixed effects as a predictor. Its parameters are the regression's, and then the effects."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -46,6 +46,11 @@ class Unsettled:
         return bool(self.pushes.any())
 
     @functools.cached_property
+    def each_probe(self) -> Array:
+        """(2, parameters)."""
+        return np.ascontiguousarray(self.probes.T)
+
+    @functools.cached_property
     def directions(self) -> Array:
         """(parameters, directions): the two probes, the pushes, and then the escapes."""
         return np.column_stack([self.probes, np.pad(self.pushes, (len(self.dropped), 0)), *self.escapes])
@@ -72,6 +77,11 @@ class Correction:
     def pull(self, slopes: Array, explained: Array) -> Array:
         """What it adds to the (..., slopes) of a gradient, given its effects' part times `explained`."""
         return (slopes - explained) @ self.derivative
+
+    def add_pull(self, gradients: Array) -> None:
+        """To (..., parameters), in place."""
+        count = len(self.shift)
+        gradients[..., :count] += self.pull(gradients[..., :count], gradients[..., count:] @ self.explained)
 
 
 class RowGradients(NamedTuple):
@@ -128,7 +138,13 @@ class AbsorbedRegression(Regression):
         return _OnEitherScale(self, block, draws)
 
     def plain_slopes(self, names: Sequence[str]) -> Sequence[str]:
-        return ()
+        plain = [name for name in names if self.specification.plain_columns.get(name, [-1])[0] >= 0]
+        return plain if len(plain) > 1 and not (self.unsettled.escapes or self.unsettled.dropped.any()) else ()
+
+    def block_rows(self, depth: int) -> int:
+        """Each block pays for sums as long as the effects, so it has more rows than those, if memory allows."""
+        width = self.specification.designs[0].width
+        return max(super().block_rows(depth), min(2 * self.factors.size, (1 << 24) // (width + depth)))
 
     @property
     def is_estimable(self) -> bool:
@@ -197,9 +213,23 @@ class Membership(NamedTuple):
 
     def times(self, effects: Array) -> Array:
         """(effects, ...) to (..., scenarios|1, rows|1)."""
-        parts = [effects.T.take(own, axis=-1) for own in self.places]
+        parts = [np.moveaxis(effects.take(own, axis=0), (0, 1), (-2, -1)) for own in self.places]
         parts += [np.tensordot(effects[span], own, (0, -1)) for span, own in self.shares]
         return functools.reduce(np.add, parts)
+
+    def add_sums(self, values: Array, scenarios: int, segments: Segments, into: Array) -> None:
+        """Adds (scenarios|1, rows|1) by group, into (segments, scenarios|1, 1, effects)."""
+        shape, size = (scenarios, segments.size), into.shape[-1]
+        values = np.broadcast_to(values, shape)
+        for places in self.places:
+            if len(segments) > 1:
+                places = places + segments.of_rows() * size
+            for scenario, own in enumerate(np.broadcast_to(places, shape)):
+                found = np.bincount(own, values[scenario], len(segments) * size).reshape(-1, size)
+                into[:, scenario if into.shape[1] > 1 else 0, 0] += found
+        for span, shares in self.shares:
+            for scenario, own in enumerate(values[..., None] * shares):
+                into[:, scenario if into.shape[1] > 1 else 0, 0, span] += segments.sum(own.T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,19 +246,11 @@ class AbsorbedJacobian(Jacobian):
     def add_sums(self, weights: Array | None, segments: Segments, into: Array) -> None:
         count, sums = self.own.specification.size, into if self.correction is None else np.zeros(into.shape)
         self.own.add_sums(weights, segments, sums)
-        if self.in_effects is not None:
-            shape, size = (self.own.scenarios, segments.size), into.shape[-1] - count
-            values = np.broadcast_to(self.in_effects[0] if weights is None else self.in_effects[0] * weights, shape)
-            starts = segments.of_rows() * size if len(segments) > 1 else 0
-            for places in self.members.places:
-                for scenario, own in enumerate(np.broadcast_to(places + starts, shape)):
-                    found = np.bincount(own, values[scenario], len(segments) * size).reshape(-1, size)
-                    sums[:, scenario if into.shape[1] > 1 else 0, 0, count:] += found
-            for span, shares in self.members.shares:
-                for scenario, own in enumerate(values[..., None] * shares):
-                    sums[:, scenario if into.shape[1] > 1 else 0, 0, count:][:, span] += segments.sum(own.T)
+        if self.in_effects is not None and self.in_effects.any():
+            values = self.in_effects[0] if weights is None else self.in_effects[0] * weights
+            self.members.add_sums(values, self.own.scenarios, segments, sums[..., count:])
         if self.correction is not None:
-            sums[..., :count] += self.correction.pull(sums[..., :count], sums[..., count:] @ self.correction.explained)
+            self.correction.add_pull(sums)
             into += sums
 
     def along(self, directions: Any) -> Array:
@@ -258,6 +280,7 @@ class AbsorbedOnBlock(RegressionOnBlock):
         super().__init__(predictor.specification, parameters[:count], None, predictor.quantity, block)
         self.factors, self.unsettled, self.effects = predictor.factors, predictor.unsettled, parameters[count:]
         self.correction, self.separation = predictor.correction if is_corrected else None, predictor.pure_cells
+        self._of_own_groups: dict[str, Array] = {}
 
     def _members(self, scope: Scope) -> Membership:
         if any(scope[name] is not self.block.columns[name] for name in self.factors.variables):
@@ -265,6 +288,14 @@ class AbsorbedOnBlock(RegressionOnBlock):
         if self.factors not in self.block.memo:
             self.block.memo[self.factors] = Membership.of(self.factors, scope)
         return self.block.memo[self.factors]
+
+    def _once(self, members: Membership, key: str, find: Callable[[], Array]) -> Array:
+        """What depends on the groups alone is the same in every scenario that leaves them as they are."""
+        if members is not self.block.memo.get(self.factors):
+            return find()
+        if key not in self._of_own_groups:
+            self._of_own_groups[key] = find()
+        return self._of_own_groups[key]
 
     def _moved(self, matrix: ScenarioMatrix, members: Membership, changes: Array) -> Array:
         """(parameters, ...) to the change of eta, (..., scenarios|1, rows|1)."""
@@ -277,7 +308,9 @@ class AbsorbedOnBlock(RegressionOnBlock):
     def _sides(self, matrix: ScenarioMatrix, members: Membership, scope: Scope) -> Array:
         """(scenarios|1, rows|1): the sign of an infinite eta, NaN for one that the data leave open, and else 0."""
         unsettled, observed = self.unsettled, self.block.columns
-        sides = np.zeros((1, 1)) if members.shares else np.sign(members.times(unsettled.pushes))
+        sides = np.zeros((1, 1))
+        if unsettled.has_pushes and not members.shares:
+            sides = self._once(members, "pushes", lambda: np.sign(members.times(unsettled.pushes)))
         if self.separation:
             of_cells = self.separation.sides(scope)[0]
             sides = np.where(sides * of_cells < 0, np.nan, np.sign(sides + of_cells))
@@ -286,20 +319,45 @@ class AbsorbedOnBlock(RegressionOnBlock):
             own = self._moved(self._matrix(0, UNCHANGED, observed), self._members(observed), escape)
             push = self._moved(matrix, members, escape)
             sides = np.where((sides == 0) & (np.abs(push) > DRIFT) & (np.abs(push - own) < DRIFT), np.sign(push), sides)
-        is_open = (np.abs(self._moved(matrix, members, unsettled.probes)) > DRIFT).any(axis=0)
-        return np.where((sides == 0) & is_open, np.nan, sides)
+
+        def find_open() -> Array:
+            return functools.reduce(
+                np.logical_or, (np.abs(self._moved(matrix, members, own)) > DRIFT for own in unsettled.each_probe)
+            )
+
+        is_open = find_open() if unsettled.dropped.any() else self._once(members, "open", find_open)
+        return np.where((sides == 0) & is_open, np.nan, sides) if is_open.any() else sides
 
     def _linear_predictors(
         self, matrices: Sequence[ScenarioMatrix], scope: Scope, quantity: Quantity
     ) -> list[LinearPredictor]:
         eta, *others = super()._linear_predictors(matrices, scope, quantity)
         members = self._members(scope)
-        base = eta.base + members.times(self.effects)
+        base = eta.base + self._once(members, "effects", lambda: members.times(self.effects))
         if quantity.response.is_linear or not (sides := self._sides(matrices[0], members, scope)).any():
             return [LinearPredictor(base, eta.shift), *others]
         if quantity.support == "any":  # it has no bound to reach
             sides = np.where(sides == 0, 0, np.nan)
         return [LinearPredictor(saturated(LinearPredictor(base, eta.shift).total, sides)), *others]
+
+    def sum_plain_slopes(
+        self, scenario: Scenarios, target: Target, names: Sequence[str], weights: Array | None, segments: Segments
+    ) -> Array:
+        """The effects' part of the gradient of b_j S is b_j times that of S, which is the sum of f'' by group."""
+        of_slopes = super().sum_plain_slopes(scenario, target, names, weights, segments)
+        point, count = self._point(scenario, target, 2, keep=True), self.specification.size
+        found = np.zeros((*of_slopes.shape[:3], 1 + count + len(self.effects)))
+        found[..., : 1 + count] = of_slopes
+        if (bend := point.expansion.gradient([np.ones((1, 1, 1))])) and bend[0] is not None and bend[0].any():
+            sums = np.zeros((len(segments), 1, 1, len(self.effects)))
+            self._members(point.scope).add_sums(
+                bend[0][0, 0] if weights is None else bend[0][0, 0] * weights, 1, segments, sums
+            )
+            columns = [self.specification.plain_columns[name][0] for name in names]
+            np.multiply(self.parameters[columns, None, None], sums, out=found[..., 1 + count :])
+        if self.correction is not None:
+            self.correction.add_pull(found[..., 1:])
+        return found
 
     def _in_all_parameters(self, jacobian: RegressionJacobian, point: Point) -> Jacobian:
         """An effect moves a prediction just as a column of ones would."""
@@ -314,9 +372,7 @@ class _OnEitherScale(BlockPredictor):
         self.predictor, self.block, self.draws = predictor, block, draws
         self.scales: dict[bool, AbsorbedOnBlock] = {}
 
-    def predict(
-        self, scenarios: Scenarios, target: Target, wrt: Sequence[str], *, with_jacobian: bool
-    ) -> tuple[Array, Jacobian | None]:
+    def _on_scale(self, target: Target) -> AbsorbedOnBlock:
         predictor, correction = self.predictor, self.predictor.correction
         is_corrected = correction is not None and predictor.quantity(target).response.is_linear
         if is_corrected not in self.scales:
@@ -325,4 +381,14 @@ class _OnEitherScale(BlockPredictor):
                 is_own = self.draws is None
                 parameters = predictor.corrected if is_own else correction.applied(parameters, predictor.parameters)
             self.scales[is_corrected] = AbsorbedOnBlock(predictor, self.block, parameters, is_corrected)
-        return self.scales[is_corrected].predict(scenarios, target, wrt, with_jacobian=with_jacobian)
+        return self.scales[is_corrected]
+
+    def predict(
+        self, scenarios: Scenarios, target: Target, wrt: Sequence[str], *, with_jacobian: bool
+    ) -> tuple[Array, Jacobian | None]:
+        return self._on_scale(target).predict(scenarios, target, wrt, with_jacobian=with_jacobian)
+
+    def sum_plain_slopes(
+        self, scenario: Scenarios, target: Target, names: Sequence[str], weights: Array | None, segments: Segments
+    ) -> Array:
+        return self._on_scale(target).sum_plain_slopes(scenario, target, names, weights, segments)

@@ -29,8 +29,8 @@ class Solver(ABC):
         return self.original @ vectors
 
     @abstractmethod
-    def solve(self, right: Array) -> Array:
-        """One of the solutions: (levels, k) to (levels, k)."""
+    def solve(self, right: Array, gross: Array | None = None) -> Array:
+        """One of the solutions: (levels, k) to (levels, k). If `right` is a difference, `gross` is one of its terms."""
 
     @property
     @abstractmethod
@@ -62,7 +62,7 @@ class DenseSolver(Solver):
     def rank(self) -> int:
         return len(self.kept)
 
-    def solve(self, right: Array) -> Array:
+    def solve(self, right: Array, gross: Array | None = None) -> Array:
         from scipy.linalg import cho_solve
 
         found, scale = np.zeros(right.shape), self.scale[self.kept, None]
@@ -132,10 +132,13 @@ class SparseSolver(Solver):
             least = np.where((lengths > 10 * least) & (least < 1e-7 * sizes), 0, np.fmin(least, lengths))
         return best, bool((least <= _TOLERANCE * sizes).all())
 
-    def solve(self, right: Array) -> Array:
+    def solve(self, right: Array, gross: Array | None = None) -> Array:
         scaled = right * self.scale[:, None]
+        sizes = np.linalg.norm(scaled, axis=0)
+        if gross is not None:  # where the terms cancel, what is left is rounding, which no solution can match
+            sizes = np.maximum(sizes, np.linalg.norm(gross * self.scale[:, None], axis=0) / 10)
         with np.errstate(all="ignore"):
-            found = self._iterated(scaled, self._preconditioner, np.linalg.norm(scaled, axis=0))[0]
+            found = self._iterated(scaled, self._preconditioner, sizes)[0]
         if not np.isfinite(found).all():
             raise SlopewiseError("The fixed effects could not be told apart. Absorb fewer factors.")
         return found * self.scale[:, None]

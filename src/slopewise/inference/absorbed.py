@@ -34,6 +34,7 @@ from slopewise.sampling.members import Member, undo_centring
 from slopewise.sampling.sandwich_variance import NEGLIGIBLE
 from slopewise.sampling.schemes import Clustered, Way
 from slopewise.sampling.survey_meat import STRATUM, Presence, in_strata
+from slopewise.sources.table import Level
 
 
 def _identity(model: FittedModel, averages: int = 0) -> Any:
@@ -64,6 +65,16 @@ def _division(rows: Rows, way: Way) -> Division:
         return Division(rows, key, way.size, way)
     ids = rows.reduce(lambda block: renumbered(block.columns[key])[0], union, 16 * PART_ROWS)
     return Division(rows, key, len(ids), way, ids)
+
+
+def _coded_already(fit: AbsorbedFit) -> dict[str, Sequence[Level]]:
+    """The levels of the absorbed columns whose codes can serve for clusters: in their own order, and all in use."""
+    factors = fit.predictor.factors
+    return {
+        factor.name: factor.variables[0].levels
+        for factor, span in zip(factors.ordered, factors.spans, strict=True)
+        if factor.cells is None and factor.variables[0].takes_new_levels and fit.of_all.sizes[span][:-1].all()
+    }
 
 
 def _of_rows(rows: Rows, size: int, *, are_trials_together: bool) -> Division:
@@ -161,7 +172,7 @@ def _of_units(
 ) -> Covariance:
     is_corrected, ways = vcov.correction == CR2, list[Way]()
     if isinstance(vcov.sampling, Clustered):
-        rows, ways = vcov.sampling.coded(rows)
+        rows, ways = vcov.sampling.coded(rows, _coded_already(fit))
         divisions = [_division(observations(rows), way) for way in ways]
     else:
         divisions = [_of_rows(fit.held_observations(rows), rows.size, are_trials_together=is_corrected)]

@@ -141,7 +141,7 @@ class Way:
 
 
 def _crossed(keys: Sequence[str], sizes: Sequence[int], into: str, block: Block) -> Block:
-    codes = block.columns[keys[0]].astype(np.int64)
+    codes = block.columns[keys[0]].astype(np.int64, copy=False)
     for key, size in zip(keys[1:], sizes[1:], strict=True):
         codes = codes * size + block.columns[key]
     return block.with_columns({into: codes})
@@ -170,11 +170,17 @@ class Clustered(Sampling):
     def clusters(self) -> "Clustered":
         return self
 
-    def coded(self, rows: Rows) -> tuple[Rows, list[Way]]:
-        """With a column of codes for each way and, where there are two, for their intersections."""
-        found = {}
+    def coded(self, rows: Rows, known: Mapping[str, Sequence[Level]] | None = None) -> tuple[Rows, list[Way]]:
+        """With a column of codes for each way and, where there are two, for their intersections.
+
+        `known` has the levels of columns that the rows hold already, coded as `with_factor` would.
+        """
+        found, keys = {}, {name: name if known and name in known else f"{CLUSTER}:{name}" for name in self.columns}
         for name in self.columns:
-            rows, levels = rows.with_factor(f"{CLUSTER}:{name}", name)
+            if known and name in known:
+                found[name] = known[name]
+                continue
+            rows, levels = rows.with_factor(keys[name], name)
             if levels[-1] is None:
                 raise SlopewiseError(
                     f"The cluster column {name!r} is missing in some of the model's rows. "
@@ -190,7 +196,7 @@ class Clustered(Sampling):
                 )
             if way.size >= 2**62:
                 raise SlopewiseError(f"{way.name} has too many combinations to number. Make one column of them.")
-            rows = rows.mapped(functools.partial(_crossed, [f"{CLUSTER}:{name}" for name in names], way.sizes, way.key))
+            rows = rows.mapped(functools.partial(_crossed, [keys[name] for name in names], way.sizes, way.key))
             ways.append(way)
         return rows, ways
 
