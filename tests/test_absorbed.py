@@ -12,6 +12,7 @@ import pytest
 import slopewise as sw
 from slopewise import limits
 from slopewise.absorbed import bias, effects, leverage
+from slopewise.inference.vcov import CR2, Sandwich
 
 OUTCOMES = {
     "linear": "amount", "logit": "y", "probit": "y", "cloglog": "y", "poisson": "count", "negbin": "count",
@@ -73,10 +74,32 @@ def test_averages_equal_those_with_dummies(family, vcov):
     if (family, vcov) == ("linear", "CR1~firm+shift"):
         vcov = "CR1~shift"  # nested effects do not count in k, which a reference case checks
     models = pair(f"{OUTCOMES[family]} ~ x * z + g", family, vcov=vcov)
-    # A negative binomial's leverages leave out the cross-terms with alpha, which tell most with four clusters.
-    rtol = {"~shift": 0.12}.get(vcov, 0.05) if family == "negbin" and vcov.startswith("~") else 1e-5
     for ask in QUESTIONS:
-        agree(models, ask, rtol=rtol)
+        agree(models, ask)
+
+
+@pytest.mark.parametrize("vcov", ["~firm", "~shift", Sandwich(correction=CR2)])
+@pytest.mark.parametrize("weights", [{}, {"sample_weights": "w"}, {"freq_weights": "n"}])
+def test_the_leverages_of_a_negative_binomial_count_alpha(weights, vcov):
+    models = pair("count ~ x + g", "negbin", vcov=vcov, **weights)
+    agree(models, lambda m: sw.avg_predictions(m, by="g", counts=[0]))
+    ours, theirs = (own.coefficients().to_polars().select(COLUMNS).row(-1) for own in models)
+    assert ours == pytest.approx(theirs, rel=1e-5)
+    ours, theirs = (sw.hypotheses(model, "g", joint=True).to_polars().row(0, named=True) for model in models)
+    assert ours == pytest.approx(theirs, rel=1e-5)
+
+
+def test_a_cloglog_models_averages_are_corrected_too():
+    rng, person = np.random.default_rng(0), np.arange(120_000) // 4
+    own = rng.normal(0, 0.5, 30_000)[person]
+    x = rng.normal(size=len(person)) + own / 2
+    rate = np.exp(0.5 * x + own - 0.4)
+    data = {"y": (rng.random(len(x)) > np.exp(-rate)) * 1, "x": x, "person": person}
+    model, plain = (sw.fit("y ~ x | person", data, "cloglog", bias_correction=each) for each in (True, False))
+    truth = 0.5 * np.mean(rate * np.exp(-rate))
+    assert sw.avg_slopes(plain)["estimate"][0] > 1.04 * truth
+    assert sw.avg_slopes(model)["estimate"][0] == pytest.approx(truth, rel=0.02)
+    assert sw.avg_predictions(model)["estimate"][0] == pytest.approx(data["y"].mean(), abs=0.004)
 
 
 @pytest.mark.parametrize("vcov", [None, "HC1", "HC2", "~firm", "~shift"])
@@ -336,7 +359,7 @@ def test_the_corrections_derivative(family):
 
     def shift(step):
         points = fit.points.mapped(lambda at: dataclasses.replace(at, eta=at.eta + at.less(expected.explained) @ step))
-        return bias.correction(points, link, fit.information.reweighted(points, fisher)).shift
+        return bias.correction(points, link, fit.information.reweighted(points, fisher), np.zeros(2))[0].shift
 
     expected = fit.information.reweighted(fit.points, fisher)
     numerical = np.column_stack([(shift(1e-4 * step) - shift(-1e-4 * step)) / 2e-4 for step in np.eye(2)])

@@ -35,9 +35,8 @@ def test_checks(left, family, vcov):
     assert ours.to_polars().select("check", "flagged").rows() == theirs.to_polars().select("check", "flagged").rows()
     assert ours["flagged"].null_count() <= (vcov != "model")
     is_same = ours["check"] != "collinearity"  # where the dummies may be the worst
-    rtol = 0.15 if (family, vcov) == ("negbin", "~state") else 1e-4
     for column in ("statistic", "df", "p_value"):
-        np.testing.assert_allclose(*(values(own, column)[is_same] for own in found), rtol, 1e-6, err_msg=column)
+        np.testing.assert_allclose(*(values(own, column)[is_same] for own in found), 1e-4, 1e-6, err_msg=column)
     effects = [own.effects.to_polars().filter(~pl.col("remedy").str.contains("hurdle")) for own in found]
     assert effects[0]["remedy"].equals(effects[1]["remedy"]) and len(effects[0]) > 2
     np.testing.assert_allclose(*(own["estimate"] for own in effects), 1e-5)
@@ -126,3 +125,28 @@ def test_exposure(family, vcov):
     assert "firm" in result.explain()
     with pytest.raises(sw.SlopewiseError, match="absorbed"):
         sw.exposure(models[0], "late")
+
+
+@pytest.mark.parametrize("family", OUTCOMES)
+def test_profile_limits(family):
+    tables = [
+        own.coefficients(limits="profile")
+        for own in pair(f"{OUTCOMES[family]} ~ x + g", family, data=awkward(), vcov="model")
+    ]
+    ours, theirs = (own.to_polars().filter(pl.col("term").is_in(tables[0]["term"].to_list())) for own in tables)
+    for column in ("conf_low", "conf_high", "p_value"):
+        np.testing.assert_allclose(ours[column], theirs[column], 1e-4, err_msg=column)
+
+
+def test_a_conditional_logits_profile_limits_are_where_the_likelihood_has_fallen():
+    model = sw.fit("y ~ x + z | firm", panel(), "conditional_logit")
+    low = model.coefficients(limits="profile")["conf_low"][0]
+    held = sw.fit("y ~ offset(held) + z | firm", panel().with_columns(held=low * pl.col("x")), "conditional_logit")
+    fall = model.statistics()["log_likelihood"] - held.statistics()["log_likelihood"]
+    assert 2 * fall == pytest.approx(3.841459, rel=1e-5)
+    alone = sw.fit("y ~ x | firm", panel(), "conditional_logit")
+    assert alone.coefficients(limits="profile")["conf_low"][0] == pytest.approx(
+        alone.coefficients()["conf_low"][0], abs=0.05
+    )
+    with pytest.raises(sw.SlopewiseError, match="corrected for the bias"):
+        sw.fit("y ~ x | firm", panel()).coefficients(limits="profile")

@@ -1,5 +1,6 @@
 """A likelihood with fixed effects at its peak, for diagnostics. It is the plain fit's, whatever is corrected."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,7 +34,8 @@ class AbsorbedAtPeak(AtPeak):
 
     @classmethod
     def of(cls, fit: AbsorbedFit) -> "AbsorbedAtPeak":
-        return cls(fit.predictor, fit.information, fit.rank, functools.partial(expected_information, fit))
+        plain = dataclasses.replace(fit.predictor, parameters=fit.peak.parameters)
+        return cls(plain, fit.information, fit.rank, functools.partial(expected_information, fit))
 
     @property
     def family(self) -> Family:

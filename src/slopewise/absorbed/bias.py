@@ -3,6 +3,9 @@
 With w = f² / (F (1 - F)), z = w f' / f, and q the variance of a row's effects, the coefficients fall short by
 
     b = (X'WX)⁻¹ X'(z q) / 2,        where X is within the groups.
+
+Under a symmetric link the plain fit's average effects are nearly unbiased, because the noise of the effects lowers the
+mean density by as much as it raises the coefficients. Under the cloglog link they are 5% too large at 4 periods.
 """
 
 import functools
@@ -16,7 +19,7 @@ from slopewise.absorbed.parts import Parts
 from slopewise.absorbed.predictor import Correction
 from slopewise.arrays import Array
 from slopewise.families.curves import Derivatives
-from slopewise.families.links import LOGIT, Link
+from slopewise.families.links import CLOGLOG, LOGIT, Link
 
 _STEP = 1e-6
 
@@ -48,8 +51,24 @@ class _Curved(NamedTuple):
         return cls(Weighted(at.dummies, at.columns, w), z, slopes[0], slopes[1], working)
 
 
-def correction(points: Parts[Point], link: Link, information: Information) -> Correction:
-    """With its derivative in the coefficients, which is about -1 / periods, and narrows their errors by as much."""
+def _density_sums(link: Link, variances: Array, directions: Array, at: Point) -> Array:
+    """Of f + f' X b, for the coefficients b; and of the bias that the effects' own bias and variance give to f.
+
+    `variances` is (effects,). `directions` is (parameters, 2): b with the effects following, and the effects' bias.
+    """
+    own, success = _Curved.of(link, at), Derivatives(link.log_cdf, at.eta)
+    density, bend = np.exp(success[0]) * success[1], own.z / own.rows.weights
+    second = density * (bend**2 + (own.z_slope - bend * own.w_slope) / own.rows.weights)
+    index, bias = at.changes(directions).T
+    each = [density * (1 + bend * index), density * bend * bias + second * at.dummies.times(variances) / 2]
+    return np.nan_to_num(each) @ at.panel.weights
+
+
+def correction(points: Parts[Point], link: Link, information: Information, plain: Array) -> tuple[Correction, Array]:
+    """With its derivative in the coefficients, which is about -1 / periods, and narrows their errors by as much.
+
+    With it comes the shift of the coefficients `plain`, (slopes,), that takes the bias out of the average slopes.
+    """
     parts, expected = points.mapped(functools.partial(_Curved.of, link)), information
     if link is not LOGIT:  # whose observed information is the expected
         expected = information.reweighted(parts, lambda own: own.rows)
@@ -79,4 +98,10 @@ def correction(points: Parts[Point], link: Link, information: Information) -> Co
         return weighted_gram(own.rows.less(explained), weights)
 
     derivative = parts.reduce(gram) - (with_z.T * (variances * reciprocals)) @ with_w_slope / 2
-    return Correction(shift, expected.inverse @ derivative, information.explained)
+    found = Correction(shift, expected.inverse @ derivative, information.explained)
+    if link is not CLOGLOG:
+        return found, np.zeros(len(shift))
+    following = information.original(np.pad(plain, (0, effects.size)))
+    directions = np.column_stack([following, np.pad(-effects.solve(of_effects) / 2, (len(plain), 0))])
+    growth, bias = points.reduce(functools.partial(_density_sums, link, variances, directions))
+    return found, shift - plain * bias / growth

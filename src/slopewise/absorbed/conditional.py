@@ -119,9 +119,8 @@ class _Sets:
         return Moments(*map(np.concatenate, zip(*each, strict=True)))
 
 
-def _climb(sets: _Sets, weights: Array, columns: Array, kept: Array) -> tuple[Array, Moments]:
-    """`weights` is (sets,), and `columns`, (rows, columns), shows how far a step moves."""
-    coefficients = np.zeros(columns.shape[1])
+def _climb(sets: _Sets, weights: Array, coefficients: Array, kept: Array) -> tuple[Array, Moments]:
+    """From (columns,), of which those `kept` are free. `weights` is (sets,)."""
     at = sets.moments(coefficients)
     for _ in range(30):
         step, information = np.zeros(len(coefficients)), np.tensordot(weights, at.information, 1)[np.ix_(kept, kept)]
@@ -129,8 +128,8 @@ def _climb(sets: _Sets, weights: Array, columns: Array, kept: Array) -> tuple[Ar
         step[kept] = (
             scale * np.linalg.lstsq(information * scale * scale[:, None], scale * (weights @ at.score)[kept])[0]
         )
-        if np.abs(columns @ step).max() < 1e-8:
-            if np.linalg.eigvalsh(information * scale * scale[:, None]).min() < 1e-12:
+        if max(np.abs(columns @ step).max() for columns, _, _ in sets.batches) < 1e-8:
+            if np.linalg.eigvalsh(information * scale * scale[:, None]).min(initial=1) < 1e-12:
                 break
             return coefficients + step, at
         objective = weights @ at.objective
@@ -187,6 +186,7 @@ class ConditionalFit(Estimator):
     at: Moments
     null_objective: float
     kept: Array  # the positions of the coefficients that the data settle
+    sets: _Sets
 
     @classmethod
     def of(cls, specification: Specification, variables: list[Variable], block: Block) -> "ConditionalFit":
@@ -212,7 +212,7 @@ class ConditionalFit(Estimator):
             raise SlopewiseError(f"No predictor varies within the sets of {factor.name}. Add one that does.")
         sets = _Sets.of(codes, within, offset, y)
         own_weights = weights[first_rows[sets.ids]]
-        coefficients, at = _climb(sets, own_weights, within[informs], plain.kept)
+        coefficients, at = _climb(sets, own_weights, np.zeros(columns.shape[1]), plain.kept)
         estimability = None
         if plain.null_space.size:
             lengths = np.sqrt(np.mean(columns**2, axis=0) + ~columns.any(axis=0))
@@ -221,7 +221,7 @@ class ConditionalFit(Estimator):
             estimability = Estimability(lengths, dropped, open_, open_, Separation(specification), 0 * lengths)
         regression = ConditionalRegression(specification, coefficients, estimability, sets=factor)
         null = float(own_weights @ sets.moments(0 * coefficients).objective)
-        return cls(regression, codes, first_rows[sets.ids], own_weights, at, null, plain.kept)
+        return cls(regression, codes, first_rows[sets.ids], own_weights, at, null, plain.kept, sets)
 
     @property
     def predictor(self) -> ConditionalRegression:
@@ -242,6 +242,11 @@ class ConditionalFit(Estimator):
     @property
     def scores(self) -> SetScores:
         return SetScores(self.at, self.root, self.root)
+
+    def climbed(self, coefficients: Array, free: Array) -> tuple[Array, float]:
+        """The peak over those at the positions `free`, with the others as they are; and its height."""
+        found, at = _climb(self.sets, self.weights, coefficients, free)
+        return found, float(self.weights @ at.objective)
 
     def by_set(self, sample: Sample) -> Sample:
         """With a row for each informative set."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from slopewise.absorbed.ancillary import AncillaryUnits
 from slopewise.absorbed.climb import Peak, Point
 from slopewise.absorbed.clusters import require_leverages
 from slopewise.absorbed.effects import EffectInformation, effect_sums
@@ -22,7 +23,7 @@ from slopewise.data.block import Block
 from slopewise.data.rows import Rows
 from slopewise.families.loglinear import LogLinear, smearing_error
 from slopewise.sampling.leverage import inflation
-from slopewise.sampling.members import undo_centring
+from slopewise.sampling.members import EXACT_UNITS, undo_centring
 from slopewise.sampling.schemes import Way
 
 
@@ -125,10 +126,21 @@ def units_of(fit: AbsorbedFit, division: Division, *, is_corrected: bool = False
         expected = expected_information(fit)
         expected.effects.prepare_variances()
         members = members.mapped(functools.partial(_leveraged, fit.peak, expected, power))
-    if len(kept) < len(information.kept):
-        # A cluster's information on alpha can be negative, so leverages are the mean's.
-        information = dataclasses.replace(information, kept=kept)
-    return Units(information, members, division.size, is_corrected)
+    if len(kept) == len(information.kept):
+        return Units(information, members, division.size, is_corrected)
+    units = Units(dataclasses.replace(information, kept=kept), members, division.size, is_corrected)
+    if not is_corrected or units.present > EXACT_UNITS:  # then the leverages leave out the cross-terms with alpha
+        return units
+    return AncillaryUnits(information, members, division.size, True, units, members.reduce(_beyond).total().T)
+
+
+def _beyond(own: Members) -> Sums:
+    """As `AncillaryUnits` has it, by cluster."""
+    assert isinstance(own, _PointMembers)
+    at, weights = own.at, 1 if own.sampling_weights is None else own.sampling_weights
+    assert at.ancillary_scores is not None and at.ancillary_curvature is not None
+    scores = at.ancillary_scores - at.columns[:, -1] * at.scores
+    return own.sums(np.column_stack([scores, at.ancillary_curvature, at.ancillary_curvature * weights]))
 
 
 def _ancillary_sums(explained: Array, own: Members) -> Sums:

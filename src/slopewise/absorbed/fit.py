@@ -137,8 +137,18 @@ class AbsorbedFit(Estimator):
     def bias_corrected(self) -> "AbsorbedFit":
         link = self.regression.family.link
         assert link is not None
-        found = bias.correction(self.points, link, self.information)
-        return dataclasses.replace(self, regression=dataclasses.replace(self.regression, correction=found))
+        plain = self.peak.parameters[: self.information.slopes]
+        correction, of_averages = bias.correction(self.points, link, self.information, plain)
+        return self._shifted(correction.shift, correction.derivative, of_averages)
+
+    def _shifted(self, of_link: Array, derivative: Array, of_response: Array) -> "AbsorbedFit":
+        """The predictor's own parameters serve the response. Both shifts are (slopes,), from the peak."""
+        information, parameters = self.information, self.peak.parameters
+        if of_response.any():
+            parameters = parameters + information.original(np.pad(of_response, (0, information.effects.size)))
+        correction = Correction(of_link - of_response, derivative, information.explained)
+        regression = dataclasses.replace(self.regression, parameters=parameters, correction=correction)
+        return dataclasses.replace(self, regression=regression)
 
     def refit(self, rows: Rows) -> "AbsorbedFit":
         """To the same rows with other weights. The correction for bias follows to first order."""
@@ -146,10 +156,13 @@ class AbsorbedFit(Estimator):
         found = self.of(self.asked, own.factors, rows)
         if (correction := own.correction) is None:
             return found
-        moved = (found.peak.parameters - own.parameters)[: len(correction.shift)]
-        shift = correction.shift + correction.derivative @ moved
-        correction = Correction(shift, correction.derivative, found.information.explained)
-        return dataclasses.replace(found, regression=dataclasses.replace(found.regression, correction=correction))
+        slopes = slice(len(correction.shift))
+        of_response, moved = (
+            other[slopes] - self.peak.parameters[slopes] for other in (own.parameters, found.peak.parameters)
+        )
+        return found._shifted(
+            of_response + correction.shift + correction.derivative @ moved, correction.derivative, of_response
+        )
 
     @property
     def predictor(self) -> AbsorbedRegression:

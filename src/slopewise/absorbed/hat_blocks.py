@@ -3,6 +3,7 @@
 Vectors over rows are scaled by the root of the curvature, which makes the blocks symmetric. None is ever spelt out.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from slopewise.sampling.leverage import inflation
 
 USE_CR1 = "Use Stata's formula, as in vcov='CR1~firm', or vcov='HC1'."
 _CHECKS = (2, 4, 6, 9, 13, 19, 28, 42, 63, 95)  # numbers of steps after which to look for convergence
+
+Functions = Callable[[Array], Array]
+"""From eigenvalues, (clusters, steps), to (functions, clusters, steps)."""
 
 
 class HatBlocks:
@@ -68,38 +72,65 @@ class HatBlocks:
         return np.bincount(self.clusters, first * second, self.count)
 
     def corrected(self, vector: Array, tolerance: float) -> tuple[Array, Array]:
-        """(I - H_gg)^(-1/2) v, by the pseudo-inverse; and the part of v that this leaves out. All three are (rows,).
+        """(I - H_gg)^(-1/2) v, by the pseudo-inverse; and the part of v that this leaves out. All three are (rows,)."""
+        found = self._applied(_inflated_and_lost, vector, tolerance)
+        return found[0], found[1]
 
-        The clusters take their steps together.
+    def with_signs(self, signs: Array, vector: Array) -> Array:
+        """(I - S H_gg)^(-1/2) v, where S has the `signs` on its diagonal. All are (rows,)."""
+        return vector + signs * self.times(self._applied(_excess, vector, 1e-10, signs)[0])
+
+    def _applied(self, functions: Functions, vector: Array, tolerance: float, signs: Array | None = None) -> Array:
+        """(functions, rows): those of H_gg, times v. The clusters take their steps together.
+
+        With `signs` they are of S H_gg, which is symmetric in the inner product u'H_gg v. They are then right only up
+        to vectors that H_gg takes to zero.
         """
-        lengths = np.sqrt(self._inner(vector, vector))
-        basis = [vector / np.where(lengths > 0, lengths, np.inf)[self.clusters]]
-        diagonal, beside = [], []
-        weights, is_open = np.zeros((2, self.count, 0)), lengths > 0
+        basis, duals, diagonal, beside = list[Array](), list[Array](), [], []
+
+        def extend(new: Array, least: float) -> Array:
+            """Adds it to the basis, and gives its (clusters,) lengths."""
+            dual = new if signs is None else self.times(new)
+            lengths = np.sqrt(np.maximum(self._inner(new, dual), 0))
+            scale = np.where(lengths > least, lengths, np.inf)[self.clusters]
+            basis.append(new / scale)
+            duals.append(basis[-1] if signs is None else dual / scale)
+            return np.where(lengths > least, lengths, 0)
+
+        lengths = extend(vector, 0)
+        weights, is_open = functions(np.zeros((self.count, 0))), lengths > 0
         for steps in range(1, _CHECKS[-1] + 1):
-            product = self.times(basis[-1])
-            diagonal.append(self._inner(basis[-1], product))
-            for earlier in reversed(basis):
-                product -= self._inner(earlier, product)[self.clusters] * earlier
-            left = np.sqrt(self._inner(product, product))
-            beside.append(np.where(left > 1e-9, left, 0))
+            product = self.times(basis[-1]) if signs is None else signs * duals[-1]
+            diagonal.append(self._inner(duals[-1], product))
+            for earlier, dual in zip(reversed(basis), reversed(duals), strict=True):
+                product -= self._inner(dual, product)[self.clusters] * earlier
+            beside.append(extend(product, 1e-9 if signs is None else 1e-6))
             if steps in _CHECKS:
                 weights = np.pad(weights, [(0, 0), (0, 0), (0, steps - weights.shape[-1])])
-                weights[:, is_open] = _first_column(np.array(diagonal).T[is_open], np.array(beside).T[is_open])
+                own = np.array(diagonal).T[is_open], np.array(beside).T[is_open]
+                weights[:, is_open] = _first_column(functions, *own)
                 is_open &= np.abs(weights[0, :, -1]) * beside[-1] > tolerance
                 if not is_open.any():
                     break
-            basis.append(product / np.where(beside[-1] > 0, left, np.inf)[self.clusters])
         scaled = np.moveaxis(weights * lengths[:, None], -1, 0)
-        found = np.asarray(sum(own[:, self.clusters] * part for own, part in zip(scaled, basis, strict=False)))
-        return found[0], found[1]
+        return np.asarray(sum(own[:, self.clusters] * part for own, part in zip(scaled, basis, strict=False)))
 
 
-def _first_column(diagonal: Array, beside: Array) -> Array:
-    """Of (I - T)^(-1/2) and of its null space's projection, (2, clusters, steps), for tridiagonal matrices T."""
+def _inflated_and_lost(values: Array) -> Array:
+    inflated = inflation(values)
+    return np.array([inflated, inflated == 0])
+
+
+def _excess(values: Array) -> Array:
+    """The inflation less 1, over the eigenvalue."""
+    is_zero = np.abs(values) < 1e-8
+    return np.where(is_zero, 0.5, (inflation(values) - 1) / np.where(is_zero, 1, values))[None]
+
+
+def _first_column(functions: Functions, diagonal: Array, beside: Array) -> Array:
+    """Of those of tridiagonal matrices: (functions, clusters, steps)."""
     steps = np.arange(diagonal.shape[1])
     matrices = np.zeros((*diagonal.shape, len(steps)))
     matrices[:, steps, steps], matrices[:, steps[1:], steps[:-1]] = diagonal, beside[:, :-1]
     values, vectors = np.linalg.eigh(matrices)
-    inflated = inflation(values)
-    return np.einsum("gsk,fgk->fgs", vectors, vectors[:, 0] * np.array([inflated, inflated == 0]))
+    return np.einsum("gsk,fgk->fgs", vectors, vectors[:, 0] * functions(values))

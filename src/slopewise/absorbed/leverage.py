@@ -35,7 +35,7 @@ def _weights_on_residuals(own: Members, directions: Array) -> Array:
 
 def _products(own: Members, vectors: Array) -> Sums:
     """(rows, restrictions) to (clusters, restrictions, restrictions): their working products in each."""
-    weighted = vectors if own.sampling_weights is None else vectors * own.sampling_weights[:, None]
+    weighted = vectors if own.working is None else vectors * own.working[:, None]
     found = [own.sums(weighted * other[:, None]).pieces[0] for other in vectors.T]
     return Sums.of(own.count, found[0][0], np.stack([values for _, values in found], axis=-1))
 
@@ -44,12 +44,10 @@ def _squares(directions: Array, own: Members) -> Sums:
     """The diagonals of those: (parameters, estimates) to (clusters, estimates)."""
     weights = own.rows.weights if own.copies is None else own.rows.weights / own.copies
     changes = own.rows.changes(directions)
-    return own.sums(
-        np.square(changes, out=changes), weights * (1 if own.sampling_weights is None else own.sampling_weights)
-    )
+    return own.sums(np.square(changes, out=changes), weights * (1 if own.working is None else own.working))
 
 
-class _Corrector(NamedTuple):
+class Corrector(NamedTuple):
     """Some whole clusters, and (I - H_gg)^(-1/2) times a vector over their rows.
 
     The vector has no part along the first factor's groups that are within a cluster.
@@ -59,21 +57,24 @@ class _Corrector(NamedTuple):
     times: Callable[[Array], Array] | None = None  # None where their leverage is too little to matter
 
 
-def _of_rows(information: Information, own: Members) -> _Corrector:
+def _of_rows(information: Information, own: Members) -> Corrector:
     """Where each is a unit."""
     leverages = own.rows.leverages(information) / (1 if own.copies is None else own.copies)
-    return _Corrector(own, functools.partial(np.multiply, inflation(leverages)))
+    return Corrector(own, functools.partial(np.multiply, inflation(leverages)))
 
 
-def _corrected_scores(each: _Corrector) -> tuple[Sums, Sums]:
+def _corrected_scores(each: Corrector) -> tuple[Sums, Sums]:
     own = each.members
     return own.totals(own.scores if each.times is None else each.times(own.scores / own.root) * own.root)
 
 
-def _corrected_weights(each: _Corrector, directions: Array) -> Array:
+def _corrected_weights(each: Corrector, directions: Array) -> Array:
     """As `_weights_on_residuals`."""
     found = _weights_on_residuals(each.members, directions)
-    return found if each.times is None else np.column_stack([each.times(vector) for vector in found.T])
+    if each.times is None:
+        return found
+    signs = 1 if each.members.signs is None else each.members.signs
+    return np.column_stack([each.times(vector * signs) * signs for vector in found.T])
 
 
 def _by_lanczos(blocks: HatBlocks, tolerance: float, is_heavy: Array, vector: Array) -> Array:
@@ -95,16 +96,16 @@ class Units(Clusters):
             return self.sizes > 0
         return self.slope_leverages + self.effect_leverages > LITTLE_LEVERAGE
 
-    def _corrector(self, own: Members) -> _Corrector:
+    def _corrector(self, own: Members) -> Corrector:
         if self.is_by_row:
             return _of_rows(self.information, own)
         if not (is_heavy := self._is_heavy[own.codes]).any():
-            return _Corrector(own)
+            return Corrector(own)
         blocks, tolerance = (
             HatBlocks(self.information, own, self.owners >= 0),
             1e-10 if self.present <= EXACT_UNITS else 1e-4,
         )
-        return _Corrector(own, functools.partial(_by_lanczos, blocks, tolerance, is_heavy))
+        return Corrector(own, functools.partial(_by_lanczos, blocks, tolerance, is_heavy))
 
     def _gathered(self, is_wanted: Array) -> list[Members]:
         each = self.gathered(is_wanted)
@@ -113,27 +114,27 @@ class Units(Clusters):
         return each
 
     @functools.cached_property
-    def _all_correctors(self) -> list[_Corrector]:
+    def _all_correctors(self) -> list[Corrector]:
         """Where there are few clusters, so that every estimate needs them all."""
         return list(ordered_map(self._corrector, self._gathered(self.sizes > 0)))
 
-    def _over(self, is_wanted: Array, visit: Callable[[_Corrector], Any]) -> Any:
+    def _over(self, is_wanted: Array, visit: Callable[[Corrector], Any]) -> Any:
         """Its sum, over parts that hold at least the clusters marked in (clusters,)."""
         if self.present <= EXACT_UNITS:
             return functools.reduce(add, ordered_map(visit, self._all_correctors))
         return functools.reduce(add, ordered_map(lambda own: visit(self._corrector(own)), self._gathered(is_wanted)))
 
-    def _over_all(self, visit: Callable[[_Corrector], Any]) -> Any:
+    def _over_all(self, visit: Callable[[Corrector], Any]) -> Any:
         """Its sum over every cluster. Only those with leverage need their rows together."""
         information = self.information
         if not self.is_corrected or not (self.is_by_row or self._is_heavy.any()):
-            return self.members.reduce(lambda own: visit(_Corrector(own)))
+            return self.members.reduce(lambda own: visit(Corrector(own)))
         if self.is_by_row:
             return self.members.reduce(lambda own: visit(_of_rows(information, own)))
         found, is_light = self._over(self._is_heavy, visit), (self.sizes > 0) & ~self._is_heavy
         if not is_light.any():
             return found
-        return add(found, self.members.reduce(lambda own: visit(_Corrector(own.among(is_light)))))
+        return add(found, self.members.reduce(lambda own: visit(Corrector(own.among(is_light)))))
 
     def score_totals(self) -> tuple[Array, Any]:
         """[within D]'s in each cluster, with any correction: (clusters, slopes) and a sparse (clusters, effects)."""
@@ -160,6 +161,14 @@ class Units(Clusters):
         effects = vstack([own.total()[chosen] for _, own in totals], "csr")
         return np.vstack([own.total()[chosen] for own, _ in totals]) - effects @ self.information.explained, effects
 
+    def _working_times(self, directions: Array) -> Array:
+        """The variance of the scores' sum, under sampling weights, times (parameters, k)."""
+
+        def working(own: Members) -> tuple[Array, Sums]:
+            return own.rows.sums(own.rows.changes(directions) * (own.rows.weights * own.sampling_weights)[:, None])
+
+        return joined(self.members.reduce(working))
+
     def _shrinkage(self, plain: tuple[Array, Any], weighted: tuple[Array, Any] | None) -> Array:
         """What the fit takes off the covariance of some terms, from their totals, also with any sampling weights."""
         if weighted is None:
@@ -167,14 +176,9 @@ class Units(Clusters):
         information, mixed = self.information, self._crossed(plain, weighted)
         found = mixed + mixed.T
 
-        def working(directions: Array, own: Members) -> tuple[Array, Sums]:
-            return own.rows.sums(own.rows.changes(directions) * (own.rows.weights * own.sampling_weights)[:, None])
-
         for some in self._runs_of_estimates(len(found)):
             fitted = information.original(information.solve(np.hstack([plain[0][some], dense(plain[1][some])]).T))
-            again = information.solve(
-                information.as_sums(joined(self.members.reduce(functools.partial(working, fitted))).T)
-            )
+            again = information.solve(information.as_sums(self._working_times(fitted).T))
             found[:, some] -= plain[0] @ again[: information.slopes] + plain[1] @ again[information.slopes :]
         return found
 
@@ -204,10 +208,11 @@ class Units(Clusters):
         )
         chosen = order[: min(self.present, EXACT_UNITS, max(50, 3 * EXACT_UNITS // count))]
 
-        def sums(each: _Corrector) -> tuple[Any, ...]:
+        def sums(each: Corrector) -> tuple[Any, ...]:
             own = each.members
             corrected = _corrected_weights(each, directions).T
-            factors = [own.root] if own.sampling_weights is None else [own.root, own.root * own.sampling_weights]
+            root = own.root if own.signs is None else own.root * own.signs
+            factors = [root] if own.sampling_weights is None else [root, root * own.sampling_weights]
             totals = (tuple(own.totals(vector * factor) for vector in corrected) for factor in factors)
             return _products(own, corrected.T), *totals
 
@@ -260,11 +265,11 @@ class Units(Clusters):
         """For the same: the meat's expectation, and `Leverage.bound` with traces for the largest eigenvalues."""
         directions, copies = self._beside_own_groups(directions), self.copies
 
-        def traces(each: _Corrector) -> Sums:
+        def traces(each: Corrector) -> Sums:
             squares = np.square(_corrected_weights(each, directions)).sum(axis=1)
             return each.members.sums(squares, each.members.sampling_weights)
 
-        def grams(factors: Array, each: _Corrector) -> tuple[Array, Array]:
+        def grams(factors: Array, each: Corrector) -> tuple[Array, Array]:
             own = each.members
             weights = copies[own.codes] * (1 if own.sampling_weights is None else own.sampling_weights)
             plain, corrected = _weights_on_residuals(own, directions), _corrected_weights(each, directions)

@@ -26,6 +26,7 @@ class Members:
     scores: Array  # in eta
     sampling_weights: Array | None = None
     copies: Array | None = None  # where each is a unit, how many identical ones it stands for
+    signs: Array | None = None  # of the weights, if some are negative. Such rows are not taken, joined or merged
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -63,6 +64,13 @@ class Members:
     def root(self) -> Array:
         """(rows,): of the weights."""
         return np.sqrt(self.rows.weights)
+
+    @property
+    def working(self) -> Array | None:
+        """(rows,): the factors on the weights in the variance of the scores, unless all are 1."""
+        if self.signs is None or self.sampling_weights is None:
+            return self.sampling_weights if self.signs is None else self.signs
+        return self.signs * self.sampling_weights
 
     def sums(self, values: Array, weights: Array | None = None) -> Sums:
         """(rows,) or (rows, k), to (clusters, ...). Any `weights` are (rows,)."""

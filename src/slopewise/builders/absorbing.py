@@ -22,6 +22,7 @@ from slopewise.families.base import Family
 from slopewise.families.binary import Binary
 from slopewise.families.conditional_logit import ConditionalLogit
 from slopewise.families.gamma import Gamma
+from slopewise.families.links import CLOGLOG
 from slopewise.families.negbin import NO_OVERDISPERSION, NegativeBinomial
 from slopewise.families.poisson import Poisson
 from slopewise.fitting.separation import find_separation
@@ -196,6 +197,8 @@ def notes(fit: AnyFit, outcome: Outcome, sample: Sample, moved: Collection[str])
                 "Coefficients and odds ratios are corrected for incidental-parameter bias. Probabilities and their "
                 "effects are the plain fit's, whose averages are nearly unbiased."
             )
+            if specification.family.link is CLOGLOG:
+                text = "Coefficients and average effects are each corrected for incidental-parameter bias."
             found.append(Note(Topic.FIT, text))
     elif idle := fit.predictor.sets.groups - len(fit.first_rows):
         text = f"{outcome.name} never varies in {counted(idle, 'set')} of {fit.predictor.sets.name}"

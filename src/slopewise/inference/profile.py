@@ -9,14 +9,18 @@ from scipy import special
 
 from slopewise.arrays import Array
 from slopewise.data.rows import Rows
+from slopewise.data.sample import Sample
 from slopewise.errors import SlopewiseError
 from slopewise.families.equations import Intercept
 from slopewise.fitting import firth
 from slopewise.fitting.likelihood import Evaluation
+from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.fitting.newton import Objective, maximise
 from slopewise.fitting.problem import Problem, prepare
+from slopewise.fitting.profile import Profile
+from slopewise.inference.fitted_likelihood import FittedLikelihood
 from slopewise.model import FittedModel
-from slopewise.predictors.quoting import Quoted
+from slopewise.predictors.quoting import Coefficient, Quoted
 from slopewise.predictors.separation import Separation
 
 _DOUBLINGS = 12
@@ -24,18 +28,11 @@ _TOLERANCE = 1e-5  # of a step; the height that is left to gain goes with its sq
 _EARLY_STEPS = 3
 
 
-class _Profile:
-    """The highest likelihood at each value of `gradient @ theta`. It climbs from the nearest value that it has met."""
-
+class _DenseProfile(Profile):
     def __init__(self, problem: Problem, evaluate: Objective, gradient: Array, theta: Array, at: Evaluation) -> None:
-        self.problem, self.evaluate, self.gradient = problem, evaluate, gradient
-        self.normal = np.zeros(len(theta))
+        super().__init__(gradient, theta, problem.inverse(at.information) @ gradient)
+        self.problem, self.evaluate, self.normal = problem, evaluate, np.zeros(len(theta))
         self.normal[problem.climbed] = gradient[problem.climbed] / np.linalg.norm(gradient[problem.climbed])
-        covariances = problem.inverse(at.information) @ gradient
-        self.start, self.error = float(gradient @ theta), math.sqrt(abs(gradient @ covariances))
-        self.trace = covariances / (gradient @ covariances)  # how the other parameters follow, to first order
-        self.met: dict[float, tuple[Array, float]] = {}
-        self.theta = theta
 
     def _held(self, theta: Array) -> Evaluation:
         """With no score along the gradient, and no curvature across it, so that Newton's steps keep the value."""
@@ -45,14 +42,9 @@ class _Profile:
         information = at.information - across + (normal @ column + at.information.trace()) * np.outer(normal, normal)
         return at._replace(score=at.score - normal * (normal @ at.score), information=information)
 
-    def height(self, value: float) -> float:
-        if value not in self.met:
-            near = self.met[min(self.met, key=lambda met: abs(met - value))][0] if self.met else self.theta
-            climb = maximise(self.problem, self._held, near + self.trace * (value - self.gradient @ near), _TOLERANCE)
-            if not math.isfinite(climb.height):
-                return -math.inf
-            self.met[value] = climb.theta, climb.height
-        return self.met[value][1]
+    def _climbed(self, theta: Array) -> tuple[Array, float]:
+        climb = maximise(self.problem, self._held, theta, _TOLERANCE)
+        return climb.theta, climb.height
 
 
 def _crossing(excess: Callable[[float], float], start: float, step: float) -> float:
@@ -78,7 +70,13 @@ def _unseparated(problem: Problem, rows: Rows) -> tuple[Problem, Objective, Arra
 
 def refuse_profile(model: FittedModel) -> None:
     own = model.covariance
-    sample = model.fitted("limits='profile'")[1]
+    likelihood = FittedLikelihood.of(model, "limits='profile'")
+    sample = likelihood.sample
+    if likelihood.is_corrected:
+        raise SlopewiseError(
+            "The coefficients are corrected for the bias of the likelihood, so profile limits would bring it back. "
+            "Drop limits=, or use family='conditional_logit', whose likelihood has none."
+        )
     lacks_likelihood = sample.has_sampling_weights or (model.outcome.is_proportion and not model.family.has_density)
     if lacks_likelihood or (own is not None and not own.is_model_based):
         raise SlopewiseError(
@@ -91,34 +89,54 @@ def refuse_profile(model: FittedModel) -> None:
         )
 
 
-def profile_columns(model: FittedModel, conf_level: float) -> dict[str, Array]:
-    """For each listed coefficient, its limits and the signed root of the likelihood-ratio test of 0."""
-    (fit, sample), quoted = model.fitted("limits='profile'"), Quoted(model.predictor)
-    rows, problem, estimates = sample.compact, fit.problem, quoted.estimates()
+Profiles = Callable[[Coefficient, float], Profile]
+"""For a coefficient, given its estimate."""
+
+
+def _dense_profiles(fit: MaximumLikelihood, sample: Sample, estimates: Array) -> tuple[Profiles, float]:
+    """With the height of the peak."""
+    rows, problem = sample.compact, fit.problem
     evaluate: Objective = functools.partial(problem.likelihood.evaluate, rows)
     if fit.is_firth:
         evaluate = functools.partial(firth.evaluate, problem, rows)
-    peak, critical = evaluate(fit.theta), -special.ndtri((1 - conf_level) / 2)
-    given = model.covariance.dispersion if model.covariance else None
-    dispersion = given or (fit.dispersion(sample) if model.family.has_dispersion else 1)
-    finite = problem, evaluate, fit.theta, peak
+    finite = problem, evaluate, fit.theta, evaluate(fit.theta)
     infinite = _unseparated(problem, rows) if np.isinf(estimates).any() else finite
-    identity = np.eye(len(fit.theta))
-    maps = {id(own[0]): own[0].to_original(identity) for own in (finite, infinite)}
+    maps = {id(own[0]): own[0].to_original(np.eye(len(fit.theta))) for own in (finite, infinite)}
 
-    def root(profile: _Profile, value: float) -> float:
-        return min(math.sqrt(2 * max(peak.objective - profile.height(value), 0) / dispersion), 1e3)
+    def profile(each: Coefficient, estimate: float) -> Profile:
+        own, objective, theta, at = infinite if np.isinf(estimate) else finite
+        gradient = maps[id(own)][each.position] * (-1 if each.role is Intercept.CUT_POINT else 1)
+        return _DenseProfile(own, objective, gradient, theta, at)
 
-    def excess(profile: _Profile, value: float) -> float:
+    return profile, finite[3].objective
+
+
+def _profiles(likelihood: FittedLikelihood, estimates: Array) -> tuple[Profiles, float]:
+    if isinstance(fit := likelihood.fit, MaximumLikelihood):
+        return _dense_profiles(fit, likelihood.sample, estimates)
+    from slopewise.absorbed import profile  # only then, for the sake of a cold start
+
+    return lambda each, _: profile.profile_of(fit, each.position), likelihood.objective
+
+
+def profile_columns(model: FittedModel, conf_level: float) -> dict[str, Array]:
+    """For each listed coefficient, its limits and the signed root of the likelihood-ratio test of 0."""
+    likelihood, quoted = FittedLikelihood.of(model, "limits='profile'"), Quoted(model.predictor.of_coefficients)
+    estimates, critical = quoted.estimates(), -special.ndtri((1 - conf_level) / 2)
+    profile_of, peak = _profiles(likelihood, estimates)
+    dispersion = (model.covariance.dispersion if model.covariance else None) or likelihood.dispersion
+
+    def root(profile: Profile, value: float) -> float:
+        return min(math.sqrt(2 * max(peak - profile.height(value), 0) / dispersion), 1e3)
+
+    def excess(profile: Profile, value: float) -> float:
         return float(root(profile, value) - critical)
 
     found = np.full((3, len(estimates)), np.nan)
     for index, (each, estimate) in enumerate(zip(quoted.coefficients, estimates, strict=True)):
         if np.isnan(estimate):
             continue
-        own, objective, theta, at = infinite if np.isinf(estimate) else finite
-        gradient = maps[id(own)][each.position] * (-1 if each.role is Intercept.CUT_POINT else 1)
-        profile = _Profile(own, objective, gradient, theta, at)
+        profile = profile_of(each, estimate)
         gap, step = functools.partial(excess, profile), critical * profile.error * math.sqrt(dispersion)
         if np.isinf(estimate):
             outward = math.copysign(step / 4, estimate)
