@@ -1,10 +1,15 @@
 """Questions of many variables or groups share their work, and give what they would one at a time."""
 
+import pickle
+
 import numpy as np
+import polars as pl
 import pytest
 from support import MODELS, table, table_in_parts
 
 import slopewise as sw
+from slopewise.data import inventory
+from slopewise.data.lazy_columns import LazyColumns
 from slopewise.engine import averages
 from slopewise.sampling import cluster_meat, row_meat
 
@@ -60,3 +65,23 @@ def test_a_sample_rules_out_lone_clusters_only_where_there_are_none(right, is_nu
     monkeypatch.setattr(cluster_meat, "cluster_spectra", lambda *given: searched.append(1) or search(*given))
     model = sw.fit(f"y ~ {right}", data, vcov="CR1~site")
     assert bool(searched) == is_null == model.coefficients()["std_error"].has_nulls()
+
+
+@pytest.mark.parametrize("kind", ["pandas", "polars"])
+def test_a_large_table_is_not_copied_to_drop_rows_or_to_convert_numbers(kind, monkeypatch):
+    data = table(60_000).astype({"z": "float32", "year": "int8"})
+    dropped = np.float64(0.123456789)
+    data.loc[::7, "x"], data.loc[7, "pw"] = np.nan, dropped
+    given = data if kind == "pandas" else pl.from_pandas(data)
+
+    def fitted():
+        return sw.fit("y ~ x * g + z + log(pw) + year + b", given, freq_weights="fw")
+
+    copied = fitted()
+    monkeypatch.setattr(inventory, "_MOST_COPIED", 0)
+    lazy = fitted()
+    data.loc[:, "z"] = np.float32(1)
+    assert isinstance(lazy.sample.rows.block.columns, LazyColumns)
+    assert dropped.tobytes() not in pickle.dumps(lazy)
+    for ask in (sw.slopes, sw.changes, lambda model: sw.avg_slopes(model, by="h", where="z > 2", vcov="~firm")):
+        assert_alike(ask(lazy), ask(copied))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from slopewise.arrays import Array
+from slopewise.data.lazy_columns import LazyColumn, LazyColumns
 
 _LEAST_SHARED = 10_000
 
@@ -42,16 +43,21 @@ class Block:
     def take(self, rows: slice | Array) -> "Block":
         """A run of the rows, or those at the positions (new rows,)."""
 
-        def part(column: Array) -> Array:
-            return column[..., rows] if isinstance(rows, slice) else column.take(rows, axis=-1)
+        def part(column: Any) -> Any:
+            if isinstance(column, np.ndarray):
+                return column[..., rows] if isinstance(rows, slice) else column.take(rows, axis=-1)
+            return column[rows] if isinstance(column, LazyColumn) else column  # `Shares` are alike in all rows
 
+        stored = self.columns.stored if isinstance(self.columns, LazyColumns) else self.columns
         size = len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)
-        return Block({k: v if isinstance(v, Shares) else part(v) for k, v in self.columns.items()}, size)
+        return Block({name: part(column) for name, column in stored.items()}, size)
 
     def split(self, most: int) -> Iterator["Block"]:
         return map(self.take, spans(self.size, most))
 
     def with_columns(self, columns: Mapping[str, Any]) -> "Block":
+        if isinstance(self.columns, LazyColumns):
+            return Block(LazyColumns({**self.columns.stored, **columns}), self.size)
         return Block({**self.columns, **columns}, self.size)
 
     def counts(self) -> Array:

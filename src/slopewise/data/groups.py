@@ -54,12 +54,15 @@ class Segments:
             return self.sum(values)
         if weights.shape[-1] == 1 < self.size:  # alike in every row, so it can wait until they are summed
             return np.moveaxis(np.moveaxis(self.sum(values), 0, -1) * weights, -1, 0)
-        if len(self) == 1 and values.shape[-1] == self.size:
-            return np.vecdot(values, weights)[None]
+        if len(self) == 1 and values.shape[-1] == weights.shape[-1] == weights.size:
+            sums = np.dot(values.reshape(-1, self.size), weights.ravel())
+            return sums.reshape(1, *np.broadcast(values, weights).shape[:-1])
         return self.sum(values * weights)
 
     def dot(self, left: Array, right: Array) -> Array:
         """(m, rows) and (d, rows) to (segments, m, d)."""
+        if len(self) == 1 and 1 < len(left) <= 3:  # for so few, BLAS's preparing a matrix product does not pay
+            return np.array([np.dot(right, row) for row in left])[None]
         if len(self) == 1:
             return np.dot(left, right.T)[None]  # unlike @, it lets other threads run even when the result is small
         if len(left) * right.size < 2000 * len(self):  # too little work in a segment to pay for a call

@@ -1,14 +1,17 @@
 """The first look at a table: which rows are complete, and what each variable holds."""
 
+import functools
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from slopewise import limits
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, WEIGHT, Block, product
+from slopewise.data.lazy_columns import LazyColumn, LazyColumns, spelt_out
 from slopewise.data.rows import MemoryRows, level_order
 from slopewise.data.selection import Selection
 from slopewise.data.summaries import Moments
@@ -22,6 +25,9 @@ from slopewise.sources.table import Coded, Level, Numeral, Source, Table
 TRIALS = "\0trials"
 _THREADED_ROWS = 50_000
 _GLIMPSE_ROWS = 4_000
+_MOST_COPIED = 1 << 25  # numbers. Past that they are converted, and rid of dropped rows, a block at a time
+
+Column = Array | Coded | LazyColumn
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Complete:
     """The complete rows of one table, with factors still coded by that table's own levels."""
 
     table: Table
-    columns: dict[str, Array | Coded]
+    columns: dict[str, Column]
     kept: Array | None
     missing: Counter[str]
     weightless: int
@@ -58,13 +64,15 @@ class Complete:
         return self.table.height if self.kept is None else len(self.kept)
 
     def encoded(self, variables: Mapping[str, Variable]) -> MemoryRows:
+        columns: dict[str, Any]
         columns = {k: variables[k].recode(v) if isinstance(v, Coded) else v for k, v in self.columns.items()}
         for name, column in self.columns.items():
-            if name in variables and not isinstance(column, Coded):
+            if name in variables and isinstance(column, np.ndarray):
                 columns[name] = self._on_clock(variables[name], column)
         if TRIALS in columns:
             columns[COUNT] = columns.get(COUNT, 1) * columns[TRIALS]
-        return MemoryRows(Block(columns, self.size), self.table, self.kept)
+        is_lazy = any(isinstance(column, LazyColumn) for column in columns.values())
+        return MemoryRows(Block(LazyColumns(columns) if is_lazy else columns, self.size), self.table, self.kept)
 
     def _on_clock(self, variable: Variable, values: Array) -> Array:
         """A numeric column, (rows,), of a table that may not be the one that the variable was learnt from."""
@@ -79,7 +87,7 @@ class Complete:
         return clock.days(times if self.kept is None else times.gather(self.kept), name)
 
 
-def _read(table: Table, name: str, as_factor: bool) -> tuple[Array | Coded, Array | None]:
+def _read(table: Table, name: str, as_factor: bool, is_lazy: bool = False) -> tuple[Column, Array | None]:
     """A column, and where it is missing if it is anywhere."""
     if as_factor:
         coded = table.factor(name)
@@ -88,7 +96,17 @@ def _read(table: Table, name: str, as_factor: bool) -> tuple[Array | Coded, Arra
         values = table.numbers(name)
     except SlopewiseError as error:
         raise (table.kind(name) == "text" and mistakes.unread_dates(name, table.factor(name).levels)) or error from None
-    return values, None if np.isfinite(values).all() else np.isnan(values)
+    gap = None if np.isfinite(values).all() else np.isnan(values)
+    stored = table.stored_numbers(name) if is_lazy and table.kind(name) == "number" else None
+    return values if stored is None else LazyColumn(stored), gap
+
+
+def _of_rows(column: Column, kept: Array | None) -> Column:
+    if isinstance(column, LazyColumn):
+        return column.stored if kept is None and column.stored.dtype == np.float64 else LazyColumn(column.stored, kept)
+    if kept is None:
+        return column
+    return Coded(column.codes[kept], column.levels) if isinstance(column, Coded) else column[kept]
 
 
 def _check_weights(table: Table, key: str, name: str, values: Array) -> None:
@@ -100,9 +118,11 @@ def _check_weights(table: Table, key: str, name: str, values: Array) -> None:
         raise SlopewiseError(f"Column {name!r} cannot weight rows: {table.place(row)} holds {values[row]:g}. {remedy}.")
 
 
-def complete_rows(table: Table, roles: Roles) -> Complete:
-    wanted = {name: (name, False) for name in roles.numbers} | {name: (name, True) for name in roles.factors}
-    wanted |= {key: (name, False) for key, name in roles.weights.items()}
+def complete_rows(table: Table, roles: Roles, *, may_be_lazy: bool = False) -> Complete:
+    is_large = may_be_lazy and table.height * len(roles.numbers) > _MOST_COPIED
+    wanted = {name: (name, False, is_large) for name in roles.numbers}
+    wanted |= {name: (name, True, False) for name in roles.factors}
+    wanted |= {key: (name, False, False) for key, name in roles.weights.items()}
     with numerics():
         found = ordered_map(lambda job: _read(table, *job), wanted.values(), threaded=table.height > _THREADED_ROWS)
         read = dict(zip(wanted, found, strict=True))
@@ -114,10 +134,10 @@ def complete_rows(table: Table, roles: Roles) -> Complete:
             truth = roles.where(table)
             is_outside, undecided = truth != 1, int(np.isnan(truth).sum())
             gaps = {name: gap & ~is_outside for name, gap in gaps.items()}
-        keep = ~np.logical_or.reduce([is_outside, *gaps.values()])
+        keep = ~functools.reduce(np.logical_or, gaps.values(), is_outside)
         for key, values in columns.items():
             name = wanted[key][0]
-            if name in gaps and not isinstance(values, Coded) and (infinite := np.isinf(values) & keep).any():
+            if name in gaps and not isinstance(values, Coded) and (infinite := np.isinf(values[:]) & keep).any():
                 raise SlopewiseError(
                     f"Column {name!r} is infinite in {counted(infinite.sum(), 'row')}, first in "
                     f"{table.place(int(infinite.argmax()))}. Correct those values, or make them missing."
@@ -128,8 +148,7 @@ def complete_rows(table: Table, roles: Roles) -> Complete:
             _check_weights(table, key, name, weights)
             keep &= weights > 0
     kept = None if keep.all() else np.flatnonzero(keep)
-    if kept is not None:
-        columns = {k: Coded(v.codes[kept], v.levels) if isinstance(v, Coded) else v[kept] for k, v in columns.items()}
+    columns = {key: _of_rows(column, kept) for key, column in columns.items()}
     missing = Counter({name: int(gap.sum()) for name, gap in gaps.items() if gap.any()})
     return Complete(table, columns, kept, missing, complete - int(keep.sum()), int(is_outside.sum()), undecided)
 
@@ -183,7 +202,7 @@ def _too_many_levels(name: str, count: int) -> SlopewiseError:
     )
 
 
-def _every(step: int, column: Array | Coded) -> Array | Coded:
+def _every(step: int, column: Column) -> Array | Coded:
     return Coded(column.codes[::step].copy(), column.levels) if isinstance(column, Coded) else column[::step].copy()
 
 
@@ -212,7 +231,7 @@ class Inventory:
             column = complete.columns[name]
             if isinstance(column, Coded):
                 return Tally.of(complete, name, weights, name in roles.absorbed)
-            return Moments.of(column, weights)
+            return Moments.of(spelt_out(column), weights)
 
         with numerics():
             found = list(ordered_map(summarise, [*numbers, *factors], threaded=complete.size > _THREADED_ROWS))

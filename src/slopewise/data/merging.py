@@ -1,7 +1,5 @@
 """Merging identical rows. Tables of factors and whole numbers often shrink tenfold, and no sum changes."""
 
-import math
-
 import numpy as np
 
 from slopewise.data.block import COUNT, Block
@@ -13,13 +11,15 @@ _PROBE_ROWS = 256
 def merge_identical(block: Block) -> Block:
     """The distinct rows with their counts, if every column holds whole numbers and that halves the block."""
     columns = block.columns
-    if block.size < _LEAST_ROWS or any((values[:_PROBE_ROWS] % 1).any() for values in columns.values()):
+    if block.size < _LEAST_ROWS or any((own % 1).any() for own in block.take(slice(_PROBE_ROWS)).columns.values()):
         return block
-    lows = {name: int(values.min()) for name, values in columns.items()}
-    spans = {name: int(values.max()) - lows[name] + 1 for name, values in columns.items()}
-    cells = math.prod(spans.values())
-    if cells * (1 + max(map(abs, lows.values()))) >= 2**53:  # the keys are built in floating point
-        return block
+    lows, spans, cells = dict[str, int](), dict[str, int](), 1
+    for name, values in columns.items():
+        lows[name] = int(values.min())
+        spans[name] = int(values.max()) - lows[name] + 1
+        cells *= spans[name]
+        if cells * (1 + max(map(abs, lows.values()))) >= 2**53:  # the keys are built in floating point
+            return block
     keys, origin = np.zeros(block.size), 0
     for name, values in columns.items():
         if values.dtype.kind == "f" and (np.floor(values) != values).any():

@@ -337,7 +337,7 @@ def union(first: dict[Level, None], second: dict[Level, None]) -> dict[Level, No
 
 def from_blocks(blocks: list[Block]) -> MemoryRows:
     """Rows that have no source to add columns from."""
-    return MemoryRows(concatenate(blocks), PolarsTable(pl.DataFrame()))
+    return MemoryRows(blocks[0] if len(blocks) == 1 else concatenate(blocks), PolarsTable(pl.DataFrame()))
 
 
 def collected(rows: Rows) -> MemoryRows:

@@ -88,12 +88,13 @@ def thinned(rows: Rows, most: int) -> MemoryRows:
         return rows
     share = min(1.0, most / rows.size)
 
-    def pick(block: Block) -> list[Block]:
+    def chosen(size: int) -> Array:
         # Seeded, and not every k-th row, which would fall in step with panels and balanced designs.
-        chosen = np.random.default_rng(block.size).choice(block.size, int(np.ceil(share * block.size)), replace=False)
-        return [block.take(np.sort(chosen))]
+        return np.sort(np.random.default_rng(size).choice(size, int(np.ceil(share * size)), replace=False))
 
-    return from_blocks(rows.reduce(pick, block_rows=1 << 18))
+    if isinstance(rows, MemoryRows):
+        return from_blocks([rows.block.take(chosen(rows.size))])
+    return from_blocks(rows.reduce(lambda block: [block.take(chosen(block.size))], block_rows=1 << 18))
 
 
 def _inventory_of_batch(roles: Roles, table: Table) -> Inventory:
@@ -136,7 +137,7 @@ def read_sample(
         inventory = source.reduce(roles.names, functools.partial(_inventory_of_batch, roles), add)
     else:
         assert isinstance(source, Table)
-        complete = complete_rows(source, roles)
+        complete = complete_rows(source, roles, may_be_lazy=True)
         inventory = Inventory.of(complete, roles)
     if roles.where and inventory and not inventory.height:
         raise SlopewiseError(f"No row meets where={roles.where.text!r}. Check the condition.")

@@ -215,6 +215,12 @@ class Design:
         return self.columns_of(self.dense_terms)
 
     @functools.cached_property
+    def dense_spans(self) -> dict[int, tuple[int, int]]:
+        """Where each dense term starts and stops among the dense columns."""
+        ends = itertools.accumulate((len(self.groups[index].columns) for index in self.dense_terms), initial=0)
+        return dict(zip(self.dense_terms, itertools.pairwise(ends), strict=True))
+
+    @functools.cached_property
     def dense_layout(self) -> list[tuple[Term, Array, Array]]:
         """For each dense term, the cell (its columns, 1) and the numeric column (its columns,) behind each column."""
         layout = []

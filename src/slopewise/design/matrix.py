@@ -12,6 +12,8 @@ from slopewise.data.groups import Segments
 from slopewise.design.design import PADDING, Design
 from slopewise.design.terms import TermValues
 
+_FEW_PRODUCTS = 3
+
 
 def _dense(design: Design, block: Block) -> Array:
     """(dense columns, rows), so that each column is contiguous."""
@@ -34,7 +36,7 @@ def _dense(design: Design, block: Block) -> Array:
 class Matrix:
     """X. Narrow terms are spelt out in `dense`; wide factors and offsets stay as codes in `coded`, by term."""
 
-    __slots__ = ("coded", "columns", "dense", "is_constant", "size", "width")
+    __slots__ = ("_spans", "coded", "columns", "dense", "is_constant", "size", "width")
 
     def __init__(self, design: Design, block: Block, conditioner: Array | None = None) -> None:
         """`conditioner` is (dense columns, dense columns), and mixes them into better-behaved ones."""
@@ -47,6 +49,7 @@ class Matrix:
             self.columns, self.dense = design.dense_columns, _dense(design, block)
         if conditioner is not None:
             self.dense = conditioner.T @ self.dense
+        self._spans = design.dense_spans if spelt else {}
         spelt = set(spelt)
         self.coded = {i: term.on(block.columns) for i, term in enumerate(design.terms) if i not in spelt}
 
@@ -60,6 +63,13 @@ class Matrix:
 
     def _coded(self, without: Collection[int]) -> list[TermValues]:
         return [term for index, term in self.coded.items() if index not in without]
+
+    def _runs(self, without: Collection[int]) -> list[slice]:
+        """Of the rows of `dense`. They skip the widest of those terms, if that saves enough to pay for two products."""
+        spans = [self._spans[index] for index in without if index in self._spans]
+        start, stop = max(spans, key=lambda span: span[1] - span[0], default=(0, 0))
+        runs = [run for run in (slice(0, start), slice(stop, len(self.dense))) if run.start < run.stop]
+        return runs if 10 * (stop - start) >= len(runs) ** 2 * len(self.dense) > 0 else [slice(None)]
 
     def times(self, coefficients: Array, without: Collection[int] = ()) -> Array:
         """Xb: (..., slots) to (..., 1, rows|1). `without` are terms whose dense coefficients the caller has zeroed."""
@@ -79,7 +89,9 @@ class Matrix:
         if self.is_constant:
             sums[..., 0] = segments.sum(weights)
             return sums
-        sums[..., self.columns] = segments.dot(weights.reshape(-1, self.size), self.dense).reshape(*shape, -1)
+        flat = weights.reshape(-1, self.size)
+        for run in self._runs(without) if len(flat) > _FEW_PRODUCTS else [slice(None)]:
+            sums[..., self.columns[run]] = segments.dot(flat, self.dense[run]).reshape(*shape, -1)
         for term in self._coded(without):
             term.add_sums(weights, segments, sums)
         return sums

@@ -15,6 +15,7 @@ from slopewise.estimates.combinations import Combination
 from slopewise.estimates.scales import PLAIN, Scale, Transform
 from slopewise.estimates.spread import DeltaMethod, Draws, Separate, Spread, Unrelated, joined_spreads
 from slopewise.families.curves import RISING, Curve, Derivatives
+from slopewise.runtime.parallel import elementwise
 
 STATISTICS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 _LIMITS = STATISTICS[-2:]
@@ -27,6 +28,10 @@ _BETWEEN = np.array([0.25, 0.5, 0.75, 1 - 1e-6])[:, None]
 def lower_tail(statistic: Array, dof: Array | None) -> Array:
     """Of Student's t, or of the normal where `dof` is None. All are (estimates,)."""
     return special.ndtr(statistic) if dof is None else special.stdtr(dof, statistic)
+
+
+def _both_tails(statistic: Array, dof: Array | None = None) -> Array:
+    return 2 * lower_tail(-np.abs(statistic), dof)
 
 
 def critical_value(conf_level: float, dof: Array | None) -> Any:
@@ -72,7 +77,8 @@ class Numbers:
     @functools.cached_property
     def std_error(self) -> Array:
         errors = np.nan if self.spread is None else self.spread.std_error
-        return np.where(np.isfinite(self.estimate) & np.isfinite(errors), errors, np.nan)
+        is_known = np.isfinite(self.estimate) & np.isfinite(errors)
+        return errors if isinstance(errors, np.ndarray) and is_known.all() else np.where(is_known, errors, np.nan)
 
     def covariance(self) -> Array:
         """(estimates, estimates)."""
@@ -180,7 +186,7 @@ class Numbers:
             else:
                 are_settled = all(end in self.settled for end in _LIMITS)
                 low, high = [self.settled[end] for end in _LIMITS] if are_settled else self.ordinary_limits()
-                p_value = 2 * lower_tail(-np.abs(statistic), self.dof)
+                p_value = elementwise(_both_tails, statistic, *([] if self.dof is None else [self.dof]))
             found = dict(zip(STATISTICS, (self.estimate, errors, statistic, p_value, low, high), strict=True))
             if self.is_drawn:
                 widened = self._widened(low), self._widened(high), 2 * self._by_t(p_value / 2)

@@ -26,6 +26,14 @@ def _with_base(values: Array, base: float = 0) -> Array:
     return np.concatenate([np.full_like(values[:1], base), values])
 
 
+@functools.cache
+def _pair_signs(outcomes: int) -> Array:
+    """(outcomes, predictors, pairs): the pair k < j adds (e_k - e_j)(e_k - e_j)' to the derivatives."""
+    first, second = np.triu_indices(outcomes, 1)
+    gaps = np.eye(outcomes)[:, first] - np.eye(outcomes)[:, second]
+    return gaps[:, None] * gaps[1:]
+
+
 class _SoftmaxExpansion(Expansion):
     def __init__(self, eta: LinearPredictor) -> None:
         if (odds := eta.moderate_exp(1)) is None:
@@ -34,7 +42,7 @@ class _SoftmaxExpansion(Expansion):
         else:
             odds = _with_base(odds, 1)
         odds /= odds.sum(axis=0)
-        self.value = odds
+        self.value, self.mixture = odds, _pair_signs(len(odds))
 
     def _own_less_share(self, weights: Array) -> Array:
         """weights[k] (k is j) - p[k] weights[j], for outcomes k and predictors j. `weights` is (outcomes, ...)."""
@@ -47,6 +55,15 @@ class _SoftmaxExpansion(Expansion):
     def first(self) -> Array:
         """dp_k / d eta_j = p_k ((k is j) - p_j)."""
         return self._own_less_share(self.value)
+
+    def products(self) -> Array:
+        """Since the p sum to 1, each derivative is a sum of the products p_k p_j with k < j, with signs."""
+        p, start = self.value, 0
+        products = np.empty((len(p) * (len(p) - 1) // 2, *p.shape[1:]))
+        for k in range(len(p) - 1):
+            np.multiply(p[k], p[k + 1 :], out=products[start : start + len(p) - k - 1])
+            start += len(p) - k - 1
+        return products
 
     def gradient(self, *directions: ByEquation) -> ByEquation:
         p, centered = self.value, []

@@ -30,10 +30,16 @@ class Expansion(ABC):
     """
 
     value: Array  # (outcomes, ..., rows|1)
+    # (outcomes, predictors, m), if the gradient in the only equation is this times fewer `products` than its entries
+    mixture: Array | None = None
 
     @abstractmethod
     def gradient(self, *directions: ByEquation) -> ByEquation:
         """Of the value, or of its derivative along one or two directions: (outcomes, predictors, ..., rows|1) each."""
+
+    def products(self) -> Array:
+        """(m, ..., rows|1): see `mixture`."""
+        raise NotImplementedError
 
     def along(self, *directions: ByEquation) -> Array:
         """The derivative along the directions: (outcomes, ..., rows|1)."""

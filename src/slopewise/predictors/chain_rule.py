@@ -27,7 +27,7 @@ from slopewise.families.equations import Quantity
 from slopewise.families.responses import ByEquation, Expansion, added
 from slopewise.predictors.base import BlockPredictor, Jacobian, Target
 from slopewise.predictors.estimability import Estimability
-from slopewise.predictors.jacobian import RegressionJacobian, ScaledMatrix
+from slopewise.predictors.jacobian import MixtureJacobian, RegressionJacobian, ScaledMatrix
 from slopewise.predictors.scenario_matrix import ScenarioMatrix, UntouchedTerms
 from slopewise.predictors.scenarios import OneAtATime, Scenarios
 from slopewise.predictors.separation import saturated
@@ -191,7 +191,10 @@ class RegressionOnBlock(BlockPredictor):
         value = functools.reduce(np.add, [f.along(*(d.change for d in term)) for term in terms]) if wrt else f.value
         if not with_jacobian:
             return value, None
-        jacobian = self._jacobian(point, terms, scenarios.count)
+        spelt_out = functools.partial(self._jacobian, point, terms, scenarios.count)
+        if f.mixture is not None and not wrt and not self.separation:
+            return value, MixtureJacobian(f, point.matrices[0], scenarios.count, spelt_out)
+        jacobian = spelt_out()
         if self.separation:
             # A row that is put in a separated cell is at a bound, where the delta method sees no uncertainty at all.
             is_put = self.separation.set_by(point.scope, self.specification.links.moved_by(scenarios.fixed))

@@ -3,7 +3,8 @@
 The shapes of its methods' arguments are those of `base.Jacobian`.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.groups import Segments
+from slopewise.families.responses import Expansion
 from slopewise.predictors.base import Jacobian
 from slopewise.predictors.scenario_matrix import ScenarioMatrix
 from slopewise.predictors.specification import Specification
@@ -29,6 +31,10 @@ def _add_products(total: Array | None, derivative: Array, change: Array) -> Arra
     over predictors and scenarios, to (outcomes, directions, rows|1). In place, since these are the largest arrays."""
     if change.shape[2] == 1 < derivative.shape[2]:
         derivative = derivative.sum(axis=2, keepdims=True)
+    if change.shape[-1] == 1 and (terms := math.prod(derivative.shape[1:3])) > 1:  # then it is a product of matrices
+        by_direction = change[..., 0].swapaxes(0, 1).reshape(-1, terms)
+        part = by_direction @ derivative.reshape(len(derivative), terms, -1)
+        return part if total is None else np.add(total, part, out=total if total.shape == part.shape else None)
     for predictor, scenario in np.ndindex(derivative.shape[1:3]):
         part = derivative[:, predictor, None, scenario] * change[predictor, :, scenario]
         if total is None or total.shape[-1] < part.shape[-1]:
@@ -80,3 +86,29 @@ class RegressionJacobian(Jacobian):
             if change.shift is not None:
                 total = _add_products(total, derivative, change.shift)
         return np.zeros((self.outcomes, directions[0].shape[1], 1)) if total is None else total
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureJacobian(Jacobian):
+    """Of predictions whose expansion has a `mixture`. Its products are summed over the rows, and only then mixed."""
+
+    expansion: Expansion
+    matrix: ScenarioMatrix
+    scenarios: int
+    spelt_out: Callable[[], Jacobian]
+
+    def scaled(self, factor: Array) -> Jacobian:
+        return self.spelt_out().scaled(factor)
+
+    def along(self, directions: Sequence[Array]) -> Array:
+        return self.spelt_out().along(directions)
+
+    def add_sums(self, weights: Array | None, segments: Segments, into: Array) -> None:
+        products, mixture = self.expansion.products(), self.expansion.mixture
+        assert mixture is not None
+        weighted = products if weights is None else products * weights
+        sums = self.matrix.segment_sums(
+            np.broadcast_to(weighted, (*weighted.shape[:2], segments.size)), segments, self.scenarios
+        )
+        # From (segments, scenarios, columns, outcomes, predictors), so that the last two are the parameters.
+        into += np.tensordot(sums, mixture, (1, 2)).swapaxes(2, 3).reshape(into.shape)

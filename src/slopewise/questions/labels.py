@@ -22,7 +22,9 @@ from slopewise.questions.question import Setting
 
 def repeated(series: pl.Series, inner: int, outer: int) -> pl.Series:
     """Each value `inner` times in a run, and all of that `outer` times over."""
-    if inner > 1:
+    if inner > 10_000:  # filling a run is quicker than gathering it
+        series = pl.concat([series.new_from_index(index, inner) for index in range(len(series))], rechunk=False)
+    elif inner > 1:
         series = series.gather(np.repeat(np.arange(len(series), dtype=np.uint32), inner))
     if outer == 1:
         return series

@@ -13,12 +13,14 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
 from slopewise.runtime.forks import THREAD_PREFIX
 
 S = TypeVar("S")
 T = TypeVar("T")
 
+_PART = 1 << 15
 _MOST_THREADS = 4  # more only queue for the interpreter lock
 
 # Freeing one large array, never touched, teaches glibc to reuse the memory of blocks' temporaries. Without it each is
@@ -113,3 +115,16 @@ def ordered_map(function: Callable[[S], T], items: Collection[S], *, threaded: b
     finally:
         for future in running:
             future.cancel()
+
+
+def elementwise(function: Callable[..., Array], *arrays: Array) -> Array:
+    """A costly function of arrays of one shape. If they are long vectors, it is taken in parts, on threads."""
+    if np.ndim(arrays[0]) != 1 or len(arrays[0]) <= 2 * _PART or any(np.shape(a) != arrays[0].shape for a in arrays):
+        return function(*arrays)
+    result = np.empty(len(arrays[0]))
+
+    def fill(start: int) -> None:
+        result[start : start + _PART] = function(*(own[start : start + _PART] for own in arrays))
+
+    deque(ordered_map(fill, range(0, len(result), _PART)), maxlen=0)
+    return result

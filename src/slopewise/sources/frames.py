@@ -1,6 +1,7 @@
 """Tables in memory: pandas, polars, Arrow and dicts."""
 
 import datetime
+import functools
 import numbers
 import sys
 from collections.abc import Mapping, Sequence
@@ -12,11 +13,14 @@ import polars as pl
 
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
+from slopewise.runtime.parallel import ordered_map
 from slopewise.sources.date_text import parse_times, resembles_time
 from slopewise.sources.dates import from_pandas
 from slopewise.sources.table import Coded, Kind, Level, Table, as_written, coded_numbers, plain
 
 _PROBED_ROWS = 8_000
+_THREADED_ROWS = 50_000
+_NUMPY_TYPES = (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt16, pl.UInt8)
 
 
 def polars_kind(dtype: pl.DataType) -> Kind:
@@ -91,7 +95,14 @@ class PolarsTable(Table):
         return [self.frame[name][row] if kind in ("text", "category") else None for name, kind in kinds]
 
     def _numbers(self, name: str) -> Array:
+        if (stored := self.stored_numbers(name)) is not None:
+            return stored.astype(np.float64, copy=False)
         return self._column(name).alias("").cast(pl.Float64).to_numpy()
+
+    def stored_numbers(self, name: str) -> Array | None:
+        column = self._column(name)
+        is_plain = column.dtype in _NUMPY_TYPES and not column.null_count() and column.n_chunks() == 1
+        return column.to_numpy() if is_plain else None
 
     def factor(self, name: str) -> Coded:
         return coded_series(self._column(name))
@@ -103,6 +114,7 @@ class PandasTable(Table):
         self.frame = frame if self.names == list(frame.columns) else frame.set_axis(self.names, axis=1)
         self.height = len(frame)
         self._stored_kinds: dict[str, Kind] = {}
+        self._categories: dict[str, Coded] = {}
         self._parsed: dict[str, pl.Series | None] = {}
 
     def kind(self, name: str) -> Kind:
@@ -116,7 +128,13 @@ class PandasTable(Table):
         return from_pandas(self.frame[name]) if parsed is None else parsed
 
     def cells(self, row: int) -> Sequence[object]:
-        return self.frame.iloc[row].tolist()
+        return [None if own is None else own[row] for own in self._texts]
+
+    @functools.cached_property
+    def _texts(self) -> list[Any]:
+        """The columns that may hold words, and None for the others."""
+        kinds = (dtype.kind for dtype in self.frame.dtypes)
+        return [None if kind in "biufmM" else self.frame.iloc[:, index].array for index, kind in enumerate(kinds)]
 
     def _stored_kind(self, name: str) -> Kind:
         if name not in self._stored_kinds:
@@ -136,12 +154,26 @@ class PandasTable(Table):
         return "text" if str(column.dtype).startswith("dictionary") else kinds.get(infer_dtype(column), "other")
 
     def _numbers(self, name: str) -> Array:
+        if (stored := self.stored_numbers(name)) is not None:
+            return stored.astype(np.float64, copy=False)
         column = self.frame[name]
         if column.dtype == object:
             column = column.where(column.notna(), np.nan)
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
 
+    def stored_numbers(self, name: str) -> Array | None:
+        column = self.frame[name]
+        return column.to_numpy() if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf" else None
+
     def factor(self, name: str) -> Coded:
+        if name in self._categories:
+            return self._categories[name]
+        coded = self._coded(name)
+        if self._stored_kind(name) == "category":  # whose codes are small, and whose levels are asked for again
+            self._categories[name] = coded
+        return coded
+
+    def _coded(self, name: str) -> Coded:
         column, kind = self.frame[name], self._stored_kind(name)
         if kind == "time":
             return coded_series(self.times(name))
@@ -186,15 +218,26 @@ def is_pandas(data: object, class_name: str = "DataFrame") -> bool:
 
 def _owned(frame: pl.DataFrame) -> pl.DataFrame:
     """Polars shares the memory of the NumPy arrays that it was made from, and their owner can still write to them."""
-    return pl.DataFrame(
-        [_copied(column.alias("")).alias(column.name) if column.dtype.is_numeric() else column for column in frame]
-    )
+    return pl.DataFrame(list(ordered_map(_copied, frame.get_columns(), threaded=frame.height > _THREADED_ROWS)))
 
 
 def _copied(column: pl.Series) -> pl.Series:
-    if column.null_count() or column.dtype not in (pl.Float64, pl.Int64):
-        return column.reverse().reverse()
-    return pl.Series(column.to_numpy(writable=True))
+    if not column.dtype.is_numeric():
+        return column
+    if column.dtype in _NUMPY_TYPES and (column.dtype.is_float() or not column.null_count()):
+        return pl.Series(column.name, column.to_numpy(writable=True))  # with NaN for a missing float
+    return column.alias("").reverse().reverse().alias(column.name)
+
+
+def _pandas_copy(frame: Any) -> Any:
+    """Column by column. `frame.copy()` would copy them twice, or leave each one's values far apart."""
+    import pandas as pd
+
+    columns = [column.array for _, column in frame.items()]
+    copies = ordered_map(lambda array: array.copy(), columns, threaded=len(frame) > _THREADED_ROWS)
+    copy = pd.DataFrame(dict(enumerate(copies)), index=frame.index, copy=False)
+    copy.columns = frame.columns
+    return copy
 
 
 def dictionary_levels(column: Any) -> pl.Enum:
@@ -238,7 +281,7 @@ def snapshot(data: object) -> Table:
     if isinstance(data, pl.DataFrame):
         return PolarsTable(_owned(data))
     if is_pandas(data):
-        return PandasTable(data.copy())  # type: ignore[attr-defined]
+        return PandasTable(data.copy() if len(data) < _THREADED_ROWS else _pandas_copy(data))  # type: ignore[attr-defined,arg-type]
     if isinstance(data, Mapping):
         return _from_mapping(data)
     if hasattr(data, "__arrow_c_stream__") and not isinstance(data, pl.Series) and not is_pandas(data, "Series"):

@@ -79,6 +79,8 @@ class Coded:
     def renamed(self, levels: Sequence[Level]) -> "Coded":
         """With a new name for each level. Those that get the same name merge."""
         distinct = tuple(dict.fromkeys(levels))
+        if len(distinct) == len(levels):
+            return Coded(self.codes.astype(code_type(len(levels) + 1), copy=False), distinct)
         return Coded(Coded(self.codes, tuple(levels)).recoded(distinct), distinct)
 
 
@@ -180,6 +182,10 @@ class Table(Source):
             except (TypeError, ValueError):
                 raise self.not_a_number(name, int(np.argmax(coded.codes == code)), coded.levels[code]) from None
         return values.take(coded.codes)
+
+    def stored_numbers(self, name: str) -> Array | None:
+        """A numeric column in the type that the table holds it in, if that needs no copy. NaN is missing."""
+        return None
 
     def place(self, row: int) -> str:
         return f"row {self.first_row + row + 1:,}"
