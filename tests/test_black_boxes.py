@@ -247,6 +247,15 @@ def test_dummies_of_one_factor_move_together(data):
     assert_same(sw.avg_comparisons(box), sw.avg_comparisons(whole), 1e-9, ESTIMATES)
 
 
+def test_a_column_that_matters_in_one_row_is_found():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(5000, 3)), columns=["x", "z", "idle"])
+    box = sw.from_function(lambda new: new.x + new.z * (new.x == rows.x.max()), rows)
+    assert box.predictor.explanatory == ("x", "z")
+    with refuses("also reads z\\."):
+        sw.from_function(box.predictor.function.predict, rows, variables=["x"])
+
+
 def test_a_linked_logarithm_follows_or_is_refused(data):
     rows = pd.DataFrame({"pay": np.exp(data.x), "log_pay": data.x})
     box = sw.from_function(lambda rows: rows.log_pay + 1e-9 * rows.pay, rows)

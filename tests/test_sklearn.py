@@ -42,7 +42,7 @@ def test_a_pipeline_is_read_in_the_original_variables(data, outcome, family, fin
         (numbers, ["x", "z"]), (preprocessing.OneHotEncoder(), ["g", "fw"]), ("passthrough", ["b"])
     )
     x = data[["x", "z", "pw", "g", "fw", "b"]]
-    model = sw.from_sklearn(make_pipeline(columns, final).fit(x, data[outcome]), x, data[outcome])
+    model = sw.from_sklearn(make_pipeline(columns, final).fit(x, data[outcome]), x.iloc[:, ::-1], data[outcome])
     own = sw.fit(f"{outcome} ~ x * z + I(x**2) + I(z**2) + g + C(fw) + b", data, family)
     assert_same(sw.avg_slopes(model), sw.avg_slopes(own), rtol=1e-3)
 

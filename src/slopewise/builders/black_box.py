@@ -1,7 +1,8 @@
 """A model of a function that can only be called: which rows it takes, whether it is sound, and what it heeds."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,6 +47,7 @@ class Parts:
     frame: Any  # those and any others, in pandas
     symbol: str = "f"  # that stands for it in the formula
     reads: Collection[str] | None = None  # the columns that it reads, if they are known
+    is_sure_of_reads: bool = False  # so that the others need not be tried
     outcome: str | None = None
     observed: Any = None  # the outcomes, as a column of pandas
     classes: Classes = None
@@ -138,40 +140,71 @@ def _called(function: Function, inputs: Inputs, columns: Mapping[str, Array], si
     return _in_calls(function, size, len(names), lambda at: inputs.table({name: columns[name][at] for name in names}))
 
 
-def _other_values(variable: Variable | None, values: Array) -> list[Array]:
-    """Some (rows,) that take each row to another value of the column."""
-    others = [values[apart_from_data().permutation(len(values))]]
+def _other_values(variable: Variable | None, values: Array, rng: np.random.Generator) -> Iterator[Array]:
+    """Three (rows,), which between them take each row to another value of the column."""
+    yield values[rng.permutation(len(values))]
     if variable is None:
-        return others
-    if variable.kind == "factor":
-        return [*others, (values.astype(np.intp) + 1) % len(variable.levels)]
-    assert variable.moments is not None
-    return [*others, *(np.full(len(values), end) for end in (variable.moments.low, variable.moments.high))]
+        yield from (np.roll(values, shift) for shift in (1, -1))
+    elif variable.moments is None:
+        yield from ((values.astype(np.intp) + shift) % len(variable.levels) for shift in (1, -1))
+    else:
+        yield from (np.full(len(values), end) for end in (variable.moments.low, variable.moments.high))
 
 
-def _heeds(function: Function, inputs: Inputs, block: Block, name: str, own: Array) -> bool:
-    """Whether a column changes any of the (columns, rows) predictions `own` of this block."""
+def _heeds(function: Function, inputs: Inputs, block: Block, own: Array, names: Sequence[str]) -> bool:
+    """Whether changing these columns, all at once, changes any of the block's (columns, rows) predictions `own`."""
+    rng = apart_from_data()
+    others = [_other_values(inputs.variables.get(name), block.columns[name], rng) for name in names]
+    scopes = ({**block.columns, **dict(zip(names, each, strict=True))} for each in zip(*others, strict=True))
     try:
-        return any(
-            not np.array_equal(own, _called(function, inputs, {**block.columns, name: values}, block.size))
-            for values in _other_values(inputs.variables.get(name), block.columns[name])
-        )
+        return any(not np.array_equal(own, _called(function, inputs, scope, block.size)) for scope in scopes)
     except SlopewiseError:
         return True
 
 
-def _unheeded(function: Function, inputs: Inputs, blocks: Sequence[Block]) -> list[str]:
-    """A few rows show most of the columns that matter. Only the others are tried in all the rows."""
-    names = list(inputs.likes)
+def _idle(heeds: Callable[[Sequence[str]], bool], names: Sequence[str]) -> list[str]:
+    """Those that change nothing. They are tried in groups, since a wide table may have hundreds."""
+    if not names or not heeds(names):
+        return list(names)
+    size = -(-len(names) // 8)
+    groups = (names[start : start + size] for start in range(0, len(names), size)) if len(names) > 1 else ()
+    return [name for group in groups for name in _idle(heeds, group)]
+
+
+def _unheeded(function: Function, inputs: Inputs, names: Sequence[str], blocks: Sequence[Block]) -> Sequence[str]:
+    """Of these columns. The first block is small, and shows most of those that matter."""
     for block in blocks:
-        own = _called(function, inputs, block.columns, block.size) if names else np.empty(0)
-        names = [name for name in names if not _heeds(function, inputs, block, name, own)]
+        if names:
+            own = _called(function, inputs, block.columns, block.size)
+            names = _idle(functools.partial(_heeds, function, inputs, block, own), names)
     return names
+
+
+def _with_unheeded(
+    parts: Parts, function: Function, inputs: Inputs, blocks: Sequence[Block]
+) -> tuple[Inputs, list[Note]]:
+    notes = []
+    if parts.reads is None:
+        unheeded = _unheeded(function, inputs, list(inputs.likes), blocks)
+        inputs = dataclasses.replace(inputs, unheeded=frozenset(unheeded))
+        if left_out := [name for name in unheeded if name not in (parts.outcome, *parts.weights.values())]:
+            notes.append(f"No prediction changes with {listing(left_out)}, so default results leave such columns out.")
+    elif not parts.is_sure_of_reads:
+        unread = [name for name in inputs.likes if name in inputs.unread]
+        if heeded := inputs.unread.difference(_unheeded(function, inputs, unread, blocks)):
+            raise SlopewiseError(
+                f"{function.name} also reads {listing(sorted(heeded))}. List all that it reads in variables=, and "
+                "choose among them when you ask a question."
+            )
+    if carried := [name for name in inputs.likes if name not in inputs.variables and name not in inputs.unheeded]:
+        kinds = "free text, identifiers, lists and columns with infinite values"
+        notes.append(f"No effects are given for {listing(carried)}: {kinds} are only handed on.")
+    return inputs, [Note(Topic.FIT, text) for text in notes]
 
 
 def _described(parts: Parts, values: Array) -> tuple[Unknown, Outcome, Classes, list[Note]]:
     """What the (columns, rows) predictions are of."""
-    name, classes, width = parts.outcome or "the outcome", parts.classes, len(values)
+    name, classes, width = parts.outcome or "outcome", parts.classes, len(values)
     limits.OUTCOMES.check(width, f"What {parts.function.name} returns", "Return one class's probability.")
     if classes is not None and len(classes) != max(width, 2):
         raise SlopewiseError(
@@ -181,7 +214,7 @@ def _described(parts: Parts, values: Array) -> tuple[Unknown, Outcome, Classes, 
     phrase = "share classified as {}" if parts.is_vote else None
     if width > 2:
         classes = classes or tuple(range(width))
-        return UnknownCategories(classes, "probability", phrase), Outcome(parts.outcome or "outcome"), classes, []
+        return UnknownCategories(classes, "probability", phrase), Outcome(name), classes, []
     are_shares = bool(values.min() >= 0 and values.max() <= 1)
     is_of_events = parts.observed is not None and bool(parts.observed.dropna().isin([0, 1]).all())
     if classes is None and is_of_events:
@@ -198,7 +231,7 @@ def _described(parts: Parts, values: Array) -> tuple[Unknown, Outcome, Classes, 
             text = "Every prediction lies between 0 and 1, so they are taken as probabilities; see probability=."
             notes.append(Note(Topic.FIT, text))
     if classes is not None:
-        outcome = Outcome.at_level(parts.outcome or "outcome", classes[1])
+        outcome = Outcome.at_level(name, classes[1])
     else:
         outcome = Outcome(name, "the event" if is_probability else None)
     if is_probability:
@@ -273,16 +306,7 @@ def black_box(parts: Parts, linked: bool, way_to_errors: str | None) -> Model:
     places = _witnesses(sample, block)
     witness = block.take(places)
     _prove(function, inputs, witness, values[:, places])
-    if parts.reads is None:
-        unheeded = _unheeded(function, inputs, [witness, block])
-        inputs = dataclasses.replace(inputs, unheeded=frozenset(unheeded))
-        if left_out := [name for name in unheeded if name not in (parts.outcome, *parts.weights.values())]:
-            text = f"No prediction changes with {listing(left_out)}, so default results leave such columns out."
-            notes.append(Note(Topic.FIT, text))
-    if carried := [name for name in inputs.likes if name not in inputs.variables and name not in inputs.unheeded]:
-        text = f"No effects are given for {listing(carried)}: free text, identifiers and lists are only handed on."
-        notes.append(Note(Topic.FIT, text))
-
+    inputs, on_columns = _with_unheeded(parts, function, inputs, [witness, block])
     family, outcome, classes, guesses = _described(parts, values)
     sample = _with_outcome(sample, parts.observed, classes)
     names = [name for name in inputs.variables if name not in inputs.unheeded]
@@ -301,7 +325,7 @@ def black_box(parts: Parts, linked: bool, way_to_errors: str | None) -> Model:
         _with_wider_steps(box, block, witness),
         outcome,
         sample,
-        notes=(no_errors, *notes, *guesses, *specification.links.notes),
+        notes=(no_errors, *notes, *on_columns, *guesses, *specification.links.notes),
         why_no_fit="it is a black box, with no coefficients or likelihood",
     )
 

@@ -78,7 +78,8 @@ class _Pandas(TableType):
     labels: Any  # of the columns, which need not be text
 
     def table(self, columns: Mapping[str, Column]) -> Any:
-        each = {name: pd.Series(column, dtype=column.dtype, copy=False) for name, column in columns.items()}
+        # Unless it is told, pandas would guess another dtype for objects.
+        each = {name: self.readable(own) if own.dtype == object else own for name, own in columns.items()}
         frame = pd.DataFrame(each, copy=False)
         frame.columns = self.labels
         return frame

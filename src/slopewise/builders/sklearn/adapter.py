@@ -11,7 +11,7 @@ from slopewise.builders.labelling import labelled
 from slopewise.builders.sklearn.exact import family_of, rebuilt
 from slopewise.builders.sklearn.opaque import as_black_box
 from slopewise.builders.sklearn.pipeline import Inexact
-from slopewise.builders.sklearn.training import Training, is_pipeline, last_step, unwrapped
+from slopewise.builders.sklearn.training import Training, first_step, last_step, unwrapped
 from slopewise.data.codebook import Labels
 from slopewise.errors import SlopewiseError, checks_keywords, unknown
 from slopewise.notes import Note, Topic
@@ -40,9 +40,7 @@ def _require_fitted(estimator: Any) -> None:
 
 def _inputs(estimator: Any, table: NativeTable) -> NativeTable:
     """Without the columns of X that the estimator was not fitted to."""
-    while is_pipeline(estimator):
-        estimator = estimator[0]
-    names = list(getattr(estimator, "feature_names_in_", ()))
+    names = list(getattr(first_step(estimator), "feature_names_in_", ()))
     return table.only(names) if names and set(names) < table.columns.keys() else table
 
 

@@ -190,8 +190,8 @@ def rebuilt(training: Training, linked: bool) -> Model:
     _require_sound(final)
     function = Function(functools.partial(predicted, estimator), f"The {type(final).__name__}", remedy=REMEDY)
     predictions = np.asarray(function.raw(table.rows(np.arange(table.height))))
-    inputs = list(table.columns)
-    tracer = Tracer(frozenset(name for name in inputs if training.frame[name].isna().any()))
+    inputs = training.inputs
+    tracer = Tracer(frozenset(name for name in table.columns if training.frame[name].isna().any()))
     traced: list[frozenset[Monomial]] = [frozenset({(name,)}) for name in inputs]
     for step in _transformers(estimator):
         traced = tracer.through(step, traced)

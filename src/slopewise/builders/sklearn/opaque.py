@@ -11,7 +11,7 @@ import numpy as np
 from slopewise.arrays import Array
 from slopewise.builders.black_box import Classes, Parts, black_box, refitted
 from slopewise.builders.sklearn.clones import Clones
-from slopewise.builders.sklearn.training import REMEDY, Training, classes_of, is_pipeline
+from slopewise.builders.sklearn.training import REMEDY, Training, classes_of, first_step
 from slopewise.errors import SlopewiseError
 from slopewise.notes import Note, Topic
 from slopewise.predictors.black_box import BlackBox
@@ -41,15 +41,13 @@ def _as_predictor(box: BlackBox, classes: Classes, estimator: Any) -> BlackBox:
     return refitted(box, functools.partial(predictions, classes, estimator))
 
 
-def _columns_read(estimator: Any, names: list[str]) -> list[str]:
+def _columns_read(training: Training) -> list[str]:
     """All but those that a ColumnTransformer drops."""
-    while is_pipeline(estimator):
-        estimator = estimator[0]
+    estimator, inputs = first_step(training.estimator), training.inputs
     if type(estimator).__name__ != "ColumnTransformer":
-        return names
+        return list(training.table.columns)
     used = (label for label, part, _ in estimator.transformers_ if not (isinstance(part, str) and part == "drop"))
     places = {place for label in used for place in estimator._transformer_to_input_indices[label]}
-    inputs = list(getattr(estimator, "feature_names_in_", names))
     return [inputs[place] for place in sorted(places)]
 
 
@@ -67,7 +65,8 @@ def as_black_box(training: Training, linked: bool) -> Model:
         training.table,
         training.frame,
         symbol=name,
-        reads=_columns_read(estimator, list(training.table.columns)),
+        reads=_columns_read(training),
+        is_sure_of_reads=True,
         outcome=training.outcome,
         observed=training.y,
         classes=classes,

@@ -29,6 +29,10 @@ def unwrapped(estimator: Any) -> Any:
     return estimator
 
 
+def first_step(estimator: Any) -> Any:
+    return first_step(estimator[0]) if is_pipeline(estimator) else estimator
+
+
 def last_step(estimator: Any) -> Any:
     return last_step(estimator[-1]) if is_pipeline(estimator) else estimator
 
@@ -73,6 +77,12 @@ class Training:
     @functools.cached_property
     def classes(self) -> tuple[Level, ...] | None:
         return classes_of(self.estimator)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns in the order of the fit. A ColumnTransformer finds them by name, in whatever order X has them."""
+        names = list(getattr(first_step(self.estimator), "feature_names_in_", ()))
+        return list(self.table.columns) if self.table.columns.keys().isdisjoint(names) else names
 
     def coded(self) -> Array | None:
         """(rows,): the outcomes as numbers, or as positions among the classes."""
