@@ -24,6 +24,7 @@ nav:
       - guides/exposure.md
       - guides/event-study.md
       - guides/fixed-effects.md
+      - guides/random-effects.md
       - guides/log-models.md
       - guides/several-outcomes.md
       - guides/several-parts.md

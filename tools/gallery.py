@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-PAGES = ("gallery", "guides/exposure", "guides/event-study", "guides/black-boxes")
+PAGES = ("gallery", "guides/exposure", "guides/event-study", "guides/black-boxes", "guides/random-effects")
 
 if __name__ == "__main__":
     for page in (DOCS / f"{name}.md" for name in PAGES):

@@ -110,6 +110,8 @@ def plot_predictions(
     seen = observed.Observed.of(model, target_of(options), options.get("where")) if points else None
     drawn = _along_condition(result, ax)
     if groups is not False:
+        if len(models) > 1:
+            raise SlopewiseError("groups= draws the curves of one model's groups. Drop it, or plot each model alone.")
         from slopewise.views import group_curves
 
         group_curves.add_curves(list(group_curves.curves(model, groups, options)), result, drawn)
