@@ -89,7 +89,7 @@ OTHERS = {
     "MixedLM": lambda: smf.mixedlm(f"noisy ~ {RIGHT}", DATA, groups="firm").fit(),
     "fixed part": lambda: smf.mixedlm(f"noisy ~ {RIGHT}", DATA, groups="firm", vc_formula={"both": "1 + b"}).fit(),
     "QuantReg": lambda: smf.quantreg(f"amount ~ {RIGHT}", DATA).fit(q=0.25),
-    "RLM": lambda: smf.rlm(f"amount ~ {RIGHT}", DATA).fit(cov="H2"),
+    "RLM": lambda: smf.rlm(f"amount ~ {RIGHT}", DATA).fit(cov="H2", scale_est=sm.robust.scale.HuberScale()),
 }
 FITS = LIKELIHOODS | OTHERS
 
@@ -347,7 +347,7 @@ def test_what_needs_a_likelihood_is_refused_by_name(name, words):
     jobs = [functools.partial(sw.avg_slopes, model, vcov=vcov) for vcov in ("model", "HC0", "~firm", "unconditional")]
     jobs += [functools.partial(job, model) for job in (sw.check, sw.residuals, lambda model: sw.lr_test(model, model))]
     jobs.append(functools.partial(sw.avg_slopes, model, random="fitted"))
-    for job in [*jobs, model.statistics, lambda: sw.avg_slopes(model, vcov="bootstrap")]:
+    for job in [*jobs, model.statistics]:
         with refuses(words):
             job()
     with refuses(words):
@@ -480,3 +480,36 @@ def test_a_mixed_model_has_its_random_effects(random, options, reml):
     np.testing.assert_allclose(column(within), result.fittedvalues, atol=5e-3)
     assert_same(within, sw.predictions(own, random="fitted"), 0.03, ["std_error"])
     assert_same(sw.avg_slopes(model, vcov="model"), sw.avg_slopes(own, vcov="model"), 0.02)
+
+
+@pytest.mark.parametrize(("name", "unit"), [("QuantReg", "rows"), ("RLM", "rows"), ("Poisson GEE", "clusters of firm")])
+def test_the_bootstrap_refits_in_statsmodels(name, unit):
+    model = fitted(name)[1]
+    found = sw.avg_slopes(model, "x", vcov=sw.Bootstrap(40, seed=0))
+    assert unit in found.meaning.errors and not noted(found, "failed")
+    assert_same(found, sw.avg_slopes(model, "x"), 0.45, ["estimate", "std_error"])
+
+
+def test_the_bootstrap_of_an_independence_gee_is_that_of_our_clustered_fit():
+    result, draws = smf.gee("y ~ x + g", "firm", DATA, family=families.Binomial()).fit(), sw.Bootstrap(15, seed=0)
+    own = sw.fit("y ~ x + g", DATA, vcov="CR1~firm")
+    assert_same(sw.avg_slopes(result, vcov=draws), sw.avg_slopes(own, vcov=draws), 1e-4, ["estimate", "std_error"])
+    with refuses("split the groups"):
+        sw.avg_slopes(result, vcov=sw.Bootstrap(5, cluster="year"))
+    with refuses("clustered differently"):
+        sw.compare_models({"GEE": result, "logit": sw.fit("y ~ x + g", DATA)}, vcov=draws)
+
+
+def test_a_fit_that_the_bootstrap_cannot_repeat_is_refused():
+    constrained = smf.gee("amount ~ x + b", "firm", DATA, constraint=(np.array([[0, 1, -1.0]]), np.zeros(1))).fit()
+    with refuses("cannot repeat"):
+        sw.avg_slopes(constrained, vcov=sw.Bootstrap(5))
+    with refuses("a GEE"):
+        sw.avg_slopes(smf.ordinal_gee("level ~ 0 + x", "firm", DATA).fit(), vcov=sw.Bootstrap(5))
+
+
+def test_quantiles_are_compared_by_one_bootstrap():
+    low, near = (smf.quantreg("amount ~ x", DATA).fit(q=q) for q in (0.5, 0.52))
+    both = sw.compare_models({"low": low, "near": near}, vcov=sw.Bootstrap(20, seed=0))
+    difference = sw.hypotheses(both, "b1 - b0 = 0")
+    assert 0 < column(difference, "std_error") < 0.6 * column(both, "std_error")[:2].min()

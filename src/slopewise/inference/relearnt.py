@@ -44,7 +44,8 @@ class Relearnt(ParameterDraws):
         self.learner, self.request, self.averaged = model.learner, request, rows
         self.total, self.failures, self.notes = request.draws, 0, []
         self.source = request if isinstance(request, SharedBootstrap) else self.learner
-        sampling = Clustered.parse(request.cluster) if request.cluster else Independent()
+        own = model.covariance.sampling if model.covariance else Independent()
+        sampling = Clustered.parse(request.cluster) if request.cluster else own
         units = sampling.with_units(model.sample.rows)
         assert isinstance(units, MemoryRows)
         self.resample, drawn = sampling.resampler(units.block)

@@ -29,6 +29,7 @@ from slopewise.questions.ask import ask_each
 from slopewise.questions.effects import comparisons_question, slopes_question
 from slopewise.questions.options import Options, asked_of, for_model
 from slopewise.questions.question import Setting
+from slopewise.sampling.schemes import Independent
 
 
 def _shared(vcov: Vcov, overlap: Overlap, number: int, *, are_tied: bool) -> Vcov:
@@ -47,6 +48,18 @@ def _check_independent(models: Mapping[str, FittedModel], vcov: Vcov) -> None:
         raise SlopewiseError(f"The model {without[0]!r} has no errors, and others do. Name a kind, or vcov=False.")
 
 
+def _check_external(models: Mapping[str, FittedModel], vcov: Vcov) -> None:
+    """Another library's fit may have errors of its own, which say nothing of how it covaries with the others."""
+    if isinstance(vcov, Bootstrap):
+        samplings = {own.sampling if (own := m.fits[0].covariance) else Independent() for m in models.values()}
+        if len(samplings) > 1 and not vcov.cluster:
+            raise SlopewiseError("The models are clustered differently. Name one way with sw.Bootstrap(cluster=...).")
+    elif not isinstance(vcov, NoErrors):
+        for model in models.values():
+            if model.foreign is not None and model.fit is None:
+                model.estimated("compare_models without vcov='bootstrap'")
+
+
 def _tied(models: Mapping[str, FittedModel], vcov: Vcov) -> tuple[dict[str, FittedModel], list[Overlap], list[str]]:
     """The models with a joint covariance within each imputation, each imputation's overlap, and notes."""
     counts = {len(model.fits) for model in models.values()}
@@ -60,6 +73,7 @@ def _tied(models: Mapping[str, FittedModel], vcov: Vcov) -> tuple[dict[str, Fitt
     notes = pooled_notes(each_imputation(check_one_table, each))
     overlaps = [Overlap.of(list(own.values())) for own in each]
     if any(model.is_external for model in models.values()):  # then only a shared bootstrap ties them
+        _check_external(models, vcov)
         return dict(each[0]), overlaps, notes
     joint = [with_joint_covariance(own, vcov, overlap) for own, overlap in zip(each, overlaps, strict=True)]
     if len(joint) == 1:

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from slopewise.arrays import Array
+from slopewise.builders import foreign
 from slopewise.builders.notes import fit_notes
+from slopewise.builders.statsmodels import refits
 from slopewise.builders.statsmodels.covariance import as_given, finished, sampling_of, their_matrix
 from slopewise.builders.statsmodels.fitted import Fitted
-from slopewise.builders.statsmodels.maximum import CONVERGED, NOT_CONVERGED, our_maximum
+from slopewise.builders.statsmodels.maximum import NOT_CONVERGED, our_maximum
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import SumOfSquares
 from slopewise.notes import Note, Topic
@@ -46,27 +48,30 @@ def unless_collinear(model: Model, fitted: Fitted) -> Array | None:
     return their_matrix(model, fitted) if is_full_rank else None
 
 
+def _with_bootstrap(model: Model, fitted: Fitted, again: refits.Refit) -> Model:
+    assert model.sample is not None and model.foreign is not None
+    if model.predictor.is_separated or foreign.memory_rows(model.sample).kept is not None:
+        return model
+    return dataclasses.replace(
+        model,
+        learner=refits.TheirLearner(fitted, again, model.predictor, model.foreign.jacobian),
+        remedy_for_no_fit="Keep its own errors, or use vcov='simulation' or 'bootstrap'",
+    )
+
+
 def quantile(model: Model, fitted: Fitted) -> Model:
     note = "These are quantiles among rows with the same predictors. Their average is no quantile of the population."
     matrix = their_matrix(model, fitted)
-    return with_own_errors(model, fitted, matrix, what="a quantile regression", errors="kernel density", note=note)
+    model = with_own_errors(model, fitted, matrix, what="a quantile regression", errors="kernel density", note=note)
+    return _with_bootstrap(model, fitted, refits.quantile)
 
 
 def robust(model: Model, fitted: Fitted) -> Model:
     norm, matrix = type(fitted.model.M).__name__, their_matrix(model, fitted)
     note = "A robust fit gives outliers less weight, so its centre is the mean only if the errors are symmetric."
     errors = f"Huber's {getattr(fitted.result, 'fit_options', {}).get('cov', 'H1')}"
-    return with_own_errors(model, fitted, matrix, what="a robust regression", errors=errors, note=note, method=norm)
-
-
-def _refuse_unconverged(result: Any) -> None:
-    """statsmodels' own test is of the score, whose size depends on the units."""
-    if result.converged:
-        return
-    history = result.fit_history["params"]
-    step = np.abs(history[-1] - history[-2]) if len(history) > 1 else np.full(1, np.inf)
-    if step.shape != np.shape(result.bse) or not (step < CONVERGED**2 * np.asarray(result.bse)).all():
-        raise SlopewiseError(NOT_CONVERGED)
+    model = with_own_errors(model, fitted, matrix, what="a robust regression", errors=errors, note=note, method=norm)
+    return _with_bootstrap(model, fitted, refits.robust)
 
 
 def _with_separation(model: Model) -> Model:
@@ -93,7 +98,8 @@ def _with_untold_directions(model: Model) -> Model:
 def _gee(model: Model, fitted: Fitted, matrix: Array | None) -> Model:
     result, (groups,), count = fitted.result, fitted.clusters, fitted.model.num_group
     model = _with_separation(model)
-    _refuse_unconverged(result)
+    if not refits.gee_has_converged(result):
+        raise SlopewiseError(NOT_CONVERGED)
     if result.cov_type == "robust" and count < _FEW_GROUPS:
         text = f"With only {count} groups, a GEE's robust errors tend to be too small. Use cov_type='bias_reduced'."
         model = dataclasses.replace(model, notes=(*model.notes, Note(Topic.ERRORS, text)))
@@ -112,6 +118,12 @@ def _gee(model: Model, fitted: Fitted, matrix: Array | None) -> Model:
 
 
 def gee(model: Model, fitted: Fitted) -> Model:
+    model = _gee(model, fitted, unless_collinear(model, fitted))
+    is_repeatable = type(fitted.model.cov_struct).__name__ in refits.REPEATABLE_CORRELATIONS
+    return _with_bootstrap(model, fitted, refits.gee) if is_repeatable else model
+
+
+def ordinal_gee(model: Model, fitted: Fitted) -> Model:
     return _gee(model, fitted, unless_collinear(model, fitted))
 
 

@@ -74,7 +74,7 @@ KINDS = {
     "BetaModel": Kind(families.beta, (_MEAN, Coefficients("scale", "exog_precision"), Precision())),
     "ConditionalLogit": Kind(Logit(), estimator=conditional_likelihood, offsets=_OFFSET, rows=fitted.in_sets),
     "GEE": Kind(families.glm, (_MEAN,), estimators.gee, _EXPOSURE, {WEIGHT: "weights"}, fitted.grouped),
-    "OrdinalGEE": Kind(families.ordinal_gee, (Cuts(), _MEAN), estimators.gee, rows=fitted.ordinal_gee),
+    "OrdinalGEE": Kind(families.ordinal_gee, (Cuts(), _MEAN), estimators.ordinal_gee, rows=fitted.ordinal_gee),
     "NominalGEE": Kind(families.nominal_gee, estimator=estimators.nominal_gee, rows=fitted.nominal_gee),
     "MixedLM": Kind(Linear(), estimator=mixed.mixed, rows=fitted.grouped, random=mixed.random_terms),
     "QuantReg": Kind(lambda result: Quantile(quantile=float(result.q)), estimator=estimators.quantile),
