@@ -89,6 +89,16 @@ def test_the_leverages_of_a_negative_binomial_count_alpha(weights, vcov):
     assert ours == pytest.approx(theirs, rel=1e-5)
 
 
+def test_a_cloglog_models_errors_follow_its_corrections():
+    data = short_panel(5, 200)[0]
+    model = sw.fit("y ~ x | person", data, "cloglog", vcov="~person")
+    plain = sw.fit("y ~ x | person", data, "cloglog", vcov="~person", bias_correction=False)
+    for scale, shift in zip(("link", "response"), model.fit.shifts, strict=True):
+        ours, theirs = (sw.avg_slopes(own, type=scale)["std_error"][0] for own in (model, plain))
+        assert ours / theirs == pytest.approx(shift.jacobian[0, 0], rel=1e-6 if scale == "link" else 0.1)
+        assert ours < 0.97 * theirs
+
+
 def test_a_cloglog_models_averages_are_corrected_too():
     rng, person = np.random.default_rng(0), np.arange(120_000) // 4
     own = rng.normal(0, 0.5, 30_000)[person]
@@ -359,7 +369,7 @@ def test_the_corrections_derivative(family):
 
     def shift(step):
         points = fit.points.mapped(lambda at: dataclasses.replace(at, eta=at.eta + at.less(expected.explained) @ step))
-        return bias.correction(points, link, fit.information.reweighted(points, fisher), np.zeros(2))[0].shift
+        return bias.correction(points, link, fit.information.reweighted(points, fisher), np.zeros(2)).of_link.value
 
     expected = fit.information.reweighted(fit.points, fisher)
     numerical = np.column_stack([(shift(1e-4 * step) - shift(-1e-4 * step)) / 2e-4 for step in np.eye(2)])

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from test_absorbed import OUTCOMES, QUESTIONS, agree, pair, panel, values
+from test_absorbed import OUTCOMES, agree, pair, panel, values
 
 import slopewise as sw
 

@@ -16,7 +16,6 @@ import numpy as np
 from slopewise.absorbed.climb import Point
 from slopewise.absorbed.information import Information, Weighted, weighted_gram
 from slopewise.absorbed.parts import Parts
-from slopewise.absorbed.predictor import Correction
 from slopewise.arrays import Array
 from slopewise.families.curves import Derivatives
 from slopewise.families.links import CLOGLOG, LOGIT, Link
@@ -51,6 +50,27 @@ class _Curved(NamedTuple):
         return cls(Weighted(at.dummies, at.columns, w), z, slopes[0], slopes[1], working)
 
 
+class Shift(NamedTuple):
+    """From the plain coefficients to others."""
+
+    value: Array  # (slopes,)
+    derivative: Array  # (slopes, slopes): in the plain ones
+
+    @property
+    def jacobian(self) -> Array:
+        """Of the shifted coefficients."""
+        return np.eye(len(self.value)) + self.derivative
+
+    def after(self, change: Array) -> "Shift":
+        """To first order, once the plain coefficients have changed by (slopes,)."""
+        return Shift(self.value + self.derivative @ change, self.derivative)
+
+
+class Shifts(NamedTuple):
+    of_link: Shift
+    of_response: Shift  # which takes the bias out of the average slopes
+
+
 def _density_sums(link: Link, variances: Array, directions: Array, at: Point) -> Array:
     """Of f + f' X b, for the coefficients b; and of the bias that the effects' own bias and variance give to f.
 
@@ -64,11 +84,8 @@ def _density_sums(link: Link, variances: Array, directions: Array, at: Point) ->
     return np.nan_to_num(each) @ at.panel.weights
 
 
-def correction(points: Parts[Point], link: Link, information: Information, plain: Array) -> tuple[Correction, Array]:
-    """With its derivative in the coefficients, which is about -1 / periods, and narrows their errors by as much.
-
-    With it comes the shift of the coefficients `plain`, (slopes,), that takes the bias out of the average slopes.
-    """
+def correction(points: Parts[Point], link: Link, information: Information, plain: Array) -> Shifts:
+    """`plain` is (slopes,). The link's derivative is about -1 / periods, and narrows the errors by as much."""
     parts, expected = points.mapped(functools.partial(_Curved.of, link)), information
     if link is not LOGIT:  # whose observed information is the expected
         expected = information.reweighted(parts, lambda own: own.rows)
@@ -98,10 +115,10 @@ def correction(points: Parts[Point], link: Link, information: Information, plain
         return weighted_gram(own.rows.less(explained), weights)
 
     derivative = parts.reduce(gram) - (with_z.T * (variances * reciprocals)) @ with_w_slope / 2
-    found = Correction(shift, expected.inverse @ derivative, information.explained)
+    found = Shift(shift, expected.inverse @ derivative)
     if link is not CLOGLOG:
-        return found, np.zeros(len(shift))
+        return Shifts(found, Shift(0 * shift, 0 * derivative))
     following = information.original(np.pad(plain, (0, effects.size)))
     directions = np.column_stack([following, np.pad(-effects.solve(of_effects) / 2, (len(plain), 0))])
     growth, bias = points.reduce(functools.partial(_density_sums, link, variances, directions))
-    return found, shift - plain * bias / growth
+    return Shifts(found, Shift(shift - plain * bias / growth, found.derivative - np.eye(len(shift)) * bias / growth))

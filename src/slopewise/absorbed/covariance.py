@@ -42,11 +42,11 @@ def _smearing_sums(family: LogLinear, factor: float, at: Point) -> tuple[Array, 
 def model_variance(fit: AbsorbedFit, nobs: int, dof: float | None) -> AbsorbedModelVariance:
     information, family, dispersion = fit.information, fit.predictor.family, fit.dispersion(nobs)
     of_slopes, smearing = information.inverse * dispersion, None
-    if (correction := fit.predictor.correction) is not None:
+    if fit.shifts is not None:
         # The noise of the effects inflates the plain coefficients' variance by the same factor as their size.
-        narrowing = information.root.T @ information.gram @ correction.derivative @ information.root
+        narrowing = information.root.T @ information.gram @ fit.shifts.of_link.derivative @ information.root
         values, vectors = np.linalg.eigh((narrowing + narrowing.T) / 2)
-        root = information.root @ vectors / np.sqrt(np.clip(1 + values, 0.25, 1))
+        root = fit.shifts.of_response.jacobian @ information.root @ vectors / np.sqrt(np.clip(1 + values, 0.25, 1))
         of_slopes = root @ root.T
     if isinstance(family, LogLinear):
         factor = fit.peak.parameters[information.slopes - 1]
@@ -172,7 +172,8 @@ def totals_of(fit: AbsorbedFit, units: Units) -> Totals:
         slopes[:, -1] = scores - effects @ explained
         if units.is_corrected:
             slopes[:, -1] *= inflation(shares / information.gram[-1, -1])
-    influences = slopes @ information.inverse
+    inverse = information.inverse
+    influences = slopes @ (inverse if fit.shifts is None else inverse @ fit.shifts.of_response.jacobian.T)
     if isinstance(family, LogLinear):
         own, sums = units.members.reduce(functools.partial(_smearing_totals, family, fit.peak.parameters[count - 1]))
         scores, shares = own.total().T / fit.total_weight

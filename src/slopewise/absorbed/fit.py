@@ -102,6 +102,7 @@ class AbsorbedFit(Estimator):
     unpushed: Census  # of those outside the groups that are predicted perfectly
     informative: Census  # of the panels
     asked: Specification  # before a negative binomial model became a Poisson one
+    shifts: bias.Shifts | None = None  # that correct it for bias
     memo: dict[object, Any] = dataclasses.field(default_factory=dict)  # the latest sandwich's, for its averages
 
     @classmethod
@@ -138,31 +139,25 @@ class AbsorbedFit(Estimator):
         link = self.regression.family.link
         assert link is not None
         plain = self.peak.parameters[: self.information.slopes]
-        correction, of_averages = bias.correction(self.points, link, self.information, plain)
-        return self._shifted(correction.shift, correction.derivative, of_averages)
+        return self._shifted(bias.correction(self.points, link, self.information, plain))
 
-    def _shifted(self, of_link: Array, derivative: Array, of_response: Array) -> "AbsorbedFit":
-        """The predictor's own parameters serve the response. Both shifts are (slopes,), from the peak."""
-        information, parameters = self.information, self.peak.parameters
-        if of_response.any():
-            parameters = parameters + information.original(np.pad(of_response, (0, information.effects.size)))
-        correction = Correction(of_link - of_response, derivative, information.explained)
+    def _shifted(self, shifts: bias.Shifts) -> "AbsorbedFit":
+        """The predictor's own parameters serve the response, and its correction leads from those to the link's."""
+        (of_link, of_response), information, parameters = shifts, self.information, self.peak.parameters
+        if of_response.value.any():
+            parameters = parameters + information.original(np.pad(of_response.value, (0, information.effects.size)))
+        derivative = (of_link.derivative - of_response.derivative) @ np.linalg.inv(of_response.jacobian)
+        correction = Correction(of_link.value - of_response.value, derivative, information.explained)
         regression = dataclasses.replace(self.regression, parameters=parameters, correction=correction)
-        return dataclasses.replace(self, regression=regression)
+        return dataclasses.replace(self, regression=regression, shifts=shifts)
 
     def refit(self, rows: Rows) -> "AbsorbedFit":
         """To the same rows with other weights. The correction for bias follows to first order."""
-        own = self.regression
-        found = self.of(self.asked, own.factors, rows)
-        if (correction := own.correction) is None:
+        found = self.of(self.asked, self.regression.factors, rows)
+        if self.shifts is None:
             return found
-        slopes = slice(len(correction.shift))
-        of_response, moved = (
-            other[slopes] - self.peak.parameters[slopes] for other in (own.parameters, found.peak.parameters)
-        )
-        return found._shifted(
-            of_response + correction.shift + correction.derivative @ moved, correction.derivative, of_response
-        )
+        change = (found.peak.parameters - self.peak.parameters)[: self.information.slopes]
+        return found._shifted(bias.Shifts(*(own.after(change) for own in self.shifts)))
 
     @property
     def predictor(self) -> AbsorbedRegression:
