@@ -234,11 +234,14 @@ def test_the_zero_equation_is_tied_to_the_variables(zero, keeps_terms):
     assert_same(found, expected, 1e-3)
 
 
-def test_a_zero_inflated_poisson_says_when_statsmodels_errors_are_off():
+def test_a_zero_inflated_poisson_corrects_statsmodels_errors():
     rng = np.random.default_rng(0)
     data = DATA.assign(low=rng.poisson(np.exp(DATA.x / 3)) * (rng.random(400) < 0.6))
     result = climbed(sm.ZeroInflatedPoisson.from_formula("low ~ x", data))
     assert noted(sw.avg_slopes(result), "as unrelated") and not sw.avg_slopes(result, vcov="model").notes
+    assert_same(sw.avg_slopes(result), sw.avg_slopes(result, vcov="model"), 1e-9)
+    robust = result.model.fit(result.params, disp=0, cov_type="HC0")
+    assert_same(sw.avg_slopes(robust), sw.avg_slopes(result, vcov="HC0"), 1e-3)
     assert not sw.avg_slopes(fitted("probit ZIP")[1]).notes
 
 

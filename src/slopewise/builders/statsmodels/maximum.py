@@ -8,6 +8,7 @@ from slopewise.builders import foreign
 from slopewise.builders.statsmodels.covariance import with_covariance
 from slopewise.builders.statsmodels.fitted import Fitted
 from slopewise.errors import SlopewiseError
+from slopewise.estimates.variance import SumOfSquares
 from slopewise.families import FAMILIES
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.inference.covariance import model_based
@@ -113,17 +114,20 @@ def inflated_poisson(model: Model, fitted: Fitted) -> Model:
     model = maximum_likelihood(model, fitted)
     if model.fit is None or model.zero_link != "logit" or (theirs := fitted.result.normalized_cov_params) is None:
         return model
-    if not model.predictor.is_estimable:  # its errors are then ours already
-        return model
     assert model.foreign is not None and model.covariance is not None
-    jacobian, right = model.foreign.jacobian, np.linalg.norm(model_based(model).root, axis=1)
-    error = np.abs(np.sqrt(np.abs((jacobian @ np.asarray(theirs) * jacobian).sum(axis=1))) / right - 1).max()
+    if not model.predictor.is_estimable or not isinstance(model.covariance.variance, SumOfSquares):
+        return model  # its errors are ours already
+    jacobian, right = model.foreign.jacobian, model_based(model).root
+    bread = np.linalg.pinv(right) @ jacobian @ np.asarray(theirs) @ (np.linalg.pinv(right) @ jacobian).T  # I, if right
+    error = np.abs(np.sqrt(np.abs((right @ bread * right).sum(axis=1))) / np.linalg.norm(right, axis=1) - 1).max()
     if not error > _VISIBLE:
         return model
+    own = model.covariance
+    # A sandwich has the inverse Hessian on both sides.
+    root = right if own.is_model_based else right @ np.linalg.solve(bread, np.linalg.pinv(right) @ own.root)
+    variance = SumOfSquares(np.ones(right.shape[1]), model.foreign.dof) if own.is_model_based else own.variance
     text = (
-        f"statsmodels' errors take the two equations as unrelated, which puts the coefficients' off by up to "
-        f"{error:.0%}. Those of vcov='model', 'robust' or '~cluster' are right."
+        f"statsmodels' errors take the two equations as unrelated, and are up to {error:.0%} off. These are corrected."
     )
-    return dataclasses.replace(
-        model, covariance=dataclasses.replace(model.covariance, notes=(Note(Topic.ERRORS, text),))
-    )
+    found = dataclasses.replace(own, root=root, variance=variance, notes=(Note(Topic.ERRORS, text),))
+    return dataclasses.replace(model, covariance=found)
