@@ -100,6 +100,8 @@ FITS = {name: (f"{y} ~ x + z + b", family, own) for name, (y, family, own) in su
     "fixed_wide": ("amount ~ C(year) + poly(x, 2) + z * b | unit", "linear", {"vcov": "~unit"}),
     "fixed_clustered": ("amount ~ x * b | unit + wave", "linear", {"vcov": "~unit"}),
     "fixed_two_ways": ("amount ~ x + z | wave", "linear", {"vcov": "~firm+year"}),
+    "fixed_lone": ("amount ~ x + I((unit == 3) * z) | unit", "linear", {"vcov": "~unit"}),
+    "fixed_many": ("count ~ x | unit^wave^h", "negbin", {"vcov": "model"}),
     "fixed_strata": ("amount ~ x | g", "linear", {"survey": STRATA}),
     "fixed_replicates": ("amount ~ x | g", "linear", {"survey": REPLICATES}),
     "fixed_imputed": ("amount ~ x | unit", "linear", {"data": imputations}),
@@ -180,11 +182,14 @@ def model_of(kind):
 def answers(model, rows):
     """To what a model can be asked without its data."""
     options = {"type": "link"} if model.family.name == "conditional_logit" else {}
-    return {
+    found = {
         "coefficients": model.coefficients(),
         "predictions": sw.predictions(model, newdata=rows, **options),
         "slopes": sw.avg_slopes(model, newdata=rows, **options),
-    } | ({"fitted": sw.predictions(model, newdata=rows, random="fitted")} if model.predictor.groupings else {})
+    }
+    if model.predictor.groupings:
+        found |= {"fitted": sw.predictions(model, newdata=rows, random="fitted"), "groups": model.group_effects()}
+    return found
 
 
 def numbers(result):

@@ -126,13 +126,40 @@ def test_questions_that_need_only_summaries(model):
     assert_identical(*(sw.predictions(own, newdata="mean", vcov=sw.Simulation(50, 1)) for own in (loaded, model)))
     figures = [sw.plot_predictions(own, ["x", "z"], newdata="mean") for own in (loaded, model)]
     assert_identical(*(figure.estimates for figure in figures))
+    assert sw.plot_curve(loaded, "z", newdata="mean").axes
     assert str(sw.table([loaded], "coefficients")) == str(sw.table([model], "coefficients"))
+
+
+@pytest.mark.parametrize("kind", ["logit", "links", "multinomial", "fixed_corrected", "conditional", "mixed_logit"])
+def test_ratios_that_are_the_same_in_every_row_need_none(kind):
+    model = kinds.model_of(kind)
+    chosen = ["is_b", "is_c"] if kind == "links" else None
+    for verb in (sw.odds_ratios, sw.percent_changes)[: 1 if kind == "multinomial" else 2]:
+        assert_alike(verb(reloaded(model), chosen), verb(model, chosen))
+
+
+def test_a_stream_of_new_rows_is_scored_in_batches(model):
+    rows = pl.from_pandas(support.table(50, 1)[["x", "z", "b", "g", "h"]])
+    parts = [rows[:20], rows[20:25].with_columns(x=pl.lit(None, pl.Float64)), rows[25:]]
+    for number, part in enumerate(parts):
+        part.write_parquet(f"new{number}.parquet")
+    for options in ({}, {"where": "h == 'u'"}):
+        notes = sw.sink_rows("scores.parquet", sw.predictions, reloaded(model, "new*.parquet"), **options)
+        wanted = sw.predictions(model, newdata=pl.concat(parts), **options)
+        assert_same(pl.read_parquet("scores.parquet"), wanted, 1e-12, ["rowid", "estimate", "std_error"])
+        assert sum("with missing values cannot" in note for note in notes) == 1
+
+
+def test_every_slope_dropped():
+    model = sw.fit("amount ~ size | unit", kinds.table(), "linear", vcov="~unit")
+    assert repr(reloaded(model)) == repr(model)
 
 
 @pytest.mark.parametrize(
     "ask",
     [
         sw.avg_slopes,
+        sw.odds_ratios,
         sw.check,
         sw.residuals,
         lambda model: sw.report(model, "report.html"),

@@ -177,7 +177,7 @@ class FittedModel:
         given = "without them" if self.saved.new_rows is None else "with other data"
         return SlopewiseError(
             f"{job} needs the data that the model was fitted to, and it was loaded {given}. Load it with those, as in "
-            "sw.load(path, data). Without them, it has its own errors for newdata=: new rows, a grid or 'mean'."
+            "sw.load(path, data); or ask about newdata= (new rows, a grid or 'mean') with the model's own errors."
         )
 
     def fitted(self, job: str) -> tuple[MaximumLikelihood, Sample]:

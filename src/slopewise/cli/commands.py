@@ -97,8 +97,8 @@ def verb(given: argparse.Namespace, source: Source | None) -> Reply:
         options["amounts"] = values.split(given.amounts)
     per_row = getattr(given, "rows", False)
     ask = getattr(sw, command if per_row or command == "changes" else f"avg_{command}")
-    is_of_sample = model.sample is not None and not values.given_only(given, *_TESTS, "newdata") and not given.by
-    if per_row and given.format == "parquet" and is_of_sample:
+    is_plain = source is not None and not values.given_only(given, *_TESTS, "newdata") and not given.by
+    if per_row and given.format == "parquet" and is_plain and not (given.model and model.imputations):
         return Reply(notes=sw.sink_rows(given.output, ask, model, chosen, transform=given.transform, **options))
     result = _tested(ask(model, chosen, **options), given)
     return Reply(result, notes=result.notes)

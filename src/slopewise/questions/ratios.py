@@ -108,6 +108,17 @@ def _averaging_notes(
     return [Note(Topic.QUESTION, text)]
 
 
+def _on_any_row(question: Question, model: FittedModel) -> Question:
+    """A ratio that is the same in every row needs none, so a model that was loaded without its data can give it."""
+    rows = question.setting.rows
+    is_of_sample = rows.newdata is None and not rows.by and rows.where is None and rows.wts is None
+    if model.sample is not None or model.nobs is None or not is_of_sample or question.averaging_notes:
+        return question
+    setting = dataclasses.replace(question.setting, rows=dataclasses.replace(rows, newdata="mean"))
+    meaning = dataclasses.replace(question.meaning, is_same_for_all_rows=True)
+    return dataclasses.replace(question, setting=setting, meaning=meaning)
+
+
 def _random_slope_notes(model: FittedModel, setting: Setting, each: Sequence[contrasts.Contrasts]) -> list[Note]:
     if setting.target != LINK or model.predictor.random == "fitted":
         return []
@@ -167,7 +178,7 @@ def odds_ratios(model: Model | Any, variables: Any = None, **options: Unpack[Opt
         notes=_random_slope_notes(model, setting, each),
         averaging_notes=_averaging_notes(model, setting, each),
     )
-    return ask(question, model)
+    return ask(_on_any_row(question, model), model)
 
 
 def _approximate(factors: Array, logs: Measured, evaluate: Evaluate) -> dict[str, Array]:
@@ -213,4 +224,4 @@ def percent_changes(model: Model | Any, variables: Any = None, **options: Unpack
         notes=_random_slope_notes(model, setting, each),
         averaging_notes=_averaging_notes(model, setting, each, by_percent & logged),
     )
-    return ask(question, model)
+    return ask(_on_any_row(question, model), model)

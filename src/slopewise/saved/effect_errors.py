@@ -5,6 +5,7 @@ The slopes are `root` times some coordinates, which have the variance of a model
 give rows away, or would be too many, has none, and whatever depends on it has no error.
 """
 
+import dataclasses
 import functools
 import itertools
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from slopewise import limits
 from slopewise.absorbed.effects import dense
 from slopewise.absorbed.factors import Factors
 from slopewise.absorbed.fit import AbsorbedFit
@@ -38,6 +40,7 @@ from slopewise.saved.covariances import (
 )
 from slopewise.saved.fixed_effects import as_written, joined
 from slopewise.saved.leverages import MOST_EXACT, coefficient_dof, tells_no_rows, with_moments
+from slopewise.saved.variables import NO_GROUP_ERRORS
 
 _MOST_JOINT = 300  # effects, whose whole covariance is kept
 _MOST_LOADINGS = 100_000  # beyond those on the slopes
@@ -236,17 +239,26 @@ def write_effect_errors(fit: AbsorbedFit, covariance: Covariance) -> schema.Cova
     predictor, variance = fit.predictor, covariance.variance
     factors, rows = predictor.factors, fit.panels.rows
     sizes = rows.reduce(lambda block: factors.dummies(block).part_sums(np.ones(block.size))).total()
+    own: schema.Variance
     is_kept, dof = sizes != 1, None  # a singleton's loadings are its row's predictors
     may_be_joint = factors.size <= _MOST_JOINT and not (rows.reduce(functools.partial(_cell_sizes, factors)) == 1).any()
-    if isinstance(variance, AbsorbedModelVariance):
+    is_lone = np.zeros(factors.size, dtype=bool)
+    if not len(fit.information.kept):  # every slope was dropped
+        root, effects = np.zeros((predictor.specification.size, 1)), None
+        own = schema.Plain(plain_dof(variance) or (1.0 if variance.uses_t else None))
+    elif isinstance(variance, AbsorbedModelVariance):
         root, own, effects = _model_based(fit, variance)
     elif isinstance(variance, AbsorbedSandwich):
         root, own, effects = _sandwich(fit, variance, may_be_joint)
-        is_kept &= variance.units[0].owners < 0
+        is_lone = np.any([units.owners >= 0 for units in variance.units], axis=0)
+        is_kept &= ~is_lone
         dof = variance.units[0].dof_of_effects if effects and variance.is_corrected else None
     else:
         assert isinstance(variance, ReplicateVariance)
         root, own, effects = _replicated(covariance.root, variance, predictor.specification.size, may_be_joint)
+    had_errors = not any(is_lone[span][:-1].all() for span in factors.spans)  # some rows' predictions, in the fit
+    if had_errors and (effects is None or not (is_kept | is_lone).all()):
+        covariance = dataclasses.replace(covariance, null_notes=(*covariance.null_notes, NO_GROUP_ERRORS))
     record, correction = write_covariance(covariance, root, own), predictor.correction
     if effects is None:
         return record
@@ -276,9 +288,8 @@ def read_effect_errors(record: schema.Covariance, predictor: AbsorbedRegression)
         none = np.broadcast_to(0.0, (factors.size, root.shape[1]))
         return identity, SavedEffectVariance(slopes, root, none, none[:, 0], np.ones(factors.size, dtype=bool), None)
     groups, width = record.groups, len(known[0])
-    require(
-        root.shape[1] <= width and width * factors.size <= _MOST_LOADINGS + 2 * width * len(known) + 1e7, "the loadings"
-    )
+    require(root.shape[1] <= width, "the loadings")
+    limits.MODEL_FILE_VALUES.check(width * factors.size, "The loadings, with those that are null,", "")
     blank = [np.nan] * width
     loadings = joined(factors, [[row or blank for row in own.loadings] for own in groups], "the loadings", width)
     own = joined(factors, [each.own_variances or [0.0] * len(each.loadings) for each in groups], "the variances")

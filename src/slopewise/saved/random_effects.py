@@ -180,5 +180,5 @@ def read_effect_errors(record: schema.EffectErrors | None, own: Covariance, effe
         own,
         root=block_array([[csr_array(own.root), None], [loadings, eye_array(effects)]], format="csr"),
         variance=WithEffects(own.variance, width, saved, np.arange(effects)),
-        null_notes=(*own.null_notes, NO_GROUP_ERRORS),
+        null_notes=(*own.null_notes, NO_GROUP_ERRORS) if is_unknown.any() else own.null_notes,
     )

@@ -26,7 +26,7 @@ from slopewise.saved.covariances import read_covariance, read_root, read_samplin
 from slopewise.saved.equations import read_specification
 from slopewise.saved.estimability import read_estimability
 from slopewise.saved.families import read_family
-from slopewise.saved.variables import NO_GROUP_ERRORS, read_variable
+from slopewise.saved.variables import read_variable
 
 _FEWER_DOF = Note(
     Topic.ERRORS,
@@ -101,8 +101,7 @@ class Contents:
         if predictor.absorbed and not isinstance(predictor.family, ConditionalLogit):
             from slopewise.saved.effect_errors import read_effect_errors
 
-            found = read_covariance(record, *read_effect_errors(record, cast(Any, predictor)), self.sampling)
-            return dataclasses.replace(found, null_notes=(*found.null_notes, NO_GROUP_ERRORS))
+            return read_covariance(record, *read_effect_errors(record, cast(Any, predictor)), self.sampling)
         root = read_root(record, len(predictor.parameters))
         return read_covariance(record, root, read_variance(record.variance, root, predictor), self.sampling)
 

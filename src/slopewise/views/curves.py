@@ -120,7 +120,7 @@ def plot_curve(
         return curve
     axes, x = style.panels(1 if isinstance(ax, Axes) else 2, ax, (5.4, 3.6), sharex=True), curve.meaning.at[0]
     drawing.lines(curve, x, [], [], axes[0])
-    if points and model.fits[0].fit is not None:
+    if points and model.sample is not None and model.fits[0].fit is not None:
         seen = observed.Observed.of(model, where=options.get("where"))
         observed.scatter(axes[0], seen.rows.block.columns[name], seen.outcomes[0], style.GREY)
     axes[0].set_ylim(-0.04, 1.04)
