@@ -146,6 +146,7 @@ def _statsmodels(name):
         "hac": (sm.OLS, "amount ~ x", {}, {"cov_type": "HAC", "cov_kwds": {"maxlags": 2}}),
         "gee": (sm.GEE, "y ~ x", {"groups": "unit", "family": families.Binomial()}, {}),
         "few_groups": (sm.GEE, "y ~ x + z + b + g", {"groups": "wave", "family": families.Binomial()}, {}),
+        "mixed": (sm.MixedLM, "varied ~ x", {"groups": "unit", "re_formula": "~x"}, {}),
         "quantile": (sm.QuantReg, "amount ~ x", {}, {"q": 0.25}),
         "robust": (sm.RLM, "amount ~ x", {}, {}),
         "geometric": (sm.NegativeBinomial, "count ~ x", {"loglike_method": "geometric"}, climb),
@@ -161,7 +162,7 @@ def _statsmodels(name):
 
 
 _STATSMODELS = ["glm", "loglog", "cauchit", "lone", "hac", "gee", "few_groups", "quantile", "robust", "geometric"]
-_STATSMODELS += ["nb1", "gp", "truncated", "inflated", "hurdle", "beta", "conditional"]
+_STATSMODELS += ["nb1", "gp", "truncated", "inflated", "hurdle", "beta", "conditional", "mixed"]
 OTHERS = {f"statsmodels_{name}": functools.partial(_statsmodels, name) for name in _STATSMODELS}
 OTHERS |= {"published": _published, "sklearn": _sklearn}
 KINDS = [*FITS, *OTHERS]

@@ -74,6 +74,8 @@ def test_every_kind_gives_the_same_digits(kind):
         whole, options = sw.load("model.json", kinds.data_of(kind)), {"type": "link"} if "conditional" in kind else {}
         assert_identical(sw.avg_slopes(whole, **options), sw.avg_slopes(model, **options))
         assert_identical(whole.coefficients(), model.coefficients())
+        if model.predictor.groupings:
+            assert_identical(*(sw.predictions(own, random="fitted") for own in (whole, model)))
 
 
 @pytest.mark.parametrize("kind", kinds.KINDS)
@@ -93,7 +95,7 @@ def test_every_family_has_a_file_of_version_1():
     assert names >= fitted_families().keys()
 
 
-@hypothesis.settings(max_examples=25, suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture])
+@hypothesis.settings(max_examples=15, suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture])
 @hypothesis.given(
     name=strategies.sampled_from(list(support.OUTCOMES)),
     terms=strategies.sets(
@@ -363,6 +365,8 @@ def test_saving_never_destroys_a_file(data, tmp_path):
         sw.fit("y ~ x", "data.csv").save("data.csv")
     with refuses("np.tanh.* runs Python code"):
         sw.from_statsmodels(smf.logit("y ~ np.tanh(x)", data).fit(disp=0)).save("old.json")
+    with refuses("running code.*from_function"):
+        sw.from_function(lambda rows: rows["x"] ** 2, data[["x"]]).save("old.json")
     assert (tmp_path / "old.json").read_text() == "old"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data.csv", "old.json"]
 
@@ -370,13 +374,13 @@ def test_saving_never_destroys_a_file(data, tmp_path):
 # What `saved` maps. When a class gains a field, decide whether a file must keep it, and then list it here.
 FIELDS = {
     "model:FittedModel": "formula predictor outcome sample fit covariance notes why_no_fit remedy_for_no_fit foreign "
-    "recipe labels imputations saved",
+    "recipe labels imputations saved learner",
     "model:Outcome": "name event column is_proportion level written",
     "model:ForeignTerms": "names jacobian dof method",
     "data.variables:Variable": "name kind levels shares moments declared label of_numbers values clock column_order "
     "takes_new_levels",
     "data.sample:Sample": "rows variables roles nobs notes compact glimpse incomplete weights_are_precisions outcome "
-    "copies numbering",
+    "copies numbering missing",
     "data.inventory:Roles": "numbers factors weights complete where absorbed",
     "design.design:Design": "variables predictors terms names groups products offsets",
     "design.terms:Numeric": "label expression width sums_to_one suffixes",

@@ -262,8 +262,12 @@ class Units(Clusters):
         return MeatMoments.of(squares[chosen], self.copies[chosen], np.einsum("sgtg->gst", shrinkage), crossed)
 
     def meat_bound(self, directions: Array) -> tuple[Array, Array]:
-        """For the same: the meat's expectation, and `Leverage.bound` with traces for the largest eigenvalues."""
+        """For the same: the meat's expectation and `Leverage.bound`. Traces bound the eigenvalues of many clusters."""
         directions, copies = self._beside_own_groups(directions), self.copies
+        is_small = self.count * directions.shape[1] ** 2 <= 1e7 and self.sizes.sum() * directions.shape[1] ** 2 <= 1e9
+
+        def products(each: _Corrector) -> Sums:
+            return _products(each.members, _corrected_weights(each, directions))
 
         def traces(each: Corrector) -> Sums:
             squares = np.square(_corrected_weights(each, directions)).sum(axis=1)
@@ -275,7 +279,8 @@ class Units(Clusters):
             plain, corrected = _weights_on_residuals(own, directions), _corrected_weights(each, directions)
             return weighted_gram(plain, weights), weighted_gram(corrected, weights * factors[own.codes])
 
-        return self._over_all(functools.partial(grams, self._over_all(traces).total()))
+        found = self._over_all(products if is_small else traces).total()
+        return self._over_all(functools.partial(grams, np.linalg.eigvalsh(found)[:, -1] if is_small else found))
 
     @functools.cached_property
     def dof_of_slopes(self) -> Array:

@@ -158,7 +158,10 @@ def _mixed_fit(contents: Contents, record: schema.Mixed, saved: schema.Fit, samp
     predictor, rows = contents.parts(saved)[0], in_memory(sample.compact, "A model with random effects", "Drop data=")
     assert isinstance(predictor, MixedRegression)
     with numerics():
-        return MixedFit.of(contents.asked, predictor.terms, rows, Method(record.quadrature, record.reml))
+        found = MixedFit.of(contents.asked, predictor.terms, rows, Method(record.quadrature, record.reml))
+    if contents.record.library is None or len(found.regression.parameters) != len(predictor.parameters):
+        return found
+    return dataclasses.replace(found, regression=dataclasses.replace(found.regression, parameters=predictor.parameters))
 
 
 def _refit(contents: Contents, saved: schema.Fit, sample: Sample, near: Model | None = None) -> Estimator:

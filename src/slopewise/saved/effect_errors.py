@@ -90,7 +90,7 @@ class SavedEffectVariance(OfRows):
         return self.slopes.common_dof
 
     def _dof(self, first: Array, of_effects: Array) -> Array:
-        """With any effect, half the fewest of any part: no more than the fit itself gives to each of many rows."""
+        """With any effect, half the fewer of the two parts' own: the half allows for unequal leverage."""
         found = self.slopes.dof(first)
         halved = np.maximum(np.minimum(found, of_effects) / 2, 1)
         return np.where(np.isinf(of_effects), found, halved)
@@ -99,7 +99,9 @@ class SavedEffectVariance(OfRows):
         first, _, effects = self._split(gradients)
         if self.effect_dof is None:
             return self.slopes.dof(first)
-        return self._dof(first, np.where(effects != 0, self.effect_dof, np.inf).min(axis=1))
+        shares = np.square(effects) / (self.effect_dof + 1)  # as their variances are under the model
+        total = shares.sum(axis=1)
+        return self._dof(first, np.where(total > 0, total / (shares @ (1 / self.effect_dof) + 1e-300), np.inf))
 
     def of_rows(self, rows: RowGradients) -> tuple[Array, Array]:
         first, further = self._coordinates(rows.slopes, rows.effects_times(self.loadings))

@@ -15,6 +15,7 @@ from slopewise.saved.families import read_family
 
 _MOST_CELLS = 2**limits.TERM_DEGREE.most * limits.COEFFICIENTS.most  # of a term, with those of reference levels
 _MOST_PARTS = 20
+_MOST_PARAMETERS = limits.COEFFICIENTS.most + limits.OUTCOMES.most  # with the cut points and other ancillaries
 
 
 def _write_term(group: ColumnGroup, places: Mapping[Component, int]) -> schema.Term:
@@ -53,7 +54,7 @@ def _parts(places: Sequence[int], components: Sequence[Component], variables: Va
 def _coding(term: schema.Term, components: Sequence[Component], variables: Variables) -> Coding:
     require(len(term.components) <= _MOST_PARTS and set(term.contrasts) <= set(term.components), "a term")
     parts = _parts(term.components, components, variables)
-    sizes = [len(part.column_names) for part in parts]
+    sizes = [part.width or 1 if isinstance(part, Numeric) else len(part.levels) for part in parts]
     contrasts = [place in term.contrasts for place in term.components]
     require(math.prod(sizes) <= _MOST_CELLS and (1, True) not in zip(sizes, contrasts, strict=True), "a term")
     return tuple((part, 0 if is_contrast else None) for part, is_contrast in zip(parts, contrasts, strict=True))
@@ -103,7 +104,8 @@ def read_specification(record: schema.Model, variables: Variables) -> tuple[Spec
     """As it was asked for, before any fit became a simpler family; and the columns of each random term."""
     family = read_family(record.family)
     require(len(record.equations) == len(family.equations), "the number of equations")
-    require(len(record.components) <= limits.COEFFICIENTS.most, "the number of components")
+    factors = [own.variable for own in record.components if isinstance(own, schema.Factor)]
+    require(len(record.components) <= _MOST_PARAMETERS and len(set(factors)) == len(factors), "the components")
     components = [read_component(own, variables) for own in record.components]
     designs: list[Design] = []
     for equation, own in zip(family.equations, record.equations, strict=True):
@@ -116,5 +118,5 @@ def read_specification(record: schema.Model, variables: Variables) -> tuple[Spec
     random = [_design(term.columns, components, variables) for term in (record.mixed.terms if record.mixed else ())]
     used = {name: own for design in (*designs, *random) for name, own in design.variables.items()}
     specification = Specification(family, tuple(designs), _links(record.links, used))
-    require(specification.size <= 2 * limits.COEFFICIENTS.most, "the number of coefficients")
+    require(specification.size <= _MOST_PARAMETERS, "the number of coefficients")
     return specification, random

@@ -160,8 +160,9 @@ def _method(model: FittedModel) -> tuple[Any, tuple[str, str] | None]:
     """How the fit is repeated; or why it cannot be, and the remedy."""
     own, fit = model.fits[0], model.fits[0].fit
     if not isinstance(fit, MaximumLikelihood | AbsorbedFit | ConditionalFit | MixedFit):
-        return None, (own.why_no_fit, own.remedy_for_no_fit)
-    if not np.array_equal(own.predictor.parameters, fit.predictor.parameters):
+        remedy = "Use the estimator itself, since no file holds it" if own.learner else own.remedy_for_no_fit
+        return None, (own.why_no_fit, remedy)
+    if own.foreign is not None or not np.array_equal(own.predictor.parameters, fit.predictor.parameters):
         return "near_maximum_likelihood", None
     return "firth" if fit.is_firth else "maximum_likelihood", None
 
