@@ -94,6 +94,8 @@ FITS = {name: (f"{y} ~ x + z + b", family, own) for name, (y, family, own) in su
     "fixed_separated": ("spread ~ x + first | wave", "poisson", {"vcov": "model"}),
     "fixed_corrected": ("y ~ x + b | unit", "logit", {}),
     "fixed_negbin": ("count ~ x | unit", "negbin", {}),
+    "fixed_negbin_clustered": ("count ~ x + b | unit", "negbin", {"vcov": "~unit"}),
+    "fixed_cloglog": ("y ~ x + b | unit", "cloglog", {}),
     "fixed_log": ("log(amount) ~ x | unit", "linear", {}),
     "fixed_robust": ("count ~ x | unit + wave", "poisson", {"vcov": "robust"}),
     "fixed_hc2": ("count ~ x + b | unit", "poisson", {"sample_weights": "pw"}),
@@ -194,8 +196,8 @@ def answers(model, rows):
 
 
 def numbers(result):
-    """As JSON can hold them."""
-    columns = (name for name in COLUMNS if name in result.to_polars().columns)
+    """Those that the file settles, as JSON can hold them. Limits follow from these, by methods that may improve."""
+    columns = (name for name in COLUMNS[:3] if name in result.to_polars().columns)
     return {name: [own if own is None or np.isfinite(own) else str(own) for own in result[name]] for name in columns}
 
 

@@ -266,7 +266,7 @@ class Units(Clusters):
         directions, copies = self._beside_own_groups(directions), self.copies
         is_small = self.count * directions.shape[1] ** 2 <= 1e7 and self.sizes.sum() * directions.shape[1] ** 2 <= 1e9
 
-        def products(each: _Corrector) -> Sums:
+        def products(each: Corrector) -> Sums:
             return _products(each.members, _corrected_weights(each, directions))
 
         def traces(each: Corrector) -> Sums:

@@ -81,7 +81,8 @@ def _without_rows(contents: Contents) -> Model:
     models = [_of_fit(contents, fit) for fit in record.fits]
     if len(models) == 1:
         return models[0]
-    require(record.method is not None and len({fit.covariance is None for fit in record.fits}) == 1, "the imputations")
+    kinds = {own and (own.model_based, own.by_default) for own in (fit.covariance for fit in record.fits)}
+    require(record.method is not None and len(kinds) == 1, "the imputations")
     pooled = pooled_model(models, None)
     return dataclasses.replace(pooled, notes=read_notes(record.notes), saved=_saved(record))
 
