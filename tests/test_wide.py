@@ -5,15 +5,23 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
-from support import MODELS, table, table_in_parts
+from support import MODELS, assert_same, table, table_in_parts
 
 import slopewise as sw
 from slopewise.data import inventory
 from slopewise.data.lazy_columns import LazyColumns
 from slopewise.engine import averages
+from slopewise.fitting.likelihood import Likelihood
 from slopewise.sampling import cluster_meat, row_meat
 
 CHANGES = {"x": 0.5, "z": "10%", "b": None, "year": [3, 12], "pw": -1}
+OPTIONS = [
+    {"by": "g", "wts": "fw"},
+    {"comparison": "ratio"},
+    {"at": {"g": ["a", "c"], "z": [1.5, 3]}},
+    {"vcov": "unconditional"},
+    {"vcov": sw.Simulation(20, 1)},
+]
 
 
 def assert_alike(found, expected):
@@ -23,16 +31,63 @@ def assert_alike(found, expected):
 
 
 @pytest.mark.parametrize("name", ["logit", "loglinear", "multinomial", "zero_inflated_poisson", "scaled_probit"])
-@pytest.mark.parametrize(
-    "options",
-    [{"by": "g", "wts": "fw"}, {"comparison": "ratio"}, {"vcov": "unconditional"}, {"vcov": sw.Simulation(20, 1)}],
-)
+@pytest.mark.parametrize("options", OPTIONS)
 def test_plain_variables_change_together_as_they_do_alone(name, options, monkeypatch):
     outcome, family, more = MODELS[name]
     model = sw.fit(f"{outcome} ~ x + z + b + year + pw + g", table_in_parts(), family, **more)
     together = sw.avg_comparisons(model, CHANGES, **options)
-    monkeypatch.setattr(averages, "_LEAST_MOVED", 99)
+    monkeypatch.setattr(averages, "_LEAST_PLAIN", 99)
     assert_alike(together, sw.avg_comparisons(model, CHANGES, **options))
+
+
+@pytest.mark.parametrize("effects", ["| firm", "+ (1 + x | firm)"])
+@pytest.mark.parametrize("options", OPTIONS[:3])
+def test_so_they_do_beside_fixed_and_random_effects(effects, options, monkeypatch):
+    model = sw.fit(f"y ~ x + z + b + year + pw + g {effects}", table(600))
+    together = sw.avg_comparisons(model, CHANGES, **options)
+    monkeypatch.setattr(averages, "_LEAST_PLAIN", 99)
+    assert_alike(together, sw.avg_comparisons(model, CHANGES, **options))
+
+
+@pytest.mark.parametrize("effects", ["", "| firm"])
+def test_a_separating_dummy_is_not_moved_as_a_plain_variable(effects, monkeypatch):
+    data = table(600).assign(count=lambda rows: rows["count"] * (1 - rows.b))
+    model = sw.fit(f"count ~ x + z + b + year + pw {effects}", data, "poisson")
+    together = sw.avg_comparisons(model, CHANGES)
+    monkeypatch.setattr(averages, "_LEAST_PLAIN", 99)
+    assert_same(together, sw.avg_comparisons(model, CHANGES))
+    assert together["estimate"][2] < -1
+
+
+@pytest.mark.parametrize("name", ["logit", "zero_inflated_poisson"])
+def test_plain_slopes_at_several_cells(name, monkeypatch):
+    outcome, family, more = MODELS[name]
+    model = sw.fit(f"{outcome} ~ x + z + b + year + pw + g", table_in_parts(), family, **more)
+    asked = {"at": {"g": ["a", "c"], "z": [1.5, 3]}, "by": "h"}
+    together = sw.avg_slopes(model, ["x", "z", "b", "year", "pw"], **asked)
+    monkeypatch.setattr(averages, "_LEAST_PLAIN", 99)
+    assert_alike(together, sw.avg_slopes(model, ["x", "z", "b", "year", "pw"], **asked))
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [("poisson", {}), ("poisson", {"vcov": "HC3"}), ("gamma", {"sample_weights": "pw"}), ("linear", {"vcov": "~unit"})],
+)
+def test_a_wide_factor_needs_no_design_spelt_out(family, options, monkeypatch):
+    """Levels are of all sizes, from one row."""
+    data = table(8000).assign(site=np.sqrt(np.arange(8000)).astype(int), unit=np.arange(8000) % 1500)
+
+    def answers():
+        formula = "amount ~ x + g + C(site) + offset(log(z))"
+        model = sw.fit(formula, data, family, **options)
+        assert model.fit.likelihood.is_sparse == is_sparse
+        return [sw.avg_slopes(model, ["x", "g"], by="b", vcov=vcov) for vcov in (None, "unconditional")]
+
+    is_sparse = True
+    found = answers()
+    monkeypatch.setattr(Likelihood, "is_sparse", is_sparse := False)
+    for one, other in zip(found, answers(), strict=True):
+        assert_alike(one, other)
 
 
 def test_plain_changes_share_their_batches(monkeypatch):

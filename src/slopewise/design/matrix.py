@@ -134,6 +134,18 @@ class Matrix:
             for j in range(term.slots.shape[1])
         ]
 
+    def quadratic(self, inner: Array) -> Array:
+        """(rows,): x'Ax for a symmetric A of (columns, columns), from each row's few entries."""
+        inner, entries = np.pad(inner, (0, PADDING)), self.coded_entries()
+        of_dense = inner[self.columns]
+        products = of_dense[:, self.columns] @ self.dense
+        total = np.zeros(self.size)
+        for slots, values in entries:
+            products += of_dense.take(slots, axis=1) * (2 * values)
+            for other_slots, other_values in entries:
+                total += inner[slots, other_slots] * values * other_values
+        return total + np.einsum("cn,cn->n", products, self.dense)
+
     def _with_coded(self, other: "Matrix", dense_product: Array, weights: Array | None) -> Array:
         """Completes (dense columns, the other's dense columns) with the products that involve a wide factor."""
         if dense_product.shape == (self.width, other.width):

@@ -23,7 +23,8 @@ from slopewise.predictors.base import Predictor, Target
 from slopewise.predictors.scenarios import Move, OneAtATime, Scenarios
 
 _BATCH_NUMBERS = 1 << 19  # scenarios are taken in batches whose arrays stay in cache
-_LEAST_MOVED = 3  # variables, from which it pays to move them in shared batches
+_LEAST_PLAIN = 3  # variables, from which it pays to take them together
+_MOST_CELLS = 32  # past this, a batch of cells pays as well
 
 
 @dataclass(frozen=True)
@@ -68,26 +69,47 @@ def _step(effect: Effect, places: Array) -> Step:
 
 
 def _plain_moves(predictor: Predictor, effects: Sequence[Effect]) -> dict[Effect, list[tuple[Target, Move]]]:
-    """The effects that change one plain variable, each with what is to be averaged for it."""
-    alone = {
-        effect: scenarios.names[0]
-        for effect in effects
-        if not (effect.wrt or effect.per_row or effect.times)
-        and len((scenarios := effect.scenarios).fixed) + len(scenarios.moves) == 1
-    }
-    plain = set(predictor.plain_slopes(list(dict.fromkeys(alone.values())))) if len(alone) > 1 else set()
-    chosen = [effect for effect, name in alone.items() if name in plain]
-    if len(plain) < _LEAST_MOVED:
+    """The effects that change one plain variable, beside what `at` sets in all. Each has what is averaged for it."""
+    changes = [effect for effect in effects if not (effect.wrt or effect.per_row or effect.times)]
+    if len(changes) < _LEAST_PLAIN:
         return {}
-    unmoved = (alone[chosen[0]], 1.0, 0.0)  # the rows as they are, which every step starts from
+    in_all = set.intersection(*(set(effect.scenarios.fixed) for effect in changes))
+    alone = {}
+    for effect in changes:
+        own = [*effect.scenarios.moves, *(effect.scenarios.fixed.keys() - in_all)]
+        if len(own) == 1 and own[0] not in in_all:
+            alone[effect] = own[0]
+    plain = dict.fromkeys(predictor.plain_slopes(list(dict.fromkeys(alone.values()))))
+    if len(plain) < _LEAST_PLAIN:
+        return {}
+
+    def shared(move: Move) -> Move:
+        """Every step starts from the same unmoved rows."""
+        return move._replace(variable=next(iter(plain))) if (move.factor, move.step) == (1, 0) else move
+
     return {
-        effect: [
-            (target, unmoved if move[1:] == unmoved[1:] else move)
-            for target in effect.targets
-            for move in effect.scenarios.as_moves()
-        ]
-        for effect in chosen
+        effect: [(target, shared(move)) for target in effect.targets for move in effect.scenarios.as_moves(name)]
+        for effect, name in alone.items()
+        if name in plain
     }
+
+
+def _plain_slopes_by_cell(predictor: Predictor, effects: Sequence[Effect]) -> dict[Effect, list[Effect]]:
+    """Plain slopes at several cells of `at`, each as one for every cell, so that a cell's are summed together."""
+    slopes = [effect for effect in effects if _is_slope(effect) and 1 < effect.scenarios.count <= _MOST_CELLS]
+    plain = set(predictor.plain_slopes([effect.wrt[0] for effect in slopes])) if slopes else set()
+    if len(plain) < _LEAST_PLAIN:
+        return {}
+    cells = {own: list(map(own.take, np.arange(own.count)[:, None])) for own in {each.scenarios for each in slopes}}
+    return {
+        effect: [dataclasses.replace(effect, scenarios=cell) for cell in cells[effect.scenarios]]
+        for effect in slopes
+        if effect.wrt[0] in plain
+    }
+
+
+def _is_slope(effect: Effect) -> bool:
+    return len(effect.wrt) == 1 and not effect.per_row and effect.times is None
 
 
 class Plan:
@@ -102,11 +124,13 @@ class Plan:
         self.averages = 0
         most, plain = max(1, _BATCH_NUMBERS // numbers), _plain_moves(predictor, estimand.effects)
         shared = self._add_moves(dict.fromkeys(each for own in plain.values() for each in own), most)
+        by_cell = _plain_slopes_by_cell(predictor, estimand.effects)
         for effect in estimand.effects:
             if effect in plain:
                 places = [shared[each] for each in plain[effect]]
             else:
-                places = [place for batch in _batches(effect, most) for place in self._add(batch)]
+                batches = by_cell.get(effect) or _batches(effect, most)
+                places = [place for batch in batches for place in self._add(batch)]
             self.steps.append(_step(effect, np.array(places)))
 
     def _add(self, batch: Effect) -> range:
@@ -119,7 +143,7 @@ class Plan:
         """Many variables share a batch, and so one product with the design. Steps, alike in all rows, go together."""
         kinds: dict[tuple[Target, bool], list[Move]] = {}
         for target, move in wanted:
-            kinds.setdefault((target, move[1] == 1), []).append(move)
+            kinds.setdefault((target, move.factor == 1), []).append(move)
         places: dict[tuple[Target, Move], int] = {}
         for (target, _), moves in kinds.items():
             for start in range(0, len(moves), most):
@@ -133,7 +157,7 @@ class Plan:
         """The slopes that the predictor can sum together: at each point, the variables by their places."""
         candidates: dict[tuple[Scenarios, Target], dict[int, str]] = {}
         for place, effect in self.batches:
-            if len(effect.wrt) == 1 and effect.scenarios.count == 1 and not effect.per_row and effect.times is None:
+            if _is_slope(effect) and effect.scenarios.count == 1:
                 candidates.setdefault((effect.scenarios, effect.target), {})[place] = effect.wrt[0]
         found = {}
         for point, names in candidates.items():

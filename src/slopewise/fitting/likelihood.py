@@ -124,6 +124,13 @@ class Likelihood:
         ]
         return functools.reduce(np.add, parts)
 
+    @functools.cached_property
+    def is_sparse(self) -> bool:
+        """Whether there is one linear predictor, and a row has few of its columns, as with a factor of many levels."""
+        design = self.specification.designs[0]
+        entries = len(design.dense_columns) + len(design.terms) - len(design.dense_terms)
+        return self.specification.predictor_count == 1 and design.width > 40 + 4 * entries
+
     def squared_lengths(self, block: Block, root: Array) -> Array:
         """(rows,): x' R R' x in the first linear predictor, for R of (parameters, directions)."""
         projected = self.times(block, root, offset=0)[0][0]

@@ -1,5 +1,6 @@
 """The scores of a likelihood, as sandwiches need them."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +33,24 @@ class LikelihoodScores(Scores):
     def block_rows(self) -> int:
         return self.likelihood.block_rows
 
+    @property
+    def is_sparse(self) -> bool:
+        return self.likelihood.is_sparse
+
+    @functools.cached_property
+    def _inverse(self) -> Array:
+        return self.whitening @ self.whitening.T
+
+    @functools.cached_property
+    def _expected_inverse(self) -> Array:
+        assert self.leverage_root is not None
+        return self.leverage_root @ self.leverage_root.T
+
+    def leverages(self, block: Block) -> Array:
+        if not self.is_sparse:
+            return super().leverages(block)
+        return self.curvatures(block)[:, 0, 0] * self.likelihood.matrices(block)[0].quadratic(self._inverse)
+
     def _contributions(self, block: Block) -> tuple[Array, Array]:
         if self not in block.memo:
             plain = self.likelihood.contributions(block, self.theta)
@@ -45,8 +64,13 @@ class LikelihoodScores(Scores):
         scores = self._contributions(block)[0] * weights
         if self.leverage_root is None:
             return scores
-        lengths = likelihood.squared_lengths(block, self.leverage_root)
-        room = 1 - weights * fisher_weights(likelihood, self.theta, block) * lengths
+        curvature = weights * fisher_weights(likelihood, self.theta, block)
+        if not self.is_sparse:
+            room = 1 - curvature * likelihood.squared_lengths(block, self.leverage_root)
+        else:
+            room = 1 - curvature * likelihood.matrices(block)[0].quadratic(self._expected_inverse)
+            if len(tight := np.flatnonzero(room < 0.01)):  # a sum of squares keeps more digits of a leverage of 1
+                room[tight] = 1 - curvature[tight] * likelihood.squared_lengths(block.take(tight), self.leverage_root)
         return np.where(room > 1e-9, scores * room**-self.leverage_power, 0)
 
     def curvatures(self, block: Block) -> Array:

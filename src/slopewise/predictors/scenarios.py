@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,14 @@ from slopewise.data.block import Block
 from slopewise.design.links.links import UNLINKED, Links
 from slopewise.errors import listing
 
-Move = tuple[str, float, float]
-"""A variable, and the factor and the step that take it from x to x * factor + step."""
+
+class Move(NamedTuple):
+    """One scenario, which takes a variable from x to x * factor + step."""
+
+    variable: str
+    factor: float
+    step: float
+    beside: tuple[tuple[str, float], ...]  # the other variables that it sets, with their values
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +58,14 @@ class Scenarios:
     def __str__(self) -> str:
         return listing(self.names)
 
-    def as_moves(self) -> list[Move]:
-        """Of scenarios that either set or move one variable."""
-        (name,) = self.names
+    def as_moves(self, name: str) -> list[Move]:
+        """Of scenarios that either set or move this variable, and move no other."""
         factors, steps = self.moves.get(name) or (np.zeros(self.count), self.fixed[name])
-        return [(name, factor, step) for factor, step in zip(factors.tolist(), steps.tolist(), strict=True)]
+        others = {other: values.tolist() for other, values in self.fixed.items() if other != name}
+        return [
+            Move(name, factor, step, tuple((other, values[index]) for other, values in others.items()))
+            for index, (factor, step) in enumerate(zip(factors.tolist(), steps.tolist(), strict=True))
+        ]
 
     def take(self, index: Array) -> "Scenarios":
         """Those at the positions `index`, which is (new scenarios,)."""
@@ -78,7 +87,7 @@ class Scenarios:
 
 @dataclass(frozen=True, eq=False)
 class OneAtATime(Scenarios):
-    """Scenario s moves only `variables[s]`, from x to x * factors[s] + steps[s].
+    """Scenario s sets what is `fixed`, and moves `variables[s]` from x to x * factors[s] + steps[s].
 
     They are among `Predictor.plain_slopes`, so a predictor adds each move to its sum without building a column.
     """
@@ -89,8 +98,9 @@ class OneAtATime(Scenarios):
 
     @classmethod
     def of(cls, moves: Sequence[Move]) -> "OneAtATime":
-        variables, factors, steps = zip(*moves, strict=True)
-        return cls(len(moves), variables=variables, factors=np.array(factors), steps=np.array(steps))
+        variables, factors, steps, beside = zip(*moves, strict=True)
+        fixed = {name: np.array([dict(own)[name] for own in beside]) for name, _ in beside[0]}
+        return cls(len(moves), fixed, variables=variables, factors=np.array(factors), steps=np.array(steps))
 
     def changes(self, block: Block) -> Array:
         """(scenarios, rows|1): of each one's variable."""

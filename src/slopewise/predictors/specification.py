@@ -121,7 +121,7 @@ class Specification:
 
     @functools.cached_property
     def plain_columns(self) -> dict[str, list[int]]:
-        """For each variable that is only ever a column by itself: which in each equation, or -1."""
+        """For each variable that is only a column by itself, and linked to none: which in each equation, or -1."""
 
         def column(design: Design, name: str) -> int | None:
             if not (touched := design.touching([name])):
@@ -130,9 +130,8 @@ class Specification:
             is_itself = not term.factors and [part.expression for part in term.numerics] == [Column(name)]
             return int(term.slots[0]) if is_itself and len(touched) == 1 and term.slots[0] < design.width else None
 
-        found = {
-            name: [column(design, name) for design in self.designs] for name in self.variables.keys() - self.links.roots
-        }
+        linked = {*self.links.roots, *self.links.derived, *(name for own in self.links.factors for name in own.names)}
+        found = {name: [column(design, name) for design in self.designs] for name in self.variables.keys() - linked}
         return {name: cast(list[int], columns) for name, columns in found.items() if None not in columns}
 
     @functools.cached_property

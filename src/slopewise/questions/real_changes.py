@@ -54,8 +54,12 @@ class RealChanges:
     """They take passes over the rows, so they are worked out only when a sentence needs them."""
 
     model: FittedModel
-    names: Sequence[str]
+    asked: Sequence[str]
     compare: Callable[[Mapping[str, Any]], Result]
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return [name for name in self.asked if _unit_misleads(self.model, name)]
 
     @functools.cached_property
     def _found(self) -> dict[str, RealChange]:
@@ -84,5 +88,5 @@ def real_changes(
     if question.meaning.comparison != "dydx" or not is_plain:
         return None
     placed = {*setting.at.fixed, *setting.rows.by}  # their slopes are asked for at given values
-    names = [each.term for each in question.contrasts if each.term not in placed and _unit_misleads(model, each.term)]
+    names = [each.term for each in question.contrasts if each.term not in placed]
     return RealChanges(model, names, compare) if names else None

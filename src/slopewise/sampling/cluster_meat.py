@@ -19,7 +19,6 @@ from slopewise.sampling.members import (
     Member,
     is_singular,
     residual_sums,
-    traces,
     undo_centring,
     working_variance,
 )
@@ -32,8 +31,7 @@ _TALLIES = 5  # after a member's scores: its rows that inform the fit, `residual
 
 def _leverages(member: Member, block: Block) -> Array:
     """(2, rows): each row's leverage, and the same with its sampling weight squared."""
-    found = traces(member.scores.curvatures(block), member.scores.design(block, whitened=True))
-    return found[[0, -1]] * block.counts()
+    return member.scores.leverages(block)[[0, -1]] * block.counts()
 
 
 def _sum_influences(ingredients: Ingredients, with_leverages: bool, block: Block, segments: Segments) -> Array:
@@ -112,7 +110,7 @@ def lone_clusters(member: Member, rows: Rows, way: Way) -> Leverage:
 def cluster_meat(ingredients: Ingredients, rows: Rows, way: Way, *, is_weighted: bool) -> Meat:
     members, averaging = ingredients.members, ingredients.averaging
     with_leverages = ingredients.is_corrected and way.size > EXACT_UNITS
-    spelt_out = [member.spelt_out_rows() for member in members if with_leverages]
+    spelt_out = [member.spelt_out_rows() for member in members if with_leverages and not member.scores.is_sparse]
     size = min(ingredients.summed_rows(way.size), *spelt_out, 1 << 16)
     found = sum_by(rows, way.key, way.size, functools.partial(_sum_influences, ingredients, with_leverages), size)
     widths = [width for member in members for width in (len(member.scores.whitening), _TALLIES)]

@@ -11,6 +11,13 @@ from slopewise.data.block import Block
 from slopewise.data.groups import Segments
 
 
+def traces(curvatures: Array, whitened: Array) -> Array:
+    """(k, rows): tr(P), from (k, all predictors, all predictors, rows) and (all predictors, coordinates, rows)."""
+    if len(whitened) == 1:
+        return curvatures[:, 0, 0] * np.einsum("cn,cn->n", whitened[0], whitened[0])
+    return np.einsum("kabn,abn->kn", curvatures, np.einsum("acn,bcn->abn", whitened, whitened))
+
+
 class Scores(ABC):
     """An estimator's scores, X's, and their derivatives, X'WX. Each row's are those of one observation in it."""
 
@@ -44,6 +51,15 @@ class Scores(ABC):
     @abstractmethod
     def informs(self, block: Block) -> Array:
         """(rows,): false for those that take no part in the fit, as separated ones do not."""
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether there is one predictor, and sums and `leverages` cost far less than spelling out the design."""
+        return False
+
+    def leverages(self, block: Block) -> Array:
+        """(1 or 2, rows): of one observation in each, for each of the `curvatures`."""
+        return traces(self.curvatures(block), self.design(block, whitened=True))
 
 
 class OwnGroup(NamedTuple):

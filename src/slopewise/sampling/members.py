@@ -68,13 +68,6 @@ class Meat(NamedTuple):
     totals: Grouped | None = None  # the influences themselves, of clusters
 
 
-def traces(curvatures: Array, whitened: Array) -> Array:
-    """(k, rows): tr(P), from (k, all predictors, all predictors, rows) and (all predictors, coordinates, rows)."""
-    if len(whitened) == 1:
-        return curvatures[:, 0, 0] * np.einsum("cn,cn->n", whitened[0], whitened[0])
-    return np.einsum("kabn,abn->kn", curvatures, np.einsum("acn,bcn->abn", whitened, whitened))
-
-
 def residual_sums(scores: Scores, block: Block) -> Array:
     """(2, rows): sums whose ratio is about what each eigenvalue of a meat should be."""
     squares = scores.of_predictors(block)[0] ** 2

@@ -11,8 +11,8 @@ from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.groups import Segments
 from slopewise.data.inventory import TRIALS
-from slopewise.data.rows import Rows
-from slopewise.sampling.influence import GroupedAveraging
+from slopewise.data.rows import Rows, add
+from slopewise.sampling.influence import GroupedAveraging, traces
 from slopewise.sampling.leverage import Leverage, Pooled, Spectra
 from slopewise.sampling.members import (
     EXACT_UNITS,
@@ -22,12 +22,12 @@ from slopewise.sampling.members import (
     Member,
     is_singular,
     residual_sums,
-    traces,
     undo_centring,
     working_variance,
 )
 
 _MOST_KEPT_NUMBERS = 2e7
+_FEW_AVERAGES = 50  # beside a sparse design, each takes a sum of its own
 _MANY_GROUPS = 3  # from which it pays to keep each row to the estimates of its own
 
 
@@ -80,9 +80,20 @@ class _Squares(NamedTuple):
     leverages: tuple[tuple[list[Spectra], Pooled], ...]  # by member, or empty without the correction
 
 
+def _of_averages(ingredients: Ingredients, block: Block, copies: Array) -> tuple[Array, Array]:
+    """The influences on them, (estimates, rows), times the roots of the rows' `copies`; and the shares' moments."""
+    if (averaging := ingredients.averaging) is None:
+        return np.empty((0, block.size)), np.zeros(0)
+    trials = _trials(block, ingredients)
+    shares = averaging.shares(block) * trials
+    inflation = undo_centring(shares)[averaging.group_of_estimates] if ingredients.is_corrected else 1
+    moments = np.array([shares**2 @ copies, np.square(shares**2) @ copies])
+    return averaging.influence(block) * (trials * inflation * np.sqrt(copies)), moments
+
+
 def _stacked(ingredients: Ingredients, leasts: list[float], block: Block) -> _Squares:
     """`leasts` holds, for each member, the leverage below which rows are pooled."""
-    trials, averaging = _trials(block, ingredients), ingredients.averaging
+    trials = _trials(block, ingredients)
     copies, influences, kept = block.counts() / trials, [], []
     for member, least in zip(ingredients.members, leasts, strict=True):
         if ingredients.is_corrected:
@@ -94,18 +105,35 @@ def _stacked(ingredients: Ingredients, leasts: list[float], block: Block) -> _Sq
             influences.append(
                 whitened_scores(member.scores.of_predictors(own), member.scores.design(own, whitened=True))
             )
-    moments = np.zeros(0)
-    if averaging is not None:
-        shares = averaging.shares(block) * trials
-        inflation = undo_centring(shares)[averaging.group_of_estimates] if ingredients.is_corrected else 1
-        influences.append(averaging.influence(block) * (trials * inflation))
-        moments = np.array([shares**2 @ copies, np.square(shares**2) @ copies])
-    return _Squares(np.concatenate(influences) * np.sqrt(copies), moments, tuple(kept))
+    direct, moments = _of_averages(ingredients, block, copies)
+    return _Squares(np.concatenate([*(own * np.sqrt(copies) for own in influences), direct]), moments, tuple(kept))
 
 
 def _stacked_square(ingredients: Ingredients, leasts: list[float], block: Block) -> _Squares:
     found = _stacked(ingredients, leasts, block)
     return found._replace(meat=np.dot(found.meat, found.meat.T))
+
+
+def _sparse_square(ingredients: Ingredients, leasts: list[float], block: Block) -> _Squares:
+    """`_stacked_square` for one sparse member. Only the rows with much leverage are spelt out."""
+    (member,), trials = ingredients.members, _trials(block, ingredients)
+    own, copies, whitening = member.own_block(block), block.counts() / trials, member.scores.whitening
+    scores, is_pooled = member.scores.of_predictors(own) * trials, np.ones(block.size, dtype=bool)
+    kept: tuple[tuple[list[Spectra], Pooled], ...] = ()
+    if ingredients.is_corrected:
+        leverages = member.scores.leverages(own) * trials
+        is_pooled = np.abs(leverages[0]) < leasts[0]
+        scores = np.where(is_pooled, scores / np.sqrt(1 - leverages[0]), 0)
+        kept = (([], Pooled.of(leverages[-1], copies * is_pooled)),)
+    meat = whitening.T @ member.scores.sum_curvatures(own, scores[:, None] * scores * copies) @ whitening
+    direct, moments = _of_averages(ingredients, block, copies * is_pooled)
+    if len(direct):
+        rooted, whole = scores * np.sqrt(copies), Segments.whole(block.size)
+        across = np.vstack([member.scores.sum_scores(own, rooted * each, whole) for each in direct]) @ whitening
+        meat = np.block([[meat, across.T], [across, np.dot(direct, direct.T)]])
+    others = block.take(np.flatnonzero(~is_pooled)).split(member.spelt_out_rows())
+    each = (_stacked_square(ingredients, [0.0], part) for part in others)
+    return functools.reduce(add, each, _Squares(meat, moments, kept))
 
 
 def _grouped_square(
@@ -139,9 +167,12 @@ def _sum_squares(ingredients: Ingredients, rows: Rows) -> tuple[_Squares, Array]
     """With each member's `residual_sums`, (members, 2)."""
     members, averaging = list(ingredients.members), ingredients.averaging
     leasts, size = [_least_leverage(each, rows.size) for each in members], min(m.spelt_out_rows() for m in members)
-    if not isinstance(averaging, GroupedAveraging) or averaging.groups < _MANY_GROUPS:
-        visit = functools.partial(_with_residuals, members, functools.partial(_stacked_square, ingredients, leasts))
-        squares, residuals = rows.reduce(visit, block_rows=min(size, ingredients.block_rows))
+    estimates = 0 if averaging is None else len(averaging.group_of_estimates)
+    is_sparse = len(members) == 1 and members[0].scores.is_sparse and estimates <= _FEW_AVERAGES
+    if is_sparse or not isinstance(averaging, GroupedAveraging) or averaging.groups < _MANY_GROUPS:
+        square_of = functools.partial(_sparse_square if is_sparse else _stacked_square, ingredients, leasts)
+        size = ingredients.block_rows if is_sparse else min(size, ingredients.block_rows)
+        squares, residuals = rows.reduce(functools.partial(_with_residuals, members, square_of), block_rows=size)
         return _Squares(*squares), residuals
     square = functools.partial(_grouped_square, dataclasses.replace(ingredients, averaging=None), averaging, leasts)
     visit, size = functools.partial(_with_residuals, members, square), min(size, ingredients.summed_rows(1))
