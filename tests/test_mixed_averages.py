@@ -140,6 +140,11 @@ def test_averages_of_many_rows_come_from_a_table_that_is_as_exact(family):
     whole, few = (sw.slopes(model, "x", newdata=own).to_polars() for own in (rows, rows[:50]))
     for column in ("predicted", "estimate", "std_error"):
         assert_allclose(whole[column][:50], few[column], rtol=1e-9)
+    drawn = (
+        sw.avg_predictions(model, newdata=own, vcov=sw.Simulation(8, 1))
+        for own in (rows[:50], rows.iloc[np.arange(9000) % 50])
+    )
+    assert_allclose(*(own["std_error"] for own in drawn), rtol=1e-8)
 
 
 @pytest.mark.parametrize("name", ["logit", "cloglog"])

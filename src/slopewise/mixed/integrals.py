@@ -18,6 +18,7 @@ from slopewise.families import links
 from slopewise.families.curves import LOG_ROOT_TWO_PI
 
 _CHUNK_NUMBERS = 1 << 15  # nodes times points, so that they stay in cache
+_LEAST_TABULATED = 2_000  # points
 _WIDE = 4.0  # a standard deviation past which it is cheaper to integrate over the latent error than over the effect
 _PER_UNIT, _PANEL, _DEGREE = 128, 4, 3  # of a table: its points, the multiple that its ends are, and its Taylor series
 
@@ -131,7 +132,7 @@ def _integrated(latent: _Latent, t: Array, sd: Array, top: int, sign: int) -> Ar
     return found
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=64)
 def _table(latent: _Latent, sd: float, low: int, high: int, top: int, sign: int) -> Array:
     """(orders, points): the derivatives at evenly spaced points from `low` to `high`."""
     t = low + np.arange((high - low) * _PER_UNIT + 1) / _PER_UNIT
@@ -160,10 +161,15 @@ def averaged_curve(link: links.Link, t: Array, variance: Array, top: int, sign: 
     if link is links.PROBIT:
         return _normal_derivatives(t, np.sqrt(1 + variance), top, sign)
     latent, sd = _LATENTS[link], np.sqrt(variance)
+    if sd.size > 1 and sd.shape[0] == sd.size == len(t) and t[0].size > _LEAST_TABULATED:  # one variance for each draw
+        each = [
+            averaged_curve(link, own, own_variance, top, sign) for own, own_variance in zip(t, variance, strict=True)
+        ]
+        return [np.array(order) for order in zip(*each, strict=True)]
     if sd.size == 1 and np.isfinite(extent := np.array([t.min(), t.max()]) / _PANEL).all():
         low, high = _PANEL * math.floor(extent[0]), _PANEL * math.ceil(extent[1])
         if (high - low) * _PER_UNIT < t.size:
-            return _looked_up(_table(latent, sd.item(), low, high, max(top, 4) + _DEGREE, sign), low, t, top)
+            return _looked_up(_table(latent, sd.item(), low, high, (top and max(top, 4)) + _DEGREE, sign), low, t, top)
     t, sd = np.broadcast_arrays(t, sd)
     return list(_integrated(latent, t.ravel(), sd.ravel(), top, sign).reshape(top + 1, *t.shape))
 
