@@ -223,6 +223,9 @@ def test_models_side_by_side():
     both = sw.compare_models({"plain": plain, "mixed": mixed}, "x", vcov="robust", random="zero")
     alone = [sw.avg_slopes(plain, "x", vcov="~school"), sw.avg_slopes(mixed, "x", vcov="robust", random="zero")]
     assert_allclose(both["conf_low"], [own["conf_low"][0] for own in alone])
+    assert_same(sw.compare_models({"plain": plain, "mixed": mixed}, "x", random="zero"), both)
+    stata = sw.compare_models({"plain": plain, "mixed": mixed}, "x", vcov="CR1~school")
+    assert stata["std_error"][1] == pytest.approx(sw.avg_slopes(mixed, "x", vcov="CR1~school")["std_error"][0])
     assert both.vcov[0, 1] > 0.8 * np.sqrt(both.vcov[0, 0] * both.vcov[1, 1])
     effects, odds = str(sw.table([plain, mixed], random="zero")), str(sw.table([plain, mixed], "odds_ratios"))
     assert "median group" in " ".join(effects.split()) and "Groups (school)" in effects

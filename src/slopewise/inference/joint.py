@@ -37,7 +37,7 @@ from slopewise.sampling.influence import Averaging, Scores
 from slopewise.sampling.joint_variance import JointVariance
 from slopewise.sampling.members import Member
 from slopewise.sampling.sandwich_variance import SandwichVariance
-from slopewise.sampling.schemes import Clustered, Sampling
+from slopewise.sampling.schemes import Clustered, Independent, Sampling
 
 M = TypeVar("M", bound=FittedModel)
 _IS_OWN = "\0own"  # false in the rows that only other models have
@@ -155,14 +155,18 @@ def _own_sandwiches(models: Sequence[FittedModel], vcov: Vcov, overlap: Overlap)
     if isinstance(vcov, Bootstrap) and vcov.cluster:
         return [Sandwich(Clustered.parse(vcov.cluster))] * len(models)
     remedy = "Say which rows are independent, with vcov='~cluster' or 'robust'"
-    sampling, *others = {own_sandwich(model, "compare_models", remedy).sampling for model in models}
+    samplings = {own_sandwich(model, "compare_models", remedy).sampling for model in models}
+    has_groups = any(model.predictor.groupings for model in models)  # then the rows are independent in no model
+    sampling, *others = samplings - {Independent()} if has_groups else samplings
     if others and any(isinstance(own, SurveyDesign) for own in (sampling, *others)):
         raise SlopewiseError("The models' survey designs differ. Fit each to the whole table, with the same survey=.")
     if others or not _have_same_clusters(models, sampling, overlap):
         raise SlopewiseError(
             "The models are clustered differently. Say which to use, with vcov='~cluster' or 'robust'."
         )
-    corrections = [(model.covariance and model.covariance.correction) or CR1 for model in models]
+    corrections = [
+        (model.covariance and model.covariance.correction) or (CR2 if has_groups else CR1) for model in models
+    ]
     return [Sandwich(sampling, CR2 if CR2 in corrections else own) for own in corrections]
 
 

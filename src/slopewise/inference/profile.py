@@ -69,6 +69,8 @@ def _unseparated(problem: Problem, rows: Rows) -> tuple[Problem, Objective, Arra
 
 
 def refuse_profile(model: FittedModel) -> None:
+    if model.predictor.groupings:
+        raise SlopewiseError("A model with random effects has no profile limits. Drop limits=, or use sw.lr_test.")
     own = model.covariance
     likelihood = FittedLikelihood.of(model, "limits='profile'")
     sample = likelihood.sample

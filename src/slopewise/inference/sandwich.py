@@ -211,7 +211,7 @@ def sandwiches(
 
 
 def sandwich(model: FittedModel, vcov: Sandwich) -> Covariance:
-    member, sample = member_of(model, vcov), model.fitted("This vcov")[1]
+    member, sample = member_of(model, vcov), model.estimated("This vcov")[1]
     return sandwiches([model], [member], vcov, Observations(sample, sample.rows, sample.compact))[0]
 
 
