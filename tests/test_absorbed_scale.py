@@ -6,6 +6,7 @@ import pytest
 from test_absorbed import OUTCOMES, agree, pair, panel, values
 
 import slopewise as sw
+from slopewise.absorbed import effects, solvers
 
 
 def movers(seed, workers=40, firms=14, years=4, rate=0.12):
@@ -45,3 +46,16 @@ def test_plain_variables_share_their_sums(left, family):
     corrected = sw.fit(models[0].formula, data, family)
     together, alone = sw.avg_slopes(corrected, names, type="link"), sw.avg_slopes(corrected, "x", type="link")
     assert together["std_error"][0] == pytest.approx(alone["std_error"][0])
+
+
+@pytest.mark.parametrize("vcov", ["~worker", "~team", "HC2"])
+@pytest.mark.parametrize("absorbed", ["worker + firm", "worker + firm + year"])
+def test_inverting_in_blocks_equals_inverting_at_once(monkeypatch, absorbed, vcov):
+    data = movers(1, workers=900, firms=400, rate=0.3).with_columns(team=pl.col("worker") // 3)
+    whole = sw.fit(f"y ~ x | {absorbed}", data, "linear", vcov=vcov)
+    monkeypatch.setattr(effects, "MOST_DENSE", 2)
+    monkeypatch.setattr(solvers, "_LEAST_BLOCK", 8)
+    models = [sw.fit(whole.formula, data, "linear", vcov=vcov), whole]
+    agree(models, sw.avg_slopes)
+    agree(models, lambda m: sw.predictions(m, vcov="model"))
+    assert models[0].statistics() == pytest.approx(whole.statistics())

@@ -104,7 +104,6 @@ class AbsorbedAtPeak(AtPeak):
         remedy = "Absorb fewer factors, or check a part of the data."
         require_leverages(self.information, "For the leverages of rows, the model", remedy)
         expected = self.expected()
-        expected.effects.prepare_variances()
         directions = _solved(expected, np.delete(jacobian, np.s_[expected.slopes : self.information.slopes], axis=1))
         return functools.partial(self._hat, expected, directions), self.rank
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from slopewise.absorbed.factors import Dummies, sparse_table
 from slopewise.absorbed.parts import renumbered
-from slopewise.absorbed.solvers import MOST_DENSE, DenseSolver, Solver, SparseSolver
+from slopewise.absorbed.solvers import MOST_DENSE, DenseSolver, Entries, Solver, SparseSolver
 from slopewise.arrays import Array
 
 CHUNK_NUMBERS = 1 << 22
@@ -49,11 +49,11 @@ def are_few(starts: Array, multiplications: int) -> bool:
 class Submatrices:
     """A block-diagonal matrix. For each run of `levels`, its block is `matrix` among those levels."""
 
-    def __init__(self, matrix: Array, levels: Array, starts: Array) -> None:
+    def __init__(self, matrix: Entries, levels: Array, starts: Array) -> None:
         self.blocks = []
         for places in equal_runs(starts):
-            own = levels[places].astype(np.intp)
-            self.blocks.append((places, matrix.take(own[:, :, None] * len(matrix) + own[:, None, :])))
+            own = levels[places]
+            self.blocks.append((places, matrix.among(own)))
 
     def times(self, vector: Array) -> Array:
         """(levels,) to (levels,)."""
@@ -105,13 +105,18 @@ class EffectInformation:
             totals = [_sums_along(with_first[0], 1), *(_sums_along(own, 0) for own in with_first)]
         self.totals = np.concatenate(totals)  # (effects,)
         self.reciprocals = np.divide(1, self.totals, out=np.zeros(self.size), where=self.totals > 1e-300)
+        self._means = [scaled_rows(own, self.reciprocals[: self.first]) for own in with_first]
         self.solver: Solver = self._solver(like.solver if like else None)
+        # The means have the same entries as the first factor's tables, which are large, so they take their place.
+        self._tables |= {(0, other): means for other, means in enumerate(self._means, 1)}
 
     def _block(self, one: int, other: int) -> Any:
         """Of S, for two of the later factors, without the diagonal of D'WD."""
-        shares = scaled_rows(self._tables[0, other], self.reciprocals[: self.first])
-        explained = self._tables[0, one].T @ shares
-        return -explained if one == other else self._tables[one, other] - explained
+        explained = self._tables[0, one].T @ self._means[other - 1]
+        if one == other:
+            return -explained
+        # Levels that meet a group keep an entry even where it cancels, since `near_inverse` follows the entries.
+        return self._tables[one, other] - explained - (explained > 0) * 1e-100 * explained.max()
 
     def _solver(self, like: Solver | None) -> Solver:
         from scipy.sparse import block_array, csr_array, diags_array
@@ -130,17 +135,17 @@ class EffectInformation:
         """(first, rest), dense or sparse: the means of the rest's dummies in each of the first factor's groups."""
         from scipy.sparse import csr_array, hstack
 
-        tables = [self._tables[0, other] for other in range(1, len(self.spans))] or [np.empty((self.first, 0))]
-        if all(isinstance(own, np.ndarray) for own in tables):
-            return np.hstack([scaled_rows(own, self.reciprocals[: self.first]) for own in tables])
-        return scaled_rows(csr_array(hstack([csr_array(own) for own in tables], "csr")), self.reciprocals[: self.first])
+        if len(self._means) < 2:
+            return self._means[0] if self._means else np.empty((self.first, 0))
+        if all(isinstance(own, np.ndarray) for own in self._means):
+            return np.hstack(self._means)
+        return csr_array(hstack([csr_array(own) for own in self._means], "csr"))
 
     def group_means(self, rest: Array) -> Array:
         """`means` times (rest, k)."""
         found = np.zeros((self.first, rest.shape[1]))
-        for other, span in enumerate(self.spans[1:], 1):
-            found += self._tables[0, other] @ rest[span.start - self.first : span.stop - self.first]
-        found *= self.reciprocals[: self.first, None]
+        for means, span in zip(self._means, self.spans[1:], strict=True):
+            found += means @ rest[span.start - self.first : span.stop - self.first]
         return found
 
     def solve(self, right: Array) -> Array:
@@ -152,7 +157,7 @@ class EffectInformation:
         found = right * self.reciprocals[:, None]
         if self.rest:
             own, given = found[: self.first], right[self.first :]
-            explained = np.vstack([self._tables[0, other].T @ own for other in range(1, len(self.spans))])
+            explained = np.vstack([means.T @ right[: self.first] for means in self._means])
             found[self.first :] = rest = self.solver.solve(given - explained, given)
             own -= self.group_means(rest)
         return found
@@ -200,16 +205,16 @@ class EffectInformation:
         others, found = np.subtract(places[1:], self.first, dtype=np.intp), np.zeros(places.shape[1])
         if not self.rest or not len(found):
             return found
-        for number, one in enumerate(others):
-            found += matrix.diagonal().take(one)
-            for other in others[:number]:
-                found += 2 * matrix.take(one * self.rest + other)
         groups, index = renumbered(places[0])
         is_run = groups[-1] - groups[0] == len(groups) - 1
         means = self.means[slice(groups[0], groups[-1] + 1) if is_run else groups]
         step = max(1, CHUNK_NUMBERS // self.rest)
-        if linear is None and not isinstance(means, np.ndarray) and are_few(means.indptr, means.nnz * self.rest):
-            return found + _sparse_forms(means, index, others, matrix)
+        if linear is None and self._has_few_means:
+            return _sparse_forms(means, index, others, Entries.of(matrix))
+        for number, one in enumerate(others):
+            found += matrix.diagonal().take(one)
+            for other in others[:number]:
+                found += 2 * matrix.take(one * self.rest + other)
         for start in range(0, len(groups), step):
             own = slice(start, start + step)
             rows = slice(None) if step >= len(groups) else np.flatnonzero(index // step == start // step)
@@ -220,24 +225,46 @@ class EffectInformation:
             found[rows] -= _sums_along(means[own] * slopes, 1).take(place)
         return found
 
+    @functools.cached_property
+    def _has_few_means(self) -> bool:
+        """Whether each of the first factor's groups meets few of the rest."""
+        means = self.means
+        return not isinstance(means, np.ndarray) and are_few(means.indptr, means.nnz * self.rest)
+
+    @functools.cached_property
+    def near_inverse(self) -> Entries:
+        """Of S: at least among the levels that meet one of the first factor's groups."""
+        if isinstance(self.solver, SparseSolver) and self._has_few_means:
+            return self.solver.near_inverse
+        return Entries.of(self.solver.inverse)
+
     def prepare_variances(self) -> None:
         """Before a pass that needs them, so that its threads or workers do not each invert S."""
-        _ = self.solver.inverse, self.means
+        _ = self.near_inverse, self._has_few_means
+
+    def own_variances(self, places: Array) -> Array:
+        """As `variances`, for rows of the fit. Their levels meet their group, so they need less of the inverse."""
+        if not self._has_few_means or not places.size:
+            return self.variances(places)
+        groups, index = renumbered(places[0])
+        forms = _sparse_forms(self.means[groups], index, places[1:] - self.first, self.near_inverse)
+        return self.reciprocals.take(places[0]) + forms
 
     def variances(self, places: Array) -> Array:
         """(rows,): of the sum of the effects at `places`, (factors, rows), if the coefficients were known."""
         return self.reciprocals.take(places[0]) + self.forms(places, self.solver.inverse)
 
 
-def _sparse_forms(means: Any, index: Array, others: Array, matrix: Array) -> Array:
-    """(rows,): m'Vm - 2 m'Ve, where m is row `index` of the sparse `means`, and e has ones at `others`, (k, rows)."""
+def _sparse_forms(means: Any, index: Array, others: Array, matrix: Entries) -> Array:
+    """(rows,): the form in e - m, where m is row `index` of the sparse `means`, and e is 1 at `others`, (k, rows)."""
     # V m is needed only at the levels that m or e has. The imaginary part marks the latter.
     both = means + 1j * sparse_table(index, others, np.ones(len(index)), means.shape)
     values = both.data.real
     product = Submatrices(matrix, both.indices, both.indptr).times(values)
     squares = np.add.reduceat(values * product, both.indptr[:-1])
     table = type(both)((product, both.indices, both.indptr), both.shape)
-    return squares.take(index) - 2 * sum(np.ravel(table[index, own]) for own in others)
+    of_rows = matrix.at(others[:, None], others[None]).sum(axis=(0, 1))
+    return of_rows + squares.take(index) - 2 * sum(np.ravel(table[index, own]) for own in others)
 
 
 def components(one: Array, other: Array, nodes: int) -> Array:

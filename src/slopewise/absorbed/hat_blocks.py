@@ -12,6 +12,7 @@ from slopewise.absorbed.effects import Submatrices, are_few
 from slopewise.absorbed.information import Information
 from slopewise.absorbed.members import Members
 from slopewise.absorbed.parts import by_row, renumbered
+from slopewise.absorbed.solvers import Entries
 from slopewise.arrays import Array
 from slopewise.sampling.leverage import inflation
 
@@ -35,7 +36,7 @@ class HatBlocks:
         owners, groups = np.divmod(cells, effects.first)
         self.of_cells = by_row(root, index[:, None], len(cells))
         self.reciprocals = np.where(is_nested[groups], 0, effects.reciprocals[groups])
-        self.inverse = effects.solver.inverse
+        self.effects = effects
         if effects.rest:
             self._lay_out_rest(effects.means[groups], owners, places[1:].T - effects.first, root)
 
@@ -43,14 +44,16 @@ class HatBlocks:
         """A slot is a level of the other factors within one cluster. `means` and `owners` are those of the cells."""
         from scipy.sparse import csr_array
 
-        means, rest, self.among_slots = csr_array(means), len(self.inverse), None
+        means, rest, self.among_slots = csr_array(means), self.effects.rest, None
         of_means = (owners * rest).repeat(np.diff(means.indptr)) + means.indices
         of_rows, width = self.clusters[:, None] * rest + others, self.count * rest
         if width > 4 * len(of_means) or rest > 100:
             slots, index = renumbered(np.concatenate([of_means, of_rows.ravel()]))
             starts = np.searchsorted(slots, np.arange(self.count + 1) * rest)
             if are_few(starts, width * rest):
-                self.among_slots, width = Submatrices(self.inverse, slots % rest, starts), len(slots)
+                is_one_group_each = len(owners) == self.count
+                inverse = self.effects.near_inverse if is_one_group_each else Entries.of(self.effects.solver.inverse)
+                self.among_slots, width = Submatrices(inverse, slots % rest, starts), len(slots)
                 of_means, of_rows = index[: len(of_means)], index[len(of_means) :].reshape(others.shape)
         self.of_means = csr_array((means.data, of_means, means.indptr), (len(owners), width))
         self.of_rest = by_row(root, of_rows, width)
@@ -59,10 +62,10 @@ class HatBlocks:
         """(rows,) to (rows,)."""
         found, sums = self.of_slopes @ (self.of_slopes.T @ vector), self.of_cells.T @ vector
         in_cells = self.reciprocals * sums
-        if len(self.inverse):
+        if self.effects.rest:
             slots = self.of_rest.T @ vector - self.of_means.T @ sums
             if self.among_slots is None:
-                slots = (slots.reshape(self.count, -1) @ self.inverse).ravel()
+                slots = (slots.reshape(self.count, -1) @ self.effects.solver.inverse).ravel()
             else:
                 slots = self.among_slots.times(slots)
             found, in_cells = found + self.of_rest @ slots, in_cells - self.of_means @ slots

@@ -58,7 +58,7 @@ class Weighted:
 
     def effect_leverages(self, information: "Information") -> Array:
         """(rows,): the other part."""
-        return self.weights * information.effects.variances(self.dummies.places)
+        return self.weights * information.effects.own_variances(self.dummies.places)
 
     def leverages(self, information: "Information") -> Array:
         """(rows,), of all the observations in a row together."""

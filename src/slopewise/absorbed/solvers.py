@@ -4,7 +4,7 @@ import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,28 @@ _LEAST_BLOCK = 128  # levels that are eliminated together
 _RANK_WORK = 5e10  # multiplications: a second or two
 _TOLERANCE = 1e-12
 _PATIENCE = 80  # iterations of conjugate gradients
+
+
+class Entries(NamedTuple):
+    """Some or all of those of a symmetric (levels, levels). A level's row has the entries with later ones in slots."""
+
+    table: Array  # (levels, slots)
+    places: Array  # (levels,): their order
+    slots: Array  # (levels,)
+
+    @classmethod
+    def of(cls, matrix: Array) -> "Entries":
+        return cls(matrix, np.arange(len(matrix)), np.arange(len(matrix)))
+
+    def among(self, levels: Array) -> Array:
+        """(..., k) to (..., k, k)."""
+        return self.at(levels[..., :, None], levels[..., None, :])
+
+    def at(self, one: Array, other: Array) -> Array:
+        """The levels broadcast together."""
+        starts = self.places * self.table.shape[1]
+        first, second = starts.take(one), starts.take(other)
+        return self.table.take(np.where(first <= second, first + self.slots.take(other), second + self.slots.take(one)))
 
 
 class Solver(ABC):
@@ -111,7 +133,9 @@ class SparseSolver(Solver):
         if not self.is_thin:
             return np.copy
         ridged = (self.matrix + 1e-9 * eye_array(len(self.scale))).tocsc()
-        return splu(ridged, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
+        return splu(
+            ridged, "MMD_AT_PLUS_A", diag_pivot_thresh=0, relax=1, panel_size=4, options={"SymmetricMode": True}
+        ).solve
 
     def _iterated(self, right: Array, precondition: Callable[[Array], Array], sizes: Array) -> tuple[Array, bool]:
         """The best solution met, and whether every residual is negligible beside its entry of `sizes`, (k,)."""
@@ -160,15 +184,40 @@ class SparseSolver(Solver):
         return found
 
     @functools.cached_property
+    def near_inverse(self) -> Entries:
+        """The same, but only where S has entries. Where fronts are narrow, this is far smaller."""
+        size, steps = len(self.totals), list(self._eliminated())
+        places = np.argsort(np.concatenate([levels for levels, _ in self._blocks]))
+        # The hubs come last, and have a slot each. The others' slots come round again, beyond the reach of any front.
+        others = size - int(self._is_hub.sum())
+        reaches = (
+            places[front[~self._is_hub[front]]].max(initial=places[levels[-1]]) - places[levels[0]]
+            for levels, front in self._blocks
+        )
+        width = min(int(max(reaches)) + 1, others)
+        slots = np.where(self._is_hub, places - others, size - others + places % width)
+        found = Entries(np.zeros((size, size - others + width)), places, slots)
+        for levels, front, solver, regression in reversed(steps):
+            with_front = -regression @ found.among(front)
+            found.table[np.ix_(places[levels], slots[front])] = with_front
+            found.table[np.ix_(places[levels], slots[levels])] = solver.inverse - with_front @ regression.T
+        return found
+
+    @functools.cached_property
+    def _is_hub(self) -> Array:
+        """(levels,): those that meet very many others, as years do."""
+        degrees = np.diff(self.original.indptr)
+        return degrees > max(10 * np.median(degrees), _LEAST_BLOCK)
+
+    @functools.cached_property
     def _blocks(self) -> list[tuple[Array, Array]]:
         """The levels in blocks, each with its front: the later levels that it or an earlier block meets.
 
-        Cuthill and McKee's order keeps the fronts narrow. Levels that meet very many, as years do, come last.
+        Cuthill and McKee's order keeps the fronts narrow, once the hubs are put last.
         """
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-        matrix, degrees = self.original, np.diff(self.original.indptr)
-        is_hub = degrees > max(10 * np.median(degrees), _LEAST_BLOCK)
+        matrix, is_hub = self.original, self._is_hub
         others = np.flatnonzero(~is_hub)
         order = np.append(others[reverse_cuthill_mckee(matrix[others][:, others], True)], np.flatnonzero(is_hub))
         found, front, is_later = [], order[:0], np.ones(len(order), dtype=bool)
