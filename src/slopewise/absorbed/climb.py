@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slopewise.absorbed.information import Information, Weighted
-from slopewise.absorbed.panel import Panel, open_sides
+from slopewise.absorbed.panel import Panel, nothing_left, open_sides
 from slopewise.absorbed.parts import Parts
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
@@ -90,7 +90,7 @@ class Runaway(NamedTuple):
     step: Array  # (parameters,): it moves outward the rows that are predicted perfectly
     escape: Array  # (parameters,): it moves no others
 
-    def others(self, panel: Panel) -> Panel:
+    def others(self, panel: Panel) -> Panel | None:
         return panel.where(_outward(self.family, self.step, panel) <= _RUNNING)
 
 
@@ -122,9 +122,9 @@ def _runaway(panels: Parts[Panel], family: Family, step: Array, count: int) -> R
     if not has_others:
         raise nothing_left()
 
-    def unweighted(panel: Panel) -> Panel:
+    def unweighted(panel: Panel) -> Panel | None:
         others = Runaway(family, step, step).others(panel)
-        return dataclasses.replace(others, weights=np.ones(len(others.y)))
+        return others and dataclasses.replace(others, weights=np.ones(len(others.y)))
 
     escape = step - _regression(panels.mapped(unweighted), lambda panel: panel.changes(step))[1]
     escape[:count] *= np.abs(escape[:count]) * magnitudes(panels) > 1e-7
@@ -155,13 +155,6 @@ def start(panels: Parts[Panel], family: Family) -> tuple[Information, Array]:
     for span in information.effects.spans:
         effects[span] = np.where(observed > 0, np.log(observed / panels.reduce(expected).total()), 0)[span]
     return information, np.concatenate([np.zeros(information.slopes), effects])
-
-
-def nothing_left() -> SlopewiseError:
-    return SlopewiseError(
-        "Every row is predicted perfectly, by its groups or by the predictors within them, so nothing is left to "
-        "estimate. Absorb fewer factors, drop terms, or use family='linear'."
-    )
 
 
 def _no_convergence() -> SlopewiseError:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slopewise.absorbed import bias
-from slopewise.absorbed.climb import LEAST_LOG_ALPHA, Peak, Point, climb, magnitudes, nothing_left, start
+from slopewise.absorbed.climb import LEAST_LOG_ALPHA, Peak, Point, climb, magnitudes, start
 from slopewise.absorbed.factors import Factors
 from slopewise.absorbed.information import Information
 from slopewise.absorbed.panel import Panel, all_panels, in_fixed_order, observations, panels_of, without_perfect_groups
@@ -113,8 +113,6 @@ class AbsorbedFit(Estimator):
         of_all = Census.of(panels := all_panels(specification, factors, rows))
         panels, pushes = without_perfect_groups(panels, family, factors)
         unpushed = informative = Census.of(panels) if pushes.any() else of_all
-        if not informative.nobs:
-            raise nothing_left()
         while True:
             plain, parameters = start(panels, first)
             if family.is_least_squares:

@@ -152,7 +152,8 @@ class Units(Clusters):
         one, other = (
             dense(own[:, effects.first :]) - dense(own[:, : effects.first] @ effects.means) for _, own in (left, right)
         )
-        return left[0] @ information.inverse @ right[0].T + dense(first) + one @ effects.solver.solve(other.T)
+        solved = effects.solver.solve(other.T, dense(right[1][:, effects.first :]).T)
+        return left[0] @ information.inverse @ right[0].T + dense(first) + one @ solved
 
     def _stacked(self, totals: Sequence[tuple[Sums, Sums]], chosen: Array) -> tuple[Array, Any]:
         """From Z'v in each cluster to [within D]'v, for the `chosen` clusters of each v in turn."""

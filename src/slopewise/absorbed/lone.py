@@ -141,7 +141,8 @@ def _orthonormal(clusters: Clusters, members: Members, changes: Any) -> tuple[An
     return (sums @ hstack(roots, "csc")).T.tocsr(), np.concatenate(found)
 
 
-def _gaps(clusters: Clusters) -> tuple[Any, Array]:
+def _gaps(clusters: Clusters, with_slopes: Array) -> tuple[Any, Array]:
+    """`Lone.gaps` and their clusters. `with_slopes` are the clusters that settle some slope alone."""
     from scipy.sparse import csr_array, hstack
 
     effects = clusters.information.effects
@@ -158,7 +159,9 @@ def _gaps(clusters: Clusters) -> tuple[Any, Array]:
     changes = [csr_array((len(members), 0)), *(_gaps_of_pair(clusters, members, is_suspect, *pair) for pair in pairs)]
     has_many = len(effects.distinct_factors) > 2 and clusters.has_leverages
     if has_many and clusters.leverage_numbers(each) <= limits.ABSORBED_LEVERAGES.most:
-        changes.append(by_row(_gaps_of_many(clusters, each)[:, None], members.codes[:, None], clusters.count))
+        # Where a cluster settles slopes alone, that change may move them too.
+        gaps = _gaps_of_many(clusters, each) * ~np.isin(members.codes, with_slopes)
+        changes.append(by_row(gaps[:, None], members.codes[:, None], clusters.count))
     return _orthonormal(clusters, members, hstack(changes, "csr"))
 
 
@@ -178,7 +181,7 @@ class Lone:
         found, information = list(_lone_slopes(clusters)), clusters.information
         directions = np.reshape([direction for direction, _ in found], (len(found), information.size)).T
         owners = np.array([cluster for _, cluster in found], dtype=np.intp)
-        return cls(information, clusters.owners, directions, owners, *_gaps(clusters))
+        return cls(information, clusters.owners, directions, owners, *_gaps(clusters, owners))
 
     @functools.cached_property
     def clusters(self) -> Array:

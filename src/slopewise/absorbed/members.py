@@ -43,8 +43,8 @@ class Members:
         """Those of some clusters, marked in (clusters,)."""
         return self if (is_own := is_wanted.take(self.codes)).all() else self.take(np.flatnonzero(is_own))
 
-    @classmethod
-    def joined(cls, each: Sequence["Members"]) -> "Members":
+    @staticmethod
+    def joined(each: Sequence["Members"]) -> "Members":
         first, rows = each[0], [own.rows for own in each]
         if len(each) == 1:
             return first
@@ -52,7 +52,7 @@ class Members:
         whole = Weighted(dummies, np.vstack([own.columns for own in rows]), np.hstack([own.weights for own in rows]))
         columns = zip(*(own._by_row for own in each), strict=True)
         others: Any = (None if own[0] is None else np.hstack(own) for own in columns)
-        return cls(whole, first.count, *others)
+        return Members(whole, first.count, *others)
 
     @functools.cached_property
     def clusters(self) -> tuple[Array, Array]:
@@ -128,7 +128,7 @@ class Members:
 def appended(first: list[Members], second: list[Members]) -> list[Members]:
     """Merges a stream's, whenever they have doubled: a cell may have rows in any batch."""
     both = first + second
-    if sum(map(len, both)) < 2 * len(both[0]) + 4 * PART_ROWS:
+    if sum(map(len, both)) < 2 * len(both[0]) + PART_ROWS // 4:
         return both
     return [Members.joined(both).merged()]
 

@@ -18,6 +18,7 @@ from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import MemoryRows, Rows, row_hashes
 from slopewise.data.sample import split_trials
 from slopewise.design.matrix import Matrix
+from slopewise.errors import SlopewiseError
 from slopewise.families.base import Contributions, Family
 from slopewise.predictors.specification import Specification
 from slopewise.runtime.parallel import ordered_map
@@ -97,8 +98,10 @@ class Panel(Weighted):
         columns = self.columns.take(rows, axis=0)
         return Panel(self.dummies.take(rows), columns, weights, offset, y, counts, sampling_weights, positions)
 
-    def where(self, is_kept: Array) -> "Panel":
-        return self if is_kept.all() else self.take(np.flatnonzero(is_kept))
+    def where(self, is_kept: Array) -> "Panel | None":
+        if is_kept.all():
+            return self
+        return self.take(np.flatnonzero(is_kept)) if is_kept.any() else None
 
     def eta(self, parameters: Array) -> Array:
         """(parameters,) to (rows,)."""
@@ -124,26 +127,36 @@ def _runs(factors: Factors, block: Block) -> list[slice | Array]:
     order = None if is_ascending(codes) else ascending_order(codes)
     starts = np.array([run.start for run in runs])
     ends = np.searchsorted(codes, codes[starts if order is None else order[starts]], sorter=order)
-    cuts = itertools.pairwise([*np.where(starts - ends <= _LONGEST_GROUP, ends, starts).tolist(), block.size])
+    cuts = itertools.pairwise(np.union1d(np.where(starts - ends <= _LONGEST_GROUP, ends, starts), block.size).tolist())
     return [slice(*cut) if order is None else order[slice(*cut)] for cut in cuts]
 
 
-def panels_of(rows: Rows, factors: Factors, build: Callable[[Block], Panel]) -> Parts[Panel]:
+def panels_of(rows: Rows, factors: Factors, build: Callable[[Block], Panel | None]) -> Parts[Panel]:
     if not isinstance(rows, MemoryRows):
         return Parts(rows, build)
     block = rows.block
 
-    def part(run: slice | Array) -> Panel:
-        own = build(block.take(run))
+    def part(run: slice | Array) -> Panel | None:
+        if (own := build(block.take(run))) is None:
+            return None
         return dataclasses.replace(
             own, positions=own.positions + run.start if isinstance(run, slice) else run[own.positions]
         )
 
-    return Parts(in_one_block(block), build, list(ordered_map(part, _runs(factors, block))))
+    return Parts(
+        in_one_block(block), build, [own for own in ordered_map(part, _runs(factors, block)) if own is not None]
+    )
 
 
 def all_panels(specification: Specification, factors: Factors, rows: Rows) -> Parts[Panel]:
     return panels_of(rows, factors, functools.partial(Panel.of, specification, factors))
+
+
+def nothing_left() -> SlopewiseError:
+    return SlopewiseError(
+        "Every row is predicted perfectly, by its groups or by the predictors within them, so nothing is left to "
+        "estimate. Absorb fewer factors, drop terms, or use family='linear'."
+    )
 
 
 def open_sides(family: Family, y: Array) -> Array:
@@ -160,7 +173,7 @@ def _is_informative(is_pushed: Array, panel: Panel) -> Array:
     return (panel.weights > 0) & ~is_pushed.take(panel.dummies.places).any(axis=0)
 
 
-def _informative(is_pushed: Array, panel: Panel) -> Panel:
+def _informative(is_pushed: Array, panel: Panel) -> Panel | None:
     return panel.where(_is_informative(is_pushed, panel))
 
 
@@ -177,6 +190,8 @@ def without_perfect_groups(panels: Parts[Panel], family: Family, factors: Factor
 
     while family.boundaries:
         totals, counts = (own.total() for own in panels.reduce(functools.partial(sums, pushes != 0)))
+        if not counts.any():
+            raise nothing_left()
         if not (is_perfect := (counts > 0) & (np.abs(totals) == counts)).any():
             break
         pushes[is_perfect] = strength * np.sign(totals[is_perfect])

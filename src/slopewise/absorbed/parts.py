@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add
 from slopewise.runtime.parallel import numerics, ordered_map
-from slopewise.sources.streams import Merge
+from slopewise.sources.streams import Merge, fold
 
 P = TypeVar("P")
 Q = TypeVar("Q")
@@ -20,23 +20,28 @@ T = TypeVar("T")
 PART_ROWS = 1 << 16
 
 
-def _then(build: Callable[[Block], P], change: Callable[[P], Q], block: Block) -> Q:
-    return change(build(block))
+def _then(build: Callable[[Block], P | None], change: Callable[[P], Q], block: Block) -> Q | None:
+    return None if (part := build(block)) is None else change(part)
 
 
-def _with_block(build: Callable[[Block], P], change: Callable[[Block, P], Q], block: Block) -> Q:
-    return change(block, build(block))
+def _with_block(build: Callable[[Block], P | None], change: Callable[[Block, P], Q], block: Block) -> Q | None:
+    return None if (part := build(block)) is None else change(block, part)
+
+
+def _merge_any(merge: Merge[T], first: T | None, second: T | None) -> T | None:
+    return fold(merge, (first, second))
 
 
 @dataclass(frozen=True, eq=False)
 class Parts(Generic[P]):
     """Those of a table in memory are built once and held. Those of a stream are built anew on each pass.
 
-    A change is kept, so it must be a function that can be pickled. A visit may travel to Dask's workers.
+    A change is kept, so it must be a function that can be pickled. It gives None for a part with no rows left. A
+    visit may travel to Dask's workers.
     """
 
     rows: Rows
-    build: Callable[[Block], P]
+    build: Callable[[Block], P | None]
     held: Sequence[P] = ()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -46,13 +51,14 @@ class Parts(Generic[P]):
     def reduce(self, visit: Callable[[P], T], merge: Merge[T] = add) -> T:
         """Visits every part, and merges the results in a fixed order."""
         if not self.held:
-            return self.rows.reduce(functools.partial(_then, self.build, visit), merge, PART_ROWS)
+            of_block = functools.partial(_then, self.build, visit)
+            return cast(T, self.rows.reduce(of_block, functools.partial(_merge_any, merge), PART_ROWS))
         with numerics():
             return functools.reduce(merge, ordered_map(visit, self.held))
 
-    def mapped(self, change: Callable[[P], Q]) -> "Parts[Q]":
+    def mapped(self, change: Callable[[P], Q | None]) -> "Parts[Q]":
         with numerics():
-            held = list(ordered_map(change, self.held))
+            held = [part for part in ordered_map(change, self.held) if part is not None]
         return Parts(self.rows, functools.partial(_then, self.build, change), held)
 
     def beside(self, rows: Rows, change: Callable[[Block, P], Q]) -> "Parts[Q]":

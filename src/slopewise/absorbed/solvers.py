@@ -148,7 +148,8 @@ class SparseSolver(Solver):
             product = np.einsum("lk,lk->k", residual, eased)
             direction = eased + direction * np.where(is_open, product / previous, 0)
             change = self.matrix @ direction
-            step = np.where(is_open, np.nan_to_num(product / np.einsum("lk,lk->k", direction, change)), 0)
+            step = product / np.einsum("lk,lk->k", direction, change)
+            step = np.where(is_open & np.isfinite(step), step, 0)
             found, residual, previous = found + step * direction, residual - step * change, product
             lengths = np.linalg.norm(residual, axis=0)
             best[:, lengths < least] = found[:, lengths < least]
