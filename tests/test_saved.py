@@ -351,6 +351,8 @@ def test_random_effects_of_every_kind_of_group(data):
 
 def test_a_loaded_model_saves_as_it_was(model, data, tmp_path):
     model.save("first.json")
+    pickle.loads(pickle.dumps(model)).save("second.json")
+    assert (tmp_path / "second.json").read_bytes() == (tmp_path / "first.json").read_bytes()
     for table in (None, data, data[:5]):
         pickle.loads(pickle.dumps(sw.load("first.json", table))).save("second.json")
         assert (tmp_path / "second.json").read_bytes() == (tmp_path / "first.json").read_bytes()

@@ -21,13 +21,14 @@ from slopewise.predictors.specification import Specification
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.schemes import Sampling
 from slopewise.saved import schema
-from slopewise.saved.consistency import array, require
+from slopewise.saved.consistency import Inconsistent, array, require
 from slopewise.saved.covariances import read_covariance, read_root, read_sampling, read_variance
 from slopewise.saved.equations import read_specification
 from slopewise.saved.estimability import read_estimability
 from slopewise.saved.families import read_family
 from slopewise.saved.variables import read_variable
 
+Parts = tuple[Regression, Covariance | None, SavedFit | None]
 _FEWER_DOF = Note(
     Topic.ERRORS,
     "Without the rows, degrees of freedom are a lower bound, so limits may be wider than need be. For exact ones, load "
@@ -97,7 +98,9 @@ class Contents:
             return ConditionalRegression(specification, parameters, estimability, sets=factors[0])
         return read_effects(fit, specification, Factors(factors), parameters)
 
-    def _covariance(self, record: schema.Covariance, predictor: Regression) -> Covariance:
+    def _covariance(self, record: schema.Covariance | None, predictor: Regression) -> Covariance | None:
+        if record is None:
+            return None
         if predictor.absorbed and not isinstance(predictor.family, ConditionalLogit):
             from slopewise.saved.effect_errors import read_effect_errors
 
@@ -105,34 +108,36 @@ class Contents:
         root = read_root(record, len(predictor.parameters))
         return read_covariance(record, root, read_variance(record.variance, root, predictor), self.sampling)
 
-    def parts(self, fit: schema.Fit) -> tuple[Regression, Covariance | None, SavedFit | None]:
-        predictor, mixed, by_random = self._regression(fit), self.record.mixed, dict[str, Any]()
-        is_mixed = mixed is not None and fit.statistics is not None and not self.record.absorbed
-        require(is_mixed if fit.mixed else mixed is None, "the random effects")
-        if mixed and fit.mixed:
-            from slopewise.saved import random_effects
-
-            predictor, fitted = random_effects.read_terms(mixed, fit.mixed, predictor, self.random, self.variables)
-        own = self._covariance(fit.covariance, predictor) if fit.covariance else None
-        if fit.mixed:
-            effects = len(fitted.parameters) - fitted.size
-            by_random = {
-                "average": (predictor, own),
-                "zero": (dataclasses.replace(fitted, parameters=predictor.parameters, choice="zero"), own),
-                "fitted": (fitted, random_effects.read_effect_errors(fit.mixed.errors, own, effects) if own else None),
-            }
+    def _estimator(self, fit: schema.Fit, predictor: Regression) -> SavedFit | None:
         if fit.statistics is None:
-            return predictor, own, None
+            return None
         statistics = {name: float(value) if isinstance(value, str) else value for name, value in fit.statistics.items()}
         size = len(Quoted(predictor).coefficients) + len(predictor.components) if fit.profile else 0
         profile = {str(name): array(each, [size], "the profile limits") for name, each in (fit.profile or {}).items()}
         bias = None if fit.alpha_bias is None else (float(fit.alpha_bias[0]), float(fit.alpha_bias[1]))
-        method = fit.mixed.description if fit.mixed else ""
-        return (
-            predictor,
-            own,
-            SavedFit(predictor, statistics, self.record.method == "firth", method, profile, by_random, bias),
-        )
+        return SavedFit(predictor, statistics, self.record.method == "firth", profile=profile, alpha_bias=bias)
+
+    def _mixed(self, fit: schema.Fit, fixed: Regression) -> Parts:
+        from slopewise.saved.random_effects import read_effect_errors, read_terms
+
+        if self.record.mixed is None or fit.mixed is None or self.record.absorbed:
+            raise Inconsistent("the random effects cannot be right")
+        average, fitted = read_terms(self.record.mixed, fit.mixed, fixed, self.random, self.variables)
+        own, effects = self._covariance(fit.covariance, average), len(fitted.parameters) - fitted.size
+        by_random: dict[str, tuple[Regression, Covariance | None]] = {
+            "average": (average, own),
+            "zero": (dataclasses.replace(average, choice="zero"), own),
+            "fitted": (fitted, read_effect_errors(fit.mixed.errors, own, effects) if own else None),
+        }
+        if (estimator := self._estimator(fit, average)) is None:
+            raise Inconsistent("a mixed model has no statistics")
+        return average, own, dataclasses.replace(estimator, method=fit.mixed.description, by_random=by_random)
+
+    def parts(self, fit: schema.Fit) -> Parts:
+        predictor = self._regression(fit)
+        if self.record.mixed or fit.mixed:
+            return self._mixed(fit, predictor)
+        return predictor, self._covariance(fit.covariance, predictor), self._estimator(fit, predictor)
 
 
 def _has_fewer_dof(own: schema.Covariance | None) -> bool:
