@@ -253,6 +253,14 @@ def test_a_small_result_is_small():
         ("y ~ bs(x, df=2)", "df="),
         ("y ~ C(g, Sum)", "Treatment"),
         ("y ~ 0", "no terms"),
+        ("y ~ C(.)", r"dot .* C\(\.\)"),
+        ("y ~ z + offset(log(.))", "dot"),
+        ("y ~ z + (I(. > 0) | firm)", "dot"),
+        ("y ~ C(g, levels=['a', ['b', 'c']])", "plain numbers or quoted text"),
+        ("y ~ cr(z, knots=[[2, 3], 2.5])", "plain numbers or quoted text"),
+        ("y ~ z + I(x * 1e200)", r"I\(x \* 1e200\) are too large"),
+        ("y ~ scale(x / 1e200)", "too large or too small"),
+        ("y ~ scale(x * 1e200)", "too large or too small"),
     ],
 )
 def test_what_is_outside_the_grammar_is_refused_by_name(data, formula, pattern):

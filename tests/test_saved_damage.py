@@ -128,6 +128,14 @@ def test_the_cause_is_named(path, text, cause):
         sw.load(path)
 
 
+def test_imputations_with_different_kinds_of_error(path):
+    record = content("fixed_imputed")
+    record["fits"][0]["covariance"]["model_based"] = False
+    path.write_text(sealed(record))
+    with refuses("damaged: the imputations"):
+        sw.load(path)
+
+
 def test_what_is_no_file(tmp_path):
     for given, cause in [(tmp_path / "absent.json", "no file"), (tmp_path, "not a saved"), ({}, "name of a file")]:
         with refuses(cause):

@@ -55,7 +55,7 @@ def _setting(node: Node, call: Call) -> Any:
             return value
         case Chain(None, (("-", Literal(float(number))),)):
             return -number
-        case Items(items):
+        case Items(items) if not any(isinstance(item, Items) for item in items):
             return [_setting(item, call) for item in items]
     raise SlopewiseError(f"The settings in {call.source} must be plain numbers or quoted text. Write the values out.")
 
@@ -222,7 +222,11 @@ class Compiler:
             return centered
         if found.low == found.high:
             raise SlopewiseError(f"{call.source} has only one value, so it cannot be scaled. Remove it.")
-        return ex.times(centered, ex.Constant(1 / found.sd(found.weight, ddof)))
+        if not 0 < (deviation := found.sd(found.weight, ddof)) < np.inf:
+            raise SlopewiseError(
+                f"The values in {call.source} are too large or too small to square. Change their units."
+            )
+        return ex.times(centered, ex.Constant(1 / deviation))
 
     def _spread(self, arguments: Mapping[str, Node], call: Call) -> tuple[ex.Expression, Distribution]:
         argument = self.expression(arguments["x"])
@@ -240,10 +244,10 @@ class Compiler:
 
     def _given_knots(self, arguments: Mapping[str, Node], call: Call, found: Distribution) -> Array:
         knots = np.atleast_1d(_setting(arguments["knots"], call))
-        if knots.dtype.kind == "U" and knots.ndim == 1 and (timed := self._timed(arguments["x"])):
+        if knots.dtype.kind == "U" and (timed := self._timed(arguments["x"])):
             knots = np.array([timed.encode(knot) for knot in knots.tolist()])
         low, high = found.values[0], found.values[-1]
-        if "df" in arguments or knots.dtype.kind != "f" or knots.ndim > 1 or ((knots <= low) | (knots >= high)).any():
+        if "df" in arguments or knots.dtype.kind != "f" or ((knots <= low) | (knots >= high)).any():
             raise SlopewiseError(f"{call.source} needs either df=, or knots= between {low:g} and {high:g}.")
         limits.BASIS_COLUMNS.check(len(knots), call.source, "Give fewer knots.")
         return np.unique(knots)

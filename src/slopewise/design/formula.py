@@ -254,6 +254,9 @@ class Formula:
             if term == (outcome,):
                 raise SlopewiseError(f"{label_of(outcome)} is on both sides of the formula. Remove it from the right.")
         offsets = tuple(atom for term in terms for atom in term if isinstance(atom, Call) and is_offset(atom))
+        for atom in itertools.chain(*terms):
+            if isinstance(atom, Call) and "." in names_in(atom):
+                raise SlopewiseError(f"A dot stands for many columns, so it cannot be in {atom.source}. Name one.")
         kept = sorted((term for term in terms if not any(map(is_offset, term))), key=len)
         used = {name for term in kept for atom in term for name in names_in(atom)}
         written = [name for word in names_in(right) for name in (others if word == "." else [word])]

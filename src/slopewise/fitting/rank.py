@@ -162,6 +162,8 @@ def find_column_space(design: Design, rows: Rows, weights: WeightsOf, *, centred
         return gram / (total or 1)
 
     gram = np.ones((1, 1)) if design.is_constant else measure(None)
+    if huge := [design.names[column] for column in np.flatnonzero(~np.isfinite(gram.diagonal()))]:
+        raise SlopewiseError(f"The values of {listing(huge)} are too large to square. Change their units.")
     lengths, dense = column_lengths(gram), design.dense_columns
     if design.is_constant or (not centred and is_well_conditioned(gram)):
         return ColumnSpace(design, np.arange(design.width), None, gram, lengths, np.empty((design.width, 0)))
