@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 import statsmodels.formula.api as smf
 from statsmodels.stats.contingency_tables import Table2x2
-from support import refuses, table
+from support import refuses, table, table_in_parts
 
 import slopewise as sw
 from slopewise.cli.main import main
@@ -138,6 +138,24 @@ def test_labels_reach_the_table_the_sentences_and_the_forest():
 def test_refusals(message, call):
     with refuses(message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + x:b", {}),
+        ("visits ~ x + b", {"family": "hurdle_poisson", "zero": "~ x"}),
+        ("visits ~ x", {"family": "zero_inflated_poisson", "zero": "~ x + b"}),
+        ("vote ~ x + b", {"family": "probit", "scale": "~ b"}),
+        ("vote ~ x", {"family": "probit", "scale": "~ b"}),
+    ],
+)
+def test_crude_differences_are_the_raw_ones_wherever_the_exposure_stands(formula, options):
+    data, outcome = table_in_parts(400), formula.split()[0]
+    found = sw.exposure(sw.fit(formula, data, **options), "b", "h").to_polars()
+    parts = [data, data[data.h == "u"], data[data.h == "v"]]
+    raw = [part.groupby("b")[outcome].mean().diff()[1] for part in parts]
+    np.testing.assert_allclose(found.filter(model="crude", measure="difference")["estimate"], raw, rtol=1e-6)
 
 
 def test_the_command_gives_the_same_numbers(found, tmp_path):

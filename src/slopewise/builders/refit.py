@@ -26,6 +26,7 @@ from slopewise.design.terms import Component, refusing_undefined
 from slopewise.errors import SlopewiseError, require_choice
 from slopewise.families import FAMILIES
 from slopewise.families.binary import Logit
+from slopewise.families.equations import Intercept
 from slopewise.fitting.fit import Estimator
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.inference.covariance import covariance, model_based, suitable_covariance
@@ -145,6 +146,10 @@ def _compiled(formula: Formula, sample: Sample, design: Design) -> list[Product]
     return [tuple(dict.fromkeys(parts[atom] for atom in term)) for term in formula.terms if term]
 
 
+def _is_within(product: Product, variables: Collection[str]) -> bool:
+    return all(part.variables <= set(variables) for part in product)
+
+
 def _changed(
     design: Design,
     sample: Sample,
@@ -157,7 +162,7 @@ def _changed(
     """Absorbed effects take the place of the intercept, and factors are coded as beside one."""
     if only is None and not added:
         return design
-    kept = [own for own in design.products if only is None or all(part.variables <= set(only) for part in own)]
+    kept = [own for own in design.products if only is None or _is_within(own, only)]
     if had_effects or design.names[:1] == ("Intercept",) or (only is not None and design.spans_intercept):
         kept.insert(0, ())
     products = list({frozenset(product): product for product in [*kept, *added]}.values())
@@ -168,6 +173,21 @@ def _changed(
     return Design.assemble(
         variables, list(predictors), full_rank(products)[1 if has_effects else 0 :], design.offsets, products
     )
+
+
+def _crude(own: Specification, only: Collection[str], sample: Sample) -> tuple[Specification, list[Product]]:
+    """The equations that a model of these variables alone can have, and the terms that they are all to get.
+
+    It must reproduce the raw means, even if the variables were in only one equation, or only in products with others.
+    """
+    shared = [design for each, design in zip(own.equations, own.designs, strict=True) if each.argument != "nonparallel"]
+    terms = [product for design in shared for product in design.products if product and _is_within(product, only)]
+    present = {name for product in terms for part in product for name in part.variables}
+    absent = [name for name in only if name in own.explanatory and name not in present]
+    terms += [(Compiler(sample.variables).whole(name),) for name in sorted(absent)]
+    if any(each.intercept is Intercept.UNIT for each in own.equations):  # alone, a factor's scale is not identified
+        own = Specification.of(FAMILIES[own.family.name](own.family.levels), own.designs[0])
+    return own, terms
 
 
 def _in_family(own: Specification, name: str | None, nonparallel: Collection[str], is_event: bool) -> Specification:
@@ -246,6 +266,7 @@ def refit(
         return dataclasses.replace(pooled_model(fits, sample), notes=model.notes) if model.imputations else fits[0]
     if only is not None:  # with the columns that were made from them
         only = own.links.moved_by(only)
+        own, added = _crude(own, only, sample)
     if keep is not None:
         sample = _with_rows(sample, keep)
     if add is not None:
@@ -258,7 +279,7 @@ def refit(
             design,
             sample,
             only,
-            added if each.argument and design.names == main.names else (),
+            added if each.argument and (only is not None or design.names == main.names) else (),
             had_effects=bool(model.predictor.absorbed),
             has_effects=bool(absorbed),
         )
