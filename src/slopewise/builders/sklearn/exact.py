@@ -141,7 +141,7 @@ def _of_refit(model: Model, table: NativeTable, classes: object, estimator: Any)
 
 def _filled(training: Training, fills: Mapping[str, Any]) -> Any:
     """Our copy of the table, with what the imputers put in for missing values."""
-    frame = training.frame.copy()
+    frame = training.frame.copy(deep=False)
     for name, fill in fills.items():
         column = frame[name]
         frame[name] = column.astype(object if isinstance(fill, str) or column.dtype.kind == "O" else float)
@@ -198,7 +198,7 @@ def rebuilt(training: Training, linked: bool) -> Model:
     monomials = frozenset({()} if final.fit_intercept else ()).union(*traced)
     names = [name for name in inputs if any(name in monomial for monomial in monomials)]
     frame, outcome = _filled(training, tracer.fills), _outcome(training, family, y)
-    if gaps := [name for name in names if frame[name].isna().any()]:
+    if gaps := [name for name in names if name in tracer.incomplete and name not in tracer.fills]:
         raise Inexact(f"it takes the missing values of {listing(gaps)} as they are")
     column = None if y is None else foreign.add_column(frame, outcome.name, y)
     sample = foreign.foreign_sample(frame, names, tracer.levels, column, training.weights)

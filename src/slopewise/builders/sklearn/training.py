@@ -93,7 +93,8 @@ class Training:
                 return self.y.to_numpy(dtype=float)
             except (TypeError, ValueError) as error:
                 raise SlopewiseError("y must be numbers. Pass the y that was fitted.") from error
-        codes = pd.Index(self.classes, dtype=object).get_indexer(self.y.astype(object))
+        places, values = self.y.factorize(use_na_sentinel=False)
+        codes = pd.Index(self.classes, dtype=object).get_indexer(values.astype(object))[places]
         if (codes < 0).any():
             raise SlopewiseError(
                 f"y has values other than the classes {listing(self.classes)}. Pass the y that was fitted."
