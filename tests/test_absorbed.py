@@ -294,6 +294,14 @@ def test_the_limits_of_alpha_allow_for_its_bias(formula, tmp_path):
     assert ("counts are biased" in " ".join(sw.avg_predictions(model, counts=[0]).notes)) == ("|" in formula)
 
 
+def test_the_means_of_groups_at_both_infinities_have_no_prediction():
+    y = pl.when(pl.col("firm") == 0).then(1).otherwise(pl.col("y") * (pl.col("firm") > 1) * (1 - pl.col("ban")))
+    data = panel().with_columns(ban=((pl.col("z") > 1.2) & (pl.col("firm") > 0)) * 1).with_columns(y=y)
+    model = sw.fit("y ~ x + ban | firm", data)
+    assert sw.predictions(model, newdata="atmeans")["estimate"][0] is None
+    assert sw.avg_slopes(model, "x", type="link")["estimate"][0] > 0
+
+
 def test_a_variable_that_is_constant_within_groups_is_null():
     model = sw.fit("y ~ size + x | firm", panel())
     for result in (model.coefficients(), sw.avg_slopes(model), sw.avg_comparisons(model), sw.odds_ratios(model)):

@@ -154,7 +154,9 @@ class AbsorbedRegression(Regression):
         directions = self.unsettled.directions
         changes, sizes = gradients @ directions, np.abs(gradients) @ np.abs(directions)
         # An average over groups that run to both infinities has no value.
-        changes[..., 2] = np.where(np.abs(changes[..., 2]) > 0.999999 * sizes[..., 2], changes[..., 2], 0)
+        is_torn = np.abs(changes[..., 2]) < 0.999999 * sizes[..., 2]
+        changes[..., 2] = np.where(is_torn, 0, changes[..., 2])
+        changes[..., 3:] = np.where((is_torn & (sizes[..., 2] > 1e-9))[..., None], 0, changes[..., 3:])
         return self.settled(values, changes, sizes, np.asarray(gradients.any(axis=-1)), is_linear)
 
     def settled(
