@@ -6,7 +6,7 @@ import pytest
 from test_absorbed import OUTCOMES, agree, pair, panel, short_panel, values
 
 import slopewise as sw
-from slopewise.checks import distribution
+from slopewise.checks import distribution, form, likelihood_ratio
 
 RESIDUALS = ("fitted", "pearson", "deviance", "quantile", "leverage", "cooks_distance")
 
@@ -69,6 +69,15 @@ def test_the_effects_cancel_from_a_ratio_of_means(comparison):
     agree(pair("count ~ x + g", "poisson"), lambda own: sw.avg_comparisons(own, ["x", "g"], comparison=comparison))
 
 
+def test_a_short_probit_panel_is_not_flagged_for_the_noise_of_its_effects():
+    rng, person = np.random.default_rng(5), np.arange(36_000) // 6
+    x = rng.normal(size=len(person))
+    latent = rng.normal(0, 0.4, 6_000)[person] + rng.normal(size=len(x))
+    for index, is_wrong in [(0.4 * x, False), (0.4 * np.abs(x) + 0.2 * x, True)]:
+        model = sw.fit("y ~ x | person", {"y": (index + latent > 0) * 1, "x": x, "person": person}, "probit")
+        assert [own.is_flagged for own in form.calibration(model)] == [is_wrong]
+
+
 def test_a_conditional_logit_is_checked_on_its_own_scale():
     data = panel(firms=60).with_columns(y=(pl.col("amount") + pl.col("z") ** 2 > 1) * 1)
     model = sw.fit("y ~ x + z | firm", data, "conditional_logit")
@@ -92,6 +101,14 @@ def test_likelihood_ratios(family):
     for other in (f"{y} ~ x | shift", f"{y} ~ z | firm", f"{y} ~ x + C(shift)"):
         with pytest.raises(sw.SlopewiseError, match="not nested"):
             sw.lr_test(sw.fit(other, data, family, vcov="model"), large[0])
+
+
+def test_nesting_is_judged_in_enough_rows_for_the_effects(monkeypatch):
+    monkeypatch.setattr(likelihood_ratio, "_COMPARED_ROWS", 10)
+    monkeypatch.setattr(likelihood_ratio, "_COMPARED_NUMBERS", 10)
+    small, large = (sw.fit(f"amount ~ {terms} | firm + year", panel(), "linear") for terms in ("z", "x + g"))
+    with pytest.raises(sw.SlopewiseError, match="not nested"):
+        sw.lr_test(small, large)
 
 
 def test_a_short_linear_panel_gets_the_f_test():

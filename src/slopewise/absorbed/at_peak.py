@@ -10,6 +10,7 @@ import numpy as np
 from slopewise.absorbed.clusters import require_leverages
 from slopewise.absorbed.conditional import ConditionalRegression
 from slopewise.absorbed.covariance import expected_information
+from slopewise.absorbed.effects import EffectInformation, effect_sums
 from slopewise.absorbed.fit import AbsorbedFit
 from slopewise.absorbed.information import Information
 from slopewise.absorbed.panel import all_panels, observations, spelt_out
@@ -118,3 +119,13 @@ def within_gram(predictor: Regression, specification: Specification, sample: Sam
     assert isinstance(predictor, AbsorbedRegression | ConditionalRegression)
     panels = all_panels(specification, predictor.factors, observations(sample.rows))
     return Information.of(panels, lambda panel: panel, np.arange(specification.designs[0].width)).gram
+
+
+def beyond_effects(predictor: Regression, block: Block, values: Array) -> Array:
+    """(columns, rows), less their regression on the dummies. Rounding error becomes 0."""
+    assert isinstance(predictor, AbsorbedRegression | ConditionalRegression)
+    dummies, centred = predictor.factors.dummies(block), (values - values.mean(axis=1, keepdims=True)).T
+    effects = EffectInformation(effect_sums(dummies, np.ones(block.size)))
+    left = centred - dummies.times(effects.solve(dummies.sums(centred)))
+    is_real = np.abs(left).max(axis=0) > 1e-6 * centred.std(axis=0) + 1e-12 * np.abs(values).max(axis=1)
+    return np.where(is_real, left, 0).T

@@ -22,6 +22,7 @@ from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.multiplicity import wald
 from slopewise.estimates.numbers import Numbers
 from slopewise.estimates.spread import DeltaMethod
+from slopewise.families.links import LOGIT
 from slopewise.fitting.at_peak import AtPeak
 from slopewise.inference.fitted_likelihood import FittedLikelihood
 from slopewise.inference.vcov import CR2, Default, NoErrors, Sandwich, Vcov
@@ -117,7 +118,9 @@ def _with_index(model: Model) -> tuple[Model, list[str]]:
     likelihood = FittedLikelihood.of(model, "This check")
     sample = likelihood.sample
     names = [f"\0index{number}" for number in range(len(model.specification.equations[0].labels))]
-    if likelihood.by_rows is None:
+    # Outside the logit, a short panel's effects carry each row's own noise, and their curves would seem to fit it.
+    is_noisy = model.family.link not in (None, LOGIT) and bool(model.predictor.absorbed) and likelihood.is_crowded
+    if likelihood.by_rows is None or is_noisy:  # then the effects are left out
         own = model.predictor.of_coefficients
         add = functools.partial(_add_own_index, Regression(own.specification, np.nan_to_num(own.parameters)), names[0])
     else:

@@ -35,7 +35,7 @@ from slopewise.runtime.chance import apart_from_data
 from slopewise.runtime.parallel import numerics
 
 WITH_ALPHA = {"poisson": "negbin", "zero_inflated_poisson": "zero_inflated_negbin", "hurdle_poisson": "hurdle_negbin"}
-_COMPARED_ROWS = 5_000
+_COMPARED_ROWS, _COMPARED_NUMBERS = 5_000, 20_000_000
 _WALD = "Use a Wald test, which takes any errors: sw.hypotheses(large, ['x', 'z'], joint=True)"
 
 
@@ -112,8 +112,9 @@ def _refuse_other_rows(small: Sample, large: Sample, totals: Sequence[Array]) ->
 def _refuse_other_sets(small: Model, large: Model) -> None:
     if not (isinstance(small.family, ConditionalLogit) and isinstance(large.family, ConditionalLogit)):
         return
-    (one,), (other,) = (_spelt_out(model, small.estimated("lr_test")[1].rows.size)[1] for model in (small, large))
-    if not (_is_constant_within(one, other) and _is_constant_within(other, one)):
+    samples = [model.estimated("lr_test")[1] for model in (small, large)]
+    (one,), (other,) = map(_groups, (small, large), (_some_rows(own, own.rows.size) for own in samples))
+    if not pl.DataFrame({"one": one, "other": other}).n_unique() == one.max() + 1 == other.max() + 1:
         raise SlopewiseError(
             "The conditional logits have different sets, so their likelihoods are of different things. Fit both with "
             "the same sets."
@@ -134,54 +135,41 @@ def _is_spanned(targets: Array, columns: Array) -> bool:
     return bool((np.abs(misfit).max(axis=0) <= 1e-6 * targets.std(axis=1) + 1e-9 * np.abs(targets).max(axis=1)).all())
 
 
-def _is_constant_within(inner: Array, outer: Array) -> bool:
-    """Whether each group of `outer` has one value of `inner`. Both are (rows,) codes."""
-    pairs = pl.DataFrame({"inner": inner, "outer": outer})
-    return pairs.n_unique() == pairs["outer"].n_unique()
+def _groups(model: Model, block: Block) -> list[Array]:
+    """For each absorbed factor, (rows,) codes from 0."""
+    crosses = (pl.DataFrame({name: block.columns[name] for name in names}) for names in absorbed_names(model))
+    return [cross.to_struct().rank("dense").to_numpy() - 1 for cross in crosses]
 
 
-def _spelt_out(model: Model, count: int) -> tuple[dict[str, tuple[Array, Array]], list[Array]]:
-    """In some rows: `columns_of` each equation, by its argument; and the codes of each absorbed factor."""
-    block, own = _some_rows(model.estimated("lr_test")[1], count), asked(model)
-    pairs = zip(own.equations, own.designs, strict=True)
-    crosses = (np.column_stack([block.columns[name] for name in names]) for names in absorbed_names(model))
-    codes = [np.unique(cross, axis=0, return_inverse=True)[1].ravel() for cross in crosses]
-    return {each.argument: columns_of(design, block) for each, design in pairs if each.argument}, codes
-
-
-def _beyond_effects(values: Array, factors: Sequence[Array]) -> Array:
-    """(columns, rows), less their regression on the dummies of the factors. Rounding error becomes 0."""
-    if not factors:
-        return values
-    from scipy.sparse import csr_array, hstack
-    from scipy.sparse.linalg import splu
-
-    rows = np.arange(values.shape[1])
-    dummies = hstack([csr_array((np.bincount(own)[own] ** -0.5, (rows, own))) for own in factors], "csc")
-    gram = dummies.T @ dummies
-    gram.setdiag(1 + 1e-9)
-    solve, left = splu(gram.tocsc()).solve, values.T
-    for _ in range(3):  # which undoes the ridge
-        left = left - dummies @ solve(dummies.T @ left)
-    return np.where(np.abs(left).max(axis=0) > 1e-9 * np.abs(values).max(axis=1), left, 0).T
+def _spelt_out(model: Model, block: Block) -> dict[str, tuple[Array, Array]]:
+    """`columns_of` each equation, by its argument."""
+    pairs = zip(asked(model).equations, asked(model).designs, strict=True)
+    return {each.argument: columns_of(design, block) for each, design in pairs if each.argument}
 
 
 def _has_terms_of(large: Model, small: Model) -> bool:
-    count = max(_COMPARED_ROWS, 3 * large.specification.size)
-    (inner, inner_factors), (outer, factors) = _spelt_out(small, count), _spelt_out(large, count)
-    lacking = [own for own in inner_factors if not any(_is_constant_within(own, other) for other in factors)]
-    if any(own.max() > large.specification.size + sum(other.max() for other in factors) for own in lacking):
-        return False
+    size = max(large.specification.size, small.specification.size)
+    count = max(_COMPARED_ROWS, 3 * size)
+    if large.predictor.absorbed:  # whose effects would fit anything in a few rows
+        count = max(count, _COMPARED_NUMBERS // size, 3 * sum(large.predictor.absorbed.values()))
+    own, block = (_some_rows(model.estimated("lr_test")[1], count) for model in (small, large))
+    inner, outer = _spelt_out(small, own), _spelt_out(large, block)
+    # A few random combinations of a factor's dummies lie in a span only if they all do.
+    mixed = [apart_from_data().normal(size=(2, codes.max() + 1))[:, codes] for codes in _groups(small, own)]
     for argument, (columns, offset) in inner.items():
         if argument not in outer:
             return False
         wider, other_offset = outer[argument]
         if argument == "formula" and "nonparallel" in outer:
             wider = np.vstack([wider, outer["nonparallel"][0]])
-        # A few random combinations of a factor's dummies lie in a span only if they all do.
-        mixed = [apart_from_data().normal(size=(2, own.max() + 1))[:, own] for own in lacking]
         targets = np.vstack([columns, offset - other_offset, *mixed])
-        if not _is_spanned(_beyond_effects(targets, factors), _beyond_effects(wider, factors)):
+        if large.predictor.absorbed:
+            from slopewise.absorbed.at_peak import beyond_effects
+
+            targets, wider = np.split(
+                beyond_effects(large.predictor, block, np.vstack([targets, wider])), [len(targets)]
+            )
+        if not _is_spanned(targets, wider):
             return False
     return True
 

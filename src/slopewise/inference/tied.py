@@ -39,7 +39,7 @@ _ROW = "\0tied row"
 
 
 def _held(rows: Rows) -> MemoryRows:
-    remedy = "Read the data, or pass independent=True if the models share no rows or clusters"
+    remedy = "Pass independent=True if the models share no rows or clusters"
     return in_memory(rows, "With fixed effects, compare_models", remedy)
 
 
