@@ -3,6 +3,7 @@
 python benchmarks/mixed_coverage.py [SAMPLES]
 
 `x` varies within groups and `t` between them. The truth is the population's, at the rows of the sample.
+An sd that is estimated as 0 has no limits, and is left out.
 """
 
 import sys
@@ -66,13 +67,15 @@ def covered(design, seed):
     truths = np.array([slope, design.mean(x, 1) - design.mean(x, 0), design.mean(x, t)])
     results = sw.avg_slopes(model, ["x", "t"]), sw.avg_predictions(model)
     low, high = (np.concatenate([own[side] for own in results]) for side in ("conf_low", "conf_high"))
-    return (low <= truths) & (truths <= high)
+    sd = model.coefficients().to_polars().row(by_predicate=pl.col("term") == "sd(Intercept|g)", named=True)
+    holds_sd = np.nan if sd["conf_low"] is None else sd["conf_low"] <= design.sd <= sd["conf_high"]
+    return [*((low <= truths) & (truths <= high)), holds_sd]
 
 
 def main(samples=1000):
-    print("| Design | Slope of `x` | Effect of `t` | Average prediction |\n|---|--:|--:|--:|")
+    print("| Design | Slope of `x` | Effect of `t` | Average prediction | sd |\n|---|--:|--:|--:|--:|")
     for name, design in DESIGNS.items():
-        shares = 100 * np.mean([covered(design, seed) for seed in range(int(samples))], axis=0)
+        shares = 100 * np.nanmean([covered(design, seed) for seed in range(int(samples))], axis=0)
         print(f"| {name} |", *(f"{share:.1f} |" for share in shares), flush=True)
 
 

@@ -159,6 +159,21 @@ def test_simulation_and_the_bootstrap_agree_with_the_delta_method():
     assert_allclose(redrawn["std_error"], sw.avg_predictions(model, vcov="unconditional")["std_error"], rtol=0.25)
 
 
+def test_an_intercept_that_hardly_varies_beside_a_slope_that_does():
+    """L's second row then has huge errors, which only turn it."""
+    rng = np.random.default_rng(0)
+    group, x = np.arange(400) // 10, np.tile(np.linspace(-1, 1, 10), 40)
+    noise = rng.normal(size=(40, 10))
+    means = noise.mean(axis=1, keepdims=True)
+    noise += (means - means.mean()) / means.std() * 0.325 - means  # a little more than chance would give
+    data = pl.DataFrame({"y": np.exp(noise.ravel() + rng.normal(size=40)[group] * x), "x": x, "g": group})
+    model = sw.fit("log(y) ~ x + (1 + x | g)", data, "linear")
+    sd = model.coefficients().to_polars().row(2, named=True)
+    assert 0 < sd["estimate"] < sd["std_error"] and sd["conf_high"] > sd["estimate"] + 1.95 * sd["std_error"]
+    assert np.linalg.norm(model.fit.peak.root[-2:], axis=1).max() > 0.8
+    assert_same(sw.avg_predictions(model, vcov=sw.Simulation(1000, seed=1)), sw.avg_predictions(model), 0.3)
+
+
 def test_a_simulated_midpoint_and_a_grid_of_groups():
     plain, drawn = (sw.midpoint(logit(), "x", probability=0.6, vcov=own) for own in (None, sw.Simulation(300, 1)))
     assert_same(drawn, plain, 0.2, ["estimate", "std_error", "df"])

@@ -152,7 +152,9 @@ def coefficient_table(
         numbers = _mixed(is_positive, dataclasses.replace(numbers, scale=RATIO, null=np.nan), numbers)
     if components:
         numbers = _mixed(roles == "cor", dataclasses.replace(plain, scale=CORRELATION, null=np.nan), numbers)
-        numbers = _mixed(roles == "sd", _as_deviations(plain), numbers)
+        correlated = {(own.groups, name) for own in components if own.kind == "cor" for name in own.columns}
+        are_correlated = [False] * len(listed) + [(own.groups, own.columns[0]) in correlated for own in components]
+        numbers = _mixed(roles == "sd", _as_deviations(plain, np.array(are_correlated)), numbers)
         titles = {own.term: own.title(model.codebook) for own in components}
         meaning = dataclasses.replace(meaning, titles={**meaning.titles, **titles}, components=len(components))
     profiled, notes = profiled_columns(model, limits, conf_level)
@@ -178,15 +180,18 @@ def coefficient_table(
     return Result.of(keys, numbers, meaning, (*model.notes, *cautions, *notes, *about_alpha))
 
 
-def _as_deviations(numbers: Numbers) -> Numbers:
+def _as_deviations(numbers: Numbers, are_correlated: Array) -> Numbers:
     """Limits for standard deviations, on the log scale while the plain ones stay above 0.
 
     Past that they run from 0, and the upper one grows as the root of the variance's error, since that stays finite.
+    That error can vanish where a correlation nears 1, so for those that `are_correlated` (estimates,) the upper limit
+    is at least the plain one.
     """
     with np.errstate(all="ignore"):
         reach = critical_value(numbers.conf_level, numbers.dof) * numbers.std_error / numbers.estimate
         low = numbers.estimate * np.where(reach > 1, 0, np.exp(-reach))
         high = numbers.estimate * np.where(reach > 1, np.e * np.sqrt(reach), np.exp(reach))
+        high = np.where(are_correlated, np.maximum(high, numbers.estimate * (1 + reach)), high)
     return Numbers(numbers.estimate, numbers.spread, numbers.conf_level, null=np.nan).with_columns(
         conf_low=low, conf_high=high
     )

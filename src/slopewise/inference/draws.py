@@ -90,7 +90,7 @@ class Simulated(ParameterDraws):
         )
         rng, gradients = np.random.default_rng(request.seed), functools.partial(_known_gradients, first_orders)
         self.coordinates = covariance.variance.draws_for(rng, request.draws, gradients)
-        self.parameters = model.predictor.parameters[:, None] + covariance.root @ self.coordinates
+        self.parameters = model.predictor.moved(covariance.root @ self.coordinates)
         self.label, self.notes = f"{request.draws:,} simulated draws, {covariance.label}", list(covariance.notes)
         self.total, self.source = request.draws, covariance.variance
 

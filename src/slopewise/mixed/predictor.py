@@ -169,6 +169,13 @@ class MixedRegression(Regression):
             return self.evaluated.padded(moved, offset=0)
         return dataclasses.replace(self.evaluated, designs=self.evaluated.designs[:-1]).padded(moved, offset=0)
 
+    def moved(self, changes: Array) -> Array:
+        found = super().moved(changes)
+        for term, span in zip(self.terms, self.spans, strict=True):
+            if term.size > term.design.width and self.parameters[span].any():
+                found[span] = term.moved(self.parameters[span], changes[span])
+        return found
+
     @functools.cached_property
     def _estimability(self) -> Estimability | None:
         return resized(self.estimability, self.evaluated.size)

@@ -135,6 +135,22 @@ class RandomEffects:
         half = np.einsum("ikp,jk->ijp", self.root(np.eye(self.size)), self.root(parameters))
         return half + half.swapaxes(0, 1)
 
+    def moved(self, parameters: Array, changes: Array) -> Array:
+        """(parameters, draws): after `changes` of that shape, less the part of them that only turns L.
+
+        A turn leaves Σ as it is to first order. Where the first effect hardly varies, most of L's error is a turn, and
+        a long step along its tangent would inflate Σ.
+        """
+        root, change = self.root(parameters), np.moveaxis(self.root(changes), -1, 0)
+        sd = np.linalg.norm(root, axis=1, keepdims=True) + 1e-300
+        scale = sd + (change * root / sd).sum(axis=2, keepdims=True).std(axis=0)  # so that units do not matter
+        root, change = root / scale, change / scale
+        values, axes = np.linalg.eigh(root.T @ root)
+        half = axes.T @ change.mT @ root @ axes
+        turn = axes @ ((half - half.mT) / (values[:, None] + values + 1e-12)) @ axes.T
+        triangles = np.linalg.qr(((root + change + root @ turn) * scale).mT).R.mT
+        return np.moveaxis(triangles, 0, -1)[self.entries]
+
 
 @dataclass(frozen=True, eq=False)
 class _IsNew(Expression):

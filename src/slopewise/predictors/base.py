@@ -90,6 +90,10 @@ class Predictor(ABC):
     def directions(self, changes: Array) -> Any:
         """(parameters, directions) in the form that `Jacobian.along` takes."""
 
+    def moved(self, changes: Array) -> Array:
+        """(parameters, draws): its own after normal `changes` of that shape, to first order."""
+        return self.parameters[:, None] + changes
+
     @abstractmethod
     def block_rows(self, depth: int) -> int:
         """How many rows to take at once, if `depth` arrays of that length are held for each linear predictor."""
