@@ -16,42 +16,52 @@ markdown_extensions: [pymdownx.superfences, pymdownx.highlight]
 validation: {omitted_files: warn, anchors: warn}
 nav:
   - Quick start: index.md
-  - Guides:
-      - guides/average-effects.md
-      - guides/logistic-curve.md
-      - guides/interactions.md
-      - guides/resumes.md
-      - guides/exposure.md
-      - guides/event-study.md
-      - guides/fixed-effects.md
-      - guides/random-effects.md
-      - guides/log-models.md
-      - guides/several-outcomes.md
-      - guides/several-parts.md
-      - guides/subsets.md
-      - guides/linked-columns.md
-      - guides/your-own-model.md
-      - guides/black-boxes.md
-      - guides/standard-errors.md
-      - guides/surveys.md
-      - guides/imputations.md
-      - guides/hypotheses.md
-      - guides/checks.md
-      - guides/nulls-and-notes.md
-      - guides/tables.md
-      - guides/handing-in.md
-      - guides/saved-models.md
-      - guides/files.md
-      - guides/large-data.md
-  - gallery.md
+  - which-model.md
+  - Effects:
+      - Average effects: guides/average-effects.md
+      - A logistic curve: guides/logistic-curve.md
+      - Interactions: guides/interactions.md
+      - Hypotheses: guides/hypotheses.md
+  - Other outcomes:
+      - Log models and counts: guides/log-models.md
+      - Several outcomes: guides/several-outcomes.md
+      - Models in several parts: guides/several-parts.md
+  - Study designs:
+      - An experiment: guides/resumes.md
+      - An exposure: guides/exposure.md
+      - Fixed effects: guides/fixed-effects.md
+      - Event studies: guides/event-study.md
+      - Random effects: guides/random-effects.md
+      - Surveys: guides/surveys.md
+  - Errors and checks:
+      - Standard errors: guides/standard-errors.md
+      - Checking a model: guides/checks.md
+      - Nulls and notes: guides/nulls-and-notes.md
+  - Writing up:
+      - Tables for a paper: guides/tables.md
+      - Exports and reports: guides/handing-in.md
+      - Gallery: gallery.md
+  - Your data:
+      - Files: guides/files.md
+      - Some of the rows: guides/subsets.md
+      - Columns made by hand: guides/linked-columns.md
+      - Imputed data: guides/imputations.md
+      - Large data: guides/large-data.md
+  - Models from elsewhere:
+      - Your own model: guides/your-own-model.md
+      - Black boxes: guides/black-boxes.md
+      - Saved models: guides/saved-models.md
   - Reference:
       - reference/formulas.md
       - reference/questions.md
+      - reference/results.md
+      - reference/translation.md
       - reference/api.md
       - reference/command-line.md
-      - reference/model-file.md
-      - reference/methods.md
       - reference/limits.md
-      - reference/translation.md
+  - How it works:
+      - reference/methods.md
+      - reference/coverage.md
       - performance.md
+      - reference/model-file.md
       - architecture.md

@@ -13,6 +13,7 @@ import pytest
 import slopewise as sw
 from slopewise import limits
 from slopewise.cli.main import main
+from slopewise.estimates.result import DATED, RESERVED
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -46,6 +47,20 @@ def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch):
 def test_the_reference_is_complete():
     api = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
     assert [name for name in sw.__all__ if f"::: slopewise.{name}\n" not in api] == []
+
+
+def test_every_column_and_statistic_is_defined():
+    def fit(formula, family="logit"):
+        return sw.fit(formula, "example:penguins", family)
+
+    binary, mixed = fit("sex ~ body_mass_g + island"), fit("body_mass_g ~ bill_depth_mm + (1 | species)", "linear")
+    found = sw.check(binary, focus="body_mass_g")
+    tables = [found, found.effects, sw.residuals(binary), sw.exposure(binary, "island"), mixed.group_effects()]
+    names = {*RESERVED, *DATED.values(), *sw.slopes(binary).summary().columns}
+    names.update(*(table.to_polars().columns for table in tables))
+    names.update(*(model.statistics() for model in (binary, mixed, fit("body_mass_g ~ sex | species", "linear"))))
+    page = (ROOT / "docs/reference/results.md").read_text(encoding="utf-8")
+    assert {name for name in names if f"`{name}`" not in page} == set()
 
 
 # How each limit's row in limits.md begins.

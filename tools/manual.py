@@ -1,7 +1,8 @@
-"""A MkDocs hook that fills the command-line reference from the parser."""
+"""A MkDocs hook that fills the command-line reference from the parser, and shows the bars in tables' code."""
 
 import contextlib
 import io
+import re
 
 from slopewise.cli.parser import COMMANDS, parse
 
@@ -13,4 +14,6 @@ def help_text(command):
 
 
 def on_page_markdown(markdown, **_):
+    # In a table GitHub needs a backslash before a bar, even in code, where Python-Markdown would print it.
+    markdown = re.sub(r"`[^`\n]*`", lambda code: code[0].replace(r"\|", "|"), markdown)
     return markdown.replace("<!-- commands -->", "\n".join(map(help_text, COMMANDS)))
