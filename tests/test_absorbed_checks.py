@@ -111,6 +111,18 @@ def test_nesting_is_judged_in_enough_rows_for_the_effects(monkeypatch):
         sw.lr_test(small, large)
 
 
+@pytest.mark.parametrize("family", ["logit", "cloglog", "negbin"])
+def test_many_needless_effects_are_not_found_needed(family):
+    rng, person = np.random.default_rng(0), np.arange(30_000) // 6
+    x = rng.normal(size=len(person))
+    counts = rng.poisson(np.exp(0.5 * x) * rng.gamma(2, 0.5, len(x)))
+    data = {"y": counts if family == "negbin" else (counts > 0) * 1, "x": x, "person": person}
+    found = sw.lr_test(*(sw.fit(formula, data, family) for formula in ("y ~ x", "y ~ x | person")))
+    assert found["statistic"][0] > 1.08 * found["df"][0] and found["p_value"][0] > 0.05
+    data["person"] = np.argsort(np.argsort(counts + rng.normal(0, 2, len(x)))) // 6
+    assert sw.lr_test(*(sw.fit(formula, data, family) for formula in ("y ~ x", "y ~ x | person")))["p_value"][0] < 0.001
+
+
 def test_a_short_linear_panel_gets_the_f_test():
     data = short_panel(3, 80)[0].with_columns(z=pl.col("x").shuffle(1), y=pl.col("x") + pl.col("x").shuffle(2))
     small, large = (sw.fit(f"y ~ {terms} | person", data, "linear") for terms in ("x", "x + z"))

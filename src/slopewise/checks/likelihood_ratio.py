@@ -198,7 +198,7 @@ def _inflation(df: int, small: FittedLikelihood, large: FittedLikelihood) -> flo
     # Each of many tested effects rests on few events. This is twice Williams's (1976) term, to be on the safe side.
     visit = functools.partial(_information, small.at)
     each = small.sample.rows.reduce(visit, block_rows=small.at.block_rows) / small.dispersion / df
-    return max(factor, 1 + min(1 / (3 * each), 0.4))
+    return factor * (1 + min(1 / (3 * each), 0.4))
 
 
 def p_value_of(
