@@ -52,7 +52,7 @@ def serve(source, rows, pipe):
                 try:
                     call()
                     pipe.send(cpu_seconds() - start)
-                except (SlopewiseError, TypeError):
+                except (SlopewiseError, TypeError, AttributeError):
                     pipe.send(None)
     pipe.send(None)
 

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import warnings
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from memory import Peak
 
 GRID = {"yds_needed": list(range(1, 21)), "score_is": ["ahead", "behind"]}
 DRAWS = 1000
+BUDGET = 1.5  # seconds, within which further calls are started
 ZERO = "x0 + x1 + region"
 PSCL = """
 given <- commandArgs(TRUE)
@@ -155,7 +157,7 @@ def measure(tool, job, workload):
             formula,
         )()
     seconds, peaks, started = [], [], time.perf_counter()
-    while len(seconds) < 15 and (not seconds or time.perf_counter() - started < 6):
+    while len(seconds) < 15 and (not seconds or time.perf_counter() - started < BUDGET):
         timed = prepare(job, data, formula)
         gc.collect()
         with Peak(trim=not seconds) as peak:
@@ -163,7 +165,10 @@ def measure(tool, job, workload):
             timed()
             seconds.append(time.perf_counter() - start)
         peaks.append(peak.added)
-    return {"seconds": statistics.median(seconds), "megabytes": peaks[0]}
+    found = {"seconds": statistics.median(seconds), "megabytes": peaks[0]}
+    if tool == "slopewise":
+        found["plain"] = statistics.median(timeit.repeat(plain(job, data, formula), number=1, repeat=9))
+    return found
 
 
 if __name__ == "__main__":

@@ -28,16 +28,16 @@ TITLES = {
 }
 # Job, data, peer, and the ratio aimed at.
 JOBS = [
-    ("effects", "fourth_down()", "statsmodels", 25),
-    ("effects", "survey(100_000)", "statsmodels", 60),
+    ("effects", "fourth_down()", "statsmodels", 80),
+    ("effects", "survey(100_000)", "statsmodels", 150),
     ("effects", "flights()", "statsmodels", 100),
-    ("effects", "fourth_down(1000)", "marginaleffects", 25),
+    ("effects", "fourth_down(1000)", "marginaleffects", 75),
     ("grid", "fourth_down()", "smmargins", 250),
-    ("rows", "fourth_down()", "marginaleffects", 15),
-    ("multinomial", "survey(20_000)", "smmargins", 40),
-    ("fit", "fourth_down()", "glum", 2),
-    ("fit", "flights()", "glum", 2),
-    ("fit", "survey()", "glum", 2.5),
+    ("rows", "fourth_down()", "marginaleffects", 50),
+    ("multinomial", "survey(20_000)", "smmargins", 100),
+    ("fit", "fourth_down()", "glum", 4),
+    ("fit", "flights()", "glum", 10),
+    ("fit", "survey()", "glum", 8),
     ("bootstrap", "resume()", "statsmodels", 20),
     ("inflated", "visits()", "pscl", 30),
     ("linearised", "complex_survey(100_000, 6, 0)", "svy", 6),
@@ -69,7 +69,7 @@ def measure(python, *arguments):
 
 def cold_start(*command):
     seconds = []
-    for _ in range(7):
+    for _ in range(5):
         start = time.perf_counter()
         subprocess.run(command, check=True, capture_output=True)
         seconds.append(time.perf_counter() - start)
@@ -100,14 +100,14 @@ def main():
     )
     for job, data, peer, goal in JOBS:
         if given.k in f"{job} {data}":
-            ours, plain = (measure(sys.executable, tool, job, data) for tool in ("slopewise", "plain"))
+            ours = measure(sys.executable, "slopewise", job, data)
             if peer == "pscl":
                 theirs = measure_pscl(given.rscript, data)
             elif peer == "40 plain fits":
                 theirs = {"seconds": 40 * measure(sys.executable, "slopewise", "fit", "survey(100_000)")["seconds"]}
             else:
                 theirs = peer and measure(peers(), peer, job, data)
-            report(TITLES[job], f"`{data}`", ours, peer, theirs, goal, f"{ours['seconds'] / plain['seconds']:,.0f}")
+            report(TITLES[job], f"`{data}`", ours, peer, theirs, goal, f"{ours['seconds'] / ours['plain']:,.0f}")
     if given.k in "explain penguins":
         ours = cold_start(sys.executable, "-m", "slopewise", "explain", "example:penguins", FORMULA)
         theirs = cold_start(

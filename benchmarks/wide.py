@@ -1,4 +1,4 @@
-"""Times every verb, family, kind of error, adapter and picture at three sizes, and on awkward shapes."""
+"""Times every job at three sizes and on awkward shapes, and then holds the widest against their goals."""
 
 import argparse
 import functools
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import wide_goals
 import workloads
 from memory import Peak
 
@@ -33,6 +34,7 @@ def table(rows):
         "year": rng.integers(0, 30, rows),
         "county": rng.integers(0, min(1000, rows // 50), rows),
     }
+    extra["weight"] = rng.lognormal(0, 0.5, rows)
     extra["visits"] = rng.poisson(3 * mean * rng.gamma(2, 0.5, rows)) * (rng.random(rows) < 0.7)
     return data.with_columns(**extra), formula
 
@@ -93,6 +95,11 @@ def jobs(rows, folder, **fit_options):
     del many, shapes, fitted
     yield "fit: Firth", lambda: fit(formula, data, firth=True)
     yield from foreign(data)
+    yield from further_kinds(data, formula)
+    yield "check", lambda: sw.check(model)
+    yield "residuals", lambda: sw.residuals(model)
+    yield "table", lambda: str(sw.table({"logit": model, "linear": other}))
+    yield "save and load", lambda: (model.save(folder / "model.json"), sw.load(folder / "model.json"))
     yield "plot_predictions", lambda: drawn(sw.plot_predictions(model, ["x0", "school"]))
     yield "plot_slopes", lambda: drawn(sw.plot_slopes(model))
     yield "plot_curve", lambda: drawn(sw.plot_curve(model, "x4"))
@@ -108,6 +115,21 @@ def jobs(rows, folder, **fit_options):
         )
 
 
+def further_kinds(data, formula):
+    """Each is fitted, and asked for all its average effects."""
+    few = "y ~ x0 + x1 + x2 + school"
+    kinds = {
+        "sampling weights, up to 1,000 levels": lambda: sw.fit(f"{few} + C(county)", data, sample_weights="weight"),
+        "survey": lambda: sw.fit(formula, data, survey=sw.Survey("weight", "region", "year")),
+        "5 imputations": lambda: sw.fit(few, [data] * 5),
+        "fixed effects": lambda: sw.fit(f"{few} | firm + year", data),
+        "random effects": lambda: sw.fit(f"{few} + (1 | firm)", data),
+        "a function": lambda: sw.from_function(lambda rows: np.tanh(rows["x0"] * rows["x1"]), data["x0", "x1"]),
+    }
+    for name, make in kinds.items():
+        yield f"{name}: fit and avg_slopes", lambda make=make: sw.avg_slopes(make())
+
+
 def foreign(data):
     import statsmodels.formula.api as smf
     from sklearn.linear_model import LogisticRegression
@@ -120,25 +142,43 @@ def foreign(data):
     yield "from_sklearn", lambda: sw.from_sklearn(estimator, x, frame.y)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[1_000, 100_000, 1_000_000])
-    parser.add_argument("-k", default="", help="only the jobs whose name holds this text")
-    given, cells = parser.parse_args(), {}
+def goals(wanted):
+    print("| Job | Found | Goal | Met |\n|---|---|---|---|", flush=True)
+    for name in wide_goals.MEASURES:
+        if wanted in name:
+            subprocess.run([sys.executable, wide_goals.__file__, name], check=True)
+
+
+def sizes(all_rows, wanted):
+    cells = {}
     warnings.simplefilter("ignore")
-    for rows in [1_000, *given.rows]:  # the first round loads the libraries, and is overwritten or left out
+    for rows in [1_000, *all_rows]:  # the first round loads the libraries, and is overwritten or left out
         with tempfile.TemporaryDirectory() as folder:
             for name, call in jobs(rows, Path(folder)):
-                if given.k in name:
+                if wanted in name:
                     with Peak() as peak:
                         start = time.perf_counter()
                         call()
                         seconds = time.perf_counter() - start
                     cells.setdefault(name, {})[rows] = f"{seconds:.3f}", f"{peak.added:,.0f}"
-    print(f"| Job | {' | '.join(f'{rows:,} rows (s)' for rows in given.rows)} | Added memory, largest (MB) |")
-    print("|---|" + "--:|" * (len(given.rows) + 1))
+    print(f"| Job | {' | '.join(f'{rows:,} rows (s)' for rows in all_rows)} | Added memory, largest (MB) |")
+    print("|---|" + "--:|" * (len(all_rows) + 1))
     for name, found in cells.items():
-        print(f"| {name} | {' | '.join(found[rows][0] for rows in given.rows)} | {found[given.rows[-1]][1]} |")
+        print(f"| {name} | {' | '.join(found[rows][0] for rows in all_rows)} | {found[all_rows[-1]][1]} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[1_000, 100_000, 1_000_000])
+    parser.add_argument("--only", choices=["sizes", "goals"], help="one of the two tables")
+    parser.add_argument("-k", default="", help="only the jobs whose name holds this text")
+    given = parser.parse_args()
+    if given.only != "goals":
+        sizes(given.rows, given.k)
+    if given.only is None:
+        print()
+    if given.only != "sizes":
+        goals(given.k)
 
 
 if __name__ == "__main__":

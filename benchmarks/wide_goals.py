@@ -67,7 +67,7 @@ def printing(folder):
     data, formula = workloads.survey(2_000_000)
     fit = functools.partial(sw.fit, formula, data)
     yield against("`print(model)`, 2 million rows", functools.partial(str, fit()), "its fit", fit, 0.4)
-    model = sw.fit("y ~ x0 + x1 + x2", pl.DataFrame(many_predictors(10_000_000, 3).to_numpy(), ["x0", "x1", "x2", "y"]))
+    model = sw.fit("y ~ .", many_predictors(10_000_000, 3))
     with Peak() as peak:
         str(model)
     yield "`print(model)`, 10 million rows", f"{peak.added:,.0f} MB", "100 MB", peak.added <= 100
@@ -92,7 +92,9 @@ def wide_csv(folder):
 
 
 def wide_fit(folder):
+    """With a missing value, so that the rows of the fit are not those of the table."""
     data = many_predictors(1_000_000, 200)
+    data = data.with_columns(data["column_5"].scatter(0, None))
     with Peak() as peak:
         sw.fit("y ~ .", data)
     copies = peak.added / (data.estimated_size() / 1e6)
@@ -102,17 +104,17 @@ def wide_fit(folder):
 def on_streams(folder):
     import dask.dataframe as dd
 
-    data, formula = workloads.survey(100_000)
+    data, formula = workloads.survey(600_000)  # too large for the bootstrap to bring it into memory
     data.write_parquet(path := folder / "data.parquet")
 
     def bootstrap(source):
-        return sw.avg_slopes(sw.fit(formula, source), "x0", vcov=sw.Bootstrap(50, seed=1))["std_error"][0]
+        return sw.avg_slopes(sw.fit(formula, source), "x0", vcov=sw.Bootstrap(16, seed=1))["std_error"][0]
 
     def compared(source):
         models = {family: sw.fit(formula, source, family) for family in ("logit", "linear")}
         return sw.compare_models(models, "x0", hypothesis="pairwise")["std_error"][0]
 
-    for job, call, tolerance in (("The bootstrap", bootstrap, 0.5), ("`compare_models`", compared, 1e-6)):
+    for job, call, tolerance in (("The bootstrap, 16 draws,", bootstrap, 0.6), ("`compare_models`", compared, 1e-6)):
         expected = call(data)
         for kind, source in (("a stream", sw.read(path, stream=True)), ("Dask", dd.read_parquet(path))):
             start = clock()

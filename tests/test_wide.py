@@ -5,13 +5,14 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
-from support import MODELS, assert_same, table, table_in_parts
+from support import MODELS, assert_same, fit, table, table_in_parts
 
 import slopewise as sw
 from slopewise.data import inventory
 from slopewise.data.lazy_columns import LazyColumns
 from slopewise.engine import averages
 from slopewise.fitting.likelihood import Likelihood
+from slopewise.predictors.interpolation import Interpolation
 from slopewise.sampling import cluster_meat, row_meat
 
 CHANGES = {"x": 0.5, "z": "10%", "b": None, "year": [3, 12], "pw": -1}
@@ -140,3 +141,35 @@ def test_a_large_table_is_not_copied_to_drop_rows_or_to_convert_numbers(kind, mo
     assert dropped.tobytes() not in pickle.dumps(lazy)
     for ask in (sw.slopes, sw.changes, lambda model: sw.avg_slopes(model, by="h", where="z > 2", vcov="~firm")):
         assert_alike(ask(lazy), ask(copied))
+
+
+@pytest.mark.parametrize("name", ["logit", "probit", "cloglog", "negbin", "loglinear", "ordered_logit"])
+def test_sums_under_many_shifts_are_interpolated_to_rounding(name, monkeypatch):
+    data = table(16_000).assign(site=np.arange(16_000) % 120)
+    model, used = fit(name, data, "bs(z, df=4) + x * g + C(site)"), []
+    monkeypatch.setattr(
+        Interpolation, "__call__", lambda *given, own=Interpolation.__call__: used.append(1) or own(*given)
+    )
+
+    def answers():
+        curve = sw.avg_predictions(model, at={"z": np.linspace(1, 4, 100)}, by="b", wts="pw")
+        return curve, sw.avg_comparisons(model, "site", comparison="ratio")
+
+    found = answers()
+    assert len(used) >= 2
+    monkeypatch.setattr(averages, "_MANY_SCENARIOS", 10_000)
+    for one, other in zip(found, answers(), strict=True):
+        assert_same(one, other, rtol=1e-10)
+
+
+@pytest.mark.parametrize("effects", ["| firm", "+ (1 | firm)"])
+def test_many_shifts_keep_fixed_and_random_effects(effects):
+    model, points = sw.fit(f"y ~ x + z {effects}", table(3000)), np.linspace(1, 4, 100)
+    many, few = (sw.avg_predictions(model, at={"z": own}) for own in (points, points[::33]))
+    assert_alike(many.to_polars()[::33], few)
+
+
+def test_a_curve_that_the_nodes_do_not_settle_is_not_interpolated():
+    interpolation = Interpolation.at(np.linspace(-2, 2, 200))
+    assert interpolation.is_exact(1 / (1 + np.exp(interpolation.nodes)))
+    assert not interpolation.is_exact(1 / (1 + np.exp(10 * interpolation.nodes)))

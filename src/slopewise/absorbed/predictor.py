@@ -330,6 +330,9 @@ class AbsorbedOnBlock(RegressionOnBlock):
         is_open = find_open() if unsettled.dropped.any() else self._once(members, "open", find_open)
         return np.where((sides == 0) & is_open, np.nan, sides) if is_open.any() else sides
 
+    def _only_shifts(self, scenarios: Scenarios) -> bool:
+        return False  # `sum_shifts` knows nothing of the effects
+
     def _linear_predictors(
         self, matrices: Sequence[ScenarioMatrix], scope: Scope, quantity: Quantity
     ) -> list[LinearPredictor]:

@@ -19,8 +19,12 @@ def _dense(design: Design, block: Block) -> Array:
     """(dense columns, rows), so that each column is contiguous."""
     dense, row = np.empty((len(design.dense_columns), block.size)), 0
     for term, cells, parts in design.dense_layout:
-        found, target = term.on(block.columns), dense[row : row + len(parts)]
-        row += len(parts)
+        target, row = dense[row : row + len(parts)], row + len(parts)
+        if (name := term.bare_variable) is not None:  # most terms are, and this runs under the interpreter's lock
+            column = block.columns[name]
+            target[:] = column.astype(np.int8, copy=False) == cells if term.factors else column
+            continue
+        found = term.on(block.columns)
         values = found.values
         if values is not None:
             values = values[:, 0] if len(values) == 1 else values[parts, 0]

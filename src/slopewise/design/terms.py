@@ -165,6 +165,16 @@ class Term:
     def variables(self) -> frozenset[str]:
         return frozenset().union(*(part.variables for part in self.factors), *(own.variables for own in self.numerics))
 
+    @functools.cached_property
+    def bare_variable(self) -> str | None:
+        """Its name, if the term is one factor or one number as it stands."""
+        if len(self.factors) + len(self.numerics) != 1:
+            return None
+        if self.factors:
+            return self.factors[0].name
+        expression = self.numerics[0].expression
+        return expression.name if type(expression) is Column else None
+
     def on(self, scope: Scope) -> TermValues:
         values, cell, slots = None, _ONLY_CELL, self.slots
         for numeric in self.numerics:

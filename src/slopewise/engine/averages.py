@@ -23,6 +23,7 @@ from slopewise.predictors.base import Predictor, Target
 from slopewise.predictors.scenarios import Move, OneAtATime, Scenarios
 
 _BATCH_NUMBERS = 1 << 19  # scenarios are taken in batches whose arrays stay in cache
+_MANY_SCENARIOS, _MANY_ROWS = 50, 1000  # the second in each group
 _LEAST_PLAIN = 3  # variables, from which it pays to take them together
 _MOST_CELLS = 32  # past this, a batch of cells pays as well
 
@@ -121,6 +122,7 @@ class Plan:
         numbers = min(self.block_rows, estimand.population.merged.size) * self.outcomes**2 * draws
         self.batches: list[tuple[int, Effect]] = []  # each with the place of its first average
         self.steps: list[Step] = []
+        self.many: list[tuple[int, Scenarios, Target]] = []  # runs of averages that may follow from a few of them
         self.averages = 0
         most, plain = max(1, _BATCH_NUMBERS // numbers), _plain_moves(predictor, estimand.effects)
         shared = self._add_moves(dict.fromkeys(each for own in plain.values() for each in own), most)
@@ -132,6 +134,9 @@ class Plan:
                 batches = by_cell.get(effect) or _batches(effect, most)
                 places = [place for batch in batches for place in self._add(batch)]
             self.steps.append(_step(effect, np.array(places)))
+            if effect.width >= _MANY_SCENARIOS and effect not in plain and not (effect.wrt or effect.times):
+                starts = zip(places[:: effect.width], effect.targets, strict=True)
+                self.many += [(start, effect.scenarios, target) for start, target in starts]
 
     def _add(self, batch: Effect) -> range:
         """Gives the places of its averages."""
@@ -173,6 +178,10 @@ class Plan:
         for (scenario, target), names in self._plain_slopes.items():
             sums[:, list(names)] = predictor.sum_plain_slopes(scenario, target, list(names.values()), weights, segments)
             done.update(names)
+        for start, scenarios, target in self.many if block.size >= _MANY_ROWS * len(segments) else ():
+            if (shifted := predictor.sum_shifts(scenarios, target, weights, segments)) is not None:
+                sums[:, start : start + scenarios.count] = shifted
+                done.update(range(start, start + scenarios.count))
         for place, effect in self.batches:
             if place in done:
                 continue

@@ -64,6 +64,12 @@ class BlockPredictor(ABC):
         """(segments, names, outcomes, 1 + parameters): for `Predictor.plain_slopes`, each sum and its gradient."""
         raise NotImplementedError
 
+    def sum_shifts(
+        self, scenarios: Scenarios, target: Target, weights: Array | None, segments: Segments
+    ) -> Array | None:
+        """(segments, scenarios, outcomes, 1 + parameters): each sum and its gradient, if many can be had from a few."""
+        return None
+
 
 class Predictor(ABC):
     parameters: Array  # (parameters,)

@@ -27,6 +27,7 @@ from slopewise.families.equations import Quantity
 from slopewise.families.responses import ByEquation, Expansion, added
 from slopewise.predictors.base import BlockPredictor, Jacobian, Target
 from slopewise.predictors.estimability import Estimability
+from slopewise.predictors.interpolation import Interpolation
 from slopewise.predictors.jacobian import MixtureJacobian, RegressionJacobian, ScaledMatrix
 from slopewise.predictors.scenario_matrix import ScenarioMatrix, UntouchedTerms
 from slopewise.predictors.scenarios import OneAtATime, Scenarios
@@ -204,6 +205,47 @@ class RegressionOnBlock(BlockPredictor):
     def _in_all_parameters(self, jacobian: RegressionJacobian, point: Point) -> Jacobian:
         """For a predictor that has more of them than its specification does."""
         return jacobian
+
+    def _only_shifts(self, scenarios: Scenarios) -> bool:
+        """Whether each adds the same amount to the first linear predictor in every row, and changes nothing else."""
+        specification = self.specification
+        (design, *others), moved = specification.designs, specification.links.moved_by(scenarios.names)
+        if self.estimability is not None or scenarios.moves or len(specification.equations[0].labels) > 1:
+            return False
+        terms = [design.terms[index] for index in design.touching(moved)]
+        is_alone = bool(terms) and not any(other.touching(moved) for other in others)
+        return is_alone and all(term.variables <= scenarios.fixed.keys() for term in terms)
+
+    def sum_shifts(
+        self, scenarios: Scenarios, target: Target, weights: Array | None, segments: Segments
+    ) -> Array | None:
+        """A sum of f(eta + d) is a smooth function of the shift d, and so is its gradient. So those of hundreds of
+        levels follow from a few dozen shifts. A scenario's own columns add x times the sum of f'."""
+        if not self._only_shifts(scenarios):
+            return None
+        scope = scenarios(self.block, self.specification.links)
+        try:
+            matrices = [self._matrix(equation, scenarios, scope) for equation in range(len(self.coefficients))]
+        except Undefined:
+            return None
+        eta, own = [matrix.times(b) for matrix, b in zip(matrices, self.coefficients, strict=True)], matrices[0]
+        assert eta[0].shift is not None
+        if (interpolation := Interpolation.at(eta[0].shift.ravel())) is None:
+            return None
+        eta[0] = LinearPredictor(eta[0].base, interpolation.nodes[None, :, None])
+        matrices[0], f = ScenarioMatrix(own.width, [], own.untouched), self.quantity(target).response.at(eta, 1)
+        # The sum, its gradient, and last the sum of f'.
+        sums = np.zeros((len(segments), len(interpolation.nodes), len(f.value), 2 + self.specification.size))
+        for place, values in ((0, f.value), (-1, f.along([np.ones((1, 1, 1))]))):
+            sums[..., place] = segments.weighted_sum(values, weights).swapaxes(1, 2)
+        if not interpolation.is_exact(np.moveaxis(sums[..., [0, -1]], 1, -1)):
+            return None
+        jacobian = self._jacobian(Point(scope, matrices, f), [[]], len(interpolation.nodes))
+        jacobian.add_sums(weights, segments, sums[..., 1:-1])
+        sums = interpolation(sums)
+        x = ScenarioMatrix(own.width, own.terms).segment_sums(np.ones((1, 1, 1)), Segments.whole(1), scenarios.count)
+        sums[..., 1 : 1 + own.width] += sums[..., -1:] * x[0, 0, :, None]
+        return sums[..., :-1]
 
     def sum_plain_slopes(
         self, scenario: Scenarios, target: Target, names: Sequence[str], weights: Array | None, segments: Segments

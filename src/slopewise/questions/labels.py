@@ -18,6 +18,9 @@ from slopewise.model import FittedModel
 from slopewise.questions.contrasts import Contrasts
 from slopewise.questions.domain import Domain
 from slopewise.questions.question import Setting
+from slopewise.runtime.parallel import ordered_map
+
+_THREADED_ROWS = 50_000
 
 
 def repeated(series: pl.Series, inner: int, outer: int) -> pl.Series:
@@ -91,11 +94,9 @@ class Labels:
         if self.domain.population.is_sample and model.sample and outcome and outcome in model.sample.variables:
             variables = {outcome: model.sample.variables[outcome]} | variables
         without = [*model.specification.links.moved_by([*without, *self.setting.at.fixed]), *model.predictor.unheeded]
-        return [
-            self._values(variable).alias(self.name(name))
-            for name, variable in variables.items()
-            if name not in without and not isinstance(columns[name], Shares)
-        ]
+        shown = [v for name, v in variables.items() if name not in without and not isinstance(columns[name], Shares)]
+        values = ordered_map(self._values, shown, threaded=self.domain.held_rows.size > _THREADED_ROWS)
+        return [series.alias(self.name(own.name)) for own, series in zip(shown, values, strict=True)]
 
     def meaning(self, asked: Meaning, contrasts: Sequence[Contrasts], errors: str) -> Meaning:
         domain, fixed, source = self.domain, self.setting.at.fixed, self.domain.population.rows.source

@@ -199,18 +199,24 @@ class Leverage:
     def _copies(self) -> Array:
         return np.concatenate([np.empty(0), *(own.copies for own in self.spectra)])
 
+    @functools.cached_property
+    def _worked_vectors(self) -> list[Array]:
+        """Each spectrum's, times O."""
+        return [np.tensordot(own.vectors, self.working, 1) for own in self.spectra]
+
     def _covariance(self, gradients: Array) -> _Covariance:
         a, working_a = zip(*(own.adjustments(gradients) for own in self.spectra), strict=True)
 
-        def spelt_out(parts: Sequence[Array]) -> Array:
-            found = np.concatenate([part @ own.vectors for part, own in zip(parts, self.spectra, strict=True)])
+        def spelt_out(parts: Sequence[Array], vectors: Sequence[Array]) -> Array:
+            found = np.concatenate([part @ own for part, own in zip(parts, vectors, strict=True)])
             return np.ascontiguousarray((found * np.sqrt(self._copies)[:, None, None]).swapaxes(0, 1))
 
+        vectors = [own.vectors for own in self.spectra]
         if self.spectra[0].working is None:
-            b = spelt_out(working_a)
+            b = spelt_out(working_a, vectors)
             return _Covariance(list(a), list(working_a), b, b)
-        b = spelt_out([part * own.values[:, None] for part, own in zip(a, self.spectra, strict=True)])
-        e = spelt_out(working_a) - b @ self.working / 2
+        shrunk = [part * own.values[:, None] for part, own in zip(a, self.spectra, strict=True)]
+        b, e = spelt_out(shrunk, vectors), spelt_out(working_a, vectors) - spelt_out(shrunk, self._worked_vectors) / 2
         return _Covariance(list(a), list(working_a), np.concatenate([e, b], -1), np.concatenate([b, e], -1))
 
     def _moments(self, gradients: Array) -> tuple[Array, Array]:
