@@ -207,6 +207,7 @@ def climb(panels: Parts[Panel], family: Family, parameters: Array, near: Informa
     found = panels.reduce(functools.partial(_derivatives, family, parameters, information.explained))
     for number in range(_STEPS):
         objective, (information, step) = float(found[0]), _newton(information, found)
+        del found
         reach = _largest(panels, functools.partial(_reach, family, step))
         moved, felt = np.maximum(reach, 2.5 * np.abs(step[ancillary]).max(initial=0))
         if (

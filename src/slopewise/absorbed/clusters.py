@@ -104,7 +104,7 @@ class Clusters:
         """Rows that stand for those of the clusters marked in (clusters,), in parts that split no cluster."""
         if not is_wanted.any():
             return []
-        merge: Any = add if self.members.held else appended
+        merge: Any = appended if self.members.is_streamed else add
         return in_whole_clusters(self.members.reduce(lambda own: [own.among(is_wanted).merged()], merge))
 
     def leverage_numbers(self, each: Sequence[Members]) -> int:

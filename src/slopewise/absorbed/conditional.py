@@ -15,7 +15,8 @@ import numpy as np
 from slopewise import limits
 from slopewise.absorbed.factors import Factor, Factors
 from slopewise.absorbed.information import Information, Weighted
-from slopewise.absorbed.panel import all_panels, in_one_block, spelt_out
+from slopewise.absorbed.panel import all_panels, spelt_out
+from slopewise.absorbed.parts import in_one_block
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block
 from slopewise.data.groups import Segments

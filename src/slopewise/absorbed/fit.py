@@ -33,15 +33,17 @@ class Census(NamedTuple):
     sizes: Array  # (effects,): how many each group has
     nobs: float
     weight: float
+    fractions: int  # outcomes that are not whole numbers
 
     @classmethod
     def of(cls, panels: Parts[Panel]) -> "Census":
         def sums(panel: Panel) -> tuple[Any, ...]:
             counts = np.ones(len(panel.y)) if panel.counts is None else panel.counts
-            return panel.dummies.part_sums(counts), float(counts.sum()), float(panel.weights.sum())
+            fractions = np.count_nonzero(panel.y != np.rint(panel.y))
+            return panel.dummies.part_sums(counts), float(counts.sum()), float(panel.weights.sum()), fractions
 
-        sizes, count, weight = panels.reduce(sums)
-        return cls(sizes.total(), count, weight)
+        sizes, *others = panels.reduce(sums)
+        return cls(sizes.total(), *others)
 
 
 def _with_overdispersion(panels: Parts[Panel], family: Family, poisson: Peak, weight: float) -> Peak | None:
@@ -170,12 +172,17 @@ class AbsorbedFit(Estimator):
     @property
     def held(self) -> "AbsorbedFit":
         """The same fit, with its rows in memory."""
-        return self if self.panels.held else self._collected
+        return self._collected if self.panels.is_streamed else self
 
     @functools.cached_property
     def _collected(self) -> "AbsorbedFit":
         rows = collected(self.panels.rows)
-        panels = panels_of(in_fixed_order(rows, rows.block.columns), self.regression.factors, self.panels.build)
+        panels = panels_of(
+            in_fixed_order(rows, rows.block.columns),
+            self.regression.factors,
+            self.asked.designs[0].width,
+            self.panels.build,
+        )
         return dataclasses.replace(self, panels=panels, points=panels.mapped(self.peak.point), memo={})
 
     @property
@@ -258,6 +265,6 @@ class AbsorbedFit(Estimator):
             "rmse": math.sqrt(squares / self.total_weight * nobs / left),
         } | found
 
-    @functools.cached_property
+    @property
     def has_fractions(self) -> bool:
-        return bool(self.panels.reduce(lambda panel: np.count_nonzero(panel.y != np.rint(panel.y))))
+        return self.of_all.fractions > 0

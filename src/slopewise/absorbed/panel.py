@@ -7,11 +7,10 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from slopewise.absorbed.factors import Factors
 from slopewise.absorbed.information import Weighted
-from slopewise.absorbed.parts import PART_ROWS, Parts, Sums, ascending_order, is_ascending
+from slopewise.absorbed.parts import PART_ROWS, Parts, Sums, ascending_order, in_one_block, is_ascending
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block, spans
 from slopewise.data.inventory import TRIALS
@@ -22,15 +21,11 @@ from slopewise.errors import SlopewiseError
 from slopewise.families.base import Contributions, Family
 from slopewise.predictors.specification import Specification
 from slopewise.runtime.parallel import ordered_map
-from slopewise.sources.frames import PolarsTable
 
 ROW = "\0row"
+_MOST_HELD = 1 << 26  # numbers. Past that, building the parts on each pass takes longer but halves the memory
+_NUMBERS_EACH = 10  # that a row holds beside X
 _LONGEST_GROUP = 1 << 12  # rows, up to which a group is kept within one part
-
-
-def in_one_block(block: Block) -> MemoryRows:
-    """With no table behind it, whose other columns a pickle would take along."""
-    return MemoryRows(block, PolarsTable(pl.DataFrame()))
 
 
 def observations(rows: Rows) -> Rows:
@@ -131,10 +126,14 @@ def _runs(factors: Factors, block: Block) -> list[slice | Array]:
     return [slice(*cut) if order is None else order[slice(*cut)] for cut in cuts]
 
 
-def panels_of(rows: Rows, factors: Factors, build: Callable[[Block], Panel | None]) -> Parts[Panel]:
+def panels_of(rows: Rows, factors: Factors, width: int, build: Callable[[Block], Panel | None]) -> Parts[Panel]:
+    """`width` is that of X."""
     if not isinstance(rows, MemoryRows):
         return Parts(rows, build)
     block = rows.block
+    runs = _runs(factors, block)
+    if block.size * (width + _NUMBERS_EACH) > _MOST_HELD:
+        return Parts(in_one_block(block), build, runs=[run if isinstance(run, slice) else np.sort(run) for run in runs])
 
     def part(run: slice | Array) -> Panel | None:
         if (own := build(block.take(run))) is None:
@@ -143,13 +142,11 @@ def panels_of(rows: Rows, factors: Factors, build: Callable[[Block], Panel | Non
             own, positions=own.positions + run.start if isinstance(run, slice) else run[own.positions]
         )
 
-    return Parts(
-        in_one_block(block), build, [own for own in ordered_map(part, _runs(factors, block)) if own is not None]
-    )
+    return Parts(in_one_block(block), build, [own for own in ordered_map(part, runs) if own is not None])
 
 
 def all_panels(specification: Specification, factors: Factors, rows: Rows) -> Parts[Panel]:
-    return panels_of(rows, factors, functools.partial(Panel.of, specification, factors))
+    return panels_of(rows, factors, specification.designs[0].width, functools.partial(Panel.of, specification, factors))
 
 
 def nothing_left() -> SlopewiseError:

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
+import polars as pl
 
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add
 from slopewise.runtime.parallel import numerics, ordered_map
+from slopewise.sources.frames import PolarsTable
 from slopewise.sources.streams import Merge, fold
 
 P = TypeVar("P")
@@ -18,6 +20,11 @@ Q = TypeVar("Q")
 T = TypeVar("T")
 
 PART_ROWS = 1 << 16
+
+
+def in_one_block(block: Block) -> MemoryRows:
+    """With no table behind it, whose other columns a pickle would take along."""
+    return MemoryRows(block, PolarsTable(pl.DataFrame()))
 
 
 def _then(build: Callable[[Block], P | None], change: Callable[[P], Q], block: Block) -> Q | None:
@@ -34,7 +41,7 @@ def _merge_any(merge: Merge[T], first: T | None, second: T | None) -> T | None:
 
 @dataclass(frozen=True, eq=False)
 class Parts(Generic[P]):
-    """Those of a table in memory are built once and held. Those of a stream are built anew on each pass.
+    """Those of a table in memory are built once and held. Those of a stream, or a huge table, are built on each pass.
 
     A change is kept, so it must be a function that can be pickled. It gives None for a part with no rows left. A
     visit may travel to Dask's workers.
@@ -43,6 +50,7 @@ class Parts(Generic[P]):
     rows: Rows
     build: Callable[[Block], P | None]
     held: Sequence[P] = ()
+    runs: Sequence[slice | Array] = ()  # the rows of each, in a table whose parts are not held
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle takes along no other column of the stream."""
@@ -50,22 +58,28 @@ class Parts(Generic[P]):
 
     def reduce(self, visit: Callable[[P], T], merge: Merge[T] = add) -> T:
         """Visits every part, and merges the results in a fixed order."""
-        if not self.held:
-            of_block = functools.partial(_then, self.build, visit)
-            return cast(T, self.rows.reduce(of_block, functools.partial(_merge_any, merge), PART_ROWS))
+        of_block, rows = functools.partial(_then, self.build, visit), self.rows
+        if not isinstance(rows, MemoryRows):
+            return cast(T, rows.reduce(of_block, functools.partial(_merge_any, merge), PART_ROWS))
         with numerics():
-            return functools.reduce(merge, ordered_map(visit, self.held))
+            if self.held:
+                return functools.reduce(merge, ordered_map(visit, self.held))
+            return cast(T, fold(merge, ordered_map(lambda run: of_block(rows.block.take(run)), self.runs)))
+
+    @property
+    def is_streamed(self) -> bool:
+        return not isinstance(self.rows, MemoryRows)
 
     def mapped(self, change: Callable[[P], Q | None]) -> "Parts[Q]":
         with numerics():
             held = [part for part in ordered_map(change, self.held) if part is not None]
-        return Parts(self.rows, functools.partial(_then, self.build, change), held)
+        return Parts(self.rows, functools.partial(_then, self.build, change), held, self.runs)
 
     def beside(self, rows: Rows, change: Callable[[Block, P], Q]) -> "Parts[Q]":
         """As `mapped`, given the same rows with more columns. A part knows its positions in the block."""
         build = functools.partial(_with_block, self.build, change)
         if not self.held:
-            return Parts(rows, build)
+            return Parts(in_one_block(rows.block) if isinstance(rows, MemoryRows) else rows, build, runs=self.runs)
         assert isinstance(rows, MemoryRows)
         with numerics():
             return Parts(self.rows, build, list(ordered_map(functools.partial(change, rows.block), self.held)))

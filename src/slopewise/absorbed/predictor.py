@@ -144,7 +144,7 @@ class AbsorbedRegression(Regression):
     def block_rows(self, depth: int) -> int:
         """Each block pays for sums as long as the effects, so it has more rows than those, if memory allows."""
         width = self.specification.designs[0].width
-        return max(super().block_rows(depth), min(2 * self.factors.size, (1 << 24) // (width + depth)))
+        return max(super().block_rows(depth), min(2 * self.factors.size, (1 << 23) // (width + depth)))
 
     @property
     def is_estimable(self) -> bool:
