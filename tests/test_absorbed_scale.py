@@ -153,3 +153,10 @@ def test_a_link_is_found_among_many_rows_and_levels():
     new = pl.DataFrame({"firm": [5, 6, 1105], "x": 0.0, "worker": 2})
     gaps = sw.predictions(model, newdata=new, hypothesis="reference")
     assert gaps["estimate"].is_not_null().all() and gaps["std_error"].is_null().to_list() == [False, True]
+
+
+@pytest.mark.parametrize("vcov", ["~state", "HC1"])
+def test_a_table_too_large_to_hold_its_parts(small_parts, monkeypatch, vcov):
+    held = sw.fit("y ~ x + z | firm + year", crowd(2000), vcov=vcov)
+    monkeypatch.setattr(panels, "_MOST_HELD", 0)
+    agree([sw.fit(held.formula, crowd(2000), vcov=vcov), held], sw.avg_slopes, rtol=1e-9)

@@ -13,12 +13,13 @@ from slopewise.absorbed.climb import LEAST_LOG_ALPHA, Peak, Point, climb, magnit
 from slopewise.absorbed.factors import Factors
 from slopewise.absorbed.information import Information
 from slopewise.absorbed.panel import Panel, all_panels, in_fixed_order, observations, panels_of, without_perfect_groups
-from slopewise.absorbed.parts import Parts
+from slopewise.absorbed.parts import PART_ROWS, Parts
 from slopewise.absorbed.predictor import AbsorbedRegression, Correction, Unsettled
 from slopewise.arrays import Array
 from slopewise.data.block import Block
-from slopewise.data.rows import MemoryRows, Rows, collected
+from slopewise.data.rows import MemoryRows, Rows, StreamedRows, collected
 from slopewise.data.sample import Sample
+from slopewise.data.stored import stored
 from slopewise.families.base import Family
 from slopewise.families.loglinear import LogLinear
 from slopewise.families.negbin import NegativeBinomial
@@ -112,7 +113,8 @@ class AbsorbedFit(Estimator):
         """`rows` are observations."""
         family, asked, escapes = specification.family, specification, list[Array]()
         first = Poisson() if isinstance(family, NegativeBinomial) else family
-        of_all = Census.of(panels := all_panels(specification, factors, rows))
+        working = stored(rows, PART_ROWS) if isinstance(rows, StreamedRows) else rows
+        of_all = Census.of(panels := all_panels(specification, factors, working))
         panels, pushes = without_perfect_groups(panels, family, factors)
         unpushed = informative = Census.of(panels) if pushes.any() else of_all
         while True:
@@ -132,6 +134,8 @@ class AbsorbedFit(Estimator):
         if isinstance(family, LogLinear):
             peak = _with_smearing(panels, family, peak, informative.weight)
         unsettled = _unsettled(panels, plain, specification.size, pushes, escapes)
+        if working is not rows:
+            panels = dataclasses.replace(panels, rows=rows)
         regression = AbsorbedRegression(specification, peak.parameters, factors=factors, unsettled=unsettled)
         return cls(regression, peak, panels, panels.mapped(peak.point), of_all, unpushed, informative, asked)
 

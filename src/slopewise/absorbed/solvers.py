@@ -16,7 +16,7 @@ MOST_DENSE = 2_000  # levels, up to which S is factorised in full
 _REDUNDANT = 1e-11  # what is left of a level's information, as a share, once the others are known
 _REDUNDANT_IN_BLOCKS = 1e-9  # the same where pivots are chosen within blocks, which leaves more rounding
 _LEAST_BLOCK = 128  # levels that are eliminated together
-_RANK_WORK = 5e10  # multiplications: a second or two
+_RANK_WORK = 2e10  # multiplications: about a second
 _TOLERANCE = 1e-12
 _PATIENCE = 80  # iterations of conjugate gradients
 

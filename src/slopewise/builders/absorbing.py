@@ -149,7 +149,8 @@ def _group_notes(fit: AbsorbedFit, outcome: Outcome) -> Iterator[Note]:
     if singletons := _by_factor({name: int(np.sum(sizes[span] == 1)) for name, span in spans.items()}):
         yield Note(Topic.FIT, f"Singletons, whose one row says nothing of the coefficients: {singletons}.")
     effects = fit.information.effects
-    if len(spans) > 1 and effects.rank < np.count_nonzero(effects.totals) - len(spans) + 1:
+    rank = unsettled.rank - np.count_nonzero(~unsettled.dropped[: fit.asked.designs[0].width])  # of the effects
+    if len(spans) > 1 and rank < np.count_nonzero(effects.totals) - len(spans) + 1:
         first, second, *_ = factors.ordered
         is_crossed = 1 in effects.distinct_factors and {own.name for own in first.variables}.isdisjoint(
             own.name for own in second.variables

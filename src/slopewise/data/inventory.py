@@ -127,7 +127,7 @@ def complete_rows(table: Table, roles: Roles, *, may_be_lazy: bool = False) -> C
         found = ordered_map(lambda job: _read(table, *job), wanted.values(), threaded=table.height > _THREADED_ROWS)
         read = dict(zip(wanted, found, strict=True))
         gaps = {wanted[key][0]: gap for key, (_, gap) in read.items() if gap is not None}
-        gaps |= {name: table.is_missing(name) for name in roles.complete if name not in gaps}
+        gaps |= {name: table.is_missing(name) for name in roles.complete if name not in wanted}
         columns = {key: column for key, (column, _) in read.items()}
         is_outside, undecided = np.zeros(table.height, dtype=bool), 0
         if roles.where is not None:
@@ -189,10 +189,13 @@ class Tally:
         return cls(Counter({coded.levels[code]: float(totals[code]) for code in used}), rows, stray)
 
     def merged(self, other: "Tally", name: str) -> "Tally":
+        if self.is_absorbed:
+            self.weights.update(other.weights)  # in place, since a copy for each batch would cost all the levels
+            return self
         weights = self.weights + other.weights
-        if len(weights) > limits.LEVELS.most and not self.is_absorbed:
+        if len(weights) > limits.LEVELS.most:
             raise _too_many_levels(name, len(weights))
-        return Tally(weights, self.rows + other.rows, self.stray or other.stray, self.is_absorbed)
+        return Tally(weights, self.rows + other.rows, self.stray or other.stray)
 
 
 def _too_many_levels(name: str, count: int) -> SlopewiseError:
@@ -295,7 +298,7 @@ def _level_values(levels: tuple[Level, ...], codes: Mapping[Level, float] | None
     """What the levels are in arithmetic; nothing if they are words."""
     if codes:
         return tuple(codes[level] for level in levels)
-    if all(isinstance(level, int | float | Numeral) for level in levels):
+    if all(issubclass(kind, int | float | Numeral) for kind in set(map(type, levels))):
         return tuple(map(float, levels))
     if all(isinstance(level, TIME_TYPES) for level in levels):
         return tuple(days_of(time_series(list(levels))).tolist())

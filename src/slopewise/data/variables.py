@@ -68,7 +68,11 @@ class Variable:
                 by_text |= dict.fromkeys((str(int(level)), str(bool(level)), str(bool(level)).lower()), code)
         by_text = {str(level): code for code, level in enumerate(self.levels)} | by_text
         by_number = {number: code for code, number in enumerate(_as_numbers(self.levels))}
-        return by_text | by_number | {level: code for code, level in enumerate(self.levels)}
+        return by_text | by_number | self._positions
+
+    @cached_property
+    def _positions(self) -> dict[Level, int]:
+        return {level: code for code, level in enumerate(self.levels)}
 
     def _find(self, level: Level) -> int | None:
         spellings = [plain(level), level_text(level)] if isinstance(level, Hashable) else []
@@ -89,8 +93,9 @@ class Variable:
         """Codes of this factor, for a column with no missing values."""
         if coded.levels == self.levels:
             return coded.codes
-        lookup = np.zeros(len(coded.levels), dtype=code_type(len(self.levels) + 1))
-        for code in np.flatnonzero(np.bincount(coded.codes, minlength=1)).tolist():
+        known = [self._positions.get(level, -1) for level in coded.levels]  # the others may be spelt differently
+        lookup = np.array(known, dtype=code_type(len(self.levels) + 1))
+        for code in np.flatnonzero((lookup < 0) & (np.bincount(coded.codes, minlength=len(lookup)) > 0)).tolist():
             is_new = self.takes_new_levels and not self.has(coded.levels[code])
             lookup[code] = len(self.levels) if is_new else self.code(coded.levels[code])
         return coded.codes if np.array_equal(lookup, np.arange(len(lookup))) else lookup.take(coded.codes)
