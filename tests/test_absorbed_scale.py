@@ -73,7 +73,8 @@ def crowd(rows=6000, seed=2):
     eta, ban = 0.4 * x[0] + np.sin(firm) + 0.1 * year, x[1] > 2.5
     outcomes = {
         "y": (rng.random(rows) < 1 / (1 + np.exp(-eta))) * (firm > 0), "amount": eta + rng.normal(size=rows),
-        "count": rng.poisson(np.exp(eta) * rng.gamma(2, 0.5, rows)) * (firm > 0) * ~ban, "cost": rng.gamma(3, np.exp(eta)),
+        "count": rng.poisson(np.exp(eta) * rng.gamma(2, 0.5, rows)) * (firm > 0) * ~ban,
+        "cost": rng.gamma(3, np.exp(eta)),
     }  # fmt: skip
     others = {"state": firm // 3, "lot": rng.integers(0, 1200, rows), "w": rng.uniform(1, 2, rows), "ban": ban * 1}
     return pl.DataFrame(
@@ -137,7 +138,8 @@ def test_a_streams_memory_does_not_grow_with_its_rows(tmp_path, vcov):
 def test_a_pickle_of_a_stream_holds_no_other_column():
     data = crowd().with_columns(secret=pl.lit("a private remark"))
     model = sw.fit("amount ~ x | firm + year", data.lazy(), "linear", vcov="~state")
-    assert b"private remark" not in (text := pickle.dumps(model))
+    text = pickle.dumps(model)
+    assert b"private remark" not in text
     agree([pickle.loads(text), model], sw.avg_slopes)
 
 
