@@ -15,7 +15,7 @@ from slopewise.data.rows import in_memory
 from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
 from slopewise.design.compiler import Compiler
-from slopewise.design.design import Design, full_rank
+from slopewise.design.design import Design
 from slopewise.design.formula import Formula, names_in
 from slopewise.errors import SlopewiseError, counted, listing
 from slopewise.families.base import Family
@@ -65,9 +65,7 @@ def check(formula: Formula, family: Family, *, is_firth: bool, survey: Survey | 
 
 
 def specify(family: Family, formula: Formula, compiler: Compiler) -> Specification:
-    """Factors are coded as beside an intercept, whose place the effects take."""
-    own = Design.of(formula, compiler, force_intercept=True)
-    design = Design.assemble(own.variables, own.predictors, full_rank(own.products)[1:], own.offsets, own.products)
+    design = Design.of(formula, compiler, force_intercept=True).without_intercept()
     if not design.width:
         raise SlopewiseError("The formula has nothing but fixed effects. Add a predictor before the bar.")
     return Specification.of(family, design)

@@ -15,7 +15,7 @@ from slopewise.data.block import OUTCOME, WEIGHT, Block
 from slopewise.data.rows import in_memory
 from slopewise.data.sample import Sample
 from slopewise.design.compiler import Compiler
-from slopewise.design.design import Design, full_rank
+from slopewise.design.design import Design
 from slopewise.design.formula import Formula, RandomFormula, names_in
 from slopewise.design.terms import Categorical
 from slopewise.errors import SlopewiseError, listing
@@ -166,7 +166,7 @@ def refit(model: FittedModel, specification: Specification, sample: Sample, only
         if only is not None:
             kept = [product for product in design.products if all(part.variables <= set(only) for part in product)]
             variables = {name: each for name, each in design.variables.items() if name in only}
-            design = Design.assemble(variables, list(variables), full_rank(kept), (), kept)
+            design = Design.of_products(variables, list(variables), kept)
         if design.width:
             terms.append(RandomEffects(groups, design, term.is_correlated))
     terms = terms or [RandomEffects(groups, Design.constant())]

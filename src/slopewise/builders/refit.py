@@ -19,7 +19,7 @@ from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import MemoryRows, in_memory
 from slopewise.data.sample import Sample, read_sample, thinned
 from slopewise.design.compiler import Compiler, declared_factor, refuse_unknown_functions
-from slopewise.design.design import Design, full_rank
+from slopewise.design.design import Design
 from slopewise.design.formula import FACTOR_FUNCTIONS, Formula
 from slopewise.design.syntax import Call, Name
 from slopewise.design.terms import Component, refusing_undefined
@@ -170,9 +170,8 @@ def _changed(
     predictors = dict.fromkeys([*(name for name in design.predictors if only is None or name in only), *used])
     names = [*predictors, *(name for offset in design.offsets for name in offset.variables)]
     variables = {name: sample.variables[name] for name in names}
-    return Design.assemble(
-        variables, list(predictors), full_rank(products)[1 if has_effects else 0 :], design.offsets, products
-    )
+    changed = Design.of_products(variables, list(predictors), products, design.offsets)
+    return changed.without_intercept() if has_effects else changed
 
 
 def _crude(own: Specification, only: Collection[str], sample: Sample) -> tuple[Specification, list[Product]]:
@@ -203,7 +202,7 @@ def _in_family(own: Specification, name: str | None, nonparallel: Collection[str
         family = equations.with_options(family, ["nonparallel"])
         main, designs["nonparallel"] = main.split(nonparallel)
     if "zero" not in designs and any(each.argument == "zero" for each in family.equations):
-        designs["zero"] = Design.assemble(main.variables, main.predictors, full_rank(main.products), (), main.products)
+        designs["zero"] = Design.of_products(main.variables, main.predictors, main.products)
     return Specification.of(family, main, **designs)
 
 

@@ -11,7 +11,7 @@ from slopewise.builders.refit import absorbed_names, estimate
 from slopewise.checks.finding import Finding, title_of
 from slopewise.checks.form import is_wide, main_terms, other_terms
 from slopewise.data.block import OUTCOME, Block
-from slopewise.design.design import Design, full_rank
+from slopewise.design.design import Design
 from slopewise.design.matrix import Matrix, block_rows
 from slopewise.design.terms import Component
 from slopewise.errors import SlopewiseError, listing
@@ -32,7 +32,7 @@ Propensities = list[tuple[Predictor, float]]
 def _additive(model: Model, parts: Sequence[Component]) -> Design:
     names = [name for part in parts for name in sorted(part.variables)]
     products = [(), *((part,) for part in parts)]
-    return Design.assemble({name: model.variables[name] for name in names}, names, full_rank(products), (), products)
+    return Design.of_products({name: model.variables[name] for name in names}, names, products)
 
 
 def _gram(design: Design, block: Block) -> Array:

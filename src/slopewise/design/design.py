@@ -125,6 +125,17 @@ class Design:
         return cls(variables, tuple(predictors), tuple(terms), tuple(names), tuple(groups), written, tuple(offsets))
 
     @classmethod
+    def of_products(
+        cls,
+        variables: Mapping[str, Variable],
+        predictors: Sequence[str],
+        products: Sequence[Sequence[Component]],
+        offsets: Sequence[Numeric] = (),
+    ) -> "Design":
+        """With the products coded to full rank."""
+        return cls.assemble(variables, predictors, full_rank(products), offsets, products)
+
+    @classmethod
     def of(cls, formula: Formula, compiler: Compiler, *, force_intercept: bool = False) -> "Design":
         compiled = {atom: compiler.component(atom) for atom in formula.atoms}
         for part in compiled.values():
@@ -137,7 +148,7 @@ class Design:
         products = [tuple(dict.fromkeys(compiled[atom] for atom in term)) for term in terms]
         offsets = [part for call in formula.offsets if isinstance(part := compiled[call], Numeric)]
         variables = {name: compiler.variables[name] for name in formula.variables}
-        return cls.assemble(variables, formula.predictors, full_rank(products), offsets, products)
+        return cls.of_products(variables, formula.predictors, products, offsets)
 
     @classmethod
     def constant(cls) -> "Design":
@@ -167,6 +178,11 @@ class Design:
     def null(self) -> "Design":
         variables = {name: self.variables[name] for offset in self.offsets for name in offset.variables}
         return Design.assemble(variables, (), [()] if self.spans_intercept else [], self.offsets)
+
+    def without_intercept(self) -> "Design":
+        """For absorbed effects to take its place. It is the first product, and factors stay coded as beside it."""
+        codings = full_rank(self.products)[1:]
+        return Design.assemble(self.variables, self.predictors, codings, self.offsets, self.products)
 
     @property
     def width(self) -> int:

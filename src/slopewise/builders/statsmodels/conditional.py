@@ -9,7 +9,6 @@ from slopewise.builders import absorbing, foreign
 from slopewise.builders.statsmodels.covariance import as_given, their_matrix
 from slopewise.builders.statsmodels.fitted import Fitted
 from slopewise.builders.statsmodels.maximum import NOT_CONVERGED
-from slopewise.design.design import Design, full_rank
 from slopewise.errors import SlopewiseError
 from slopewise.families.conditional_logit import ConditionalLogit
 from slopewise.inference.covariance import model_based
@@ -20,8 +19,7 @@ from slopewise.public.model import Model
 def _fit(model: Model, sets: str) -> ConditionalFit:
     """The sets take the place of the design's intercept."""
     assert model.sample is not None
-    own = model.specification.designs[0]
-    design = Design.assemble(own.variables, own.predictors, full_rank(own.products)[1:], own.offsets, own.products)
+    design = model.specification.designs[0].without_intercept()
     specification = Specification(ConditionalLogit(), (design,), model.specification.links)
     fit = absorbing.fit(specification, [[sets]], model.sample, bias_correction=False)
     assert isinstance(fit, ConditionalFit)

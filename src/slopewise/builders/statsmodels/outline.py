@@ -18,7 +18,7 @@ from slopewise.builders.statsmodels.rows import offset_term, weight_columns
 from slopewise.builders.statsmodels.specs import Factor, Term, rebuilt, terms_of
 from slopewise.builders.statsmodels.translate import Translator, columns_in, plain_factor
 from slopewise.data.inventory import TRIALS
-from slopewise.design.design import Design, full_rank
+from slopewise.design.design import Design
 from slopewise.design.terms import Numeric
 from slopewise.errors import SlopewiseError
 from slopewise.mixed.predictor import MixedRegression
@@ -83,7 +83,7 @@ def _design(translator: Translator, terms: list[Term], formula: str, offsets: Se
     predictors = _predictors(factors, translator.frame)
     names = [*predictors, *(name for offset in offsets for name in offset.variables)]
     variables = {name: translator.sample.variables[name] for name in names}
-    return Design.assemble(variables, predictors, full_rank(products), offsets, products)
+    return Design.of_products(variables, predictors, products, offsets)
 
 
 def _random_effects(own: RandomTerm, translator: Translator, in_terms: Collection[str]) -> RandomEffects:
