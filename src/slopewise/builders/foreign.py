@@ -10,7 +10,7 @@ import polars as pl
 
 from slopewise.arrays import Array
 from slopewise.builders.fit import roles_for
-from slopewise.builders.notes import fit_notes
+from slopewise.builders.notes import fit_notes, with_notes
 from slopewise.builders.outcomes import OutcomeColumn
 from slopewise.data.block import Block
 from slopewise.data.rows import MemoryRows
@@ -186,5 +186,5 @@ def with_fit(model: Model, fit: MaximumLikelihood) -> Model:
         if not model.specification.is_likelihood:  # the smearing factor is ours alone
             parameters[-1] = predictor.parameters[-1]
         predictor = dataclasses.replace(predictor, parameters=parameters)
-    notes = tuple(dict.fromkeys((*model.notes, *fit_notes(fit, model.outcome, model.sample))))
-    return dataclasses.replace(model, predictor=predictor, fit=fit, notes=notes)
+    notes = fit_notes(fit, model.outcome, model.sample)
+    return with_notes(dataclasses.replace(model, predictor=predictor, fit=fit), *notes)

@@ -1,5 +1,6 @@
 """What a reader should know about a fit."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from slopewise.model import Outcome
 from slopewise.notes import Note, Topic
 from slopewise.predictors.quoting import Quoted
 from slopewise.predictors.separation import Separation
+from slopewise.public.model import Model
 
 _VISIBLE_GAIN = 0.01  # log likelihoods are printed to two decimals
 
@@ -77,3 +79,8 @@ def fit_notes(fit: MaximumLikelihood, outcome: Outcome, sample: Sample) -> tuple
         )
     notes += specification.links.notes
     return tuple(dict.fromkeys(notes))
+
+
+def with_notes(model: Model, *notes: str) -> Model:
+    """After its own, and each only once."""
+    return dataclasses.replace(model, notes=tuple(dict.fromkeys((*model.notes, *notes))))

@@ -6,6 +6,7 @@ import numpy as np
 
 from slopewise.absorbed.conditional import ConditionalFit
 from slopewise.builders import absorbing, foreign
+from slopewise.builders.notes import with_notes
 from slopewise.builders.statsmodels.covariance import as_given, their_matrix
 from slopewise.builders.statsmodels.fitted import Fitted
 from slopewise.builders.statsmodels.maximum import NOT_CONVERGED
@@ -16,35 +17,24 @@ from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
 
 
-def _fit(model: Model, sets: str) -> ConditionalFit:
+def conditional_likelihood(model: Model, fitted: Fitted) -> Model:
     """The sets take the place of the design's intercept."""
-    assert model.sample is not None
-    design = model.specification.designs[0].without_intercept()
+    assert model.sample is not None and model.foreign is not None
+    (sets,), design = fitted.clusters, model.specification.designs[0].without_intercept()
     specification = Specification(ConditionalLogit(), (design,), model.specification.links)
     fit = absorbing.fit(specification, [[sets]], model.sample, bias_correction=False)
     assert isinstance(fit, ConditionalFit)
-    return fit
-
-
-def conditional_likelihood(model: Model, fitted: Fitted) -> Model:
-    assert model.sample is not None and model.foreign is not None
-    (sets,), theirs = fitted.clusters, model.predictor.parameters[1:]
-    fit = _fit(model, sets)
     shortfall = fit.at.objective.sum() - fitted.model.loglike(np.asarray(fitted.result.params))
     if not np.sqrt(2 * abs(shortfall)) < foreign.AT_MAXIMUM:
         raise SlopewiseError(NOT_CONVERGED)
-    model = dataclasses.replace(
-        model,
-        formula=f"{model.formula} | {sets}",
-        predictor=fit.predictor,
-        fit=fit,
-        foreign=dataclasses.replace(model.foreign, jacobian=model.foreign.jacobian[1:]),
-        notes=tuple(dict.fromkeys((*model.notes, *absorbing.notes(fit, model.outcome, model.sample, ())))),
-    )
-    if fit.predictor.is_estimable:
-        model = dataclasses.replace(model, predictor=dataclasses.replace(fit.predictor, parameters=theirs))
+    predictor, notes = fit.predictor, absorbing.notes(fit, model.outcome, model.sample, ())
+    if predictor.is_estimable:
+        predictor = dataclasses.replace(predictor, parameters=model.predictor.parameters[1:])
+    terms = dataclasses.replace(model.foreign, jacobian=model.foreign.jacobian[1:])
+    model = dataclasses.replace(model, formula=f"{model.formula} | {sets}", predictor=predictor, fit=fit, foreign=terms)
     # With a dummy for every level, as a formula without an intercept gives, their Hessian is singular.
     if len(fit.kept) < np.size(fitted.result.params) or (matrix := their_matrix(model, fitted)) is None:
-        return dataclasses.replace(model, covariance=model_based(model))
-    found = dataclasses.replace(as_given(model, matrix, "model-based"), is_model_based=True)
-    return dataclasses.replace(model, covariance=found)
+        found = model_based(model)
+    else:
+        found = dataclasses.replace(as_given(model, matrix, "model-based"), is_model_based=True)
+    return with_notes(dataclasses.replace(model, covariance=found), *notes)

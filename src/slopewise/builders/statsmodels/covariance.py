@@ -8,6 +8,7 @@ import pandas as pd
 
 from slopewise.arrays import Array
 from slopewise.builders.foreign import add_column
+from slopewise.builders.notes import with_notes
 from slopewise.builders.statsmodels.fitted import Fitted
 from slopewise.data.block import COUNT, WEIGHT
 from slopewise.data.inventory import TRIALS
@@ -40,6 +41,11 @@ def _option(result: Any, name: str) -> Any:
 def _is_ols(result: Any) -> bool:
     """Or WLS. In other models HC1 to HC3 are only names for HC0."""
     return type(result.model).__name__ in ("OLS", "WLS")
+
+
+def _row_correction(result: Any) -> str:
+    """Our name for its sandwich over rows."""
+    return _kind(result) if _is_ols(result) and _kind(result) in KINDS else "HC0"
 
 
 def _has_fixed_scale(result: Any) -> bool:
@@ -181,19 +187,17 @@ def sampling_of(clusters: tuple[str, ...]) -> Sampling:
 
 def finished(model: Model, found: Covariance | None, errors: str, dof: float | None, sampling: Sampling) -> Model:
     """With a covariance that has the fit's degrees of freedom and dependence."""
-    notes = model.notes
     if found is None:  # null, and not absent, so that the other kinds of error still learn of its clusters
         nulls = np.full((model.specification.size, 1), np.nan)
         found = Covariance(nulls, SumOfSquares(np.ones(1)), f"{errors}, from statsmodels")
         remedy = "Pass vcov=" if model.fit else "Drop any collinear terms, and fit it again"
-        notes += (Note(Topic.NULLS, f"The fit has no usable covariance, so uncertainty is null. {remedy}."),)
+        text = f"The fit has no usable covariance, so uncertainty is null. {remedy}."
+        model = with_notes(model, Note(Topic.NULLS, text))
     assert isinstance(found.variance, SumOfSquares | SandwichVariance) and model.foreign is not None
     found = dataclasses.replace(
         found, variance=dataclasses.replace(found.variance, residual_dof=dof), sampling=sampling
     )
-    return dataclasses.replace(
-        model, covariance=found, notes=notes, foreign=dataclasses.replace(model.foreign, dof=dof)
-    )
+    return dataclasses.replace(model, covariance=found, foreign=dataclasses.replace(model.foreign, dof=dof))
 
 
 def _ours(model: Model, result: Any, clusters: tuple[str, ...], scale: float | None) -> Covariance | None:
@@ -206,7 +210,7 @@ def _ours(model: Model, result: Any, clusters: tuple[str, ...], scale: float | N
     if kind != "cluster" and kind not in KINDS:
         return None
     if not clusters:
-        return covariance(model, Sandwich(correction=kind if _is_ols(result) and kind != "cluster" else "HC0"))
+        return covariance(model, Sandwich(correction=_row_correction(result)))
     found = covariance(model, Sandwich(sampling_of(clusters)))
     assert found is not None and model.sample is not None
     if model.family.is_least_squares or not _option(result, "use_correction"):
@@ -255,7 +259,7 @@ def _missed_trials(result: Any) -> float:
 def with_covariance(model: Model, fitted: Fitted) -> Model:
     """Of a fit by maximum likelihood, under any `cov_type`."""
     result, clusters = fitted.result, fitted.clusters
-    (counted, used), kind, notes = _sizes(fitted), _kind(result), model.notes
+    (counted, used), kind = _sizes(fitted), _kind(result)
     scale, factor = None, 1.0
     if used.residual_dof > 0:
         factor = _correction(model, result, used) / _correction(model, result, counted)
@@ -264,27 +268,19 @@ def with_covariance(model: Model, fitted: Fitted) -> Model:
         elif _has_estimated_scale(model, result):
             scale = float(result.scale) * counted.residual_dof / used.residual_dof
     if factor != 1:
-        notes += (
-            Note(Topic.ERRORS, "statsmodels counts rows of zero weight in its errors. These errors leave them out."),
-        )
+        text = "statsmodels counts rows of zero weight in its errors. These errors leave them out."
+        model = with_notes(model, Note(Topic.ERRORS, text))
     if scale is not None and (missed := _missed_trials(result)) != 1:
-        notes += (
-            Note(
-                Topic.ERRORS,
-                f"statsmodels' scale, {scale:.3g}, ignores the trials. These errors use {scale * missed:.3g}.",
-            ),
-        )
-        scale, factor = scale * missed, factor * missed
-    if used.residual_dof <= 0 and (result.use_t or _has_estimated_scale(model, result)):
-        found = None
-    else:
-        found = _of_result(model, fitted, scale, factor)
+        text = f"statsmodels' scale, {scale:.3g}, ignores the trials. These errors use {scale * missed:.3g}."
+        model, scale, factor = with_notes(model, Note(Topic.ERRORS, text)), scale * missed, factor * missed
+    lacks_residuals = used.residual_dof <= 0 and (result.use_t or _has_estimated_scale(model, result))
+    found = None if lacks_residuals else _of_result(model, fitted, scale, factor)
     sampling = Unrepeatable(unmatched, clusters) if (unmatched := _unmatched(fitted)) else sampling_of(clusters)
-    model = finished(dataclasses.replace(model, notes=notes), found, kind, _dof(result, used), sampling)
+    model = finished(model, found, kind, _dof(result, used), sampling)
     assert model.covariance is not None
     found = dataclasses.replace(model.covariance, dispersion=scale)
     if kind in _MODEL_BASED:
         found = dataclasses.replace(found, is_model_based=True)
     elif kind in KINDS and not clusters:
-        found = dataclasses.replace(found, correction=kind if _is_ols(result) else "HC0")
+        found = dataclasses.replace(found, correction=_row_correction(result))
     return dataclasses.replace(model, covariance=found)

@@ -8,7 +8,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.builders import foreign
-from slopewise.builders.notes import fit_notes
+from slopewise.builders.notes import fit_notes, with_notes
 from slopewise.builders.statsmodels import refits
 from slopewise.builders.statsmodels.covariance import as_given, finished, sampling_of, their_matrix
 from slopewise.builders.statsmodels.fitted import Fitted
@@ -82,8 +82,7 @@ def _with_separation(model: Model) -> Model:
     if (fit := our_maximum(model)) is None or not fit.predictor.is_separated:
         return model
     predictor = dataclasses.replace(model.predictor, estimability=fit.predictor.estimability)
-    notes = tuple(dict.fromkeys((*model.notes, *fit_notes(fit, model.outcome, model.sample))))
-    return dataclasses.replace(model, predictor=predictor, notes=notes)
+    return with_notes(dataclasses.replace(model, predictor=predictor), *fit_notes(fit, model.outcome, model.sample))
 
 
 def _with_untold_directions(model: Model) -> Model:
@@ -102,7 +101,7 @@ def _gee(model: Model, fitted: Fitted, matrix: Array | None) -> Model:
         raise SlopewiseError(NOT_CONVERGED)
     if result.cov_type == "robust" and count < _FEW_GROUPS:
         text = f"With only {count} groups, a GEE's robust errors tend to be too small. Use cov_type='bias_reduced'."
-        model = dataclasses.replace(model, notes=(*model.notes, Note(Topic.ERRORS, text)))
+        model = with_notes(model, Note(Topic.ERRORS, text))
     working = re.sub(r"(?<=.)(?=[A-Z])", " ", type(fitted.model.cov_struct).__name__).lower()
     model = with_own_errors(
         model,
@@ -151,6 +150,6 @@ def nominal_gee(model: Model, fitted: Fitted) -> Model:
         mend = _mended_bread(fitted.model, np.asarray(fitted.result.params))
         if not np.allclose(mend, np.eye(len(mend))):
             text = "statsmodels' errors for a NominalGEE miss how each level moves the others. These errors do not."
-            model = dataclasses.replace(model, notes=(*model.notes, Note(Topic.ERRORS, text)))
+            model = with_notes(model, Note(Topic.ERRORS, text))
             matrix = mend @ matrix @ mend.T
     return _gee(model, fitted, matrix)

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from slopewise.builders import foreign
+from slopewise.builders.notes import with_notes
 from slopewise.builders.statsmodels.covariance import with_covariance
 from slopewise.builders.statsmodels.fitted import Fitted
 from slopewise.errors import SlopewiseError
@@ -60,9 +61,8 @@ def _has_more_columns(model: Model, fit: MaximumLikelihood) -> bool:
 
 
 def _without_fit(model: Model, why: str) -> Model:
-    return dataclasses.replace(
-        model, why_no_fit=why, notes=(*model.notes, Note(Topic.FIT, f"The fit is constrained or inexact: {why}."))
-    )
+    note = Note(Topic.FIT, f"The fit is constrained or inexact: {why}.")
+    return with_notes(dataclasses.replace(model, why_no_fit=why), note)
 
 
 def _refuse_missed_rank(model: Model, fitted: Fitted, fit: MaximumLikelihood) -> None:

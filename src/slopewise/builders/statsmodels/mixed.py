@@ -10,6 +10,7 @@ import pandas as pd
 from slopewise.arrays import Array
 from slopewise.builders import foreign, mixing
 from slopewise.builders.foreign import add_column
+from slopewise.builders.notes import with_notes
 from slopewise.builders.statsmodels.covariance import as_given, finished, their_matrix
 from slopewise.builders.statsmodels.estimators import unless_collinear, with_own_errors
 from slopewise.builders.statsmodels.fitted import Fitted, RandomTerm
@@ -90,13 +91,12 @@ def _our_fit(model: Model, fitted: Fitted) -> MixedFit | None:
 
 
 def _fixed_part(model: Model, fitted: Fitted) -> Model:
-    result, notes = fitted.result, model.notes
+    result = fitted.result
     if not result.converged:  # the coefficients are still those of generalised least squares
         text = "statsmodels did not converge on the variances, so the errors may be off. Refit with another method=."
-        notes += (Note(Topic.ERRORS, text),)
-    model = dataclasses.replace(model, predictor=model.predictor.of_coefficients, notes=notes)
+        model = with_notes(model, Note(Topic.ERRORS, text))
     return with_own_errors(
-        model,
+        dataclasses.replace(model, predictor=model.predictor.of_coefficients),
         fitted,
         unless_collinear(model, fitted),
         what="a MixedLM whose variances slopewise does not reproduce",
@@ -104,15 +104,6 @@ def _fixed_part(model: Model, fitted: Fitted) -> Model:
         note="Predictions are the mixed model's fixed part, which is the average over its random effects.",
         method=f"fixed part, by {result.method}",
     )
-
-
-def _written(fit: MixedFit) -> list[str]:
-    found = []
-    for term in fit.regression.terms:
-        labels = [":".join(part.label for part in product) for product in term.design.products if product]
-        first = "1" if () in term.design.products else "0"
-        found.append(f"({' + '.join([first, *labels])} {'|' if term.is_correlated else '||'} {term.groups.name})")
-    return found
 
 
 def mixed(model: Model, fitted: Fitted) -> Model:
@@ -131,11 +122,7 @@ def mixed(model: Model, fitted: Fitted) -> Model:
     covariance = dataclasses.replace(
         theirs, root=block_diag(theirs.root, of_variances), variance=SumOfSquares(signs), is_model_based=True
     )
-    model = dataclasses.replace(
-        model,
-        formula=" + ".join([model.formula, *_written(fit)]),
-        predictor=fit.predictor,
-        fit=fit,
-        notes=tuple(dict.fromkeys((*model.notes, *mixing.notes(fit, model.outcome, model.sample)))),
-    )
+    formula = " + ".join([model.formula, *(term.text for term in fit.regression.terms)])
+    notes = mixing.notes(fit, model.outcome, model.sample)
+    model = with_notes(dataclasses.replace(model, formula=formula, predictor=fit.predictor, fit=fit), *notes)
     return finished(model, covariance, "model-based", None, Independent())
