@@ -8,7 +8,7 @@ import numpy as np
 from slopewise.builders import foreign
 from slopewise.builders.equations import with_links
 from slopewise.builders.labelling import labelled
-from slopewise.builders.statsmodels.covariance import cluster_columns
+from slopewise.builders.statsmodels.cov_type import cluster_columns
 from slopewise.builders.statsmodels.fitted import LIBRARY
 from slopewise.builders.statsmodels.kinds import Kind, kind_of
 from slopewise.builders.statsmodels.maximum import NOT_CONVERGED
