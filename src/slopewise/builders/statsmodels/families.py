@@ -74,7 +74,8 @@ def ordered(result: Any) -> Family:
 
 
 def ordinal_gee(result: Any) -> Family:
-    if (name := _link(link := result.model.family.link)[0]) not in _ORDERED:
+    link = result.model.family.link
+    if (name := _link(link)[0]) not in _ORDERED:
         raise _unsupported(result, f"the link {type(link).__name__}", "the logit or probit")
     return _ORDERED[name]
 
@@ -93,10 +94,10 @@ def _counts(model: Any) -> PlainCounts:
             return GeneralisedPoisson(power=float(model.parameterization + 1))
         case "NegativeBinomialP":
             power = float(model.parameterization)
+        case _ if model.loglike_method == "geometric":
+            return Geometric()
         case _:
-            power = {"nb1": 1.0, "nb2": 2.0}.get(model.loglike_method, np.nan)
-    if np.isnan(power):
-        return Geometric()
+            power = {"nb1": 1.0, "nb2": 2.0}[model.loglike_method]
     return NegativeBinomial() if power == 2 else NegativeBinomialP(power=power)
 
 

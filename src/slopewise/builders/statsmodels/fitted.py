@@ -48,7 +48,6 @@ class Fitted:
     offsets: Mapping[str, Array] = field(default_factory=dict)  # by keyword; an exposure is already logged
     weights: Mapping[str, Array] = field(default_factory=dict)  # COUNT, WEIGHT and TRIALS
     family: Family = field(default_factory=Linear)
-    can_smear: bool = False  # so that a model of log(y) can be one of y
     clusters: tuple[str, ...] = ()  # columns of the table
 
     @property

@@ -34,12 +34,8 @@ class Kind:
     random: Callable[[Fitted, list[Term], Any], tuple[RandomTerm, ...]] | None = None
 
     def read(self, result: Any) -> Fitted:
-        family, found = self.family if isinstance(self.family, Family) else self.family(result), self.rows(result)
-        return dataclasses.replace(
-            found.with_keywords(self.offsets, self.weights),
-            family=family,
-            can_smear=self.estimator is maximum_likelihood,
-        )
+        family = self.family if isinstance(self.family, Family) else self.family(result)
+        return dataclasses.replace(self.rows(result).with_keywords(self.offsets, self.weights), family=family)
 
 
 _MEAN, _ALPHA = Coefficients(), Ancillary("alpha")

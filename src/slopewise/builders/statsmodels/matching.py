@@ -17,7 +17,7 @@ from slopewise.builders.foreign import add_column
 from slopewise.builders.refit import quoted
 from slopewise.builders.statsmodels.fitted import Fitted
 from slopewise.builders.statsmodels.specs import Factor, Term, rebuilt, spec_of, terms_of
-from slopewise.builders.statsmodels.translate import columns_in, plain_factor
+from slopewise.builders.statsmodels.translate import categories_in, columns_behind
 from slopewise.errors import SlopewiseError
 from slopewise.sources.table import Level, plain
 
@@ -87,9 +87,9 @@ def _with_whole_factors(guesses: Sequence[_Guess], frame: Any, numbers: Collecti
         if guess.level and (name := guess.level[0]) not in numbers:
             shown = [other.level[1] for other in guesses if other.level and other.level[0] == name]
             left = [level for level in map(plain, frame[name].unique()) if level not in shown]
-            if len(left) <= spare and guess.level[1] != shown[0]:
-                continue
             if len(left) <= spare:
+                if guess.level[1] != shown[0]:  # the first dummy has brought the whole factor
+                    continue
                 term = (Factor(f"`{name}`", np.asarray, (*left, *shown)),)
         terms.append(term)
     return terms
@@ -154,8 +154,7 @@ def matched_terms(given: Any, keyword: str, fitted: Fitted, main: Sequence[Term]
     varying = [place for place, column in enumerate(matrix.T) if np.ptp(column)]
     names, has_intercept = _names(given, varying), bool(np.delete(matrix, varying, axis=1).any())
     in_main = [factor for term in main for factor in term]
-    used = list(dict.fromkeys(name for factor in in_main for name in columns_in(factor, frame.columns)))
-    factors = {name: each.categories or () for each in in_main if (name := plain_factor(each, frame.columns))}
+    used, factors = columns_behind(in_main, frame.columns), categories_in(in_main, frame.columns)
     # With a fit from arrays, the table's other columns may be what the first equation's were made from.
     others = [name for name in frame.columns if name not in used and name != fitted.outcome and is_from_formula]
     shared, taken = _shared_terms(matrix, fitted, main)

@@ -15,7 +15,7 @@ from slopewise.builders.statsmodels.covariance import as_given, finished, their_
 from slopewise.builders.statsmodels.estimators import unless_collinear, with_own_errors
 from slopewise.builders.statsmodels.fitted import Fitted, RandomTerm
 from slopewise.builders.statsmodels.matching import matched_terms
-from slopewise.builders.statsmodels.specs import Factor, Term
+from slopewise.builders.statsmodels.specs import Term
 from slopewise.builders.statsmodels.translate import columns_in
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import SumOfSquares
@@ -44,7 +44,7 @@ def _by_row(theirs: Any, component: int) -> tuple[Array, Array]:
 def _column_of(labels: Array, name: str, frame: Any) -> str:
     """The one that labels such as "C(room)[4]" were made from, or else a new one."""
     codes = pd.factorize(labels)[0]
-    named = columns_in(Factor(str(labels[0]).partition("[")[0], np.asarray), frame.columns)
+    named = columns_in(str(labels[0]).partition("[")[0], frame.columns)
     same = (each for each in named if np.array_equal(pd.factorize(frame[each])[0], codes))
     return next(same, None) or add_column(frame, name, codes)
 

@@ -29,8 +29,8 @@ def _expression(code: str) -> Expression:
     return Column(code)
 
 
-def outcome_of(fitted: Fitted, has_trials: bool) -> tuple[Family, Outcome]:
-    """With the family that has its levels, or that undoes its logarithm."""
+def outcome_of(fitted: Fitted, *, has_trials: bool, can_smear: bool) -> tuple[Family, Outcome]:
+    """With the family that has its levels or, if we can work out a smearing factor, that undoes its logarithm."""
     family, levels, has_two_columns = fitted.family, fitted.levels, isinstance(fitted.outcome, list)
     name = str(fitted.outcome[0] if has_two_columns else fitted.outcome)
     if len(levels) == 2:
@@ -44,6 +44,6 @@ def outcome_of(fitted: Fitted, has_trials: bool) -> tuple[Family, Outcome]:
     is_share = family.link is not None or (isinstance(family, Glm) and family.variance_name == "binomial")
     if np.isin(fitted.y, (0, 1)).all() and (is_share or family.is_least_squares):
         return family, Outcome.at_level(name, 1, name)
-    if family.is_least_squares and fitted.can_smear and (logged := log_linear(_expression(name))):
+    if family.is_least_squares and can_smear and (logged := log_linear(_expression(name))):
         return logged[0], Outcome(logged[1].name if isinstance(logged[1], Column) else unlogged_label(name))
     return family, Outcome(name, None, name, is_share)

@@ -12,11 +12,12 @@ from slopewise.builders.foreign import add_column
 from slopewise.builders.statsmodels.fitted import LIBRARY, Fitted, RandomTerm
 from slopewise.builders.statsmodels.kinds import Kind
 from slopewise.builders.statsmodels.matching import matched_terms
+from slopewise.builders.statsmodels.maximum import maximum_likelihood
 from slopewise.builders.statsmodels.outcomes import outcome_of
 from slopewise.builders.statsmodels.parameters import Coefficients
 from slopewise.builders.statsmodels.rows import offset_term, weight_columns
 from slopewise.builders.statsmodels.specs import Factor, Term, rebuilt, terms_of
-from slopewise.builders.statsmodels.translate import Translator, columns_in, plain_factor
+from slopewise.builders.statsmodels.translate import Translator, categories_in, columns_behind
 from slopewise.data.inventory import TRIALS
 from slopewise.design.design import Design
 from slopewise.design.terms import Numeric
@@ -71,16 +72,12 @@ def _as_written(terms: list[Term], formula: str) -> tuple[list[Factor], list[Ter
     return factors, sorted(terms, key=lambda term: (len(term), [factors.index(factor) for factor in term]))
 
 
-def _predictors(factors: Iterable[Factor], frame: Any) -> list[str]:
-    return list(dict.fromkeys(name for factor in factors for name in columns_in(factor, frame.columns)))
-
-
 def _design(translator: Translator, terms: list[Term], formula: str, offsets: Sequence[Numeric] = ()) -> Design:
     factors, terms = _as_written(terms, formula)
     with np.errstate(all="ignore"):
         components = {factor: translator.component(factor) for factor in factors}
     products = [tuple(dict.fromkeys(components[factor] for factor in term)) for term in terms]
-    predictors = _predictors(factors, translator.frame)
+    predictors = columns_behind(factors, translator.frame.columns)
     names = [*predictors, *(name for offset in offsets for name in offset.variables)]
     variables = {name: translator.sample.variables[name] for name in names}
     return Design.of_products(variables, predictors, products, offsets)
@@ -106,16 +103,17 @@ def _equations(fitted: Fitted, kind: Kind, main: list[Term], frame: Any) -> dict
 def outline(fitted: Fitted, kind: Kind, frame: Any) -> Model:
     """The model, still without parameters."""
     formula, main = str(getattr(fitted.model, "formula", None) or ""), _main_terms(fitted, frame)
-    equations, random = _equations(fitted, kind, main, frame), kind.random(fitted, main, frame) if kind.random else ()
+    equations = _equations(fitted, kind, main, frame)
+    random = kind.random(fitted, main, frame) if kind.random else ()
     every = [*equations.values(), *(own.terms for own in random)]
     factors = [factor for terms in every for factor in _as_written(terms, formula)[0]]
-    weights, predictors = weight_columns(fitted, frame), _predictors(factors, frame)
-    family, outcome = outcome_of(fitted, TRIALS in weights)
+    weights, predictors = weight_columns(fitted, frame), columns_behind(factors, frame.columns)
+    family, outcome = outcome_of(fitted, has_trials=TRIALS in weights, can_smear=kind.estimator is maximum_likelihood)
     offsets = [offset_term(frame, keyword, values, predictors) for keyword, values in fitted.offsets.items()]
     grouping = fitted.clusters if fitted.are_sets else [name for own in random for name in own.groups]
     groups = [name for name in grouping if name not in predictors]
     names = list(dict.fromkeys([*predictors, *(name for offset in offsets for name in offset.variables), *groups]))
-    levels = {name: own.categories or () for own in factors[::-1] if (name := plain_factor(own, frame.columns))}
+    levels = categories_in(factors, frame.columns)
     y = np.rint(fitted.y * frame[weights[TRIALS]]) if TRIALS in weights else fitted.y
     coded = add_column(frame, outcome.column or "outcome", y)
     sample = foreign.foreign_sample(frame, names, dict.fromkeys(groups, ()) | levels, coded, weights)

@@ -10,7 +10,6 @@ from slopewise.arrays import Array
 from slopewise.builders import foreign
 from slopewise.builders.foreign import add_column
 from slopewise.builders.statsmodels.fitted import Fitted
-from slopewise.builders.statsmodels.specs import Factor
 from slopewise.builders.statsmodels.translate import columns_in
 from slopewise.data.block import COUNT, WEIGHT
 from slopewise.data.inventory import TRIALS
@@ -29,7 +28,7 @@ def _complete(frame: Any, fitted: Fitted, size: int) -> Any:
         return frame
     if frame.index.is_unique and fitted.index is not None and fitted.index.isin(frame.index).all():
         return frame.loc[fitted.index]
-    return frame.dropna(subset=columns_in(Factor(str(fitted.model.formula), np.asarray), frame.columns))
+    return frame.dropna(subset=columns_in(str(fitted.model.formula), frame.columns))
 
 
 def used_rows(fitted: Fitted, data: Any) -> tuple[Any, list[Note]]:

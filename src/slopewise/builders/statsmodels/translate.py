@@ -1,7 +1,7 @@
 """The factors of a foreign formula as components of our design."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,15 +26,28 @@ _WORD = re.compile(
 _WRAPPED = re.compile(r"""(?:C\(\s*)?(?:`[^`]+`|Q\([^()]*\)|\w+)\s*(?:,.*\)|\))?""")
 
 
-def columns_in(factor: Factor, known: Collection[str]) -> list[str]:
-    words = ("".join(groups) for groups in _WORD.findall(factor.code))
+def columns_in(code: str, known: Collection[str]) -> list[str]:
+    words = ("".join(groups) for groups in _WORD.findall(code))
     return list(dict.fromkeys(word for word in words if word in known))
 
 
 def plain_factor(factor: Factor, known: Collection[str]) -> str | None:
     """The column, if this is one taken as categorical with nothing done to it."""
-    names = columns_in(factor, known)
+    names = columns_in(factor.code, known)
     return names[0] if names and factor.categories is not None and _WRAPPED.fullmatch(factor.code) else None
+
+
+def columns_behind(factors: Iterable[Factor], known: Collection[str]) -> list[str]:
+    return list(dict.fromkeys(name for factor in factors for name in columns_in(factor.code, known)))
+
+
+def categories_in(factors: Iterable[Factor], known: Collection[str]) -> dict[str, tuple[Any, ...]]:
+    """Of each column that is a plain factor, as the first to mention it has them."""
+    found: dict[str, tuple[Any, ...]] = {}
+    for factor in factors:
+        if name := plain_factor(factor, known):
+            found.setdefault(name, factor.categories or ())
+    return found
 
 
 def _agree(ours: Array, theirs: Array) -> bool:
@@ -85,7 +98,7 @@ class Translator:
             return None
 
     def _opaque(self, factor: Factor, theirs: Array) -> ex.Expression:
-        inputs = {name: self.sample.variables[name] for name in columns_in(factor, self.sample.variables)}
+        inputs = {name: self.sample.variables[name] for name in columns_in(factor.code, self.sample.variables)}
         expression, block = Opaque(factor, inputs), memory_rows(self.sample).block
         extremes = [np.argsort(theirs[0], kind="stable")[part] for part in (slice(3), slice(-3, None))]
         try:
