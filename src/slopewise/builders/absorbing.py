@@ -11,9 +11,9 @@ from slopewise.absorbed.factors import Factor, Factors
 from slopewise.absorbed.fit import AbsorbedFit
 from slopewise.absorbed.panel import observations
 from slopewise.absorbed.predictor import AbsorbedRegression
+from slopewise.builders.equations import checked_grouping
 from slopewise.data.rows import in_memory
 from slopewise.data.sample import Sample
-from slopewise.data.variables import Variable
 from slopewise.design.compiler import Compiler
 from slopewise.design.design import Design
 from slopewise.design.formula import Formula, names_in
@@ -33,7 +33,6 @@ from slopewise.predictors.regression import Regression
 from slopewise.predictors.specification import Specification
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.survey import Survey
-from slopewise.sources.mistakes import refuse_lookalikes
 
 AnyFit = AbsorbedFit | ConditionalFit
 _LEAST_ROWS = 4  # in a typical group, for the correction to work
@@ -76,13 +75,6 @@ def names_of(predictor: Regression) -> list[list[str]]:
     return [[variable.name for variable in factor.variables] for factor in predictor.factors.written]
 
 
-def _grouping(names: Sequence[str], sample: Sample, in_terms: Collection[str]) -> list[Variable]:
-    for name in names:
-        if sample.rows.source.kind(name) == "text":
-            refuse_lookalikes(name, sample.variables[name].levels, "number them or make the column categorical")
-    return [dataclasses.replace(sample.variables[name], takes_new_levels=name not in in_terms) for name in names]
-
-
 def _refuse_short_groups(fit: AbsorbedFit) -> None:
     factors, sizes = fit.predictor.factors, fit.informative.sizes
     for index in fit.information.effects.distinct_factors:
@@ -100,7 +92,7 @@ def _refuse_short_groups(fit: AbsorbedFit) -> None:
 def fit(
     specification: Specification, absorbed: Sequence[Sequence[str]], sample: Sample, *, bias_correction: bool
 ) -> AnyFit:
-    groupings = [_grouping(names, sample, specification.variables) for names in absorbed]
+    groupings = [checked_grouping(names, sample, specification.variables) for names in absorbed]
     with numerics():
         if isinstance(specification.family, ConditionalLogit):
             rows = in_memory(sample.rows, "A conditional logit", "Use family='logit'")

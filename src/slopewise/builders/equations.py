@@ -15,6 +15,7 @@ from slopewise.errors import SlopewiseError, listing, unknown
 from slopewise.families import FAMILIES
 from slopewise.families.base import Family
 from slopewise.predictors.specification import Specification
+from slopewise.sources.mistakes import refuse_lookalikes
 
 _MANY_LEVELS, _FEW_ROWS = 50, 20  # a factor with so many levels, of so few rows each, biases a binary model
 
@@ -102,6 +103,19 @@ def with_links(
         return specification
     names = dict.fromkeys([*specification.explanatory, *slopes])
     return dataclasses.replace(specification, links=find_links(sample, tuple(names)))
+
+
+def grouping_variables(names: Sequence[str], sample: Sample, in_terms: Collection[str]) -> list[Variable]:
+    """Of fixed or random effects. New rows may bring new groups, unless a term needs the variable too."""
+    return [dataclasses.replace(sample.variables[name], takes_new_levels=name not in in_terms) for name in names]
+
+
+def checked_grouping(names: Sequence[str], sample: Sample, in_terms: Collection[str]) -> list[Variable]:
+    """The same, but refuses a group that is spelt in two ways."""
+    for name in names:
+        if sample.rows.source.kind(name) == "text":
+            refuse_lookalikes(name, sample.variables[name].levels, "number them or make the column categorical")
+    return grouping_variables(names, sample, in_terms)
 
 
 def specify(

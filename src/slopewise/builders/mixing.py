@@ -1,6 +1,5 @@
 """From a formula with random effects to its fit, and what a reader should know about that."""
 
-import dataclasses
 import itertools
 import numbers
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -10,13 +9,14 @@ import numpy as np
 
 from slopewise import limits
 from slopewise.arrays import Array
+from slopewise.builders.equations import checked_grouping
 from slopewise.builders.notes import fit_notes
-from slopewise.data.block import OUTCOME, WEIGHT, Block
+from slopewise.data.block import OUTCOME, WEIGHT
 from slopewise.data.rows import in_memory
 from slopewise.data.sample import Sample
 from slopewise.design.compiler import Compiler
 from slopewise.design.design import Design
-from slopewise.design.formula import Formula, RandomFormula, names_in
+from slopewise.design.formula import Formula, names_in
 from slopewise.design.terms import Categorical
 from slopewise.errors import SlopewiseError, listing
 from slopewise.families.base import Family
@@ -34,7 +34,6 @@ from slopewise.model import FittedModel, Outcome
 from slopewise.notes import Note, Topic
 from slopewise.predictors.specification import Specification
 from slopewise.runtime.parallel import numerics
-from slopewise.sources.mistakes import refuse_lookalikes
 from slopewise.sources.streams import Stream
 from slopewise.sources.table import Source
 
@@ -100,14 +99,6 @@ def designs(formula: Formula, compiler: Compiler) -> list[Design]:
     return found
 
 
-def _groups(term: RandomFormula, sample: Sample, in_terms: set[str], block: Block) -> Groups:
-    for name in term.groups:
-        if sample.rows.source.kind(name) == "text":
-            refuse_lookalikes(name, sample.variables[name].levels, "number them or make the column categorical")
-    variables = [dataclasses.replace(sample.variables[n], takes_new_levels=n not in in_terms) for n in term.groups]
-    return Groups.of(variables, block.columns)
-
-
 def _check_groups(term: RandomEffects, specification: Specification, nobs: int) -> None:
     groups, family = term.groups, specification.family
     if groups.count < 2:
@@ -145,10 +136,10 @@ def fit(
         )
     in_terms = {*specification.variables, *(name for design in slopes for name in design.variables)}
     with numerics():
-        terms = [
-            RandomEffects(_groups(term, sample, in_terms, rows.block), design, term.is_correlated)
-            for term, design in zip(formula.random, slopes, strict=True)
-        ]
+        terms = []
+        for written, design in zip(formula.random, slopes, strict=True):
+            groups = Groups.of(checked_grouping(written.groups, sample, in_terms), rows.block.columns)
+            terms.append(RandomEffects(groups, design, written.is_correlated))
         for term in terms:
             _check_groups(term, specification, sample.nobs)
         return MixedFit.of(specification, terms, rows, method)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from slopewise.builders import foreign
+from slopewise.builders.equations import grouping_variables
 from slopewise.builders.foreign import add_column
 from slopewise.builders.statsmodels.fitted import LIBRARY, Fitted, RandomTerm
 from slopewise.builders.statsmodels.kinds import Kind
@@ -85,8 +86,7 @@ def _design(translator: Translator, terms: list[Term], formula: str, offsets: Se
 
 def _random_effects(own: RandomTerm, translator: Translator, in_terms: Collection[str]) -> RandomEffects:
     sample = translator.sample
-    variables = [dataclasses.replace(sample.variables[n], takes_new_levels=n not in in_terms) for n in own.groups]
-    groups = Groups.of(variables, foreign.memory_rows(sample).block.columns)
+    groups = Groups.of(grouping_variables(own.groups, sample, in_terms), foreign.memory_rows(sample).block.columns)
     return RandomEffects(groups, _design(translator, own.terms, ""), own.is_correlated)
 
 
