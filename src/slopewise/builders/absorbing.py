@@ -58,7 +58,6 @@ def check(formula: Formula, family: Family, *, is_firth: bool, survey: Survey | 
     check_family(family, remedy)
     if is_firth:
         raise SlopewiseError(f"firth=True does not absorb effects. Drop it, for the usual correction of bias. {remedy}")
-    assert formula.outcome is not None
     if both := set(names_in(formula.outcome)) & {name for names in formula.absorbed for name in names}:
         raise SlopewiseError(f"{both.pop()} is the outcome, and is absorbed too. Remove it from after the bar.")
 

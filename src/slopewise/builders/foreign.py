@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from slopewise.arrays import Array
-from slopewise.builders.fit import roles_for
 from slopewise.builders.notes import fit_notes, with_notes
 from slopewise.builders.outcomes import OutcomeColumn
+from slopewise.builders.reading import roles_for
 from slopewise.data.block import Block
 from slopewise.data.rows import MemoryRows
 from slopewise.data.sample import Sample, read_sample, reordered

@@ -71,7 +71,6 @@ def check(
             "Random effects need the rows in memory, but these data are streamed. Load them with "
             f"sw.read(path, stream=False) or .collect(), or {remedy}."
         )
-    assert formula.outcome is not None
     if both := set(names_in(formula.outcome)) & {name for term in formula.random for name in term.groups}:
         raise SlopewiseError(f"{both.pop()} is the outcome, and a grouping too. Remove it from the random terms.")
     is_count = isinstance(quadrature, numbers.Integral) and not isinstance(quadrature, bool) and int(quadrature) > 0

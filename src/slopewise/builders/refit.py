@@ -12,16 +12,17 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.builders import equations
-from slopewise.builders.fit import check_size, roles_for
+from slopewise.builders.fit import check_size
 from slopewise.builders.imputations import fit_imputations, pooled_model
 from slopewise.builders.notes import fit_notes
+from slopewise.builders.reading import roles_for
 from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import MemoryRows, in_memory
 from slopewise.data.sample import Sample, read_sample, thinned
 from slopewise.design.compiler import Compiler, declared_factor, refuse_unknown_functions
 from slopewise.design.design import Design
-from slopewise.design.formula import FACTOR_FUNCTIONS, Formula
-from slopewise.design.syntax import Call, Name
+from slopewise.design.formula import Formula, is_factor_call
+from slopewise.design.syntax import Name
 from slopewise.design.terms import Component, refusing_undefined
 from slopewise.errors import SlopewiseError, require_choice
 from slopewise.families import FAMILIES
@@ -106,7 +107,7 @@ def _positions(rows: MemoryRows) -> Array:
 
 def _with_variables(sample: Sample, formula: Formula) -> Sample:
     """With those of the formula that it lacks. Rows in which they are missing are dropped, and the notes say so."""
-    calls = [atom for atom in formula.atoms if isinstance(atom, Call) and atom.function in FACTOR_FUNCTIONS]
+    calls = [atom for atom in formula.atoms if is_factor_call(atom)]
     factors = [declared_factor(call)[0] for call in calls]
     if numbers := [name for name in factors if name in sample.variables and not sample.variables[name].is_discrete]:
         raise SlopewiseError(f"{numbers[0]} is a number in the model, not a factor. Fit it with C({numbers[0]}).")

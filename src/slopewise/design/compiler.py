@@ -14,7 +14,7 @@ from slopewise.data.summaries import Distribution, distribution, moments
 from slopewise.data.variables import Variable
 from slopewise.design import bases
 from slopewise.design import expressions as ex
-from slopewise.design.formula import FACTOR_FUNCTIONS, Atom, calls_in, label_of, names_in
+from slopewise.design.formula import FACTOR_FUNCTIONS, Atom, calls_in, is_factor_call, label_of, names_in
 from slopewise.design.syntax import Call, Chain, Items, Literal, Name, Node, Raised
 from slopewise.design.terms import Categorical, Component, Numeric, refusing_undefined
 from slopewise.errors import SlopewiseError, listing, unknown
@@ -150,7 +150,7 @@ class Compiler:
 
     def component(self, atom: Atom) -> Component:
         label = label_of(atom)
-        if isinstance(atom, Call) and atom.function in FACTOR_FUNCTIONS:
+        if is_factor_call(atom):
             return self.whole(declared_factor(atom)[0])
         if isinstance(atom, Name) and not self.variables[atom.text].of_numbers:
             return self.whole(atom.text)

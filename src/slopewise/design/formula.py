@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from slopewise import limits
 from slopewise.design.random_terms import without_bars
@@ -137,7 +138,7 @@ def compared_with_text(node: Node) -> Iterator[str]:
         yield from compared_with_text(part)
 
 
-def is_factor_call(atom: Atom) -> bool:
+def is_factor_call(atom: Atom) -> TypeGuard[Call]:
     return isinstance(atom, Call) and atom.function in FACTOR_FUNCTIONS
 
 
@@ -215,7 +216,7 @@ def _random_terms(outcome: Atom, bars: Sequence[Bar]) -> tuple[RandomFormula, ..
 @dataclass(frozen=True)
 class Formula:
     text: str
-    outcome: Atom | None
+    outcome: Atom
     terms: tuple[Product, ...]  # the intercept is the empty product
     offsets: tuple[Call, ...]
     predictors: tuple[str, ...]  # outside offsets, in the order written

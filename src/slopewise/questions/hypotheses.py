@@ -7,8 +7,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
-from slopewise.design.formula import FACTOR_FUNCTIONS, single_term
-from slopewise.design.syntax import Call
+from slopewise.design.formula import is_factor_call, single_term
 from slopewise.errors import SlopewiseError, checks_keywords
 from slopewise.estimates.equations import qualified
 from slopewise.estimates.gradients import Gradients
@@ -31,10 +30,7 @@ def _spelling(text: str) -> Factors | None:
         atoms = single_term(text)
     except SlopewiseError:
         return None
-    plain = (
-        atom.arguments[0] if isinstance(atom, Call) and atom.function in FACTOR_FUNCTIONS and atom.arguments else atom
-        for atom in atoms
-    )
+    plain = (atom.arguments[0] if is_factor_call(atom) and atom.arguments else atom for atom in atoms)
     return frozenset(map(repr, plain))
 
 
