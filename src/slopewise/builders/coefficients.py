@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from slopewise.builders.recipes import recipe
 from slopewise.data.inventory import Roles
 from slopewise.data.sample import read_sample
 from slopewise.data.variables import Variable
@@ -83,14 +84,13 @@ def from_coefficients(
         )
     design = Design.assemble(variables, names, codings)
     outcome = Outcome("the outcome", "the event" if kind.outcome_kind == "binary" else None)
-    given = "".join(f", {name}={name}" for name, value in (("vcov", vcov), ("data", data)) if value is not None)
-    recipe = f"sw.from_coefficients({dict(coefficients)!r}, {family!r}{given})"
+    code = recipe(from_coefficients, repr(dict(coefficients)), repr(family), vcov=vcov, data=data)
     notes = list(sample.notes) if sample else []
     if () not in terms:
         notes.append(Note(Topic.FIT, "No intercept was given, so it is taken as 0."))
     predictor = Regression(Specification.of(kind(), design), np.array(list(terms.values())))
     model = Model(
         f"outcome ~ {' + '.join(design.names)}", predictor, outcome, sample,
-        notes=tuple(notes), why_no_fit="it was made from coefficients", recipe=recipe,
+        notes=tuple(notes), why_no_fit="it was made from coefficients", recipe=code,
     )  # fmt: skip
     return dataclasses.replace(model, covariance=covariance(model, parse_vcov(vcov)))

@@ -11,6 +11,7 @@ from slopewise.builders.labelling import labelled
 from slopewise.builders.notes import fit_notes
 from slopewise.builders.outcomes import code_outcome
 from slopewise.builders.reading import read_for_formula
+from slopewise.builders.recipes import recipe
 from slopewise.data.block import COUNT, WEIGHT
 from slopewise.data.codebook import Labels
 from slopewise.data.inventory import TRIALS
@@ -32,7 +33,7 @@ from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
 from slopewise.sampling.designs import read_design
 from slopewise.sampling.survey import Survey
-from slopewise.sources.table import Level, Source
+from slopewise.sources.table import Level
 from slopewise.translations import FAMILY_WORDS
 
 _FEW_ROWS = 10
@@ -80,21 +81,6 @@ def _check_survey(survey: Survey, vcov: Any, freq_weights: str | None, sample_we
         raise SlopewiseError("A survey needs a row for each respondent, so it takes no freq_weights. Repeat the rows.")
     if sample_weights not in (None, survey.weights):
         raise SlopewiseError(f"A survey holds its own weights. Write sw.Survey(weights={sample_weights!r}, ...).")
-
-
-def _recipe(formula: str, source: Source, options: Mapping[str, Any]) -> str:
-    shown = {
-        name: repr(value) if isinstance(value, str | int | float | list | tuple | Survey) else name
-        for name, value in options.items()
-        if value is not None
-    }
-    settings = [
-        f"{name}={text}"
-        for name, text in shown.items()
-        if text not in ("False", "'logit'")
-        or name in ("vcov", "event", "linked", "imputation", "bias_correction", "reml")
-    ]
-    return f"sw.fit({', '.join([repr(formula), source.recipe or 'data', *settings])})"
 
 
 @checks_keywords
@@ -237,19 +223,6 @@ def fit(
     specification = equations.with_links(
         specification, sample, linked, [name for own in slopes for name in own.predictors]
     )
-    options = {
-        "family": family,
-        "vcov": vcov,
-        "where": where,
-        "linked": None if linked else False,
-        "event": event,
-        "order": order,
-        "freq_weights": freq_weights,
-    }
-    options |= {"sample_weights": sample_weights, "survey": survey, "trials": trials, "firth": firth}
-    options |= {"zero": zero, "scale": scale, "nonparallel": nonparallel, "imputation": imputation}
-    options["bias_correction"] = None if bias_correction else False
-    options |= {"quadrature": quadrature, "reml": None if reml else False}
 
     def fit_one(sample: Sample, near: Model | None = None) -> Model:
         asked = errors if survey is None else Sandwich(read_design(survey, sample))
@@ -271,4 +244,10 @@ def fit(
         return dataclasses.replace(model, covariance=own)
 
     model = fit_imputations(fit_one, sample, imputed.tables, layout_notes(imputed)) if imputed else fit_one(sample)
-    return labelled(dataclasses.replace(model, recipe=_recipe(formula, source, options)), labels)
+    code = recipe(
+        fit, repr(formula), source.recipe or "data", family=family, vcov=vcov, where=where, linked=linked, event=event,
+        order=order, freq_weights=freq_weights, sample_weights=sample_weights, survey=survey, trials=trials,
+        firth=firth, zero=zero, scale=scale, nonparallel=nonparallel, imputation=imputation,
+        bias_correction=bias_correction, quadrature=quadrature, reml=reml,
+    )  # fmt: skip
+    return labelled(dataclasses.replace(model, recipe=code), labels)

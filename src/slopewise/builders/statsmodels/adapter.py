@@ -8,6 +8,7 @@ import numpy as np
 from slopewise.builders import foreign
 from slopewise.builders.equations import with_links
 from slopewise.builders.labelling import labelled
+from slopewise.builders.recipes import recipe
 from slopewise.builders.statsmodels.cov_type import cluster_columns
 from slopewise.builders.statsmodels.fitted import LIBRARY
 from slopewise.builders.statsmodels.kinds import Kind, kind_of
@@ -70,12 +71,11 @@ def from_statsmodels(result: Any, data: Any = None, *, labels: Labels | None = N
     model = outline(fitted, kind, frame)
     assert model.sample is not None
     specification = with_links(model.specification, model.sample, linked)
-    arguments = ["result", *([] if data is None else ["data"]), *([] if linked else ["linked=False"])]
     model = dataclasses.replace(
         model,
         predictor=dataclasses.replace(model.predictor, specification=specification),
         notes=(*dropped, *model.sample.notes, *weight_notes(fitted), *specification.links.notes),
-        recipe=f"sw.from_statsmodels({', '.join(arguments)})",
+        recipe=recipe(from_statsmodels, "result", data=data, linked=linked),
     )
     model = with_parameters(model, fitted, kind.parameters)
     foreign.prove(model, fitted.predicted, LIBRARY)
