@@ -95,14 +95,10 @@ def _covariance(model: Model, errors: Vcov, original: Covariance | None) -> Cova
 def _with_rows(sample: Sample, keep: Array) -> Sample:
     rows = in_memory(sample.rows, "A refit without some rows", "Filter the data instead")
     chosen = np.flatnonzero(keep)
-    rows = MemoryRows(rows.block.take(chosen), rows.source, _positions(rows)[chosen])
+    rows = MemoryRows(rows.block.take(chosen), rows.source, rows.positions[chosen])
     nobs = round(rows.block.counts().sum())
     glimpse = thinned(rows, len(next(iter(sample.glimpse.values())))).block.columns
     return dataclasses.replace(sample, rows=rows, compact=sample.observations(rows), nobs=nobs, glimpse=glimpse)
-
-
-def _positions(rows: MemoryRows) -> Array:
-    return np.arange(rows.size) if rows.kept is None else rows.kept
 
 
 def _with_variables(sample: Sample, formula: Formula) -> Sample:
@@ -130,7 +126,7 @@ def _with_variables(sample: Sample, formula: Formula) -> Sample:
         incomplete=read.incomplete,
     ).with_outcome(sample.outcome)
     if isinstance(wider.rows, MemoryRows) and isinstance(sample.rows, MemoryRows):
-        was_used = np.isin(_positions(wider.rows), _positions(sample.rows))
+        was_used = np.isin(wider.rows.positions, sample.rows.positions)
         if not was_used.all():
             return _with_rows(wider, was_used)
     return wider

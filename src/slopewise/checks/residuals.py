@@ -233,7 +233,7 @@ def residuals(model: Model | Any, *, seed: int | None = 0) -> Estimates:
         columns["observed"] = level_series("", model.family.levels).gather(columns["observed"].astype(np.uint32))
     places = {"rowid": np.arange(rows.size)}
     if model.foreign is None:  # another library has dropped its incomplete rows already
-        places["data_row"] = 1 + rows.aligned(np.arange(rows.source.height))
+        places["data_row"] = 1 + rows.positions
     table = pl.DataFrame(places | columns)
     notes = [f"This {model.family.name} model has no {name} residuals, so they are null." for name in undefined]
     if model.predictor.groupings:

@@ -47,8 +47,7 @@ def _group_ids(answer: Answer, whole: Domain) -> Array:
 def _units(question: Question, model: FittedModel, answers: Sequence[Answer]) -> list[Array]:
     """For each imputation: its groups or its rows, by numbers that mean the same in all."""
     if not question.setting.averaged:
-        rows = [answer.domain.held_rows for answer in answers]
-        return [np.arange(own.size) if own.kept is None else own.kept for own in rows]
+        return [answer.domain.held_rows.positions for answer in answers]
     if all(answer.domain.levels == answers[0].domain.levels for answer in answers):
         return [np.asarray(answer.groups) for answer in answers]
     whole = find_domain(model, dataclasses.replace(question.setting.rows, wts=None))
