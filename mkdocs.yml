@@ -52,6 +52,7 @@ nav:
       - Black boxes: guides/black-boxes.md
       - Saved models: guides/saved-models.md
   - Reference:
+      - reference/what-works.md
       - reference/formulas.md
       - reference/questions.md
       - reference/results.md

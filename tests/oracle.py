@@ -2,9 +2,11 @@
 derivatives are numerical (by complex steps in the parameters, which lose no digits)."""
 
 import functools
+import itertools
 
 import formulaic
 import numpy as np
+import pandas as pd
 from scipy import optimize, special
 from scipy.linalg import sqrtm
 from support import IN_PARTS, MODELS, RIGHT
@@ -129,16 +131,19 @@ class Oracle:
         return np.tensordot(self.w, self.curvatures(theta), 1)
 
     def bell_mccaffrey(self, name):
-        """Each cluster's influence is multiplied by (I - B H_g)^(-1/2)."""
+        """(clusters, parameters): each cluster's influence, multiplied by (I - B H_g)^(-1/2)."""
         curvatures, terms = self.curvatures(self.theta), []
         for rows in self.data.groupby(name).indices.values():
             room = np.eye(len(self.theta)) - self.bread @ np.tensordot(self.w[rows], curvatures[rows], 1)
             terms.append(np.linalg.solve(sqrtm(room), self.freq[rows] @ self.influence[rows]))
-        return np.transpose(terms) @ terms
+        return np.real(terms)
 
     def sandwich(self, influence, vcov):
         """`influence` is that of one observation in each row."""
         n, k, vcov = self.n, self.k, vcov.removeprefix("CR1")
+        if vcov == "survey":  # of units within strata
+            totals = pd.DataFrame(influence).groupby([self.data.stratum, self.data.unit]).sum()
+            return sum(len(own) * own.cov().to_numpy() for _, own in totals.groupby("stratum"))
         if not vcov.startswith("~"):
             factor = {"HC0": 1, "HC1": n / (n - k), "HC2": 1, "HC3": 1}.get(
                 vcov, n / (n - (k if self.is_linear else 1))
@@ -168,7 +173,8 @@ class Oracle:
     @functools.cache  # noqa: B019
     def covariance(self, vcov):
         if vcov.startswith("~"):
-            return self.bell_mccaffrey(vcov[1:])
+            terms = self.bell_mccaffrey(vcov[1:])
+            return terms.T @ terms
         if vcov != "model" or self.is_sampled:
             power = {"HC2": 0.5, "HC3": 1}.get(vcov)
             return self.sandwich(self.influence / ((1 - self.leverage()[:, None]) ** power if power else 1), vcov)
@@ -205,12 +211,17 @@ class Oracle:
         def function(theta):
             return combine(*(w @ side(theta) for side in sides))
 
-        if vcov != "unconditional":
+        if vcov not in ("unconditional", "survey"):
             return self.errors(function, vcov)
         values = [side(self.theta) for side in sides]
         shifted = [w @ v + 1e-30j * (v - w @ v) * (w / self.freq)[:, None] for v in values]
-        influence = np.imag(combine(*shifted)) / 1e-30 + self.influence @ jacobian(function, self.theta).T
-        return function(self.theta), np.sqrt(np.diag(self.sandwich(influence, "robust")))
+        variances = self.unconditional(np.imag(combine(*shifted)) / 1e-30, jacobian(function, self.theta), vcov)
+        return function(self.theta), np.sqrt(variances)
+
+    def unconditional(self, own, gradient, vcov):
+        """`own` is each observation's influence on the averages, with the parameters held fixed."""
+        influence = own + self.influence @ gradient.T
+        return np.diag(self.sandwich(influence, "robust" if vcov == "unconditional" else vcov))
 
 
 class InParts(Oracle):
@@ -282,6 +293,92 @@ class InParts(Oracle):
                 y > 0, np.log(1 - zero) + shape * np.log(scaled) - scaled - special.loggamma(shape), np.log(zero)
             )
         return self.count_log_density(theta, x, y) if "zero" in self.options else super().log_likelihoods(theta)
+
+
+class OfUnits(Oracle):
+    """The likelihood is of whole units. Each one's is credited to its first row."""
+
+    def __init__(self, family, data, *arguments, **options):
+        self.members = list(data.groupby("unit").indices.values())
+        super().__init__(family, data, *arguments, **options)
+
+    def credited(self, by_unit):
+        found = np.zeros(len(self.data), dtype=np.result_type(*by_unit))
+        found[[rows[0] for rows in self.members]] = by_unit
+        return found
+
+    def sandwich(self, influence, vcov):
+        if "~" in vcov:
+            return super().sandwich(influence, vcov)
+        count = len(self.members)
+        factor = {"HC0": (count - 1) / count, "HC1": (count - 1) / (count - self.k), "robust": 1}[vcov]
+        return factor * super().sandwich(influence, "~unit")
+
+
+class ConditionalLogit(OfUnits):
+    """Over every arrangement of a unit's events."""
+
+    def design(self, data):
+        return super().design(data)[:, 1:]
+
+    @functools.cached_property
+    def gaps(self):
+        """For each unit, (arrangements, columns): the sums of the events' rows, less those that were observed."""
+        found = []
+        for rows in self.members:
+            arrangements = np.array(list(itertools.combinations(rows, self.y[rows].sum())))
+            found.append(self.x[arrangements].sum(axis=1) - self.y[rows] @ self.x[rows])
+        return found
+
+    def log_likelihoods(self, theta):
+        return self.credited([-np.log(np.exp(own @ theta).sum()) for own in self.gaps])
+
+
+class RandomIntercepts(OfUnits):
+    """A binary or Poisson model, integrated over a fine even grid. The standard deviation comes last."""
+
+    GRID = np.linspace(-6.6, 6.6, 45)
+    MASS = np.exp(-(GRID**2) / 2) / np.exp(-(GRID**2) / 2).sum()
+
+    def start(self):
+        start, k = super().start()
+        return [*start, 0.5], k
+
+    def on_grid(self, theta, x):
+        return CDFS.get(self.family, np.exp)(self.eta(theta, x) + theta[-1] * self.GRID)
+
+    def mean(self, theta, x):
+        return self.on_grid(theta, x) @ self.MASS[:, None]
+
+    def log_likelihoods(self, theta):
+        mu, y = self.on_grid(theta, self.x), self.y[:, None]
+        each = np.where(y == 1, mu, 1 - mu) if self.family in CDFS else np.exp(poisson_log_density(y, mu))
+        return self.credited([np.log(each[rows].prod(axis=0) @ self.MASS) for rows in self.members])
+
+    def at_modes(self):
+        """(rows,): the probabilities of a logit, at each unit's likeliest effect."""
+        eta, variance, fitted = self.eta(self.theta, self.x)[:, 0], self.theta[-1] ** 2, np.empty(len(self.y))
+        for rows in self.members:
+
+            def score(effect, rows=rows):
+                return np.sum(self.y[rows] - special.expit(eta[rows] + effect)) - effect / variance
+
+            fitted[rows] = special.expit(eta[rows] + optimize.brentq(score, -10, 10))
+        return fitted
+
+    def covariance(self, vcov):
+        return super().covariance("~unit" if vcov == "robust" else vcov)
+
+    def unconditional(self, own, gradient, vcov):
+        totals = [own[rows].sum(axis=0) / np.sqrt(1 - len(rows) / self.n) for rows in self.members]
+        return np.square(totals + self.bell_mccaffrey("unit") @ gradient.T).sum(axis=0)
+
+
+def rubin(answers):
+    """The estimates and errors of each imputation, pooled. One answer is returned as it is."""
+    estimates, errors = map(np.array, zip(*answers, strict=True))
+    between = estimates.var(axis=0, ddof=1) * (1 + 1 / len(answers)) if len(answers) > 1 else 0
+    return estimates.mean(axis=0), np.sqrt(np.mean(errors**2, axis=0) + between)
 
 
 def oracle_of(name, *arguments, **options):

@@ -16,7 +16,7 @@ from slopewise.present.numerals import Text, label, percent
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.effects import avg_slopes
-from slopewise.questions.grids import sample_of
+from slopewise.questions.grids import moments_of
 from slopewise.questions.options import Options, asked_of, settings_of, without_options
 
 _POINTS = 201
@@ -59,13 +59,13 @@ def johnson_neyman(model: Model | Any, variable: str, moderator: str, **options:
     for name in (variable, moderator):
         if not isinstance(name, str) or name not in model.variables:
             raise unknown("variable", name, model.variables)
-    sample_of(model, f"The range of {moderator}")
     own, errors = model.variables[moderator], parse_vcov(options.get("vcov"))
-    if own.is_discrete or own.moments is None:
+    if own.is_discrete:
         raise SlopewiseError(
             f"{moderator} has levels, so there is no value between them to find. "
             f"Use sw.avg_slopes(model, {variable!r}, at={{{moderator!r}: None}})."
         )
+    moments, _ = moments_of(model, moderator, f"The range of {moderator}")
     if moderator in at:
         raise SlopewiseError(f"{moderator} is the moderator, so at= cannot fix it. Drop it from at.")
     if isinstance(errors, Drawn):  # the limits must be the same function at every step of the search
@@ -78,7 +78,7 @@ def johnson_neyman(model: Model | Any, variable: str, moderator: str, **options:
     def limit(end: int, series: int, value: float) -> float:
         return float(_limits(slopes(np.array([value])))[end, series])
 
-    grid = np.linspace(own.moments.low, own.moments.high, _POINTS)
+    grid = np.linspace(moments.low, moments.high, _POINTS)
     along = slopes(grid)
     if np.isnan(limits := _limits(along)).all():
         raise SlopewiseError(
