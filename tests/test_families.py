@@ -11,6 +11,7 @@ from slopewise.families.binary import Cauchit, Loglog
 from slopewise.families.curves import LinearPredictor
 from slopewise.families.equations import Intercept
 from slopewise.families.glm import Glm
+from slopewise.families.links import LINKS
 from slopewise.families.loglinear import LogLinear
 from slopewise.families.negbin import NegativeBinomial
 from slopewise.families.other_counts import GeneralisedPoisson, Geometric, NegativeBinomialP, Truncated
@@ -192,3 +193,13 @@ def test_the_variants_are_found():
     names = [name.split("-") for name in EVERY]
     assert {name[0] for name in names} >= set(FAMILIES)
     assert set(OPTIONS) <= set(itertools.chain(*names))
+
+
+@pytest.mark.parametrize("part", ["cdf", "log_cdf", "complement", "log_complement"])
+@pytest.mark.parametrize("link", LINKS)
+def test_every_derivative_that_a_link_gives(link, part):
+    eta, curve = np.linspace(-2, 1.5, 8), getattr(LINKS[link], part)
+    down, at, up = (list(itertools.islice(curve(LinearPredictor(eta + step)), 5)) for step in (-1e-5, 0, 1e-5))
+    assert len(at) >= 4
+    for order in range(1, len(at)):
+        np.testing.assert_allclose(at[order], (up[order - 1] - down[order - 1]) / 2e-5, 1e-6, 1e-8)

@@ -91,7 +91,6 @@ def log_logistic(eta: LinearPredictor) -> Iterator[Array]:
     bend = -p * q
     yield bend
     yield bend * (q - p)
-    yield -p * q * (q - p)
 
 
 def softplus(eta: LinearPredictor) -> Iterator[Array]:
@@ -132,7 +131,6 @@ def log_normal(eta: LinearPredictor) -> Iterator[Array]:
     bend = -mills * (mills + z)
     yield bend
     yield -bend * (2 * mills + z) - mills
-    yield mills * ((mills + z) * (2 * mills + z) - 1)
 
 
 def cauchy(eta: LinearPredictor) -> Iterator[Array]:
@@ -149,7 +147,9 @@ def log_cauchy(eta: LinearPredictor) -> Iterator[Array]:
     yield np.log(p[0])
     slope = p[1] / p[0]
     yield slope
-    yield p[2] / p[0] - slope**2
+    bend = p[2] / p[0] - slope**2
+    yield bend
+    yield p[3] / p[0] - slope * (3 * bend + slope**2)
 
 
 def _hazard(eta: LinearPredictor) -> Array:
