@@ -179,6 +179,15 @@ def test_probabilities_of_counts_and_residuals(name):
     np.testing.assert_allclose(column(residuals, "pearson"), (y - mean) / np.sqrt(p @ counts**2 - mean**2), 1e-3, 1e-5)
 
 
+@pytest.mark.parametrize("link", [links.Logit(), links.Log(), links.LogC(), links.Identity()])
+def test_binomial_residuals_count_the_trials_under_any_link(link):
+    result = smf.glm("even + I(12 - even) ~ b + g", DATA, family=families.Binomial(link)).fit(tol=1e-12)
+    residuals = sw.residuals(result)
+    np.testing.assert_allclose(column(residuals, "pearson"), result.resid_pearson, 1e-5, 1e-7)
+    np.testing.assert_allclose(column(residuals, "deviance"), result.resid_deviance, 1e-5, 1e-7)
+    assert np.isfinite(column(residuals, "quantile")).all()
+
+
 @pytest.mark.parametrize(
     ("kind", "outcome", "options", "family", "own"),
     [

@@ -17,6 +17,7 @@ from slopewise.families import autodiff
 from slopewise.families.autodiff import Taylor
 from slopewise.families.equations import Boundary, Equation, Quantity, Ratio
 from slopewise.families.links import Link
+from slopewise.families.residuals import RowDistribution, RowFit
 from slopewise.sources.table import Level
 
 Start = Sequence[Array | float]
@@ -94,6 +95,10 @@ class Family(ABC):
     def observed(self, y: Array) -> Array:
         """The outcomes on the scale of the response: (outcomes, rows)."""
         return (y == np.arange(len(self.levels))[:, None]) * 1.0 if self.levels else y[None]
+
+    def distribution(self, fit: RowFit) -> RowDistribution:
+        """For the residuals of a single outcome. By default they are null."""
+        return RowDistribution()
 
     def fisher_weights(self, eta: Sequence[Array]) -> Array | None:
         """(rows,): the expected curvature in the first equation, if leverages can be had from that alone."""

@@ -14,6 +14,7 @@ from slopewise.families.base import DifferentiatedFamily, Family, Start
 from slopewise.families.binary import probability_and_link, rough_link
 from slopewise.families.curves import Derivatives
 from slopewise.families.equations import GREATEST_LOG_SHAPE, ODDS, Equation, Quantity, Ratio, positive_parameter
+from slopewise.families.residuals import RowDistribution, RowFit
 
 _NO_SPREAD = (
     "The formula gives the outcome exactly, or within 0.05%, in some or all rows, so the precision is infinite or "
@@ -57,6 +58,18 @@ class Beta(DifferentiatedFamily):
 
     def starts(self, y: Array, weights: Array) -> list[Start]:
         return [[rough_link(self.link, y), 1.0], [self.link.quantile(y), 3.0]]
+
+    def distribution(self, fit: RowFit) -> RowDistribution:
+        from scipy.special import betainc, betaln
+
+        y, mean, precision = fit.y, fit.mean, np.exp(fit.eta[1])
+
+        def height(center: Array) -> Array:
+            a, b = center * precision, (1 - center) * precision
+            return a * np.log(y) + b * np.log1p(-y) - betaln(a, b)
+
+        a, b, deviance = mean * precision, (1 - mean) * precision, 2 * np.abs(height(y) - height(mean))
+        return RowDistribution(mean * (1 - mean) / (1 + precision), deviance, betainc(a, b, y), betainc(b, a, 1 - y))
 
     def objection(self, eta: Sequence[Array]) -> tuple[Array, str]:
         log_shares = (Derivatives(share, eta[0][0])[0] for share in (self.link.log_cdf, self.link.log_complement))

@@ -6,11 +6,12 @@ from typing import ClassVar
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.families import links
+from slopewise.families import links, residuals
 from slopewise.families.base import Contributions, Family, Start
 from slopewise.families.curves import Derivatives
 from slopewise.families.equations import ODDS, ZEROS, Boundary, Outcomes, Quantity, Ratio
 from slopewise.families.heteroskedastic import Heteroskedastic
+from slopewise.families.residuals import RowDistribution, RowFit
 from slopewise.families.responses import InverseLink, LinkScale
 
 
@@ -54,6 +55,9 @@ class Binary(Family):
     def fisher_weights(self, eta: Sequence[Array]) -> Array:
         """f² / (F (1 - F))."""
         return -(Derivatives(self.link.log_cdf, eta[0])[1] * Derivatives(self.link.log_complement, eta[0])[1])[0]
+
+    def distribution(self, fit: RowFit) -> RowDistribution:
+        return residuals.binomial(fit)
 
     def with_option(self, argument: str) -> Family | None:
         return Heteroskedastic(base=self) if argument == "scale" else super().with_option(argument)

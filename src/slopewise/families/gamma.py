@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.families import curves
+from slopewise.families import curves, residuals
 from slopewise.families.base import Contributions, Family, Start
 from slopewise.families.equations import MEAN, Quantity, Ratio
+from slopewise.families.residuals import RowDistribution, RowFit
 from slopewise.families.responses import InverseLink, LinkScale
 
 LOG_LINK = {
@@ -42,6 +43,10 @@ class Gamma(Family):
 
     def fisher_weights(self, eta: Sequence[Array]) -> Array:
         return np.ones(eta[0].shape[1])
+
+    def distribution(self, fit: RowFit) -> RowDistribution:
+        relative, tails = fit.y / fit.mean, residuals.gamma_tails(fit.y, fit.mean, 1 / fit.dispersion)
+        return RowDistribution(fit.mean**2, 2 * (relative - 1 - np.log(relative)), *tails)
 
     def constant(self, y: Array) -> Array:
         return np.log(y)

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.families import curves
+from slopewise.families import curves, residuals
 from slopewise.families.base import Contributions, Family, Start
 from slopewise.families.binary import probability_and_link
 from slopewise.families.curves import Curve, Derivatives, LinearPredictor
@@ -17,6 +17,7 @@ from slopewise.families.equations import MEAN, ODDS, Boundary, Quantity, Ratio
 from slopewise.families.gamma import LOG_LINK
 from slopewise.families.links import LINKS
 from slopewise.families.poisson import Poisson
+from slopewise.families.residuals import RowDistribution, RowFit
 from slopewise.families.responses import InverseLink, LinkScale
 
 _POWER_LINKS = {1.0: "identity", -1.0: "inverse", -2.0: "inverse square", 0.5: "square root"}
@@ -144,6 +145,11 @@ class Glm(Family):
             return 2 * (y / mean - 1 - np.log(y / mean))
         saturated = np.maximum(y, 0) ** (2 - own) / ((1 - own) * (2 - own))
         return 2 * (saturated - y * mean ** (1 - own) / (1 - own) + mean ** (2 - own) / (2 - own))
+
+    def distribution(self, fit: RowFit) -> RowDistribution:
+        if self.variance_name == "binomial":
+            return residuals.binomial(fit)
+        return RowDistribution(self.variance(fit.mean)[0], self.deviance(fit.y, fit.mean))
 
     def contributions(self, eta: Sequence[Array], y: Array) -> Contributions:
         mean = Derivatives(self._mean, eta[0][0])

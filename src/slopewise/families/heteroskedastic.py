@@ -14,6 +14,7 @@ from slopewise.families.base import Contributions, Family, Start
 from slopewise.families.curves import Curve
 from slopewise.families.equations import Boundary, Equation, Intercept, Quantity, Ratio
 from slopewise.families.latent import level_probabilities
+from slopewise.families.residuals import RowDistribution, RowFit
 from slopewise.families.responses import Differentiated
 
 
@@ -83,6 +84,9 @@ class Heteroskedastic(Family):
 
     def admits(self, low: float, high: float) -> bool:
         return self.base.admits(low, high)
+
+    def distribution(self, fit: RowFit) -> RowDistribution:
+        return self.base.distribution(fit)
 
     def objection(self, eta: Sequence[Array]) -> tuple[Array, str] | None:
         return self.base.objection(eta[:-1])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.families import autodiff, links
+from slopewise.families import autodiff, links, residuals
 from slopewise.families.autodiff import Taylor
 from slopewise.families.base import Family, Start, diagonal
 from slopewise.families.binary import rough_link
@@ -25,6 +25,7 @@ from slopewise.families.equations import (
 )
 from slopewise.families.negbin import NegativeBinomial
 from slopewise.families.poisson import LEAST_LOG_MEAN, POSITIVE_PHRASE, PlainCounts, Poisson
+from slopewise.families.residuals import RowDistribution
 from slopewise.families.two_parts import TwoParts
 
 _ENDLESS_DISPERSION = (
@@ -95,6 +96,10 @@ class HurdleGamma(Hurdle):
     def constant(self, y: Array) -> Array:
         return -np.log(np.where(y == 0, 1, y))
 
+    def distribution_at(self, y: Array, mean: Array, *more: Array) -> RowDistribution:
+        shape = np.exp(more[0])
+        return RowDistribution(mean**2 / shape, np.nan, *residuals.gamma_tails(y, mean, shape))
+
     def objection(self, eta: Sequence[Array]) -> tuple[Array, str]:
         return np.broadcast_to(eta[2][0] > GREATEST_LOG_SHAPE, eta[0].shape[1:]), _NO_SPREAD
 
@@ -117,6 +122,9 @@ class TruncatedHurdle(_CountHurdle):
 
     def positive_mean(self, eta: Taylor, zero: Taylor, *more: Taylor) -> Taylor:
         return self.counts.positive_mean(eta, *more)
+
+    def distribution_at(self, y: Array, mean: Array, *more: Array) -> RowDistribution:
+        return self.counts.distribution_at(y, mean, *more)
 
     def positive_log_density(self, y: Array, eta: Taylor, *more: Taylor) -> Taylor:
         def truncated(x: Taylor) -> Taylor:

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.families import autodiff
+from slopewise.families import autodiff, residuals
 from slopewise.families.autodiff import Taylor
 from slopewise.families.base import Family, Start
 from slopewise.families.curves import LinearPredictor
 from slopewise.families.equations import NO_OUTCOMES, Boundary, Equation, positive_parameter
 from slopewise.families.poisson import PlainCounts, Poisson
+from slopewise.families.residuals import RowDistribution
 
 NO_OVERDISPERSION = "The counts show no overdispersion: alpha is 0, so this is the {family} fit."
 
@@ -55,6 +56,9 @@ class NegativeBinomial(PlainCounts):
         log_mean, log_alpha = eta
         rising = autodiff.apply(functools.partial(_log_rising, y), log_alpha)
         return rising + y * log_mean - (autodiff.exp(-log_alpha) + y) * autodiff.softplus(log_mean + log_alpha)
+
+    def distribution_at(self, y: Array, mean: Array, *more: Array) -> RowDistribution:
+        return residuals.negative_binomial(y, mean, np.exp(more[0]))
 
     def starts(self, y: Array, weights: Array) -> list[Start]:
         return [[*start, -1.0] for start in Poisson().starts(y, weights)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.families import autodiff
+from slopewise.families import autodiff, residuals
 from slopewise.families.autodiff import Taylor
 from slopewise.families.base import Family, Start
 from slopewise.families.counts import Counts
@@ -15,6 +15,7 @@ from slopewise.families.equations import Boundary, Equation, Intercept, Outcomes
 from slopewise.families.gamma import LOG_LINK
 from slopewise.families.negbin import NegativeBinomial
 from slopewise.families.poisson import LEAST_LOG_MEAN, PlainCounts, Poisson
+from slopewise.families.residuals import RowDistribution, RowFit
 from slopewise.families.responses import Differentiated, LinkScale
 
 
@@ -28,6 +29,9 @@ class Geometric(PlainCounts):
 
     def log_density(self, y: Array, *eta: Taylor) -> Taylor:
         return y * eta[0] - (1 + y) * autodiff.softplus(eta[0]) - self.constant(y)
+
+    def distribution_at(self, y: Array, mean: Array, *more: Array) -> RowDistribution:
+        return residuals.negative_binomial(y, mean, 1.0)
 
     def starts(self, y: Array, weights: Array) -> list[Start]:
         return Poisson().starts(y, weights)
@@ -58,6 +62,11 @@ class NegativeBinomialP(NegativeBinomial):
             return rising + y * log_odds - (size + y) * autodiff.softplus(log_odds)
 
         return autodiff.level_below(LEAST_LOG_MEAN, density, eta[0])
+
+    def distribution_at(self, y: Array, mean: Array, *more: Array) -> RowDistribution:
+        """Its alpha moves with the mean, so NB2's deviance is not its own."""
+        alpha = np.exp(more[0]) * mean ** (self.power - 2)
+        return residuals.negative_binomial(y, mean, alpha)._replace(deviance=np.nan)
 
     def fisher_weights(self, eta: Sequence[Array]) -> None:  # type: ignore[override]
         """The mean and alpha are not orthogonal."""
@@ -92,6 +101,9 @@ class GeneralisedPoisson(PlainCounts):
             return autodiff.where(rate.value <= 0, -np.inf, found)  # a negative alpha puts an end to the counts
 
         return autodiff.level_below(LEAST_LOG_MEAN, density, eta[0])
+
+    def distribution_at(self, y: Array, mean: Array, *more: Array) -> RowDistribution:
+        return RowDistribution(mean * (1 + more[0] * mean ** (self.power - 1)) ** 2)
 
     def starts(self, y: Array, weights: Array) -> list[Start]:
         return [[*start, 0.0] for start in Poisson().starts(y, weights)]
@@ -140,6 +152,14 @@ class Truncated(Counts):
             return self.counts.log_density(y, log_mean, *eta[1:]) - autodiff.log(self._seen(log_mean, *eta[1:]))
 
         return autodiff.where(y <= self.cutoff, -np.inf, autodiff.level_below(LEAST_LOG_MEAN, density, eta[0]))
+
+    def distribution(self, fit: RowFit) -> RowDistribution:
+        rate, more = np.exp(fit.eta[0]), fit.eta[1:]
+        plain = self.counts.distribution_at(fit.y, rate, *more)
+        tails = [self.counts.distribution_at(np.full(len(fit.y), n), rate, *more).above for n in range(self.cutoff + 1)]
+        seen, unseen_squares = tails[-1], sum(n * n * (tails[n - 1] - tails[n]) for n in range(1, len(tails)))
+        variance = (plain.variance + rate**2 - unseen_squares) / seen - fit.mean**2
+        return RowDistribution(variance, np.nan, np.maximum(plain.below - (1 - seen), 0) / seen, plain.above / seen)
 
     def starts(self, y: Array, weights: Array) -> list[Start]:
         return self.counts.starts(y, weights)

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.families import autodiff
+from slopewise.families import autodiff, residuals
 from slopewise.families.autodiff import Taylor
 from slopewise.families.base import Start
 from slopewise.families.counts import Counts
 from slopewise.families.equations import MEAN, ZEROS, Boundary, Quantity, Ratio
 from slopewise.families.gamma import LOG_LINK
+from slopewise.families.residuals import RowDistribution, RowFit
 from slopewise.families.responses import Differentiated
 
 LEAST_LOG_MEAN = -100.0  # given more than zero, a count is surely 1 long before this, and nothing underflows yet
@@ -24,6 +25,13 @@ class PlainCounts(Counts):
     @abstractmethod
     def log_zero(self, eta: Taylor, *more: Taylor) -> Taylor:
         """The logarithm of the probability of a zero."""
+
+    @abstractmethod
+    def distribution_at(self, y: Array, mean: Array, *more: Array) -> RowDistribution:
+        """All are (rows|1,)."""
+
+    def distribution(self, fit: RowFit) -> RowDistribution:
+        return self.distribution_at(fit.y, fit.mean, *fit.eta[1:])
 
     def above_zero(self, eta: Taylor, *more: Taylor) -> Taylor:
         return -autodiff.expm1(self.log_zero(eta, *more))
@@ -53,6 +61,9 @@ class Poisson(PlainCounts):
 
     def log_density(self, y: Array, *eta: Taylor) -> Taylor:
         return y * eta[0] - autodiff.exp(eta[0])
+
+    def distribution_at(self, y: Array, mean: Array, *more: Array) -> RowDistribution:
+        return residuals.poisson(y, mean)
 
     def starts(self, y: Array, weights: Array) -> list[Start]:
         return [[np.log((y + y.mean()) / 2 + 1e-3)]]

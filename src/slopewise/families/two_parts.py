@@ -7,11 +7,15 @@ import dataclasses
 from abc import abstractmethod
 from typing import ClassVar
 
+import numpy as np
+
+from slopewise.arrays import Array
 from slopewise.families import autodiff
 from slopewise.families.autodiff import Taylor
 from slopewise.families.base import DifferentiatedFamily
 from slopewise.families.equations import Equation, Quantity, Ratio
 from slopewise.families.poisson import POSITIVE_PHRASE
+from slopewise.families.residuals import RowDistribution, RowFit
 from slopewise.families.responses import Differentiated, LinkScale
 
 ZERO = Equation("zero", "zero", largest_step=3.0)
@@ -46,6 +50,19 @@ class TwoParts(DifferentiatedFamily):
 
     def not_zero(self, eta: Taylor, zero: Taylor, *more: Taylor) -> Taylor:
         return autodiff.logistic(-self.zero_log_odds(zero, *more))
+
+    def distribution_at(self, y: Array, mean: Array, *more: Array) -> RowDistribution:
+        """Of the distribution for the rest, as it would be alone."""
+        return RowDistribution()
+
+    def distribution(self, fit: RowFit) -> RowDistribution:
+        """Outcomes above zero follow that distribution, scaled to what the zeros leave."""
+        rate, zeros = np.exp(fit.eta[0]), np.zeros(len(fit.y))
+        plain, at_zero = (self.distribution_at(y, rate, *fit.eta[2:]) for y in (fit.y, zeros))
+        zero = np.exp(self.contributions([own[None] for own in fit.eta], zeros).objective)
+        scale = (1 - zero) / at_zero.above
+        below = np.where(fit.y > 0, zero + scale * (plain.below - (1 - at_zero.above)), 0)
+        return RowDistribution(scale * (plain.variance + rate**2) - fit.mean**2, np.nan, below, scale * plain.above)
 
     @property
     def equations(self) -> tuple[Equation, ...]:

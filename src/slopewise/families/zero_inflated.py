@@ -12,6 +12,7 @@ from slopewise.families.counts import Counts
 from slopewise.families.equations import NONZEROS, ZEROS, Boundary, Equation, Quantity
 from slopewise.families.negbin import NegativeBinomial
 from slopewise.families.poisson import PlainCounts, Poisson
+from slopewise.families.residuals import RowDistribution
 from slopewise.families.responses import Differentiated
 from slopewise.families.two_parts import TwoParts
 
@@ -58,6 +59,9 @@ class ZeroInflated(TwoParts, Counts):
 
     def positive_mean(self, eta: Taylor, zero: Taylor, *more: Taylor) -> Taylor:
         return self.counts.positive_mean(eta, *more)
+
+    def distribution_at(self, y: Array, mean: Array, *more: Array) -> RowDistribution:
+        return self.counts.distribution_at(y, mean, *more)
 
     def log_density(self, y: Array, *eta: Taylor) -> Taylor:
         """log((1 - pi) f(y)), and for a zero log(pi + (1 - pi) f(0)), which is more by log(1 + odds / f(0))."""
