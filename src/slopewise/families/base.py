@@ -155,3 +155,13 @@ class DifferentiatedFamily(Family):
             if (bend := found.derivative(first, second)) is not None:
                 curvature[first, second] = curvature[second, first] = -bend
         return Contributions(found.value, score, curvature)
+
+
+class WithoutLikelihood(Family):
+    """It only says what is predicted. Another library, or the user's own code, fits it."""
+
+    def contributions(self, eta: Sequence[Array], y: Array) -> Contributions:
+        raise NotImplementedError
+
+    def starts(self, y: Array, weights: Array) -> list[Start]:
+        raise NotImplementedError

@@ -15,6 +15,7 @@ from slopewise.families.binary import probability_and_link
 from slopewise.families.curves import Curve, Derivatives, LinearPredictor
 from slopewise.families.equations import MEAN, ODDS, Boundary, Quantity, Ratio
 from slopewise.families.gamma import LOG_LINK
+from slopewise.families.linear import Linear
 from slopewise.families.links import LINKS
 from slopewise.families.poisson import Poisson
 from slopewise.families.residuals import RowDistribution, RowFit
@@ -101,17 +102,13 @@ class Glm(Family):
         return LINKS[self.link_name].quantile(mean)
 
     @property
-    def _is_identity(self) -> bool:
-        return self.link_name == "power" and self.link_parameter == 1
-
-    @property
     def quantities(self) -> dict[str, Quantity]:
         if self.link_name == "log":
             return LOG_LINK
         if self.link_name in LINKS:
             return probability_and_link(LINKS[self.link_name])
-        if self._is_identity:
-            return {"response": Quantity(LinkScale()), "link": Quantity(LinkScale())}
+        if self.link_name == "power" and self.link_parameter == 1:
+            return Linear().quantities
         link = Quantity(LinkScale(), phrase="linear predictor of {}")
         return {"response": Quantity(InverseLink(self._mean), "positive"), "link": link}
 

@@ -1,15 +1,13 @@
 """Lines through something other than the mean. Another library fits them, and they have no likelihood here."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from slopewise.arrays import Array
-from slopewise.families.base import Contributions, Family, Start
+from slopewise.families.base import WithoutLikelihood
 from slopewise.families.equations import Quantity
 from slopewise.families.responses import LinkScale
 
 
-class Location(Family):
+class Location(WithoutLikelihood):
     @property
     def phrase(self) -> str:
         raise NotImplementedError
@@ -17,12 +15,6 @@ class Location(Family):
     @property
     def quantities(self) -> dict[str, Quantity]:
         return dict.fromkeys(("response", "link"), Quantity(LinkScale(), phrase=self.phrase))
-
-    def contributions(self, eta: Sequence[Array], y: Array) -> Contributions:
-        raise NotImplementedError
-
-    def starts(self, y: Array, weights: Array) -> list[Start]:
-        raise NotImplementedError
 
 
 @dataclass(frozen=True)

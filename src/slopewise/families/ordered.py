@@ -115,14 +115,14 @@ class Ordered(Family):
 
     @property
     def boundaries(self) -> tuple[Boundary, ...]:
-        top, cuts = len(self.levels) - 1, len(self.levels) - 1
+        top = len(self.levels) - 1
         certain = "every {{rows}} has {{outcome}} = {}, so its probability there is exactly 1"
         found = [
             Boundary(0, (-1,), Outcomes(0, 0), certain.format(literal(self.levels[0])), "index"),
             Boundary(0, (1,), Outcomes(top, top), certain.format(literal(self.levels[top])), "index"),
         ]
         never = "no {{rows}} has {{outcome}} {} {}, so the probability of that is exactly 0"
-        for cut, unit in enumerate([] if self.is_parallel else np.eye(cuts)):
+        for cut, unit in enumerate([] if self.is_parallel else np.eye(top)):
             lower, upper = literal(self.levels[cut]), literal(self.levels[cut + 1])
             found.append(Boundary(1, tuple(-unit), Outcomes(0, cut), never.format("above", lower), cut))
             found.append(Boundary(1, tuple(unit), Outcomes(cut + 1, top), never.format("below", upper), cut))
