@@ -250,3 +250,7 @@ def times(*factors: Expression) -> Expression:
 
 def power(base: Expression, exponent: Expression) -> Expression:
     return base if exponent == ONE else ONE if exponent == ZERO else Power(base, exponent)
+
+
+def minus(left: Expression, right: Expression) -> Expression:
+    return total(left, times(Constant(-1), right))

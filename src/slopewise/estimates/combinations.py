@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.design.expressions import Column, Constant, Expression, Function, Quotient, times, total
+from slopewise.design.expressions import Column, Constant, Expression, Function, Quotient, minus, times
 
 Inputs = Sequence[Array] | Array
 """(k, ...): the values that are combined."""
@@ -73,10 +73,6 @@ class Numerical(Combination):
             up[index], down[index] = values + step, values - step
             partials.append((self.value(up) - self.value(down)) / (up[index] - down[index]))
         return partials
-
-
-def minus(left: Expression, right: Expression) -> Expression:
-    return total(left, times(Constant(-1), right))
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,7 @@ from slopewise.estimates.numbers import STATISTICS, Numbers, joined
 from slopewise.estimates.result import Result
 from slopewise.estimates.scales import Transform
 from slopewise.estimates.spread import Draws, Separate
-from slopewise.notes import Note, Topic
-from slopewise.sources.frames import is_pandas
+from slopewise.notes import Note, Topic, is_about
 from slopewise.sources.table import level_text
 
 AnyResult = TypeVar("AnyResult", bound=Result)
@@ -35,6 +34,10 @@ _ADDED = (*STATISTICS, "df", "missing_information", "p_value_equiv")
 def _row_names(result: Result) -> RowNames:
     terms, equations = (result[key].to_list() if key in result.keys else [] for key in ("term", "equation"))
     return RowNames(len(result), terms, equations)
+
+
+def _is_scheme(hypothesis: Any) -> bool:
+    return isinstance(hypothesis, str) and hypothesis in SCHEMES
 
 
 def _row_labels(
@@ -97,13 +100,10 @@ def _by_equations(result: Result, numbers: Numbers, equations: Sequence[str]) ->
 
 def _by_term(result: Result, weights: Any) -> Any:
     """Weights that carry names, in the order of the rows. A term that is not named has weight 0."""
-    names = (
-        weights.columns
-        if is_pandas(weights) or isinstance(weights, pl.DataFrame)
-        else weights.keys()
-        if hasattr(weights, "keys")
-        else ()
-    )
+    if isinstance(weights, pl.DataFrame):
+        names = weights.columns
+    else:  # a dict, or a table or column of pandas
+        names = list(weights.keys()) if hasattr(weights, "keys") else []
     if not any(isinstance(name, str) for name in names):
         return weights
     known = _row_names(result)
@@ -141,7 +141,7 @@ def _restated(result: Result, numbers: Numbers, hypothesis: Any, by: Sequence[st
             "These estimates were transformed, so they have no standard errors to combine. "
             "Pass hypothesis= in the call that has transform=, or write the transformation into an equation."
         )
-    if isinstance(hypothesis, str) and hypothesis in SCHEMES:
+    if _is_scheme(hypothesis):
         return _by_scheme(result, numbers, hypothesis, by)
     if isinstance(hypothesis, str):
         if hypothesis.isalpha():
@@ -179,15 +179,13 @@ def _adjusted(numbers: Numbers, method: str) -> dict[str, Array]:
 
 def _within(result: Result, by: Any, hypothesis: Any) -> list[str]:
     names = [] if by is None else [str(name) for name in np.atleast_1d(by)]
-    if names and not (isinstance(hypothesis, str) and hypothesis in SCHEMES):
+    if names and not _is_scheme(hypothesis):
         raise SlopewiseError(f"by= works with the hypotheses {', '.join(SCHEMES)}. Use one of those, or drop by=.")
     return [require_choice("label column", f"{k}_" if f"{k}_" in result.keys else k, result.keys) for k in names]
 
 
 def _restated_meaning(meaning: Meaning, hypothesis: Any, by: Sequence[pl.Series]) -> Meaning:
-    is_equation = np.asarray(hypothesis).dtype.kind == "U" and not (
-        isinstance(hypothesis, str) and hypothesis in SCHEMES
-    )
+    is_equation = np.asarray(hypothesis).dtype.kind == "U" and not _is_scheme(hypothesis)
     is_plain = meaning.comparison in ("difference", "dydx")
     return dataclasses.replace(
         meaning,
@@ -207,8 +205,8 @@ def _null_note(value: str) -> Note:
     return Note(Topic.NULL_HYPOTHESIS, f"The tests are of whether each estimate equals {value}.")
 
 
-def _without(notes: Sequence[str], topic: Topic) -> list[str]:
-    return [note for note in notes if not (isinstance(note, Note) and note.topic is topic)]
+def _without(notes: Sequence[str], *topics: Topic) -> list[str]:
+    return [note for note in notes if not is_about(note, *topics)]
 
 
 def test(
@@ -229,8 +227,8 @@ def test(
     if joint and (equivalence is not None or multcomp is not None):
         raise SlopewiseError("joint=True gives a single test, so equivalence= and multcomp= do not apply. Drop one.")
     if hypothesis is not None or multcomp is not None or joint:  # an earlier adjustment was of other tests
-        numbers, notes = dataclasses.replace(numbers, adjusted={}), _without(notes, Topic.MULTIPLICITY)
-        notes = _without(notes, Topic.PROFILE_LIMITS)
+        numbers = dataclasses.replace(numbers, adjusted={})
+        notes = _without(notes, Topic.MULTIPLICITY, Topic.PROFILE_LIMITS)
     notes = notes if hypothesis is None else _without(notes, Topic.NULL_HYPOTHESIS)
     keys = [result[key] for key in result.keys]
     after = [result[name] for name in result.columns[len(keys) :] if name not in _ADDED]

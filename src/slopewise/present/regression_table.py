@@ -10,7 +10,7 @@ import numpy as np
 
 from slopewise.errors import SlopewiseError, counted
 from slopewise.estimates.result import Result
-from slopewise.notes import Topic
+from slopewise.notes import Topic, is_about
 from slopewise.present import impact, layout, numerals, random
 from slopewise.present.entries import Entry, Place, entries
 from slopewise.present.layout import Span, TextTable
@@ -221,7 +221,7 @@ def _notes(item: Item, shown: Sequence[Entry]) -> list[str]:
     is_whole = all(
         entry.values["estimate"] is not None and entry.values.get("std_error") is not None for entry in shown
     )
-    return [note for note in item.result.notes if not (is_whole and getattr(note, "topic", None) is Topic.NULLS)]
+    return [note for note in item.result.notes if not (is_whole and is_about(note, Topic.NULLS))]
 
 
 def grid(table: RegressionTable, digits: int = 3) -> TextTable:

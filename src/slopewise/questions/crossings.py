@@ -14,9 +14,9 @@ import numpy as np
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.rows import MemoryRows
-from slopewise.design.expressions import Constant, Quotient
+from slopewise.design.expressions import Constant, Quotient, minus
 from slopewise.engine.estimand import Effect, Estimand, Population
-from slopewise.estimates.combinations import HI, ITSELF, LO, Symbolic, minus
+from slopewise.estimates.combinations import HI, ITSELF, LO, Symbolic
 from slopewise.estimates.numbers import Numbers, critical_value
 from slopewise.estimates.scales import PLAIN
 from slopewise.estimates.spread import DeltaMethod, Draws

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.design.expressions import Constant, Quotient, times
+from slopewise.design.expressions import Constant, Quotient, minus, times
 from slopewise.engine.estimand import Effect
 from slopewise.errors import SlopewiseError, checks_keywords, listing, require_choice
 from slopewise.estimates import scales
@@ -23,7 +23,6 @@ from slopewise.estimates.combinations import (
     Numerical,
     OfProbabilities,
     Symbolic,
-    minus,
 )
 from slopewise.estimates.number_needed import NumbersNeeded
 from slopewise.estimates.numbers import Numbers

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.design.expressions import Quotient
+from slopewise.design.expressions import Quotient, minus
 from slopewise.errors import SlopewiseError, listing
-from slopewise.estimates.combinations import HI, LO, Symbolic, minus
+from slopewise.estimates.combinations import HI, LO, Symbolic
 from slopewise.estimates.meaning import Change
 from slopewise.estimates.numbers import Numbers
 from slopewise.model import FittedModel

@@ -7,10 +7,10 @@ from typing import Any, Unpack
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.design.expressions import Column, Quotient
+from slopewise.design.expressions import Column, Quotient, minus
 from slopewise.errors import SlopewiseError, checks_keywords, require_choice
 from slopewise.estimates import scales
-from slopewise.estimates.combinations import COMPARISONS, Symbolic, minus
+from slopewise.estimates.combinations import COMPARISONS, Symbolic
 from slopewise.families.curves import LinearPredictor
 from slopewise.inference.measure import Measured
 from slopewise.model import FittedModel

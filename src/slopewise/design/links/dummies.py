@@ -153,6 +153,6 @@ class Meetings:
 def _product(target: Feature, parents: Sequence[Feature], negated: Feature | None = None) -> Candidate:
     parts = {own.label: own.expression for own in parents}
     if negated:
-        parts[f"(1 - {negated.label})"] = ex.total(ex.ONE, ex.times(ex.Constant(-1), negated.expression))
+        parts[f"(1 - {negated.label})"] = ex.minus(ex.ONE, negated.expression)
         parents = [*parents, negated]
     return Candidate(target, tuple(parents), ex.times(*parts.values()), " * ".join(parts), int(negated is not None))
