@@ -12,8 +12,9 @@ from slopewise.checks.remedies import ORIGINAL
 from slopewise.checks.residuals import fitted_values, residual_columns
 from slopewise.data.block import OUTCOME, Block
 from slopewise.data.sample import thinned
+from slopewise.estimates.result import rows_by
 from slopewise.present.numerals import label
-from slopewise.present.plots import drawing, ranks, style
+from slopewise.present.plots import ranks, style
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.runtime.parallel import numerics
@@ -105,9 +106,7 @@ def plot_checks(model: Model, effects: Estimates | None, ax: Any) -> Figure:
     _residuals(axes[1], columns)
     if model.predictor.groupings:
         effects_of_groups = model.group_effects()
-        ranks.panel(
-            effects_of_groups, next(iter(drawing.groups(effects_of_groups, ["group", "term"]).values())), axes[2]
-        )
+        ranks.panel(effects_of_groups, next(iter(rows_by(effects_of_groups, ["group", "term"]).values())), axes[2])
     else:
         _influence(axes[2], columns["cooks_distance"], shown is rows)
     for panel in axes[:3] if count else ():  # residuals belong to one completed table

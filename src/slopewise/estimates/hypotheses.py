@@ -18,7 +18,7 @@ from slopewise.estimates.contrasts import SCHEMES, pairs
 from slopewise.estimates.equations import RowNames, compile_equation, find_row, is_ratio, spelt_out
 from slopewise.estimates.meaning import Meaning
 from slopewise.estimates.numbers import STATISTICS, Numbers, joined
-from slopewise.estimates.result import Result
+from slopewise.estimates.result import Result, rows_by
 from slopewise.estimates.scales import Transform
 from slopewise.estimates.spread import Draws, Separate
 from slopewise.notes import Note, Topic, is_about
@@ -72,10 +72,7 @@ def _shown_terms(result: Result, terms: pl.Series, within: Sequence[str]) -> dic
 
 
 def _by_scheme(result: Result, numbers: Numbers, scheme: str, by: Sequence[str]) -> Restated:
-    groups: dict[tuple[Any, ...], list[int]] = {}
-    for row, group in enumerate(zip(*(result[key] for key in by), strict=True) if by else [()] * len(result)):
-        groups.setdefault(group, []).append(row)
-    inputs = np.concatenate([np.array(rows)[pairs(scheme, len(rows))] for rows in groups.values()])
+    inputs = np.concatenate([np.array(rows)[pairs(scheme, len(rows))] for rows in rows_by(result, by).values()])
     if not len(inputs):
         raise SlopewiseError(f"A {scheme} hypothesis compares rows, but there is only one in each group. Ask for more.")
     if isinstance(numbers.spread, Draws):

@@ -158,3 +158,16 @@ class Result:
             return table.select(**counts)
         labels = [pl.nth(self.columns.index(key)).alias(column_name(key, keys, frozenset(counts))) for key in keys]
         return table.group_by(labels, maintain_order=True).agg(**counts)
+
+
+def rows_by(result: Result, keys: Sequence[str]) -> dict[tuple[Any, ...], list[int]]:
+    """The positions of the rows that have each combination of those labels, in order."""
+    found: dict[tuple[Any, ...], list[int]] = {}
+    for row, labels in enumerate(zip(*(result[key] for key in keys), strict=True) if keys else [()] * len(result)):
+        found.setdefault(labels, []).append(row)
+    return found
+
+
+def floats(result: Result, *columns: str) -> list[Array]:
+    """Each is (estimates,), with NaN for null."""
+    return [result[name].to_numpy().astype(float) for name in columns]

@@ -2,6 +2,7 @@
 
 from slopewise.design.terms import Categorical
 from slopewise.errors import SlopewiseError
+from slopewise.estimates.result import rows_by
 from slopewise.present import sentences
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
@@ -13,10 +14,7 @@ _MOST_OF_FOCUS = 8
 
 
 def rows_by_term(result: Estimates) -> dict[str, list[int]]:
-    found: dict[str, list[int]] = {}
-    for position, term in enumerate(result["term"]):
-        found.setdefault(term, []).append(position)
-    return found
+    return {term: rows for (term,), rows in rows_by(result, ["term"]).items()}
 
 
 def _terms_holding(model: Model, name: str) -> list[str]:

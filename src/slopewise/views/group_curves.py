@@ -9,13 +9,13 @@ import numpy as np
 from slopewise import limits
 from slopewise.data.sample import thinned
 from slopewise.errors import SlopewiseError, require_choice
+from slopewise.estimates.result import rows_by
 from slopewise.mixed.predictor import MixedRegression
 from slopewise.present.plots import drawing
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.options import Options, asked_of, settings_of
 from slopewise.questions.predictions import avg_predictions
-from slopewise.sources.dates import days_of
 
 _USUAL = 40
 _CURVES = limits.Limit(500, "curves")
@@ -63,9 +63,9 @@ def add_curves(each: list[Estimates], result: Estimates, drawn: drawing.Panels) 
     if drawn.places is not None:
         along = np.array([drawn.places[level,] for level in x])
     else:
-        along = days_of(x) if x.dtype.is_temporal() else x.to_numpy().astype(float)
-    by_color, heights = drawing.groups(result, drawn.color_keys), np.array([own["estimate"].to_numpy() for own in each])
-    for panel, inside in drawing.groups(result, drawn.panel_keys).items():
+        along = drawing.along_axis(x)
+    by_color, heights = rows_by(result, drawn.color_keys), np.array([own["estimate"].to_numpy() for own in each])
+    for panel, inside in rows_by(result, drawn.panel_keys).items():
         for lane, (key, members) in enumerate(by_color.items()):
             rows = np.intersect1d(members, inside)
             rows = rows[np.argsort(along[rows], kind="stable")]

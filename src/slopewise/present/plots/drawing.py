@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from slopewise import limits
 from slopewise.arrays import Array
-from slopewise.estimates.result import DATED, Result
+from slopewise.estimates.result import DATED, Result, floats, rows_by
 from slopewise.present.numerals import label
 from slopewise.present.plots import style
 from slopewise.sources.dates import days_of
@@ -37,15 +37,13 @@ class Panels:
         return (0.35 if self.is_upright else 0.7) * ((index + 0.5) / count - 0.5)
 
 
-def groups(result: Result, keys: Sequence[str]) -> dict[Key, list[int]]:
-    found: dict[Key, list[int]] = {}
-    for row, key in enumerate(zip(*(result[name] for name in keys), strict=True) if keys else [()] * len(result)):
-        found.setdefault(key, []).append(row)
-    return found
-
-
 def varying(result: Result, keys: Sequence[str]) -> list[str]:
     return [key for key in keys if key in result and result[key].n_unique() > 1]
+
+
+def along_axis(column: pl.Series) -> Array:
+    """(estimates,): its numbers, or its days."""
+    return days_of(column) if column.dtype.is_temporal() else column.to_numpy().astype(float)
 
 
 def title_of(result: Result, name: str) -> str:
@@ -72,7 +70,7 @@ def describe(result: Result, keys: Sequence[str], values: Key, *, bare: bool = F
 
 
 def _numbers(result: Result) -> tuple[Array, Array, Array]:
-    estimate, low, high = (result[name].to_numpy().astype(float) for name in ("estimate", "conf_low", "conf_high"))
+    estimate, low, high = floats(result, "estimate", "conf_low", "conf_high")
     if result.meaning.comparison == "nnt":  # the differences, which the axis labels with their inverses
         return 1 / estimate, 1 / high, 1 / low
     return estimate, low, high
@@ -100,12 +98,11 @@ def label_axes(axes: list[Axes], is_own: bool, x: str | tuple[str, ...], y: str 
 
 
 def lines(result: Result, x: str, color_keys: Sequence[str], panel_keys: Sequence[str], ax: Any) -> Panels:
-    by_panel, by_color = groups(result, panel_keys), groups(result, color_keys)
+    by_panel, by_color = rows_by(result, panel_keys), rows_by(result, color_keys)
     limits.PANELS.check(len(by_color), "The figure", "Give fewer values for the second variable.")
     shares_units = "term" not in panel_keys or result["term"].n_unique() == 1
     axes = style.panels(len(by_panel), ax, sharex=True, sharey=shares_units)
-    is_timed = result[x].dtype.is_temporal()
-    along = days_of(result[x]) if is_timed else result[x].to_numpy().astype(float)
+    is_timed, along = result[x].dtype.is_temporal(), along_axis(result[x])
     (estimate, low, high), handles, colors = _numbers(result), {}, {}
     for index, (key, members) in enumerate(by_color.items()):
         look: dict[str, Any] = style.series_style(index, len(by_color)) | {
@@ -145,7 +142,7 @@ def lines(result: Result, x: str, color_keys: Sequence[str], panel_keys: Sequenc
 
 def intervals(result: Result, drawn: Panels, place: Array, *, is_joined: bool = False) -> dict[str, Any]:
     """Draws points with their limits at `place`, (estimates,), and fills in the colours. Returns the legend's keys."""
-    by_panel, by_color = groups(result, drawn.panel_keys), groups(result, drawn.color_keys)
+    by_panel, by_color = rows_by(result, drawn.panel_keys), rows_by(result, drawn.color_keys)
     limits.PANELS.check(len(by_color), "The figure", "Give fewer groups.")
     (estimate, low, high), handles = _numbers(result), {}
     bars = Axes.vlines if drawn.is_upright else Axes.hlines
@@ -182,7 +179,7 @@ def intervals(result: Result, drawn: Panels, place: Array, *, is_joined: bool = 
 def forest(
     result: Result, row_keys: Sequence[str], color_keys: Sequence[str], panel_keys: Sequence[str], ax: Any
 ) -> Panels:
-    by_row, by_panel, by_color = (groups(result, keys) for keys in (row_keys, panel_keys, color_keys))
+    by_row, by_panel, by_color = (rows_by(result, keys) for keys in (row_keys, panel_keys, color_keys))
     FOREST_ROWS.check(len(by_row), "The figure", "Plot fewer variables or levels at a time.")
     is_one_variable = len(row_keys) == 1 and row_keys[0] not in _OWN
     names = [style.text(describe(result, row_keys, key, bare=is_one_variable), 44, 3) for key in by_row]

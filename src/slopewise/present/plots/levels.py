@@ -11,11 +11,10 @@ from matplotlib.axes import Axes
 
 from slopewise.arrays import Array
 from slopewise.data.variables import Variable
-from slopewise.estimates.result import Result, column_name
+from slopewise.estimates.result import Result, column_name, rows_by
 from slopewise.present import order
 from slopewise.present.numerals import label, with_minus
 from slopewise.present.plots import drawing, style
-from slopewise.sources.dates import days_of
 from slopewise.sources.table import level_text
 
 _MOST_UNEVEN = 6  # the widest gap over the narrowest, past which levels are spaced evenly
@@ -54,8 +53,7 @@ def scale_of(result: Result, name: str) -> LevelAxis | None:
     texts, variable = [level_text(level) for level in column], result.meaning.variables.get(name)
     places: dict[str, float] | None
     if column.dtype.is_numeric() or column.dtype.is_temporal():
-        numbers = days_of(column) if column.dtype.is_temporal() else column.to_numpy()
-        places = dict(zip(texts, map(float, numbers), strict=True))
+        places = dict(zip(texts, drawing.along_axis(column).tolist(), strict=True))
     else:
         is_known = variable is not None and {*texts} <= {*map(level_text, variable.levels)}
         places = order.places(variable if variable and is_known else Variable(name, "factor", tuple(texts)))
@@ -94,7 +92,7 @@ def _mark_reference(ax: Axes, place: float, no_effect: float) -> None:
 def upright(
     result: Result, x: str, scale: LevelAxis, color_keys: Sequence[str], panel_keys: Sequence[str], ax: Any
 ) -> drawing.Panels:
-    by_panel, by_color = drawing.groups(result, panel_keys), drawing.groups(result, color_keys)
+    by_panel, by_color = rows_by(result, panel_keys), rows_by(result, color_keys)
     drawing.FOREST_ROWS.check(len(scale.places), "The figure", "Plot fewer levels at a time.")
     shares_units, width = "term" not in panel_keys or result["term"].n_unique() == 1, _width(scale)
     axes = style.panels(len(by_panel), ax, (width, style.PANEL[1]), sharex=True, sharey=shares_units)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from slopewise.estimates.result import Result
-from slopewise.present.plots import drawing, style
+from slopewise.estimates.result import Result, floats, rows_by
+from slopewise.present.plots import style
 
 _MOST_NAMED = 60  # groups, past which the axis gives only their ranks
 _MOST_DRAWN = 2_000  # past which evenly spaced ranks stand for the rest
@@ -14,7 +14,7 @@ _MOST_DRAWN = 2_000  # past which evenly spaced ranks stand for the rest
 
 def panel(result: Result, rows: list[int], ax: Axes) -> None:
     """Of the result's `rows`, which have one grouping and term."""
-    estimate, low, high = (result[key].to_numpy().astype(float) for key in ("estimate", "conf_low", "conf_high"))
+    estimate, low, high = floats(result, "estimate", "conf_low", "conf_high")
     ranked = np.array(rows)[np.argsort(estimate[rows], kind="stable")]
     ranks = np.unique(np.linspace(1, len(rows), min(len(rows), _MOST_DRAWN)).round().astype(int))
     ranked, is_named = ranked[ranks - 1], len(rows) <= _MOST_NAMED
@@ -36,7 +36,7 @@ def panel(result: Result, rows: list[int], ax: Axes) -> None:
 
 def caterpillars(result: Result, ax: Any) -> list[Axes]:
     """A panel for each grouping and term."""
-    by_panel = drawing.groups(result, ["group", "term"])
+    by_panel = rows_by(result, ["group", "term"])
     named = max((len(rows) for rows in by_panel.values() if len(rows) <= _MOST_NAMED), default=0)
     axes = style.panels(len(by_panel), ax, (4.4, max(3.4, 1.1 + min(0.2 * named, 2.5 + 0.08 * named))))
     for own, rows in zip(axes, by_panel.values(), strict=True):

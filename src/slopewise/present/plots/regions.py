@@ -3,9 +3,8 @@
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.estimates.result import Result
+from slopewise.estimates.result import Result, floats, rows_by
 from slopewise.present.plots import drawing, style
-from slopewise.sources.dates import days_of
 
 
 def _positive_spans(x: Array, y: Array) -> list[Array]:
@@ -25,9 +24,9 @@ def shade_regions(result: Result, drawn: drawing.Panels) -> None:
     column = result[meaning.at[0]]
     if not (column.dtype.is_float() or column.dtype.is_temporal()) or not drawing.is_continuous(result, column.name):
         return
-    x = days_of(column) if column.dtype.is_temporal() else column.to_numpy()
-    low, high = (result[end].to_numpy().astype(float) for end in ("conf_low", "conf_high"))
-    for key, rows in drawing.groups(result, drawn.panel_keys).items():
+    x = drawing.along_axis(column)
+    low, high = floats(result, "conf_low", "conf_high")
+    for key, rows in rows_by(result, drawn.panel_keys).items():
         if len(np.unique(x[rows])) < len(rows):
             continue
         own, ax = np.array(rows)[np.argsort(x[rows])], drawn.axes[key]
