@@ -62,8 +62,7 @@ class Checks(Tabulated):
         rows, lines = self.to_polars().to_dicts(), []
         for row in rows:
             if row["flagged"]:
-                p = row["p_value"]
-                test = "" if p is None else " (p < 0.001)" if p < 0.001 else f" (p = {numerals.p_value(p)})"
+                test = "" if row["p_value"] is None else f" ({numerals.p_clause(row['p_value'])})"
                 lines.append(f"{numerals.capital(row['check'])}{test}: {row['verdict']} {row['remedy']}")
         lines += [f"Not checked, {row['check']}: {row['verdict']}" for row in rows if row["flagged"] is None]
         others = {row["check"] for row in rows if row["flagged"] is not False}
@@ -81,7 +80,7 @@ class Checks(Tabulated):
         if moved.is_empty():
             return []
         most = moved.row(int(moved["shift"].abs().arg_max() or 0), named=True)
-        remedy = most["remedy"][0].lower() + most["remedy"][1:]
+        remedy = numerals.lower_first(most["remedy"])
         return [f"The effect moves most {remedy}: by {abs(most['shift']):.2f} standard errors."]
 
     def explain(self) -> str:

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Collection, Iterable, Sequence
 
 from slopewise.inference.pooling import own_label
-from slopewise.present import exports, layout, model_table, random, sentences
+from slopewise.present import exports, layout, model_table, numerals, random, sentences
 from slopewise.present.layout import TextTable
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
@@ -81,7 +81,7 @@ def explanation(model: Model, overview: Overview, digits: int, named: Collection
     effects, in_full = overview.effects, [*named, *filter(None, [overview.focus])]
     grid, has_ratios = _effects_with_ratios(overview, digits)
     if effects.meaning.verb == "slopes":
-        grid.title = f"Average {grid.title[0].lower()}{grid.title[1:]}"
+        grid.title = f"Average {numerals.lower_first(grid.title)}"
     if effects.meaning.errors == own_label(model):
         grid.footer = random.footer(effects.meaning)
     footer = grid.footer.removeprefix(random.footer(effects.meaning)).strip()

@@ -52,7 +52,7 @@ def _row_labels(
         parts = [(key, column[index]) for key, column in zip(telling, columns, strict=True)]
         if is_shown:
             shown = result.meaning.labelled(dict(parts))
-            parts = [(key if key in _BARE else result.meaning.titles.get(key, key), shown[key]) for key in telling]
+            parts = [(key if key in _BARE else result.meaning.title(key), shown[key]) for key in telling]
         text = ", ".join(
             level_text(v) if k in _BARE else f"{k}={level_text(v)}" for k, v in parts if v is not None or k not in _BARE
         )

@@ -122,6 +122,9 @@ class Meaning:
     def labelled_errors(self) -> str:
         return _CLUSTERS.sub(lambda match: self.codebook.title(match[0]), self.errors)
 
+    def title(self, name: str) -> str:
+        return self.titles.get(name, name)
+
     def level_labels(self, column: str) -> Mapping[str, str]:
         """Of the values in a result's column. A variable whose name is taken there has a trailing underscore."""
         if column == "outcome":

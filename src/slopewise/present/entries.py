@@ -154,7 +154,7 @@ def _beside_effects(result: Result) -> Result:
     if result.meaning.verb != "hypotheses" or not {"term_", contrast} <= {*result.keys} or "model" in result.keys:
         return result
     names = {"term": "model", "term_": "term", contrast: "contrast"}
-    tests = [result.meaning.titles.get(test, test) for test in result["term"]]
+    tests = [result.meaning.title(test) for test in result["term"]]
     table = result.to_polars().with_columns(pl.Series("term", tests)).rename(names)
     return dataclasses.replace(result, _table=table, keys=tuple(names.get(key, key) for key in result.keys))
 

@@ -32,10 +32,6 @@ def factor(result: ExposureResult, measure: str) -> int:
     return 100 if is_share or measure == "attributable" else 1
 
 
-def title_of(result: ExposureResult, name: str) -> str:
-    return result.meaning.titles.get(name, name)
-
-
 def level_of(result: ExposureResult, row: Row) -> str:
     return result.meaning.codebook.level(row["subgroup"], row["level"])
 
@@ -47,7 +43,7 @@ def sides(result: ExposureResult, contrast: str) -> tuple[str, str]:
     high, low = (result.meaning.codebook.level(name, level) for level in (change.high, change.low))
     if all(side[:1].isalpha() and len(side) > 3 for side in (high, low)) and high.lower() not in ("true", "false"):
         return high, low
-    return f"{title_of(result, name)} = {high}", f"{title_of(result, name)} = {low}"
+    return f"{result.meaning.title(name)} = {high}", f"{result.meaning.title(name)} = {low}"
 
 
 def _places(result: ExposureResult, row: Row, digits: int) -> int:
@@ -120,14 +116,14 @@ def _panels(result: ExposureResult, digits: int) -> Iterator[tuple[str, list[lis
         yield versus if len(contrasts) > 1 else "", list(_overall(result, contrast, digits))
         for subgroup in result.distinct("subgroup"):
             for measure in (each for each in ("ratio", "difference") if each in result.distinct("measure")):
-                heading = f"{measure_name(result, measure)}, by {title_of(result, subgroup)}"
+                heading = f"{measure_name(result, measure)}, by {result.meaning.title(subgroup)}"
                 yield heading, list(_within(result, digits, contrast=contrast, subgroup=subgroup, measure=measure))
 
 
 def adjustment(result: ExposureResult) -> str:
     if not result.adjusted_for:
         return "The model has nothing else to adjust for."
-    return f"Adjusted for {', '.join(title_of(result, name) for name in result.adjusted_for)}."
+    return f"Adjusted for {', '.join(result.meaning.title(name) for name in result.adjusted_for)}."
 
 
 def _footer(result: ExposureResult) -> str:
@@ -138,7 +134,7 @@ def _footer(result: ExposureResult) -> str:
         parts.append("Each test of interaction is of whether that measure is the same in all subgroups.")
     if "p_product" in result:
         tests = (
-            f"{title_of(result, name)} {_p(result.rows(model='adjusted', subgroup=name)[0]['p_product'])}"
+            f"{result.meaning.title(name)} {_p(result.rows(model='adjusted', subgroup=name)[0]['p_product'])}"
             for name in subgroups
         )
         parts.append(f"Wald tests of the adjusted models' product terms: {'; '.join(tests)}.")
@@ -153,7 +149,7 @@ def grid(result: ExposureResult, digits: int = 3) -> TextTable:
     meaning, level = result.meaning, numerals.percent(result.conf_level)
     headers = ["", f"Crude ({level} CI)", "p", f"Adjusted ({level} CI)", "p"]
     subject = random.placed(meaning.noun, meaning)
-    title = f"Association of {title_of(result, result['term'][0])} with the {subject}, {meaning.population}"
+    title = f"Association of {result.meaning.title(result['term'][0])} with the {subject}, {meaning.population}"
     table = TextTable(headers, [], [False, False, True, False, True], title, _footer(result), result.notes)
     for heading, rows in _panels(result, digits):
         if heading:
@@ -165,7 +161,7 @@ def grid(result: ExposureResult, digits: int = 3) -> TextTable:
 
 
 def _p(value: float | None) -> str:
-    return "no test" if value is None else f"p {sentences.relation(value)}"
+    return "no test" if value is None else numerals.p_clause(value)
 
 
 def _findings(result: ExposureResult, contrast: str) -> Iterator[str]:
@@ -195,7 +191,7 @@ def _findings(result: ExposureResult, contrast: str) -> Iterator[str]:
         within = result.rows(model="adjusted", subgroup=subgroup, contrast=contrast, measure=measure)
         effects = listing([f"{said(row).partition(' (')[0]} for {level_of(result, row)}" for row in within], 8)
         yield (
-            f"By {title_of(result, subgroup)}, the adjusted {measure} is {effects} "
+            f"By {result.meaning.title(subgroup)}, the adjusted {measure} is {effects} "
             f"({_p(within[0].get('p_interaction'))} for interaction)."
         )
 

@@ -202,7 +202,7 @@ def cells(row: dict[str, Any], digits: int = 3) -> dict[str, str]:
 def header(result: Result, column: str) -> str:
     if column in _HEADERS or column in RESERVED:
         return _HEADERS.get(column, column)
-    title = result.meaning.titles.get(column, column)
+    title = result.meaning.title(column)
     return column if title == column.rstrip("_") else title
 
 

@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from slopewise.sources.table import level_text
@@ -66,6 +67,10 @@ def p_value(value: float | None) -> str:
     return NULL if value is None else "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
+def p_clause(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
+
+
 def label(value: Any) -> str:
     """A level, or a value that a variable was set to."""
     if isinstance(value, float) and math.isfinite(value) and not value.is_integer():
@@ -81,3 +86,12 @@ def percent(share: float) -> str:
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def lower_first(text: str) -> str:
+    return text[:1].lower() + text[1:]
+
+
+def joined_by_and(words: Iterable[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last

@@ -1,6 +1,7 @@
 """The words that say what has been done with random effects."""
 
 from slopewise.estimates.meaning import Meaning
+from slopewise.present.numerals import joined_by_and
 
 _WHERE = {
     "average": "in the population",
@@ -23,8 +24,7 @@ _SENTENCES = {
 
 
 def _names(meaning: Meaning) -> str:
-    *others, last = (":".join(map(meaning.codebook.title, name.split(":"))) for name in meaning.groupings)
-    return f"{', '.join(others)} and {last}" if others else last
+    return joined_by_and(":".join(map(meaning.title, name.split(":"))) for name in meaning.groupings)
 
 
 def placed(subject: str, meaning: Meaning) -> str:

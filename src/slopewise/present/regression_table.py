@@ -290,7 +290,7 @@ def described(result: Result, *, is_of_sample: bool = False) -> tuple[str, str]:
     text = f"Differences between estimates for the {meaning.noun}" if is_difference else layout.subject(meaning)
     is_of_sample |= meaning.averaged_over == counted(meaning.nobs or 0, "row")
     if is_of_sample and meaning.verb in _AVERAGES and meaning.comparison in ("difference", "dydx"):
-        text = f"Average {text[0].lower()}{text[1:]}"
+        text = f"Average {numerals.lower_first(text)}"
     elif meaning.population:
         text = f"{text}, {meaning.population}"
     kind = "Differences" if is_difference else _KINDS.get(meaning.verb) or _KINDS.get(meaning.comparison, "Estimates")

@@ -41,9 +41,6 @@ class _Row:
     def changes(self) -> tuple[Change, ...]:
         return self.meaning.changes.get((self.values.get("term", ""), self.values.get("contrast", "")), ())
 
-    def title(self, name: str) -> str:
-        return self.meaning.titles.get(name, name)
-
     @functools.cached_property
     def shown(self) -> dict[str, Any]:
         """Its values, with labels for names and levels."""
@@ -65,7 +62,9 @@ class _Row:
         return "are" if self.meaning.is_plural else "is"
 
     def settings(self, names: tuple[str, ...]) -> str:
-        return " and ".join(f"{self.title(name)} = {label(self.shown[name])}" for name in names if name in self.values)
+        return " and ".join(
+            f"{self.meaning.title(name)} = {label(self.shown[name])}" for name in names if name in self.values
+        )
 
     @property
     def context(self) -> str:
@@ -80,7 +79,7 @@ class _Row:
         return "".join(f"{part}, " for part in parts)
 
     def change(self, change: Change) -> str:
-        name, is_days = self.title(change.variable), change.variable in self.meaning.in_days
+        name, is_days = self.meaning.title(change.variable), change.variable in self.meaning.in_days
         if change.kind == "slope":
             unit = "day" if is_days else "unit"
             return f"per 1% more {name}" if self.meaning.comparison in ("eyex", "dyex") else f"per {unit} of {name}"
@@ -182,8 +181,8 @@ def _number_needed(row: _Row) -> str:
 
 
 def _attributable(row: _Row) -> str:
-    names = " and ".join(row.title(change.variable) for change in row.changes)
-    lows = " and ".join(f"{row.title(change.variable)} = {change.low}" for change in row.changes)
+    names = " and ".join(row.meaning.title(change.variable) for change in row.changes)
+    lows = " and ".join(f"{row.meaning.title(change.variable)} = {change.low}" for change in row.changes)
     return (
         f"the fraction of the {row.quantity} attributable to {names} is {row.value(100, '%')}: "
         f"the share by which it would be lower with {lows} in every row"
@@ -221,7 +220,7 @@ def _first_differences(row: _Row) -> str:
         return ""
     low, high = (row.number(value, factor) for value in values)
     start, end = row.ends(second)
-    return f": it is {low}{unit} at {row.title(second.variable)} = {start}, and {high} at {end}"
+    return f": it is {low}{unit} at {row.meaning.title(second.variable)} = {start}, and {high} at {end}"
 
 
 def _interaction(row: _Row) -> str:
@@ -255,7 +254,7 @@ def _midpoint(row: _Row) -> str:
             "no limit" if row.values[key] is None else label(row.values[key]) for key in DATED.values()
         )
         value = estimate + (row.bracket(f"{low} to {high}") if row.limits != (None, None) else "")
-    return f"the {row.quantity} reaches {share} at {row.title(row.values['term'])} = {value}"
+    return f"the {row.quantity} reaches {share} at {row.meaning.title(row.values['term'])} = {value}"
 
 
 def _named(row: _Row) -> str:
@@ -269,12 +268,8 @@ def _named(row: _Row) -> str:
     elif meaning.comparison == "equation" and "=" in re.sub(r"\([^()]*\)", "", term):
         subject = f"in {term}, the left side minus the right"
     p_value = row.values.get("p_value")
-    tested = "" if p_value is None or meaning.verb != "hypotheses" else f", p {relation(p_value)}"
+    tested = "" if p_value is None or meaning.verb != "hypotheses" else f", {numerals.p_clause(p_value)}"
     return f"{subject} is {row.value(factor, after=unit)}{tested}"
-
-
-def relation(p_value: float) -> str:
-    return "< 0.001" if p_value < 0.001 else f"= {p_value:.3f}"
 
 
 _CLAUSES = {"predictions": _prediction, "interactions": _interaction, "max_slopes": _steepest, "midpoint": _midpoint}
@@ -343,7 +338,7 @@ def _test_values(joint: Result) -> str:
     statistic, dof, p_value = joint.to_polars().row(0)
     return (
         f"{statistic:.2f} on {dof} degrees of freedom ({layout.joint_distribution(joint.meaning)}), "
-        f"p {relation(p_value)}"
+        f"{numerals.p_clause(p_value)}"
     )
 
 

@@ -44,7 +44,7 @@ def _tangents(model: Model, wanted: dict[str, Any], number: str, point: Any, ax:
         if height is not None and slope is not None:
             tangent(ax, point, height, slope, (own.encode(grid[-1]) - own.encode(grid[0])) / 5, "black")
     next(iter(drawn.axes.values())).set_title(
-        style.text(f"Tangents at {drawing.title_of(curves, curves.meaning.at[0])} = {own.text(point, 4)}", 40),
+        style.text(f"Tangents at {curves.meaning.title(curves.meaning.at[0])} = {own.text(point, 4)}", 40),
         fontsize=10,
     )
 

@@ -21,12 +21,11 @@ def _model(model: Model) -> Iterator[str]:
         method = "another library"
     elif fit.is_firth:
         method = "penalised maximum likelihood"
-    elif fit.description:
-        method = fit.description if model.family.is_least_squares else "maximum likelihood"
+    elif model.family.is_least_squares:
+        method = fit.description or "least squares"
     else:
-        method = "least squares" if model.family.is_least_squares else "maximum likelihood"
-    *others, last = [*map(model.codebook.title, model.predictor.explanatory)] or ["no predictors"]
-    predictors = f"{', '.join(others)} and {last}" if others else last
+        method = "maximum likelihood"
+    predictors = numerals.joined_by_and([*map(model.codebook.title, model.predictor.explanatory)] or ["no predictors"])
     if model.predictor.is_black_box:
         yield f"A black-box model of {model.outcome.subject} on {predictors} was fitted elsewhere: {model.formula}."
         return

@@ -46,10 +46,6 @@ def along_axis(column: pl.Series) -> Array:
     return days_of(column) if column.dtype.is_temporal() else column.to_numpy().astype(float)
 
 
-def title_of(result: Result, name: str) -> str:
-    return result.meaning.titles.get(name, name)
-
-
 def describe(result: Result, keys: Sequence[str], values: Key, *, bare: bool = False) -> str:
     """Such as "race: white - black, city = Boston"."""
     found = result.meaning.labelled(dict(zip(keys, values, strict=True)))
@@ -65,7 +61,9 @@ def describe(result: Result, keys: Sequence[str], values: Key, *, bare: bool = F
         joiner = " " if result.meaning.is_cumulative else " = "
         parts.append(f"{result.meaning.outcome}{joiner}{label(found['outcome'])}")
     parts.append(": ".join(effect))
-    parts += [label(v) if bare else f"{title_of(result, k)} = {label(v)}" for k, v in found.items() if k not in _OWN]
+    parts += [
+        label(v) if bare else f"{result.meaning.title(k)} = {label(v)}" for k, v in found.items() if k not in _OWN
+    ]
     return ", ".join(filter(None, parts))
 
 
@@ -82,7 +80,7 @@ def finish(result: Result, drawn: Panels, handles: dict[str, Any], is_own: bool,
         if heading := describe(result, [*drawn.panel_keys, *fixed], (*key, *(result[name][0] for name in fixed))):
             ax.set_title(style.text(heading, 40, 3), fontsize=10)
     if len(handles) > 1:
-        named = [title_of(result, key) for key in drawn.color_keys if key not in _OWN]
+        named = [result.meaning.title(key) for key in drawn.color_keys if key not in _OWN]
         style.legend(axes, handles, ", ".join(named) or None, is_own)
     return drawn
 
@@ -130,7 +128,7 @@ def lines(result: Result, x: str, color_keys: Sequence[str], panel_keys: Sequenc
         elif np.ptp(along) >= 2 and along.min() % 1 == along.max() % 1 == 0:  # as years are
             own.locator_params(axis="x", integer=True, nbins=7)
     unit = " (days)" if result[x].dtype == pl.Duration else ""
-    label_axes(axes, ax is None, x=title_of(result, x) + unit, y=style.value_label(result.meaning))
+    label_axes(axes, ax is None, x=result.meaning.title(x) + unit, y=style.value_label(result.meaning))
     return finish(
         result,
         Panels(dict(zip(by_panel, axes, strict=True)), colors, panel_keys, color_keys),
@@ -214,7 +212,7 @@ def forest(
         axes,
         ax is None,
         x=style.value_label(result.meaning),
-        y=title_of(result, row_keys[0]) if is_one_variable else "",
+        y=result.meaning.title(row_keys[0]) if is_one_variable else "",
     )
     return finish(result, drawn, handles, ax is None, [*row_keys, *color_keys, *panel_keys])
 

@@ -49,7 +49,7 @@ def _lines(result: ExposureResult, measure: str) -> list[_Line]:
         for subgroup in result.distinct("subgroup"):
             rows = result.rows(model="adjusted", subgroup=subgroup, contrast=contrast, measure=measure)
             test = numerals.p_value(rows[0]["p_interaction"]) if "p_interaction" in result else ""
-            lines.append(_Line({"name": exposure.title_of(result, subgroup), "p": test}))
+            lines.append(_Line({"name": result.meaning.title(subgroup), "p": test}))
             lines += [_line(result, exposure.level_of(result, row), row) for row in rows]
     _LINES.check(len(lines), "The figure", "Plot fewer subgroups or levels at a time.")
     return lines

@@ -60,7 +60,7 @@ def scale_of(result: Result, name: str) -> LevelAxis | None:
     if places is None and len(texts) == 2:
         places = {texts[0]: 0, texts[1]: 1}
     names = {level_text(level): label(result.meaning.labelled({name: level})[name]) for level in column}
-    return None if places is None else LevelAxis.of(drawing.title_of(result, name), places, names)
+    return None if places is None else LevelAxis.of(result.meaning.title(name), places, names)
 
 
 def _width(scale: LevelAxis) -> float:
