@@ -174,3 +174,10 @@ def test_the_command_line_writes_word(run, tmp_path):
     code, out, _ = run("table", data, *formulas, "--names", "Crude,Adjusted", "--show", "odds_ratios")
     assert code == 0 and "Adjusted" in out and "Odds ratios" in out
     assert run("table", data, *formulas, "--format", "csv")[0] == 2
+
+
+def test_labels_reach_attributable_fractions_and_compared_errors(data):
+    labels = {"g": {"a": "Alpha"}, "firm": "Employer"}
+    logit, probit = (sw.fit("y ~ x + g", data, name, vcov="~firm", labels=labels) for name in ("logit", "probit"))
+    assert "with g = Alpha in every row" in sw.avg_comparisons(logit, "g", comparison="attributable").explain()
+    assert "Employer" in repr(sw.compare_models({"logit": logit, "probit": probit}, "x"))

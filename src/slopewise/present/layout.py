@@ -214,7 +214,7 @@ def _side_by_side(result: Result, digits: int) -> TextTable:
         error = "" if shown["std_error"] == NULL else f" ({shown['std_error']})"
         lines.setdefault(tuple(shown[key] for key in keys), {})[row["model"]] = shown["estimate"] + error
     rows = [[*labels, *(found.get(model, "") for model in models)] for labels, found in lines.items()]
-    footer = f"Standard errors in parentheses: {result.meaning.errors}." if result.meaning.errors else ""
+    footer = f"Standard errors in parentheses: {result.meaning.labelled_errors}." if result.meaning.errors else ""
     footer = f"{random.footer(result.meaning)} {footer}".strip()
     headers = [*(header(result, key) for key in keys), *models]
     return TextTable(headers, rows, [False] * len(keys) + [True] * len(models), title(result), footer, result.notes)
@@ -226,7 +226,7 @@ def _goes_without_saying(dof: pl.Series) -> bool:
 
 
 def grid(result: Result, digits: int = 3, *, abridged: bool = False) -> TextTable:
-    if "model" in result.keys and not {"p_value_equiv"} & set(result.columns) and result.meaning.verb == "slopes":
+    if "model" in result.keys and "p_value_equiv" not in result and result.meaning.verb == "slopes":
         return _side_by_side(result, digits)
     table, footer = result.to_polars(), _footer(result)
     table = pl.DataFrame([c for c in table if c.name in (*result.keys, "estimate") or c.null_count() < table.height])

@@ -182,7 +182,7 @@ def _number_needed(row: _Row) -> str:
 
 def _attributable(row: _Row) -> str:
     names = " and ".join(row.meaning.title(change.variable) for change in row.changes)
-    lows = " and ".join(f"{row.meaning.title(change.variable)} = {change.low}" for change in row.changes)
+    lows = " and ".join(f"{row.meaning.title(change.variable)} = {row.ends(change)[0]}" for change in row.changes)
     return (
         f"the fraction of the {row.quantity} attributable to {names} is {row.value(100, '%')}: "
         f"the share by which it would be lower with {lows} in every row"
