@@ -60,10 +60,7 @@ def curves(model: Model, groups: Any, options: Options) -> Iterator[Estimates]:
 
 def add_curves(each: list[Estimates], result: Estimates, drawn: drawing.Panels) -> None:
     x = result[result.meaning.at[0]]
-    if drawn.places is not None:
-        along = np.array([drawn.places[level,] for level in x])
-    else:
-        along = drawing.along_axis(x)
+    along = drawing.along_axis(x) if drawn.places is None else np.array([drawn.places[level,] for level in x])
     by_color, heights = rows_by(result, drawn.color_keys), np.array([own["estimate"].to_numpy() for own in each])
     for panel, inside in rows_by(result, drawn.panel_keys).items():
         for lane, (key, members) in enumerate(by_color.items()):
