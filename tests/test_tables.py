@@ -177,7 +177,7 @@ def test_the_command_line_writes_word(run, tmp_path):
 
 
 def test_labels_reach_attributable_fractions_and_compared_errors(data):
-    labels = {"g": {"a": "Alpha"}, "firm": "Employer"}
-    logit, probit = (sw.fit("y ~ x + g", data, name, vcov="~firm", labels=labels) for name in ("logit", "probit"))
+    labels = {"g": {"a": "Alpha"}, "state": "Employer"}
+    logit, probit = (sw.fit("y ~ x + g", data, name, vcov="~state", labels=labels) for name in ("logit", "probit"))
     assert "with g = Alpha in every row" in sw.avg_comparisons(logit, "g", comparison="attributable").explain()
     assert "Employer" in repr(sw.compare_models({"logit": logit, "probit": probit}, "x"))
