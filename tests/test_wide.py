@@ -10,7 +10,7 @@ from support import MODELS, assert_same, fit, table, table_in_parts
 import slopewise as sw
 from slopewise.data import inventory
 from slopewise.data.lazy_columns import LazyColumns
-from slopewise.engine import averages
+from slopewise.engine import averages, plain
 from slopewise.fitting.likelihood import Likelihood
 from slopewise.predictors.interpolation import Interpolation
 from slopewise.sampling import cluster_meat, row_meat
@@ -37,7 +37,7 @@ def test_plain_variables_change_together_as_they_do_alone(name, options, monkeyp
     outcome, family, more = MODELS[name]
     model = sw.fit(f"{outcome} ~ x + z + b + year + pw + g", table_in_parts(), family, **more)
     together = sw.avg_comparisons(model, CHANGES, **options)
-    monkeypatch.setattr(averages, "_LEAST_PLAIN", 99)
+    monkeypatch.setattr(plain, "_LEAST_PLAIN", 99)
     assert_alike(together, sw.avg_comparisons(model, CHANGES, **options))
 
 
@@ -46,7 +46,7 @@ def test_plain_variables_change_together_as_they_do_alone(name, options, monkeyp
 def test_so_they_do_beside_fixed_and_random_effects(effects, options, monkeypatch):
     model = sw.fit(f"y ~ x + z + b + year + pw + g {effects}", table(600))
     together = sw.avg_comparisons(model, CHANGES, **options)
-    monkeypatch.setattr(averages, "_LEAST_PLAIN", 99)
+    monkeypatch.setattr(plain, "_LEAST_PLAIN", 99)
     assert_alike(together, sw.avg_comparisons(model, CHANGES, **options))
 
 
@@ -55,7 +55,7 @@ def test_a_separating_dummy_is_not_moved_as_a_plain_variable(effects, monkeypatc
     data = table(600).assign(count=lambda rows: rows["count"] * (1 - rows.b))
     model = sw.fit(f"count ~ x + z + b + year + pw {effects}", data, "poisson")
     together = sw.avg_comparisons(model, CHANGES)
-    monkeypatch.setattr(averages, "_LEAST_PLAIN", 99)
+    monkeypatch.setattr(plain, "_LEAST_PLAIN", 99)
     assert_same(together, sw.avg_comparisons(model, CHANGES))
     assert together["estimate"][2] < -1
 
@@ -66,7 +66,7 @@ def test_plain_slopes_at_several_cells(name, monkeypatch):
     model = sw.fit(f"{outcome} ~ x + z + b + year + pw + g", table_in_parts(), family, **more)
     asked = {"at": {"g": ["a", "c"], "z": [1.5, 3]}, "by": "h"}
     together = sw.avg_slopes(model, ["x", "z", "b", "year", "pw"], **asked)
-    monkeypatch.setattr(averages, "_LEAST_PLAIN", 99)
+    monkeypatch.setattr(plain, "_LEAST_PLAIN", 99)
     assert_alike(together, sw.avg_slopes(model, ["x", "z", "b", "year", "pw"], **asked))
 
 
@@ -160,6 +160,16 @@ def test_sums_under_many_shifts_are_interpolated_to_rounding(name, monkeypatch):
     monkeypatch.setattr(averages, "_MANY_SCENARIOS", 10_000)
     for one, other in zip(found, answers(), strict=True):
         assert_same(one, other, rtol=1e-10)
+
+
+@pytest.mark.parametrize("pure", ["site < 9", "site > 110", "site == 5 or b == 1"])
+def test_separated_levels_are_left_out_of_the_interpolation(pure, monkeypatch):
+    data = table(16_000).assign(site=np.arange(16_000) % 120, twice=lambda rows: 2 * rows.x)
+    model = sw.fit("y ~ x + twice + b + C(site)", data.assign(y=data.y * ~data.eval(pure)), linked=False)
+    found = sw.avg_predictions(model, at={"site": range(120)})
+    monkeypatch.setattr(averages, "_MANY_SCENARIOS", 10_000)
+    assert_same(found, sw.avg_predictions(model, at={"site": range(120)}), rtol=1e-10)
+    assert 0 < found["std_error"].null_count() < 10
 
 
 @pytest.mark.parametrize("effects", ["| firm", "+ (1 | firm)"])

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,12 +11,13 @@ import numpy as np
 
 from slopewise import limits
 from slopewise.arrays import Array
-from slopewise.data.block import GROUP, Block
+from slopewise.data.block import GROUP, Block, spans
 from slopewise.data.groups import Segments, sum_by
 from slopewise.data.rows import Rows
 from slopewise.design.terms import refusing_undefined
 from slopewise.engine.estimand import Effect, Estimand
 from slopewise.engine.evaluate import evaluate
+from slopewise.engine.plain import is_slope, plain_moves, plain_slopes_by_cell
 from slopewise.estimates.combinations import ITSELF, Combination
 from slopewise.estimates.gradients import Gradients
 from slopewise.predictors.base import Predictor, Target
@@ -24,8 +25,6 @@ from slopewise.predictors.scenarios import Move, OneAtATime, Scenarios
 
 _BATCH_NUMBERS = 1 << 19  # scenarios are taken in batches whose arrays stay in cache
 _MANY_SCENARIOS, _MANY_ROWS = 50, 1000  # the second in each group
-_LEAST_PLAIN = 3  # variables, from which it pays to take them together
-_MOST_CELLS = 32  # past this, a batch of cells pays as well
 
 
 @dataclass(frozen=True)
@@ -69,50 +68,6 @@ def _step(effect: Effect, places: Array) -> Step:
     return Step(effect, places[inputs], effect.combination)
 
 
-def _plain_moves(predictor: Predictor, effects: Sequence[Effect]) -> dict[Effect, list[tuple[Target, Move]]]:
-    """The effects that change one plain variable, beside what `at` sets in all. Each has what is averaged for it."""
-    changes = [effect for effect in effects if not (effect.wrt or effect.per_row or effect.times)]
-    if len(changes) < _LEAST_PLAIN:
-        return {}
-    in_all = set.intersection(*(set(effect.scenarios.fixed) for effect in changes))
-    alone = {}
-    for effect in changes:
-        own = [*effect.scenarios.moves, *(effect.scenarios.fixed.keys() - in_all)]
-        if len(own) == 1 and own[0] not in in_all:
-            alone[effect] = own[0]
-    plain = dict.fromkeys(predictor.plain_slopes(list(dict.fromkeys(alone.values()))))
-    if len(plain) < _LEAST_PLAIN:
-        return {}
-
-    def shared(move: Move) -> Move:
-        """Every step starts from the same unmoved rows."""
-        return move._replace(variable=next(iter(plain))) if (move.factor, move.step) == (1, 0) else move
-
-    return {
-        effect: [(target, shared(move)) for target in effect.targets for move in effect.scenarios.as_moves(name)]
-        for effect, name in alone.items()
-        if name in plain
-    }
-
-
-def _plain_slopes_by_cell(predictor: Predictor, effects: Sequence[Effect]) -> dict[Effect, list[Effect]]:
-    """Plain slopes at several cells of `at`, each as one for every cell, so that a cell's are summed together."""
-    slopes = [effect for effect in effects if _is_slope(effect) and 1 < effect.scenarios.count <= _MOST_CELLS]
-    plain = set(predictor.plain_slopes([effect.wrt[0] for effect in slopes])) if slopes else set()
-    if len(plain) < _LEAST_PLAIN:
-        return {}
-    cells = {own: list(map(own.take, np.arange(own.count)[:, None])) for own in {each.scenarios for each in slopes}}
-    return {
-        effect: [dataclasses.replace(effect, scenarios=cell) for cell in cells[effect.scenarios]]
-        for effect in slopes
-        if effect.wrt[0] in plain
-    }
-
-
-def _is_slope(effect: Effect) -> bool:
-    return len(effect.wrt) == 1 and not effect.per_row and effect.times is None
-
-
 class Plan:
     """How an estimand is averaged: `batches` are summed over rows, and then `steps` combine the averages."""
 
@@ -122,11 +77,12 @@ class Plan:
         numbers = min(self.block_rows, estimand.population.merged.size) * self.outcomes**2 * draws
         self.batches: list[tuple[int, Effect]] = []  # each with the place of its first average
         self.steps: list[Step] = []
-        self.many: list[tuple[int, Scenarios, Target]] = []  # runs of averages that may follow from a few of them
+        self.many: list[tuple[int, Effect]] = []  # likewise, effects of so many scenarios that a few may give the rest
         self.averages = 0
-        most, plain = max(1, _BATCH_NUMBERS // numbers), _plain_moves(predictor, estimand.effects)
+        self.most_scenarios = most = max(1, _BATCH_NUMBERS // numbers)
+        plain = plain_moves(predictor, estimand.effects)
         shared = self._add_moves(dict.fromkeys(each for own in plain.values() for each in own), most)
-        by_cell = _plain_slopes_by_cell(predictor, estimand.effects)
+        by_cell = plain_slopes_by_cell(predictor, estimand.effects)
         for effect in estimand.effects:
             if effect in plain:
                 places = [shared[each] for each in plain[effect]]
@@ -135,8 +91,7 @@ class Plan:
                 places = [place for batch in batches for place in self._add(batch)]
             self.steps.append(_step(effect, np.array(places)))
             if effect.width >= _MANY_SCENARIOS and effect not in plain and not (effect.wrt or effect.times):
-                starts = zip(places[:: effect.width], effect.targets, strict=True)
-                self.many += [(start, effect.scenarios, target) for start, target in starts]
+                self.many += zip(places[:: effect.width], _batches(effect, effect.width), strict=True)
 
     def _add(self, batch: Effect) -> range:
         """Gives the places of its averages."""
@@ -162,7 +117,7 @@ class Plan:
         """The slopes that the predictor can sum together: at each point, the variables by their places."""
         candidates: dict[tuple[Scenarios, Target], dict[int, str]] = {}
         for place, effect in self.batches:
-            if _is_slope(effect) and effect.scenarios.count == 1:
+            if is_slope(effect) and effect.scenarios.count == 1:
                 candidates.setdefault((effect.scenarios, effect.target), {})[place] = effect.wrt[0]
         found = {}
         for point, names in candidates.items():
@@ -178,17 +133,25 @@ class Plan:
         for (scenario, target), names in self._plain_slopes.items():
             sums[:, list(names)] = predictor.sum_plain_slopes(scenario, target, list(names.values()), weights, segments)
             done.update(names)
-        for start, scenarios, target in self.many if block.size >= _MANY_ROWS * len(segments) else ():
-            if (shifted := predictor.sum_shifts(scenarios, target, weights, segments)) is not None:
-                sums[:, start : start + scenarios.count] = shifted
-                done.update(range(start, start + scenarios.count))
-        for place, effect in self.batches:
-            if place in done:
-                continue
-            found, into = evaluate(predictor, block, effect, with_jacobian=True), sums[:, place : place + effect.width]
+
+        def sum_batch(effect: Effect, into: Array) -> Array:
+            found = evaluate(predictor, block, effect, with_jacobian=True)
             into[..., 0] = segments.weighted_sum(found.value, weights).swapaxes(1, 2)
             for jacobian in found.jacobians:
                 jacobian.add_sums(weights, segments, into[..., 1:])
+            return into
+
+        for start, effect in self.many if block.size >= _MANY_ROWS * len(segments) else ():
+            if (shifted := predictor.sum_shifts(effect.scenarios, effect.target, weights, segments)) is not None:
+                sums[:, start + shifted[0]] = shifted[1]
+                others = np.delete(np.arange(effect.width), shifted[0])
+                for own in (others[span] for span in spans(len(others), self.most_scenarios)):
+                    batch = dataclasses.replace(effect, scenarios=effect.scenarios.take(own))
+                    sums[:, start + own] = sum_batch(batch, sums[:, start + own])
+                done.update(range(start, start + effect.width))
+        for place, effect in self.batches:
+            if place not in done:
+                sum_batch(effect, sums[:, place : place + effect.width])
         sums[:, -1, 0, 0] = segments.sum(np.ones(1) if weights is None else weights)
         return sums
 

@@ -66,8 +66,9 @@ class BlockPredictor(ABC):
 
     def sum_shifts(
         self, scenarios: Scenarios, target: Target, weights: Array | None, segments: Segments
-    ) -> Array | None:
-        """(segments, scenarios, outcomes, 1 + parameters): each sum and its gradient, if many can be had from a few."""
+    ) -> tuple[Array, Array] | None:
+        """If the sums under many of the scenarios can be had from a few: their positions, (many,), and each sum with
+        its gradient, (segments, many, outcomes, 1 + parameters)."""
         return None
 
 

@@ -94,6 +94,10 @@ class RegressionOnBlock(BlockPredictor):
             terms.append(TermValues(scenarios.changes(self.block)[None], np.arange(scenarios.count)[:, None], slots))
         return ScenarioMatrix(design.width, terms, self._untouched[equation])
 
+    def _scenario_matrices(self, scenarios: Scenarios) -> tuple[Scope, list[ScenarioMatrix]]:
+        scope = scenarios(self.block, self.specification.links)
+        return scope, [self._matrix(equation, scenarios, scope) for equation in range(len(self.coefficients))]
+
     def _settled(
         self, eta: Sequence[LinearPredictor], matrices: Sequence[ScenarioMatrix], scope: Scope, quantity: Quantity
     ) -> list[LinearPredictor]:
@@ -146,8 +150,7 @@ class RegressionOnBlock(BlockPredictor):
     def _point(self, scenarios: Scenarios, target: Target, order: int, *, keep: bool) -> Point:
         if (key := (scenarios, target, order)) in self._points:
             return self._points[key]
-        quantity, scope = self.quantity(target), scenarios(self.block, self.specification.links)
-        matrices = [self._matrix(equation, scenarios, scope) for equation in range(len(self.coefficients))]
+        quantity, (scope, matrices) = self.quantity(target), self._scenario_matrices(scenarios)
         point = Point(scope, matrices, quantity.response.at(self._linear_predictors(matrices, scope, quantity), order))
         if keep:
             self._points[key] = point
@@ -210,23 +213,38 @@ class RegressionOnBlock(BlockPredictor):
         """Whether each adds the same amount to the first linear predictor in every row, and changes nothing else."""
         specification = self.specification
         (design, *others), moved = specification.designs, specification.links.moved_by(scenarios.names)
-        if self.estimability is not None or scenarios.moves or len(specification.equations[0].labels) > 1:
+        if scenarios.moves or len(specification.equations[0].labels) > 1:
             return False
         terms = [design.terms[index] for index in design.touching(moved)]
         is_alone = bool(terms) and not any(other.touching(moved) for other in others)
         return is_alone and all(term.variables <= scenarios.fixed.keys() for term in terms)
 
+    def _is_ordinary(self, shifts: Scenarios) -> Array:
+        """(scenarios,): whether `_settled` would leave every row as it is."""
+        found = np.ones(shifts.count, dtype=bool)
+        if self.estimability is None:
+            return found
+        scope, matrices = self._scenario_matrices(shifts)
+        if any(v.name not in shifts.fixed for cells in self.estimability.separation.crosses for v in cells.variables):
+            return ~found
+        found &= (self.estimability.separation.sides(scope) == 0).all(axis=(0, 2))
+        for matrix, probes in zip(matrices, self.specification.padded(self.estimability.unseen_probes, 0), strict=True):
+            if probes.any():
+                drift = matrix.times(probes)
+                for end in (drift.base.min(axis=-1, keepdims=True), drift.base.max(axis=-1, keepdims=True)):
+                    found &= (np.abs(LinearPredictor(end, drift.shift).total) <= _DRIFT).all(axis=(0, 1, 3))
+        return found
+
     def sum_shifts(
         self, scenarios: Scenarios, target: Target, weights: Array | None, segments: Segments
-    ) -> Array | None:
+    ) -> tuple[Array, Array] | None:
         """A sum of f(eta + d) is a smooth function of the shift d, and so is its gradient. So those of hundreds of
         levels follow from a few dozen shifts. A scenario's own columns add x times the sum of f'."""
-        if not self._only_shifts(scenarios):
-            return None
-        scope = scenarios(self.block, self.specification.links)
         try:
-            matrices = [self._matrix(equation, scenarios, scope) for equation in range(len(self.coefficients))]
-        except Undefined:
+            if not self._only_shifts(scenarios) or not len(ordinary := np.flatnonzero(self._is_ordinary(scenarios))):
+                return None
+            scope, matrices = self._scenario_matrices(scenarios.take(ordinary))
+        except Undefined:  # which `predict` will explain
             return None
         eta, own = [matrix.times(b) for matrix, b in zip(matrices, self.coefficients, strict=True)], matrices[0]
         assert eta[0].shift is not None
@@ -243,9 +261,9 @@ class RegressionOnBlock(BlockPredictor):
         jacobian = self._jacobian(Point(scope, matrices, f), [[]], len(interpolation.nodes))
         jacobian.add_sums(weights, segments, sums[..., 1:-1])
         sums = interpolation(sums)
-        x = ScenarioMatrix(own.width, own.terms).segment_sums(np.ones((1, 1, 1)), Segments.whole(1), scenarios.count)
+        x = ScenarioMatrix(own.width, own.terms).segment_sums(np.ones((1, 1, 1)), Segments.whole(1), len(ordinary))
         sums[..., 1 : 1 + own.width] += sums[..., -1:] * x[0, 0, :, None]
-        return sums[..., :-1]
+        return ordinary, sums[..., :-1]
 
     def sum_plain_slopes(
         self, scenario: Scenarios, target: Target, names: Sequence[str], weights: Array | None, segments: Segments
