@@ -89,6 +89,21 @@ def test_the_leverages_of_a_negative_binomial_count_alpha(weights, vcov):
     assert ours == pytest.approx(theirs, rel=1e-5)
 
 
+@pytest.mark.parametrize("vcov", ["model", "~shift"])
+@pytest.mark.parametrize("family", ["poisson", "negbin"])
+def test_the_probabilities_of_several_counts_equal_those_with_dummies(family, vcov):
+    models, counts = pair("count ~ x + z + g", family, vcov=vcov), [0, 3, "2+"]
+    for ask in [
+        *QUESTIONS,
+        lambda m, **o: sw.avg_slopes(m, "x", vcov="unconditional", **o),
+        lambda m, **o: sw.avg_comparisons(m, "g", comparison="ratio", **o),
+        lambda m, **o: sw.slopes(m, "x", newdata="atmeans", **o),
+        lambda m, **o: sw.comparisons(m, "g", newdata=panel()[:3], **o),
+    ]:
+        agree(models, lambda m, ask=ask: ask(m, counts=counts))
+    agree(models, lambda m: sw.predictions(m, counts=counts), ["estimate", "std_error"])
+
+
 def test_a_cloglog_models_errors_follow_its_corrections():
     data = short_panel(5, 200)[0]
     model = sw.fit("y ~ x | person", data, "cloglog", vcov="~person")

@@ -220,7 +220,7 @@ class Membership(NamedTuple):
         return functools.reduce(np.add, parts)
 
     def add_sums(self, values: Array, scenarios: int, segments: Segments, into: Array) -> None:
-        """Adds (scenarios|1, rows|1) by group, into (segments, scenarios|1, 1, effects)."""
+        """Adds (scenarios|1, rows|1) by group, into (segments, scenarios|1, effects)."""
         shape, size = (scenarios, segments.size), into.shape[-1]
         values = np.broadcast_to(values, shape)
         for places in self.places:
@@ -228,16 +228,16 @@ class Membership(NamedTuple):
                 places = places + segments.of_rows() * size
             for scenario, own in enumerate(np.broadcast_to(places, shape)):
                 found = np.bincount(own, values[scenario], len(segments) * size).reshape(-1, size)
-                into[:, scenario if into.shape[1] > 1 else 0, 0] += found
+                into[:, scenario if into.shape[1] > 1 else 0] += found
         for span, shares in self.shares:
             for scenario, own in enumerate(values[..., None] * shares):
-                into[:, scenario if into.shape[1] > 1 else 0, 0, span] += segments.sum(own.T)
+                into[:, scenario if into.shape[1] > 1 else 0, span] += segments.sum(own.T)
 
 
 @dataclass(frozen=True, eq=False)
 class AbsorbedJacobian(Jacobian):
     own: RegressionJacobian
-    in_effects: Array | None  # (1, scenarios|1, rows|1): the derivative in each of a row's effects
+    in_effects: Array | None  # (outcomes, scenarios|1, rows|1): the derivative in each of a row's effects
     members: Membership
     correction: Correction | None
 
@@ -249,8 +249,8 @@ class AbsorbedJacobian(Jacobian):
         count, sums = self.own.specification.size, into if self.correction is None else np.zeros(into.shape)
         self.own.add_sums(weights, segments, sums)
         if self.in_effects is not None and self.in_effects.any():
-            values = self.in_effects[0] if weights is None else self.in_effects[0] * weights
-            self.members.add_sums(values, self.own.scenarios, segments, sums[..., count:])
+            for outcome, values in enumerate(self.in_effects if weights is None else self.in_effects * weights):
+                self.members.add_sums(values, self.own.scenarios, segments, sums[:, :, outcome, count:])
         if self.correction is not None:
             self.correction.add_pull(sums)
             into += sums
@@ -258,17 +258,21 @@ class AbsorbedJacobian(Jacobian):
     def along(self, directions: Any) -> Array:
         raise NotImplementedError("A direction would be as long as the effects; see `by_row`.")
 
-    def by_row(self, rows: int) -> RowGradients:
-        """Summed over scenarios."""
+    def by_row(self, rows: int) -> list[RowGradients]:
+        """For each outcome, summed over scenarios."""
         specification = self.own.specification
         if any((places != places[:1]).any() for places in self.members.places):
             raise SlopewiseError("A change of an absorbed variable has no result for each row. Use the avg_ verb.")
-        slopes = self.own.along(specification.padded(np.eye(specification.size), offset=0))[0].T
-        in_effects = np.zeros(rows)
-        if self.in_effects is not None:
-            in_effects = np.broadcast_to(self.in_effects[0], (self.own.scenarios, rows)).sum(axis=0)
+        slopes = self.own.along(specification.padded(np.eye(specification.size), offset=0))
+        shape = (self.own.outcomes, self.own.scenarios, rows)
+        in_effects = np.broadcast_to(0.0 if self.in_effects is None else self.in_effects, shape).sum(axis=1)
         places = np.array([np.broadcast_to(own[0], rows) for own in self.members.places])
-        found = RowGradients(np.broadcast_to(slopes, (rows, specification.size)), in_effects, places)
+        return [
+            self._corrected(RowGradients(np.broadcast_to(own.T, (rows, specification.size)), effects, places))
+            for own, effects in zip(slopes, in_effects, strict=True)
+        ]
+
+    def _corrected(self, found: RowGradients) -> RowGradients:
         if self.correction is None:
             return found
         pull = self.correction.pull(found.slopes, found.effects_times(self.correction.explained))
@@ -354,10 +358,9 @@ class AbsorbedOnBlock(RegressionOnBlock):
         found = np.zeros((*of_slopes.shape[:3], 1 + count + len(self.effects)))
         found[..., : 1 + count] = of_slopes
         if (bend := point.expansion.gradient([np.ones((1, 1, 1))])) and bend[0] is not None and bend[0].any():
-            sums = np.zeros((len(segments), 1, 1, len(self.effects)))
-            self._members(point.scope).add_sums(
-                bend[0][0, 0] if weights is None else bend[0][0, 0] * weights, 1, segments, sums
-            )
+            sums = np.zeros((len(segments), 1, found.shape[2], len(self.effects)))
+            for outcome, values in enumerate(bend[0][:, 0] if weights is None else bend[0][:, 0] * weights):
+                self._members(point.scope).add_sums(values, 1, segments, sums[:, :, outcome])
             columns = [self.specification.plain_columns[name][0] for name in names]
             np.multiply(self.parameters[columns, None, None], sums, out=found[..., 1 + count :])
         if self.correction is not None:

@@ -7,8 +7,9 @@ from typing import cast
 import numpy as np
 
 from slopewise import limits
-from slopewise.absorbed.predictor import AbsorbedJacobian, AbsorbedRegression
+from slopewise.absorbed.predictor import AbsorbedJacobian, AbsorbedRegression, RowGradients
 from slopewise.absorbed.variance import OfRows
+from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.rows import MemoryRows
 from slopewise.engine.estimand import Estimand
@@ -36,7 +37,7 @@ class AbsorbedRowResults(RowResults):
         self.predictor, self.effects = predictor, estimand.single_outputs()
         self.variance = covariance.variance if covariance else None
         self.root = covariance.root if covariance else None
-        shape = (estimand.outputs, 1, estimand.population.rows.size)
+        shape = (estimand.outputs, estimand.outcomes, estimand.population.rows.size)
         self.values = np.empty(shape)
         self.is_too_wide = sum(own.groups for own in predictor.factors.ordered[1:]) > limits.LEVERAGED_LEVELS.most
         self.gradients = np.zeros((*shape, covariance.root.shape[1])) if covariance and is_joint else None
@@ -46,40 +47,48 @@ class AbsorbedRowResults(RowResults):
         self.compared = np.empty((2, *shape)) if any(effect.compares_two for effect in estimand.effects) else None
 
     def _fill(self, block: Block, place: slice) -> None:
-        predictor, on_block = self.predictor, self.predictor.on(block)
-        directions, count = predictor.unsettled.directions, predictor.specification.size
+        on_block = self.predictor.on(block)
         for index, effect in enumerate(self.effects):
             found = evaluate(on_block, block, effect, with_jacobian=True)
-            each = (cast(AbsorbedJacobian, jacobian).by_row(block.size) for jacobian in found.jacobians)
-            rows = functools.reduce(operator.add, each)
-            self.values[index, 0, place], has_no_error = predictor.settled(
-                found.value[0, 0],
-                rows.times(directions),
-                rows.magnitudes().times(np.abs(directions)),
-                rows.slopes.any(axis=1) | (rows.in_effects != 0),
-                predictor.quantity(effect.target).response.is_linear,
-            )
             if self.compared is not None and found.inputs is not None:
                 self.compared[:, index, :, place] = found.inputs[:2] if effect.compares_two else np.nan
-            if self.gradients is not None:
-                own = self.gradients[index, 0, place]
-                if isinstance(self.root, np.ndarray):
-                    own[:] = rows.times(self.root)
-                else:
-                    own[:, :count], own[np.arange(block.size), count + rows.places] = rows.slopes, rows.in_effects
-                own[has_no_error] = np.nan
-            if self.variance is not None and self.std_errors is not None:
-                if isinstance(self.variance, OfRows) and self.is_too_wide and rows.in_effects.any():
-                    variances = dof = np.full(block.size, np.nan)
-                    self.notes = (_TOO_WIDE,)
-                elif isinstance(self.variance, OfRows):
-                    variances, dof = self.variance.of_rows(rows)
-                else:  # replicates have a root with few columns
-                    own = rows.times(np.asarray(self.root))
-                    variances, dof = self.variance.of(own), self.variance.dof(own)
-                self.std_errors[index, 0, place] = np.where(has_no_error, np.nan, np.sqrt(variances))
-                if self.dof is not None:
-                    self.dof[index, 0, place] = dof
+            is_linear = self.predictor.quantity(effect.target).response.is_linear
+            each = (cast(AbsorbedJacobian, jacobian).by_row(block.size) for jacobian in found.jacobians)
+            for outcome, parts in enumerate(zip(*each, strict=True)):
+                rows = functools.reduce(operator.add, parts)
+                self._keep((index, outcome, place), found.value[outcome, 0], rows, is_linear)
+
+    def _keep(self, where: tuple[int, int, slice], values: Array, rows: RowGradients, is_linear: bool) -> None:
+        """`values` are (rows,), of the output and the outcome in `where`."""
+        directions, count = self.predictor.unsettled.directions, self.predictor.specification.size
+        size = len(rows.in_effects)
+        self.values[where], has_no_error = self.predictor.settled(
+            values,
+            rows.times(directions),
+            rows.magnitudes().times(np.abs(directions)),
+            rows.slopes.any(axis=1) | (rows.in_effects != 0),
+            is_linear,
+        )
+        if self.gradients is not None:
+            own = self.gradients[where]
+            if isinstance(self.root, np.ndarray):
+                own[:] = rows.times(self.root)
+            else:
+                own[:, :count], own[np.arange(size), count + rows.places] = rows.slopes, rows.in_effects
+            own[has_no_error] = np.nan
+        if self.variance is None or self.std_errors is None:
+            return
+        if isinstance(self.variance, OfRows) and self.is_too_wide and rows.in_effects.any():
+            variances = dof = np.full(size, np.nan)
+            self.notes = (_TOO_WIDE,)
+        elif isinstance(self.variance, OfRows):
+            variances, dof = self.variance.of_rows(rows)
+        else:  # replicates have a root with few columns
+            own = rows.times(np.asarray(self.root))
+            variances, dof = self.variance.of(own), self.variance.dof(own)
+        self.std_errors[where] = np.where(has_no_error, np.nan, np.sqrt(variances))
+        if self.dof is not None:
+            self.dof[where] = dof
 
     def run(self, rows: MemoryRows) -> "AbsorbedRowResults":
         for _ in for_each_block(rows, self.predictor.block_rows(2 + self.predictor.specification.size), self._fill):
