@@ -388,7 +388,7 @@ FIELDS = {
     "design.terms:Numeric": "label expression width sums_to_one suffixes",
     "design.links.links:Links": "derived factors notes were_sought",
     "predictors.specification:Specification": "family designs links",
-    "predictors.estimability:Estimability": "lengths dropped aliased unseen separation escape",
+    "predictors.estimability:Estimability": "lengths dropped aliased unseen separation escapes",
     "predictors.separation:Separation": "specification crosses contests",
     "absorbed.predictor:AbsorbedRegression": "specification parameters estimability factors unsettled correction "
     "pure_cells",

@@ -201,3 +201,13 @@ def test_averaged_ratios_are_noted(model):
 def test_a_model_of_separated_levels_alone_claims_no_certainty():
     result = sw.avg_slopes(sw.fit("y ~ g", {"y": [0, 0, 1, 1], "g": list("aabb")}))
     assert (result["estimate"][0], result["std_error"][0]) == (1, None)
+
+
+def test_a_row_with_shares_in_levels_at_both_bounds_is_null():
+    data = with_rare(table(), "never")
+    both = data.assign(g=data.g.mask(data.index.isin(range(12, 17)), "always"))
+    one, two = sw.fit("y ~ x + g", data), sw.fit("y ~ x + g", both.assign(y=both.y.mask(both.g == "always", 1)))
+    assert sw.predictions(one, newdata="atmeans")["estimate"][0] == 0
+    assert sw.predictions(two, newdata="atmeans")["estimate"][0] is None
+    assert sw.avg_predictions(one, type="link")["estimate"][0] == -np.inf
+    assert sw.avg_predictions(two, type="link")["estimate"][0] is None

@@ -116,10 +116,6 @@ def _bearing(likelihood: Likelihood, block: Block) -> Array:
     return likelihood.sum_curvatures(block, bearing * block.fit_weights_or_ones())
 
 
-def _velocity(separation: Separation, block: Block) -> list[Array]:
-    return [separation.velocity(block)]
-
-
 def _column_spaces(specification: Specification, rows: Rows) -> tuple[ColumnSpace, ...]:
     found: dict[tuple[Design, bool], ColumnSpace] = {}
     # Uncentred, a variable in a log scale would rescale every other coefficient at each step.
@@ -139,7 +135,7 @@ def collinearity(specification: Specification, spaces: Sequence[ColumnSpace]) ->
     lengths = np.concatenate([np.repeat(space.lengths, width) for space, width in pairs])
     dropped = np.concatenate([np.repeat(~np.isin(np.arange(len(s.lengths)), s.kept), width) for s, width in pairs])
     aliased = block_diag(*(np.kron(space.null_space, np.eye(width)) for space, width in pairs))
-    return Estimability(lengths, dropped, aliased, aliased, Separation(specification), np.zeros(len(lengths)))
+    return Estimability(lengths, dropped, aliased, aliased, Separation(specification), np.empty((len(lengths), 0)))
 
 
 def prepare(separation: Separation, rows: Rows) -> Problem:
@@ -171,9 +167,9 @@ def prepare(separation: Separation, rows: Rows) -> Problem:
     # Each such direction moves the linear predictors of the rows that it does move by about 1.
     unseen /= [np.linalg.norm(problem.predictor_sizes(direction)) for direction in unseen.T]
     estimability = collinearity(specification, spaces)
-    escape = estimability.escape
+    escapes = estimability.escapes
     if separation:
-        escape = problem.to_original(problem.regress(rows, functools.partial(_velocity, separation))[0])
+        escapes = problem.to_original(np.column_stack(problem.regress(rows, separation.velocities)))
     unseen = np.hstack([estimability.aliased, problem.to_original(unseen)]) if unseen.size else estimability.aliased
-    estimability = dataclasses.replace(estimability, unseen=unseen, separation=separation, escape=escape)
+    estimability = dataclasses.replace(estimability, unseen=unseen, separation=separation, escapes=escapes)
     return dataclasses.replace(problem, estimability=estimability)

@@ -53,7 +53,7 @@ def resized(estimability: Estimability | None, size: int) -> Estimability | None
         dropped=np.pad(estimability.dropped, (0, more)),
         aliased=np.pad(estimability.aliased, [(0, more), (0, 0)]),
         unseen=np.pad(estimability.unseen, [(0, more), (0, 0)]),
-        escape=np.pad(estimability.escape, (0, more)),
+        escapes=np.pad(estimability.escapes, [(0, more), (0, 0)]),
     )
 
 

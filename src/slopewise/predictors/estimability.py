@@ -28,7 +28,7 @@ class Estimability:
     aliased: Array  # (parameters, directions): the changes that move no linear predictor
     unseen: Array  # (parameters, directions): the changes that move no row's likelihood, which includes those
     separation: Separation
-    escape: Array  # (parameters,): the direction in which the coefficients are infinite
+    escapes: Array  # (parameters, directions): for each boundary that is reached, how the coefficients run to it
 
     @functools.cached_property
     def aliased_probes(self) -> Array:
@@ -55,7 +55,9 @@ class Estimability:
         """
         settled = np.where(self._signs(gradients, self.unseen_probes).any(axis=-1), np.nan, values)
         if self.separation and is_linear:
-            push = self._signs(gradients, self.escape[:, None])[..., 0]
+            # Nothing says which boundary is reached faster, so a value that they push opposite ways stays open.
+            pushes = self._signs(gradients, self.escapes)
+            push = pushes.max(axis=-1, initial=0) + pushes.min(axis=-1, initial=0)
             settled = np.where((push != 0) & ~self.depends_on_aliased(gradients), np.copysign(np.inf, push), settled)
         # A value made only of separated rows has a gradient of zero, which is not the same as being certain.
         is_flat = bool(self.separation) & ~gradients.any(axis=-1)

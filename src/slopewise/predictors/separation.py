@@ -74,10 +74,14 @@ class Separation:
         return directions
 
     @functools.cached_property
+    def reached(self) -> list[int]:
+        """The boundaries that some cell runs to."""
+        return sorted({int(index) for cells in self.crosses for index in np.flatnonzero(cells.speeds.any(axis=1))})
+
+    @functools.cached_property
     def equations(self) -> set[int]:
         """Those that are infinite somewhere."""
-        reached = (index for cells in self.crosses for index in np.flatnonzero(cells.speeds.any(axis=1)))
-        return {self.boundaries[index].equation for index in reached}
+        return {self.boundaries[index].equation for index in self.reached}
 
     def _fastest(self, scope: Scope) -> Array:
         """(boundaries, scenarios|1, rows|1)."""
@@ -136,7 +140,7 @@ class Separation:
         own = [c.speeds_at(scope).any(axis=0) for c in self.crosses if any(v.name in names for v in c.variables)]
         return functools.reduce(np.logical_or, own, np.zeros((1, 1), dtype=bool))
 
-    def velocity(self, block: Block) -> Array:
-        """(all predictors, rows): the change of the linear predictors as the coefficients run off."""
+    def velocities(self, block: Block) -> list[Array]:
+        """(all predictors, rows) for each boundary that is reached: how the linear predictors run to it."""
         total = sum((cells.speeds_at(block.columns)[:, 0] for cells in self.crosses), np.zeros((1, block.size)))
-        return self.directions @ total
+        return [np.outer(self.directions[:, index], total[index]) for index in self.reached]

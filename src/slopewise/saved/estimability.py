@@ -39,7 +39,7 @@ def write_estimability(own: Estimability, sample: Sample | None) -> schema.Estim
         np.flatnonzero(own.dropped).tolist(),
         own.aliased.T.tolist(),
         own.unseen.T.tolist(),
-        own.escape.tolist(),
+        own.escapes.T.tolist(),
         write_separation(own.separation, sample),
     )
 
@@ -74,5 +74,5 @@ def read_estimability(record: schema.Estimability, specification: Specification)
         np.ascontiguousarray(aliased),
         np.ascontiguousarray(array(record.unidentified, [None, size], "the unidentified directions").T),
         read_separation(record.separation, specification),
-        array(record.divergence, [size], "the direction of divergence"),
+        np.ascontiguousarray(array(record.divergences, [None, size], "the directions of divergence").T),
     )

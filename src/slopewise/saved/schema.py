@@ -204,7 +204,7 @@ class Estimability(Fields):
     dropped: list[Count]
     aliased: Matrix
     unidentified: Matrix
-    divergence: Vector
+    divergences: Matrix
     separation: Separation | None = None
 
 
