@@ -207,6 +207,16 @@ def test_lr_test_of_alpha_halves_the_p_value():
     assert found["p_value"][0] == pytest.approx(stats.chi2.sf(found["statistic"][0], 1) / 2)
 
 
+@pytest.mark.parametrize("family", ["zero_inflated_poisson", "zero_inflated_negbin", "hurdle_negbin"])
+def test_lr_test_counts_each_parameter_once_where_a_fit_is_simplified(family):
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 500))
+    data = {"x": x, "z": z, "y": rng.binomial(6, 1 / (1 + np.exp(1 - 0.3 * x)))}  # less dispersed than Poisson counts
+    small, large = (sw.fit(formula, data, family, zero="~ 1", vcov="model") for formula in ("y ~ x", "y ~ x + z"))
+    assert large.family.name != family
+    assert sw.lr_test(small, large)["df"][0] == 1
+
+
 @pytest.mark.parametrize(
     ("formula", "data", "options", "words"),
     [

@@ -176,10 +176,9 @@ def _has_terms_of(large: Model, small: Model) -> bool:
 
 def _parameter_count(model: Model) -> int:
     """Those that the fit put on a boundary count too."""
-    own, kept = asked(model), {each.name for each in model.specification.equations}
-    gone = [design.width for each, design in zip(own.equations, own.designs, strict=True) if each.name not in kept]
-    is_simplified = len(kept) < len(own.equations)
-    return FittedLikelihood.of(model, "lr_test").parameters + (sum(gone) if is_simplified else 0)
+    own, kept = asked(model), {each.key for each in model.specification.equations}
+    gone = [design.width for each, design in zip(own.equations, own.designs, strict=True) if each.key not in kept]
+    return FittedLikelihood.of(model, "lr_test").parameters + sum(gone)
 
 
 def _information(at: AtPeak, block: Block) -> float:

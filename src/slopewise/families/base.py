@@ -122,7 +122,7 @@ class Family(ABC):
         return ()
 
     def simpler(self, boundary: Boundary) -> "Family":
-        """What this family becomes when the boundary holds in every row. Equations keep their names."""
+        """What this family becomes when the boundary holds in every row. Equations keep their keys."""
         raise NotImplementedError
 
     def sides(self, push: Array) -> Array:

@@ -43,6 +43,11 @@ class Equation:
     def has_intercept(self) -> bool:
         return self.intercept not in (Intercept.ABSORBED, Intercept.UNIT)
 
+    @property
+    def key(self) -> str:
+        """What it is known by in a simpler family too, where "count" may have become "mean"."""
+        return self.argument or self.name
+
 
 def positive_parameter(name: str) -> Equation:
     return Equation(name, None, intercept=Intercept.LOGARITHM, largest_step=2.0)

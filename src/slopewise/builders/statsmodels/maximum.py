@@ -35,8 +35,8 @@ def _simplified(model: Model, fit: MaximumLikelihood) -> Model:
     """Without the equations that our fit found to be at a boundary, such as an alpha of 0."""
     assert model.foreign is not None
     full, simpler = model.specification, fit.problem.specification
-    keys = [each.argument or each.name for each in full.equations]
-    spans = [full.parameter_spans[keys.index(each.argument or each.name)] for each in simpler.equations]
+    keys = [each.key for each in full.equations]
+    spans = [full.parameter_spans[keys.index(each.key)] for each in simpler.equations]
     kept = np.r_[tuple(spans)]
     return dataclasses.replace(
         model,
