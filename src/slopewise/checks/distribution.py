@@ -8,8 +8,8 @@ import numpy as np
 from slopewise.arrays import Array
 from slopewise.checks.deletion import LEVERAGE, copies, with_leverages
 from slopewise.checks.finding import LEVEL, Finding, least_of, title_of
-from slopewise.checks.likelihood_ratio import WITH_ALPHA, columns_of, family_name
 from slopewise.checks.moments import moment_test
+from slopewise.checks.nesting import WITH_ALPHA, columns_of, family_name
 from slopewise.data.block import OUTCOME, WEIGHT, Block
 from slopewise.data.inventory import TRIALS
 from slopewise.design.design import Design

@@ -10,7 +10,8 @@ from scipy import special
 from slopewise.builders.refit import Product, own_errors, quoted, refit
 from slopewise.checks.distribution import WIDE
 from slopewise.checks.finding import LEVEL, Finding, least_of, title_of
-from slopewise.checks.likelihood_ratio import family_name, p_value_of
+from slopewise.checks.likelihood_ratio import p_value_of
+from slopewise.checks.nesting import family_name
 from slopewise.data.block import Block
 from slopewise.data.summaries import distribution
 from slopewise.data.variables import Variable
@@ -86,7 +87,7 @@ def _test_added(model: Model, products: Sequence[Product]) -> dict[str, float] |
     if not is_new.any():
         raise SlopewiseError("The terms that it adds rest on single rows or clusters.")
     found = wald(Numbers(values[is_new], DeltaMethod(Gradients(gradients[is_new]), errors.variance)), 0)
-    return {"statistic": found[0], "df": found[1], "p_value": found[3]}
+    return {"statistic": found.statistic, "df": found.rank, "p_value": found.p_value}
 
 
 def _bend(model: Model, label: str, argument: Expression, quantiles: Sequence[float]) -> Numeric | None:

@@ -1,8 +1,6 @@
 """The likelihood-ratio test of two nested models."""
 
 import functools
-import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,53 +9,20 @@ from scipy import special
 
 from slopewise.arrays import Array
 from slopewise.builders.any_model import as_model
-from slopewise.builders.refit import absorbed_names
+from slopewise.checks import nesting
 from slopewise.checks.tabulated import Tabulated
-from slopewise.data.block import OUTCOME, WEIGHT, Block, concatenate
-from slopewise.data.rows import MemoryRows
-from slopewise.data.sample import Sample
-from slopewise.design.design import OFFSET, PADDING, Design
-from slopewise.design.matrix import Matrix
+from slopewise.data.block import OUTCOME, WEIGHT, Block
 from slopewise.errors import SlopewiseError
 from slopewise.families.base import Family
-from slopewise.families.conditional_logit import ConditionalLogit
-from slopewise.families.glm import Glm
-from slopewise.families.other_counts import GeneralisedPoisson
 from slopewise.families.poisson import Poisson
 from slopewise.fitting.at_peak import AtPeak
 from slopewise.inference.fitted_likelihood import MANY_PARAMETERS, FittedLikelihood
-from slopewise.predictors.specification import Specification
-from slopewise.present.numerals import Text
-from slopewise.present.numerals import p_value as p_text
+from slopewise.present.numerals import Text, p_clause
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
-from slopewise.runtime.chance import apart_from_data
 from slopewise.runtime.parallel import numerics
 
-WITH_ALPHA = {"poisson": "negbin", "zero_inflated_poisson": "zero_inflated_negbin", "hurdle_poisson": "hurdle_negbin"}
-_COMPARED_ROWS, _COMPARED_NUMBERS = 5_000, 20_000_000
 _WALD = "Use a Wald test, which takes any errors: sw.hypotheses(large, ['x', 'z'], joint=True)"
-
-
-def asked(model: Model) -> Specification:
-    """As it was before any boundary made it simpler."""
-    return FittedLikelihood.of(model, "This check").asked
-
-
-def family_name(model: Model) -> str:
-    family = asked(model).family
-    return str(getattr(family, "base", family).name)
-
-
-def _glm_kind(model: Model) -> object:
-    """The variance function and link of another library's GLM, all of which share one name here."""
-    return model.family if isinstance(model.family, Glm) else None
-
-
-def _without_alpha(family: Family) -> str | None:
-    """The name of what it becomes where alpha is 0, if that is on the edge of its range."""
-    edges = (own for own in family.boundaries if family.equations[own.equation].name == "alpha")
-    return next((family.simpler(edge).name for edge in edges if edge.direction[0] < 0), None)
 
 
 def _refuse_other_errors(model: Model) -> None:
@@ -82,103 +47,6 @@ def _refuse_other_errors(model: Model) -> None:
 def _totals(family: Family, block: Block) -> Array:
     y = block.columns[OUTCOME]
     return np.array([np.ones(block.size), y, y * y, family.constant(y)]) @ block.fit_weights_or_ones()
-
-
-def _some_rows(sample: Sample, count: int) -> Block:
-    """The same ones for two samples of the same rows."""
-    rows = sample.rows
-    if isinstance(rows, MemoryRows):
-        return rows.block.take(np.sort(apart_from_data().permutation(rows.size)[:count]))
-    batches = (batch.block for batch in rows.in_order(count))
-    first = concatenate(list(itertools.islice(batches, 20)))
-    return first.take(slice(count))
-
-
-def _refuse_other_rows(small: Sample, large: Sample, totals: Sequence[Array]) -> None:
-    if small.nobs != large.nobs:
-        raise SlopewiseError(
-            f"The models use different rows: {small.nobs:,} and {large.nobs:,} observations. Fit both to the rows "
-            "that are complete in the larger one."
-        )
-    is_same = small.rows.size == large.rows.size and np.allclose(totals[0][:3], totals[1][:3], 1e-10, 1e-9)
-    if is_same and isinstance(small.rows, MemoryRows) and isinstance(large.rows, MemoryRows):
-        is_same = np.allclose(small.rows.block.columns[OUTCOME], large.rows.block.columns[OUTCOME], 1e-12, 0)
-    if not is_same:
-        raise SlopewiseError(
-            "The models differ in their rows, outcome, event or weights. Fit both to the same table, in the same way."
-        )
-
-
-def _refuse_other_sets(small: Model, large: Model) -> None:
-    if not (isinstance(small.family, ConditionalLogit) and isinstance(large.family, ConditionalLogit)):
-        return
-    samples = [model.estimated("lr_test")[1] for model in (small, large)]
-    (one,), (other,) = map(_groups, (small, large), (_some_rows(own, own.rows.size) for own in samples))
-    if not pl.DataFrame({"one": one, "other": other}).n_unique() == one.max() + 1 == other.max() + 1:
-        raise SlopewiseError(
-            "The conditional logits have different sets, so their likelihoods are of different things. Fit both with "
-            "the same sets."
-        )
-
-
-def columns_of(design: Design, block: Block) -> tuple[Array, Array]:
-    """The design spelt out, (columns, rows), and the sum of its offsets, (rows,)."""
-    slots = Matrix.of(design, block).times(np.eye(design.width + PADDING))[:, 0]
-    slots = np.broadcast_to(slots, (len(slots), block.size))
-    return slots[: design.width], slots[OFFSET]
-
-
-def _is_spanned(targets: Array, columns: Array) -> bool:
-    """Both are (columns, rows)."""
-    columns = columns / (np.linalg.norm(columns, axis=1, keepdims=True) + 1e-300)
-    misfit = targets.T - columns.T @ np.linalg.lstsq(columns.T, targets.T, rcond=1e-13)[0]
-    return bool((np.abs(misfit).max(axis=0) <= 1e-6 * targets.std(axis=1) + 1e-9 * np.abs(targets).max(axis=1)).all())
-
-
-def _groups(model: Model, block: Block) -> list[Array]:
-    """For each absorbed factor, (rows,) codes from 0."""
-    crosses = (pl.DataFrame({name: block.columns[name] for name in names}) for names in absorbed_names(model))
-    return [cross.to_struct().rank("dense").to_numpy() - 1 for cross in crosses]
-
-
-def _spelt_out(model: Model, block: Block) -> dict[str, tuple[Array, Array]]:
-    """`columns_of` each equation, by its argument."""
-    pairs = zip(asked(model).equations, asked(model).designs, strict=True)
-    return {each.argument: columns_of(design, block) for each, design in pairs if each.argument}
-
-
-def _has_terms_of(large: Model, small: Model) -> bool:
-    size = max(large.specification.size, small.specification.size)
-    count = max(_COMPARED_ROWS, 3 * size)
-    if large.predictor.absorbed:  # whose effects would fit anything in a few rows
-        count = max(count, _COMPARED_NUMBERS // size, 3 * sum(large.predictor.absorbed.values()))
-    own, block = (_some_rows(model.estimated("lr_test")[1], count) for model in (small, large))
-    inner, outer = _spelt_out(small, own), _spelt_out(large, block)
-    # A few random combinations of a factor's dummies lie in a span only if they all do.
-    mixed = [apart_from_data().normal(size=(2, codes.max() + 1))[:, codes] for codes in _groups(small, own)]
-    for argument, (columns, offset) in inner.items():
-        if argument not in outer:
-            return False
-        wider, other_offset = outer[argument]
-        if argument == "formula" and "nonparallel" in outer:
-            wider = np.vstack([wider, outer["nonparallel"][0]])
-        targets = np.vstack([columns, offset - other_offset, *mixed])
-        if large.predictor.absorbed:
-            from slopewise.absorbed.at_peak import beyond_effects
-
-            targets, wider = np.split(
-                beyond_effects(large.predictor, block, np.vstack([targets, wider])), [len(targets)]
-            )
-        if not _is_spanned(targets, wider):
-            return False
-    return True
-
-
-def _parameter_count(model: Model) -> int:
-    """Those that the fit put on a boundary count too."""
-    own, kept = asked(model), {each.key for each in model.specification.equations}
-    gone = [design.width for each, design in zip(own.equations, own.designs, strict=True) if each.key not in kept]
-    return FittedLikelihood.of(model, "lr_test").parameters + sum(gone)
 
 
 def _information(at: AtPeak, block: Block) -> float:
@@ -212,18 +80,6 @@ def p_value_of(
     return float(special.chdtrc(df, statistic / _inflation(df, small, large)))
 
 
-def _new_variances(small: Model, large: Model) -> int | None:
-    """None if the random effects are not nested."""
-    if not (small.predictor.groupings or large.predictor.groupings):
-        return 0
-    from slopewise.checks import variances  # only then, for the sake of a cold start
-
-    each = (
-        variances.correlated(own, _some_rows(own.estimated("lr_test")[1], _COMPARED_ROWS)) for own in (small, large)
-    )
-    return variances.new_variances(next(each), next(each), _is_spanned)
-
-
 def _on_the_edge(variances: int, frees_alpha: bool) -> str:
     if variances + frees_alpha > 1:
         return (
@@ -255,35 +111,32 @@ def lr_test(small: Model | Any, large: Model | Any) -> Estimates:
             _refuse_other_errors(model)
             likelihoods.append(own := FittedLikelihood.of(model, "lr_test"))
             totals.append(own.sample.compact.reduce(functools.partial(_totals, model.family)))
-            is_whole = bool(model.predictor.groupings)
-            heights.append(
-                own.objective
-                if is_whole
-                else model.family.log_likelihood(own.objective, totals[-1][3], own.sample.nobs)
-            )
+            if model.predictor.groupings:  # whose objective has its constant already
+                heights.append(own.objective)
+            else:
+                heights.append(model.family.log_likelihood(own.objective, totals[-1][3], own.sample.nobs))
         fewer, more = likelihoods
-        _refuse_other_rows(fewer.sample, more.sample, totals)
-        _refuse_other_sets(small, large)
-        inner, outer = map(family_name, models)
-        frees_alpha = _without_alpha(asked(large).family) == inner
-        is_alike = inner == outer and _glm_kind(small) == _glm_kind(large)
-        is_alike |= inner == "poisson" and isinstance(large.family, GeneralisedPoisson)  # whose alpha has no edge at 0
-        df = _parameter_count(large) - _parameter_count(small)
-        variances = _new_variances(small, large)
-        is_nested = (is_alike or frees_alpha) and variances is not None and _has_terms_of(large, small)
+        nesting.refuse_other_rows(fewer.sample, more.sample, totals)
+        nesting.refuse_other_sets(small, large)
+        df = nesting.parameter_count(large) - nesting.parameter_count(small)
+        variances = nesting.new_variances(small, large)
+        is_nested = nesting.has_family_of(large, small) and variances is not None and nesting.has_terms_of(large, small)
     if is_nested and not df:
         raise SlopewiseError("The two models are the same, so there is nothing to test. Add terms to the second.")
     if not is_nested:
         remedy = "Pass the smaller model first" if df < 0 else "Compare them by the AIC or BIC of statistics()"
         raise SlopewiseError(
-            f"The {inner} model {small.formula!r} is not nested in the {outer} model {large.formula!r}. {remedy}."
+            f"The {nesting.family_name(small)} model {small.formula!r} is not nested in the "
+            f"{nesting.family_name(large)} model {large.formula!r}. {remedy}."
         )
     notes: list[str] = []
     if large.predictor.groupings:
         from slopewise.checks.variances import comparable_heights
 
         with numerics():
-            heights, notes = comparable_heights(small, large, heights[0], has_same_means=_has_terms_of(small, large))
+            heights, notes = comparable_heights(
+                small, large, heights[0], has_same_means=nesting.has_terms_of(small, large)
+            )
     statistic = max(2 * (heights[1] - heights[0]), 0)
     is_adjusted = more.is_corrected or more.is_crowded
     with numerics():
@@ -291,6 +144,7 @@ def lr_test(small: Model | Any, large: Model | Any) -> Estimates:
     if is_adjusted and abs(p_value - special.chdtrc(df, statistic)) > 1e-3 * p_value:
         how = "is that of the exact F test" if large.family.is_least_squares else "allows for that"
         notes.append(f"With so few rows to a parameter the statistic runs above a chi-square. The p-value {how}.")
+    frees_alpha = nesting.frees_alpha(small, large)
     if frees_alpha or variances:  # Self and Liang (1987); with several, Kodde and Palm's (1986) bound
         p_value = (p_value + (special.chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-8)) / 2
         notes.append(_on_the_edge(variances or 0, frees_alpha))
@@ -306,5 +160,5 @@ class _Test(Tabulated):
         """What the test says, in a sentence."""
         p_value = self["p_value"][0]
         finding = "fits better" if p_value < 0.05 else "fits no better than chance would allow"
-        verdict = f"The larger model {finding} (p {'' if p_value < 0.001 else '= '}{p_text(p_value)})."
+        verdict = f"The larger model {finding} ({p_clause(p_value)})."
         return Text(" ".join([verdict, *self.notes]))

@@ -14,7 +14,7 @@ from slopewise.checks import form, support
 from slopewise.checks.deletion import Deletion
 from slopewise.checks.finding import title_of
 from slopewise.checks.influence import cluster_shifts, clusters_of
-from slopewise.checks.likelihood_ratio import WITH_ALPHA, family_name
+from slopewise.checks.nesting import WITH_ALPHA, family_name
 from slopewise.checks.tabulated import Tabulated, main_target
 from slopewise.data.block import COUNT
 from slopewise.data.inventory import TRIALS

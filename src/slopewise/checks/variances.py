@@ -1,40 +1,10 @@
-"""What random effects add to a likelihood-ratio test: nested variances, and likelihoods that can be compared."""
+"""The likelihoods of two models with random effects, by one method, so that a test can compare them."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
-from slopewise.arrays import Array
-from slopewise.data.block import Block
 from slopewise.inference.mixed_units import fit_of
-from slopewise.mixed.fit import Method, columns_of
+from slopewise.mixed.fit import Method
 from slopewise.public.model import Model
 
 _FEW_GROUPS = 30
-
-
-class Correlated(NamedTuple):
-    """One run of a term's columns, whose effects have a covariance matrix of their own."""
-
-    groups: frozenset[str]
-    columns: Array  # (columns, rows)
-
-
-def correlated(model: Model, block: Block) -> list[Correlated]:
-    terms = fit_of(model)[0].regression.terms if model.predictor.groupings else ()
-    return [
-        Correlated(frozenset(term.groups.names), columns_of(term.design, block)[span])
-        for term in terms
-        for span in term.blocks
-    ]
-
-
-def new_variances(
-    small: list[Correlated], large: list[Correlated], is_spanned: Callable[[Array, Array], bool]
-) -> int | None:
-    """How many more the larger model has; None unless it can give every covariance that the smaller one can."""
-    if not all(any(a.groups == b.groups and is_spanned(a.columns, b.columns) for b in large) for a in small):
-        return None
-    return sum(len(own.columns) for own in large) - sum(len(own.columns) for own in small)
 
 
 def comparable_heights(
