@@ -27,7 +27,6 @@ from slopewise.fitting.rank import ColumnSpace, find_column_space
 from slopewise.predictors.base import LINK, RESPONSE
 from slopewise.predictors.estimability import Estimability
 from slopewise.predictors.regression import Regression
-from slopewise.predictors.scenarios import UNCHANGED
 from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
 from slopewise.runtime.parallel import numerics
@@ -147,7 +146,7 @@ def reproduces(model: Model, theirs: Array, tolerance: float) -> bool:
     slack = tolerance * np.abs(theirs).mean()
 
     def misses(block: Block) -> int:
-        ours = predictor.on(block).predict(UNCHANGED, target, (), with_jacobian=False)[0][:, 0]
+        ours = predictor.values(block, target)
         return int((~np.isclose(ours, block.columns[_THEIRS][-len(ours) :], tolerance, slack)).sum())
 
     with numerics():

@@ -30,7 +30,6 @@ from slopewise.inference.vcov import CR2, Default, NoErrors, Sandwich, Vcov
 from slopewise.predictors.base import LINK, Predictor
 from slopewise.predictors.quoting import Quoted
 from slopewise.predictors.regression import Regression
-from slopewise.predictors.scenarios import UNCHANGED
 from slopewise.public.model import Model
 
 OTHER_LINKS = {
@@ -110,7 +109,7 @@ def _add_index(at: AtPeak, names: Sequence[str], block: Block) -> Block:
 
 
 def _add_own_index(predictor: Predictor, name: str, block: Block) -> Block:
-    eta = predictor.on(block).predict(UNCHANGED, LINK, (), with_jacobian=False)[0][0, 0]
+    eta = predictor.values(block, LINK)[0]
     return block.with_columns({name: np.broadcast_to(np.nan_to_num(eta), block.size)})
 
 

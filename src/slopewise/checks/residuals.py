@@ -18,7 +18,6 @@ from slopewise.errors import checks_keywords
 from slopewise.families.residuals import RowDistribution, RowFit
 from slopewise.inference.fitted_likelihood import FittedLikelihood
 from slopewise.predictors.base import LINK, RESPONSE, Target
-from slopewise.predictors.scenarios import UNCHANGED
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions.options import asked_of
@@ -29,16 +28,15 @@ from slopewise.runtime.parallel import numerics
 def fitted_values(model: Model, block: Block) -> Array:
     """(outcomes, rows), on the scale of the outcome as the formula writes it."""
     target = LINK if model.family.is_least_squares else RESPONSE
-    found = model.predictor.on(block).predict(UNCHANGED, target, (), with_jacobian=False)[0][:, 0]
+    found = model.predictor.values(block, target)
     return np.broadcast_to(found, (len(found), block.size))
 
 
 def _linear_predictors(model: Model, likelihood: FittedLikelihood, block: Block) -> list[Array]:
     if not model.predictor.groupings:
         return likelihood.at.eta(block)
-    on_block, ancillaries = model.predictor.on(block), range(1, len(model.specification.equations))
-    targets = [LINK, *(Target(equation=index) for index in ancillaries)]
-    return [on_block.predict(UNCHANGED, target, (), with_jacobian=False)[0][:, 0] for target in targets]
+    ancillaries = [Target(equation=index) for index in range(1, len(model.specification.equations))]
+    return [model.predictor.values(block, target) for target in (LINK, *ancillaries)]
 
 
 def _influence(model: Model, block: Block) -> dict[str, Array]:

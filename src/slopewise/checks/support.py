@@ -16,8 +16,7 @@ from slopewise.design.matrix import Matrix, block_rows
 from slopewise.design.terms import Component
 from slopewise.errors import SlopewiseError, listing
 from slopewise.families.binary import Logit
-from slopewise.predictors.base import RESPONSE, Predictor
-from slopewise.predictors.scenarios import UNCHANGED
+from slopewise.predictors.base import Predictor
 from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
 
@@ -99,7 +98,7 @@ def lacks_overlap(found: Propensities, block: Block) -> Array:
     """(rows,): whether some level is rare among rows like this one."""
     lacks = np.full(block.size, not found)
     for predictor, share in found:
-        lacks |= predictor.on(block).predict(UNCHANGED, RESPONSE, (), with_jacobian=False)[0][0, 0] < _RARE * share
+        lacks |= predictor.values(block)[0] < _RARE * share
     return lacks
 
 

@@ -14,7 +14,7 @@ from slopewise.data.groups import Segments
 from slopewise.data.rows import Rows
 from slopewise.data.variables import Variable
 from slopewise.families.equations import Quantity
-from slopewise.predictors.scenarios import Scenarios
+from slopewise.predictors.scenarios import UNCHANGED, Scenarios
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,10 @@ class Predictor(ABC):
     @abstractmethod
     def on(self, block: Block, draws: Array | None = None) -> BlockPredictor:
         """At its own parameters, or at each of the (parameters, draws), which adds that axis to predictions."""
+
+    def values(self, block: Block, target: Target = RESPONSE) -> Array:
+        """(outcomes, rows|1): for the rows as they are, with no Jacobian."""
+        return self.on(block).predict(UNCHANGED, target, (), with_jacobian=False)[0][:, 0]
 
     @abstractmethod
     def directions(self, changes: Array) -> Any:
