@@ -14,13 +14,12 @@ from slopewise.data.block import OUTCOME, Block
 from slopewise.data.sample import thinned
 from slopewise.estimates.result import rows_by
 from slopewise.present.numerals import label
-from slopewise.present.plots import ranks, style
+from slopewise.present.plots import calibration, ranks, style
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.runtime.parallel import numerics
 
 _MOST_ROWS = 50_000
-_BINS = 10
 
 
 def _labelled(ax: Axes, title: str, x: str, y: str) -> None:
@@ -29,26 +28,12 @@ def _labelled(ax: Axes, title: str, x: str, y: str) -> None:
     ax.set_ylabel(y, fontsize=10)
 
 
-def _diagonal(ax: Axes) -> None:
-    ends = np.array([ax.get_xlim(), ax.get_ylim()])
-    ax.plot(*[[ends.min(), ends.max()]] * 2, color=style.GREY, linewidth=0.8, zorder=1)
-
-
 def _calibration(ax: Axes, model: Model, block: Block) -> None:
     with numerics():
-        fitted, y, weights = fitted_values(model, block), block.columns[OUTCOME], block.fit_weights_or_ones()
-    levels = model.family.levels
-    for index, (own, seen) in enumerate(zip(fitted, model.family.observed(y) if levels else y[None], strict=True)):
-        bins = np.unique(np.quantile(own, np.arange(1, _BINS) / _BINS)).searchsorted(own)
-        total, *sums = (np.bincount(bins, weights * part) for part in (1, own, seen))
-        means = [part[total > 0] / total[total > 0] for part in sums]
-        name = style.text(label(model.labels.level(model.outcome.key, levels[index])), 20) if levels else None
-        ax.plot(*means, markersize=4, linewidth=0.8, label=name, **style.series_style(index, len(fitted)))
-    _diagonal(ax)
-    if levels:
-        ax.legend(frameon=False, fontsize=8)
-    for axis in (ax.xaxis, ax.yaxis) if model.is_probability() else ():
-        style.as_percent(axis)
+        fitted, y = fitted_values(model, block), block.columns[OUTCOME]
+    observed = model.family.observed(y) if model.family.levels else y[None]
+    if len(handles := calibration.draw(ax, model, fitted, observed, block.fit_weights_or_ones())) > 1:
+        style.legend([ax], handles, None, is_own=False)
     _labelled(ax, "Calibration", "Predicted, in tenths of the rows", "Observed")
 
 
@@ -59,7 +44,7 @@ def _residuals(ax: Axes, columns: dict[str, Array]) -> None:
         _labelled(ax, "Residuals", "Fitted", "Pearson residual")
         return
     ax.plot(special.ndtri((np.arange(len(ordered)) + 0.5) / len(ordered)), ordered, ".", **dots)
-    _diagonal(ax)
+    calibration.diagonal(ax)
     _labelled(ax, "Distribution", "Normal quantile", "Quantile residual")
 
 

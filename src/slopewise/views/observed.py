@@ -18,13 +18,13 @@ from slopewise.families.location import Location
 from slopewise.families.poisson import PlainCounts
 from slopewise.predictors.base import RESPONSE, Target
 from slopewise.present.plots import style
+from slopewise.present.plots.calibration import binned
 from slopewise.present.plots.drawing import Panels
 from slopewise.public.model import Model
 from slopewise.questions.subsets import Subset
 from slopewise.sources.table import Level
 
 _MOST_ROWS = 50_000
-_BINS = 10
 
 
 def rows_where(rows: Rows, where: str | None) -> Rows:
@@ -65,16 +65,6 @@ class Observed:
             )
         return cls(rows, outcomes, rows.block.fit_weights_or_ones(), model.predictor.quantity(target).outcomes)
 
-    def binned(self, x: Array, y: Array, chosen: Any = slice(None), bins: int = _BINS) -> tuple[Array, Array]:
-        """The weighted means of both within quantile groups of x, or at each x if there are few."""
-        x, y, weights = x[chosen], y[chosen], self.weights[chosen]
-        edges = np.unique(x)
-        edges = edges if len(edges) <= 2 * bins else np.unique(np.quantile(x, np.arange(bins) / bins))
-        index = np.searchsorted(edges, x, side="right") - 1
-        totals = np.bincount(index, weights)
-        mean_x, mean_y = (np.bincount(index, weights * v)[totals > 0] / totals[totals > 0] for v in (x, y))
-        return mean_x, mean_y
-
 
 def scatter(ax: Axes, x: Array, y: Array, color: Any, lane: int = 0) -> None:
     """Outcomes of 0 and 1 become rugs, each group in a lane of its own so that none hides another."""
@@ -99,13 +89,6 @@ def add_points(model: Model, seen: Observed, drawn: Panels, x: str, name_of: Cal
                     chosen &= columns[variable.name] == variable.encode(value)
                 elif key in drawn.color_keys:
                     color = style.GREY
-            hollow: dict[str, Any] = {
-                "linestyle": "",
-                "marker": "o",
-                "markersize": 4,
-                "fillstyle": "none",
-                "color": color,
-            }
             if drawn.places is not None:
                 masks = {
                     place: chosen & (columns[x] == variables[x].encode(level))
@@ -121,4 +104,5 @@ def add_points(model: Model, seen: Observed, drawn: Panels, x: str, name_of: Cal
             elif seen.levels == (None,):
                 scatter(ax, along[chosen], y[chosen], color if len(drawn.colors) > 1 else style.GREY, lane)
             elif chosen.any():
-                ax.plot(*seen.binned(along, y, chosen), **hollow)
+                means_at = binned(along[chosen], y[chosen], seen.weights[chosen])
+                ax.plot(*means_at, linestyle="", marker="o", markersize=4, fillstyle="none", color=color)
