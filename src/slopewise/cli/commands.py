@@ -15,8 +15,8 @@ from slopewise.present import model_table, sentences
 from slopewise.public.documents import Exportable
 from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
+from slopewise.questions.link_scale import moderators
 from slopewise.questions.options import TRANSFORMS, Options
-from slopewise.questions.steepest import moderators
 from slopewise.sources.table import Source
 from slopewise.views.overview import Overview, focus_first
 

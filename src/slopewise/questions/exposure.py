@@ -32,11 +32,11 @@ from slopewise.questions.effects import avg_comparisons
 from slopewise.questions.grids import sample_of
 from slopewise.questions.hypotheses import hypotheses
 from slopewise.questions.impact import has_risks
+from slopewise.questions.link_scale import moderators
 from slopewise.questions.options import group_names
 from slopewise.questions.predictions import avg_predictions
 from slopewise.questions.question import Setting
 from slopewise.questions.ratios import has_odds, odds_ratios
-from slopewise.questions.steepest import moderators
 from slopewise.sources.table import level_text
 
 _SUBGROUP_LEVELS = limits.Limit(30, "levels")

@@ -33,9 +33,9 @@ from slopewise.questions.crossings import LinkCurves, find_crossings, on_curves,
 from slopewise.questions.domain import find_domain
 from slopewise.questions.grids import variable_of
 from slopewise.questions.labels import Labels
+from slopewise.questions.link_scale import curve_link, moderators
 from slopewise.questions.options import Options, asked_of, refuse_unconditional, settings_of, without_options
 from slopewise.questions.question import Setting
-from slopewise.questions.steepest import curve_link, moderators
 from slopewise.sources.table import level_text
 
 _SEARCHED_PROFILES = limits.Limit(1_000, "profiles to search")

@@ -26,9 +26,9 @@ from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.ask import ask
+from slopewise.questions.link_scale import link_equations, moderators
 from slopewise.questions.options import Options, asked_of
 from slopewise.questions.question import Evaluate, Question, Setting
-from slopewise.questions.steepest import link_equations, moderators
 
 
 def _equation(model: FittedModel, name: str) -> int | None:

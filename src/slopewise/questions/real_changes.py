@@ -11,8 +11,8 @@ import numpy as np
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.result import RealChange, Result
 from slopewise.model import FittedModel
+from slopewise.questions.link_scale import moderators
 from slopewise.questions.question import Question
-from slopewise.questions.steepest import moderators
 
 _MOST_SKEWNESS = 2.0  # that of an exponential distribution
 # The first of these pairs of quantiles that differ is used.

@@ -1,18 +1,15 @@
 """The divide-by-four rule and its kin."""
 
 import dataclasses
-import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, Unpack
 
 import numpy as np
 
 from slopewise.data.block import Block
-from slopewise.design.expressions import is_step
 from slopewise.errors import SlopewiseError, checks_keywords, listing
 from slopewise.estimates.combinations import Weighted
 from slopewise.families.curves import Derivatives
-from slopewise.families.equations import Intercept
 from slopewise.families.links import Link
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
@@ -23,44 +20,12 @@ from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions import contrasts
 from slopewise.questions.ask import ask
+from slopewise.questions.link_scale import curve_link, moderators
 from slopewise.questions.options import Options, asked_of, refuse_unconditional, settings_of, without_options
 from slopewise.questions.question import Question, Setting
 from slopewise.runtime.parallel import numerics
 
 _LEAST_BEYOND = 0.01  # of the rows
-
-
-def curve_link(model: FittedModel, job: str) -> Link:
-    if model.family.link is None:
-        raise SlopewiseError(
-            f"{job} belongs to the S-shaped curve of a binary or ordered model, which a {model.family.name} model "
-            "does not have. Use slopes or predictions with at=."
-        )
-    return model.family.link
-
-
-def link_equations(model: FittedModel) -> list[int]:
-    """The equations that move the mean. A beta model's precision does not."""
-    own = [
-        index
-        for index, equation in enumerate(model.specification.equations)
-        if equation.argument != "scale" or equation.intercept is Intercept.UNIT
-    ]
-    return [*own, len(model.predictor.evaluated.equations) - 1] if model.predictor.random == "fitted" else own
-
-
-def moderators(model: FittedModel, name: str, equations: Sequence[int] | None = None) -> set[str] | None:
-    """The variables on which the link-scale slope of a number depends; None if it does not enter linearly."""
-    specification, others = model.predictor.evaluated, set[str]()
-    for index in link_equations(model) if equations is None else equations:
-        design = specification.designs[index]
-        others.update(other for term in specification.derivative([name])[index] for other in term.variables)
-        if specification.equations[index].intercept is Intercept.UNIT:  # the scale divides every slope
-            others.update(design.variables)
-        others = specification.links.behind(others - {name}) | (others & {name})
-        if name in others or specification.reaches(name, specification.within(is_step)):
-            return None
-    return others
 
 
 def _obstacle(model: FittedModel, name: str, fixed: Collection[str]) -> str | None:
@@ -87,8 +52,7 @@ def _outside_notes(model: FittedModel, link: Link, at: Scenarios) -> list[Note]:
     columns = model.sample.glimpse
     rows = Block(columns, len(columns[next(iter(model.variables))]))
     with numerics():
-        each = (fit.predictor.on(rows).predict(at, RESPONSE, (), with_jacobian=False)[0] for fit in model.fits)
-        predicted = functools.reduce(np.add, each) / len(model.fits)
+        predicted = model.predictor.on(rows).predict(at, RESPONSE, (), with_jacobian=False)[0]
     # (cuts, scenarios, rows): the probability of the event, or of lying above each cut
     above = 1 - np.cumsum(predicted, axis=0)[:-1] if model.family.levels else predicted
     peak = float(Derivatives(link.cdf, np.zeros(1))[0][0])
