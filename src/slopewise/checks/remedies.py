@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -104,7 +105,10 @@ def _other_families(model: Model, flagged: Collection[str]) -> list[str]:
 
 
 def _remedies(model: Model, focus: str, flagged: Collection[str]) -> Iterator[Remedy]:
-    sample, changed = model.estimated("This check")[1], functools.partial(functools.partial, refit, model)
+    def changed(**changes: Any) -> Callable[[], Model]:
+        return functools.partial(refit, model, **changes)
+
+    sample = model.estimated("This check")[1]
     for family in _other_families(model, flagged):
         yield f"With the {family} family", changed(family=family)
     if bends := form.splines(model):

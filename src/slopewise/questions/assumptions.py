@@ -6,7 +6,6 @@ import numpy as np
 
 from slopewise.errors import listing
 from slopewise.families.equations import Intercept
-from slopewise.inference.fitted_likelihood import FittedLikelihood
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.questions.question import Question
@@ -25,19 +24,8 @@ def _may_interact(model: FittedModel, first: str, second: str) -> bool:
     return any(specification.reaches(first, names) and specification.reaches(second, names) for names in held)
 
 
-def _count_notes(model: FittedModel, question: Question) -> Iterator[Note]:
-    is_of_counts = any(effect.target.counts for effect in question.effects)
-    if is_of_counts and model.predictor.absorbed and model.sample and FittedLikelihood.of(model, "counts=").is_crowded:
-        text = (
-            "With so few rows to a fixed effect, the probabilities of counts are biased, most of all those of rare "
-            "counts, and their limits do not allow for it. Effects on the mean are not."
-        )
-        yield Note(Topic.FIT, text)
-
-
 def assumption_notes(model: FittedModel, question: Question, groups: Collection[str]) -> Iterator[Note]:
     """Effects that are set side by side differ by construction, unless a product term lets the data speak."""
-    yield from _count_notes(model, question)
     if model.predictor.is_black_box:  # nothing is known of its form
         return
     changed = [[change.variable for change in each.changes[0]] for each in question.contrasts if each.changes]

@@ -12,6 +12,7 @@ from slopewise.design.expressions import is_step
 from slopewise.design.links.links import switched
 from slopewise.engine.estimand import Effect, Population
 from slopewise.errors import counted, listing
+from slopewise.inference.fitted_likelihood import FittedLikelihood
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.predictors.black_box import BlackBox
@@ -60,6 +61,16 @@ def _clash_notes(model: FittedModel, effects: Sequence[Effect]) -> Iterator[Note
             yield Note(Topic.EXTRAPOLATION, text)
 
 
+def _count_notes(model: FittedModel, effects: Sequence[Effect]) -> Iterator[Note]:
+    is_of_counts = any(effect.target.counts for effect in effects)
+    if is_of_counts and model.predictor.absorbed and model.sample and FittedLikelihood.of(model, "counts=").is_crowded:
+        text = (
+            "With so few rows to a fixed effect, the probabilities of counts are biased, most of all those of rare "
+            "counts, and their limits do not allow for it. Effects on the mean are not."
+        )
+        yield Note(Topic.FIT, text)
+
+
 def _black_box_notes(model: FittedModel, population: Population, effects: Sequence[Effect]) -> Iterator[Note]:
     box, title = model.predictor, model.codebook.title
     if not isinstance(box, BlackBox):
@@ -89,6 +100,7 @@ def _black_box_notes(model: FittedModel, population: Population, effects: Sequen
 def scenario_notes(model: FittedModel, population: Population, effects: Sequence[Effect]) -> Iterator[Note]:
     yield from dict.fromkeys(_clash_notes(model, effects))
     yield from _black_box_notes(model, population, effects)
+    yield from _count_notes(model, effects)
     design, title = model.predictor.evaluated, model.codebook.title
     splined, stepped = design.within(is_spline), design.within(is_step)
     for name in stepped & {name for effect in effects for name in effect.wrt}:

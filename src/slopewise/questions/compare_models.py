@@ -27,7 +27,7 @@ from slopewise.model import FittedModel
 from slopewise.public.estimates import Estimates
 from slopewise.questions.ask import ask_each
 from slopewise.questions.effects import comparisons_question, slopes_question
-from slopewise.questions.options import Options, asked_of, for_model
+from slopewise.questions.options import Options, as_list, asked_of, for_model
 from slopewise.questions.question import Setting
 from slopewise.sampling.schemes import Independent
 
@@ -85,11 +85,7 @@ def _tied(models: Mapping[str, FittedModel], vcov: Vcov) -> tuple[dict[str, Fitt
 def _own_variables(model: FittedModel, variables: Any) -> Any:
     if variables is None:
         return None
-    wanted = (
-        dict(variables)
-        if isinstance(variables, Mapping)
-        else dict.fromkeys([variables] if isinstance(variables, str) else variables)
-    )
+    wanted = variables if isinstance(variables, Mapping) else dict.fromkeys(as_list(variables))
     return {name: how for name, how in wanted.items() if name in model.variables}
 
 
@@ -139,7 +135,7 @@ def compare_models(
         name: asked_of(model, for_model(model, given.values(), options)) for name, model in given.items()
     }
     known = [name for model in fitted.values() for name in model.variables]
-    for name in [variables] if isinstance(variables, str) else variables or ():
+    for name in as_list(variables):
         if name not in known:
             raise unknown("predictor", name, dict.fromkeys(known))
     vcov, notes = parse_vcov(options.get("vcov")), list[Any]()

@@ -24,7 +24,7 @@ from slopewise.errors import SlopewiseError, counted, listing, unknown
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
 from slopewise.questions.cautions import disagreement_notes
-from slopewise.questions.grids import PROFILES, profile_table, roles_of, sample_of
+from slopewise.questions.grids import ONE_ROW_PROFILES, PROFILES, profile_table, roles_of, sample_of
 from slopewise.questions.subsets import Subset
 from slopewise.sources.files import as_source
 from slopewise.sources.frames import PolarsTable
@@ -163,9 +163,8 @@ def _with_groups(domain: Domain, model: FittedModel, by: Sequence[str]) -> Domai
         else:
             key = f"{GROUP}{name}"
             rows, levels = rows.with_factor(key, name)
-            if (
-                variable and variable.kind == "factor" and not variable.takes_new_levels
-            ):  # groups run in the model's order of levels
+            # Groups run in the model's order of levels.
+            if variable and variable.kind == "factor" and not variable.takes_new_levels:
                 order = sorted(range(len(levels)), key=lambda index: variable.code(levels[index]))
                 rows = rows.mapped(functools.partial(_renumbered, key, np.argsort(order)))
                 levels = tuple(variable.levels[variable.code(levels[index])] for index in order)
@@ -264,7 +263,7 @@ def find_domain(model: FittedModel, choice: RowChoice) -> Domain:
             domain = dataclasses.replace(domain, population=population, notes=(*domain.notes, *subset.notes))
         of_fit = model.sample.where if model.sample and population.is_sample else ""
         domain = dataclasses.replace(domain, where=_conditions(of_fit, subset.text if subset else ""))
-    if by and isinstance(newdata, str) and newdata in PROFILES[:3]:
+    if by and isinstance(newdata, str) and newdata in ONE_ROW_PROFILES:
         raise SlopewiseError(
             f"newdata={newdata!r} is a single row, so it has no groups of {by[0]}. Set {by[0]} with at=."
         )

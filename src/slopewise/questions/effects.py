@@ -34,6 +34,7 @@ from slopewise.public.estimates import Estimates
 from slopewise.public.model import Model
 from slopewise.questions import contrasts, impact
 from slopewise.questions.ask import ask
+from slopewise.questions.grids import ONE_ROW_PROFILES
 from slopewise.questions.options import Options, asked_of
 from slopewise.questions.question import Beside, Evaluate, Question, Setting
 from slopewise.questions.real_changes import real_changes
@@ -171,7 +172,7 @@ def _impact_question(
             )
         differences = comparisons_question(model, setting, variables, "difference", centered, cross, None)
         return dataclasses.replace(differences, meaning=meaning, reported_as=NumbersNeeded.of)
-    if isinstance(setting.rows.newdata, str) and setting.rows.newdata in ("mean", "median", "atmeans"):
+    if isinstance(setting.rows.newdata, str) and setting.rows.newdata in ONE_ROW_PROFILES:
         raise SlopewiseError("An attributable fraction is of a population, not of one typical row. Drop newdata=.")
     each, notes = impact.removals(model, variables)
     if cross:

@@ -24,7 +24,8 @@ from slopewise.public.model import Model
 from slopewise.questions.options import asked_of
 from slopewise.sources.frames import PolarsTable
 
-PROFILES = ("mean", "median", "atmeans", "balanced")
+ONE_ROW_PROFILES = ("mean", "median", "atmeans")
+PROFILES = (*ONE_ROW_PROFILES, "balanced")
 
 
 def _is_grouping(model: FittedModel, name: object) -> bool:

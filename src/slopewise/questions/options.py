@@ -103,8 +103,8 @@ def target_of(options: Options) -> Target:
     name, given = options.get("type") or "response", options.get("counts")
     if given is None:
         return Target(str(name))
-    listed = given if isinstance(given, Collection) and not isinstance(given, str) else [given]
-    if name != "response" or not len(listed):
+    listed = as_list(given)
+    if name != "response" or not listed:
         raise SlopewiseError("counts= lists the counts whose probabilities are wanted. Give some, and drop type=.")
     limits.OUTCOMES.check(len(listed), "counts=", "Ask for fewer, and end with a tail such as '10+'.")
     return Target(counts=tuple(dict.fromkeys(map(_count, listed))))
@@ -115,6 +115,13 @@ def transform_of(options: Options) -> Transform | None:
     if transform is None or callable(transform):
         return transform
     return TRANSFORMS[require_choice("transform", transform, TRANSFORMS)]
+
+
+def as_list(given: Any) -> list[Any]:
+    """For an argument that takes nothing, one thing or several."""
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Collection) and not isinstance(given, str) else [given]
 
 
 def group_names(by: Any) -> list[str]:

@@ -31,8 +31,8 @@ from slopewise.questions.options import Options, asked_of
 from slopewise.questions.question import Evaluate, Question, Setting
 
 
-def _equation(model: FittedModel, name: str) -> int | None:
-    return next((index for index, each in enumerate(model.specification.equations) if each.name == name), None)
+def _zero_equation(model: FittedModel) -> int | None:
+    return next((index for index, each in enumerate(model.specification.equations) if each.name == "zero"), None)
 
 
 def _on_log_scale(model: FittedModel, verb: str, ratio: Ratio, options: Options) -> tuple[Setting, Meaning]:
@@ -64,7 +64,7 @@ def _on_log_scale(model: FittedModel, verb: str, ratio: Ratio, options: Options)
 
 def _linear_equations(model: FittedModel, target: Target, name: str) -> list[int] | None:
     """The equations whose coefficients give the variable's effect on the target; None if it passes through a curve."""
-    zero = _equation(model, "zero")
+    zero = _zero_equation(model)
     if target.equation is not None:
         return [target.equation]
     if target == LOG_OF_AVERAGE:
@@ -133,7 +133,7 @@ def has_odds(model: FittedModel) -> bool:
 
 
 def _odds(model: FittedModel, options: Options) -> tuple[Setting, Meaning]:
-    zero, ratio = _equation(model, "zero"), model.family.ratio
+    zero, ratio = _zero_equation(model), model.family.ratio
     if zero is not None and options.get("type") == "zero":
         if model.zero_link != "logit":
             raise SlopewiseError(

@@ -99,8 +99,9 @@ def sink_rows(
             if not result.meaning.per_row:
                 raise SlopewiseError(f"{verb.__name__} gives averages, which need no sink. Call it directly.")
             # Each batch of new rows would count its own missing values, and name its own extremes.
-            repeated = [Topic.DROPPED_ROWS, Topic.EXTRAPOLATION] if new_rows else []
-            repeated = repeated if any(is_about(note, Topic.EXTRAPOLATION) for note in notes) else repeated[:1]
+            repeated = [Topic.DROPPED_ROWS] if new_rows else []
+            if new_rows and any(is_about(note, Topic.EXTRAPOLATION) for note in notes):
+                repeated.append(Topic.EXTRAPOLATION)
             notes.update(dict.fromkeys(note for note in result.notes if not is_about(note, *repeated)))
             parts.append(scratch.with_name(f"{scratch.name}.{len(parts)}"))
             result.to_polars().with_columns(pl.col("rowid") + first).write_parquet(parts[-1])

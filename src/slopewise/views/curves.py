@@ -35,11 +35,8 @@ def _step_edges(steps: Any, grid: Array, variable: Variable) -> Array:
         steps = steps / dt.timedelta(days=1)
     if isinstance(steps, numbers.Real):
         size = np.ptp(grid) / 5 if isinstance(steps, bool) else float(steps)
-        edges = (
-            grid[0] + size * np.arange(int(min(np.ptp(grid) / size + 1e-9, _MOST_STEPS + 1)) + 1)
-            if size > 0
-            else np.empty(0)
-        )
+        count = int(min(np.ptp(grid) / size + 1e-9, _MOST_STEPS + 1)) if size > 0 else 0
+        edges = grid[0] + size * np.arange(count + 1)
     else:
         edges = np.unique([variable.encode(edge) for edge in np.ravel(steps)])
     if not 2 <= len(edges) <= _MOST_STEPS + 1:
@@ -66,11 +63,9 @@ def _crossing(height: Callable[[Array], Array], grid: Array, values: Array) -> f
     from scipy.optimize import brentq
 
     steps = np.flatnonzero((values[:-1] - 0.5) * (values[1:] - 0.5) <= 0)
-    return (
-        brentq(lambda x: height(np.array([x]))[0] - 0.5, *grid[steps[0] : steps[0] + 2], xtol=1e-9 * np.ptp(grid))
-        if len(steps)
-        else None
-    )
+    if not len(steps):
+        return None
+    return brentq(lambda x: height(np.array([x]))[0] - 0.5, *grid[steps[0] : steps[0] + 2], xtol=1e-9 * np.ptp(grid))
 
 
 @checks_keywords

@@ -72,25 +72,18 @@ class Overview:
             return cls(model, avg_predictions(model, **options), None, None, {})
         effects = avg_slopes(model, variables, **options)
         others: Any = {key: value for key, value in options.items() if key not in ("hypothesis", "transform")}
-        ratios = odds_ratios if has_odds(model) else percent_changes
         of_curve = {key: others[key] for key in ("vcov", "conf_level", "at", "random") if key in others}
         names = chosen(model, variables)
         pairs = [pair for pair in product_pairs(model) if names.keys() & set(pair)]
         pairs = sorted(pairs, key=lambda pair: focus not in pair)[:_MOST_INTERACTIONS]
         numbers = variables and [name for name in names if not model.variables[name].is_discrete]
         target = target_of(options)
-        if target.name == "zero":
-            ratios = odds_ratios
+        ratios = odds_ratios if has_odds(model) or target.name == "zero" else percent_changes
         of_ratios = others if target.name in ("zero", "count", "positive") else {**others, "type": None}
-        by_type = {
-            name: avg_slopes(model, own, **{**others, "type": name})
-            for name, reached in (_parts(model) if target == RESPONSE else {}).items()
-            if (
-                own := {
-                    variable: how for variable, how in names.items() if model.specification.reaches(variable, reached)
-                }
-            )
-        }
+        by_type = {}
+        for part, reached in _parts(model).items() if target == RESPONSE else ():
+            if own := {name: how for name, how in names.items() if model.specification.reaches(name, reached)}:
+                by_type[part] = avg_slopes(model, own, **{**others, "type": part})
         steepest = _if_it_applies(max_slopes, model, numbers, **of_curve)
         if steepest and any(is_about(note, Topic.EXTRAPOLATION) for note in steepest.notes):
             steepest = None

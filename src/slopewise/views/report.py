@@ -91,11 +91,11 @@ def _table(shown: TextTable | Estimates) -> Markup:
 
 def _fit_statistics(model: Model) -> TextTable:
     def shown(key: str, value: float) -> str:
-        return (
-            numerals.p_value(value)
-            if key == "lr_p_value"
-            else numerals.number(value, 0 if key == "lr_df" else 1 if abs(value) >= 100 else None)
-        )
+        if key == "lr_p_value":
+            return numerals.p_value(value)
+        if key == "lr_df":
+            return numerals.number(value, 0)
+        return numerals.number(value, 1 if abs(value) >= 100 else None)
 
     rows = [[_STATISTICS[key], shown(key, value)] for key, value in model.statistics().items() if value is not None]
     return TextTable(["Measure", "Value"], [["Observations", f"{model.nobs:,}"], *rows], [False, True])
@@ -196,12 +196,12 @@ def write_report(
     model: Model, path: PathLike, title: str | None, focus: str | None, options: Options
 ) -> tuple[str, ...]:
     """Returns the notes that the file holds."""
-    inputs = sample_of(model, "A report").rows.source.paths
-    if check_target(path, inputs).suffix.lower() not in ("", ".html", ".htm"):
+    source = sample_of(model, "A report").rows.source
+    if check_target(path, source.paths).suffix.lower() not in ("", ".html", ".htm"):
         raise SlopewiseError(
             f"The report is an HTML file, so {path} would mislead. End it in .html; a browser prints PDF."
         )
-    vcov = parse_vcov(options["vcov"], sample_of(model, "A report").rows.source.names)
+    vcov = parse_vcov(options["vcov"], source.names)
     if isinstance(vcov, Drawn):  # so that its code gives the same numbers
         vcov = vcov.seeded()
         options = {**options, "vcov": vcov}
@@ -260,5 +260,5 @@ def write_report(
         "code": _code(model, overview, title, options, checks is not None),
     }
     template = (resources.files(__package__) / "report.html").read_text(encoding="utf-8")
-    write_text(path, jinja2.Template(template, autoescape=True, trim_blocks=True).render(content), inputs)
+    write_text(path, jinja2.Template(template, autoescape=True, trim_blocks=True).render(content), source.paths)
     return tuple(notes)

@@ -19,7 +19,7 @@ from slopewise.present.regression_table import UNCERTAINTIES, Item, RegressionTa
 from slopewise.public.model import Model
 from slopewise.public.table import Table
 from slopewise.questions.effects import avg_slopes
-from slopewise.questions.options import Options, for_model
+from slopewise.questions.options import Options, as_list, for_model
 
 SHOWS = ("effects", "coefficients", "odds_ratios")
 _MOST_LEVELS = 12  # of a factor that has rows of its own
@@ -95,16 +95,6 @@ def _with_labels(items: Named, labels: Labels | None) -> Named:
     }
 
 
-def _words(given: Any) -> list[Any]:
-    return (
-        []
-        if given is None
-        else list(given)
-        if isinstance(given, Collection) and not isinstance(given, str)
-        else [given]
-    )
-
-
 def _term_key(term: str) -> str:
     return ":".join(sorted("".join(term.split()).split(":")))
 
@@ -141,11 +131,9 @@ def _ratio_names(model: Model, result: Result) -> tuple[str, str]:
         return "Exponentiated coefficients", "exp(b)"
     if model.family.outcome_kind == "ordered":
         return "Odds ratios for a higher level", "Odds ratios"
-    return (
-        ("Odds ratios",) * 2
-        if ratio.kind == "odds"
-        else ("Ratios of means (exponentiated coefficients)", "Ratios of means")
-    )
+    if ratio.kind == "odds":
+        return "Odds ratios", "Odds ratios"
+    return "Ratios of means (exponentiated coefficients)", "Ratios of means"
 
 
 def _asked(names: tuple[str, ...], model: Model, show: str, variables: Mapping[str, Any], options: Options) -> Item:
@@ -204,7 +192,7 @@ def _error_kind(result: Result) -> str:
 
 
 def _stars(stars: Any) -> list[float]:
-    levels = list(_STARS) if stars is True else [] if stars is False else _words(stars)
+    levels = list(_STARS) if stars is True else [] if stars is False else as_list(stars)
     if not all(isinstance(level, numbers.Real) and 0 < float(level) < 1 for level in levels):
         raise SlopewiseError(f"stars is {stars!r}. Give True, False, or p-values such as [0.1, 0.05, 0.01].")
     return sorted(set(levels), reverse=True)
@@ -214,7 +202,7 @@ def _feet(
     items: Named, asked: Sequence[Item], controls: Mapping[Any, list[str]], statistics: Any
 ) -> list[dict[str, str]]:
     models = {names: item for names, item in items.items() if isinstance(item, Model)}
-    fit = _statistics(models, None if statistics is None else _words(statistics))
+    fit = _statistics(models, None if statistics is None else as_list(statistics))
     families = {names: model_table.kind(model).replace(" regression", "") for names, model in models.items()}
     outcomes = {own.names: own.result.meaning.event for own in asked}
     feet = []
@@ -275,13 +263,6 @@ def table(
         **options: For the effects; see `Options`.
 
     Example:
-        ```python
-        short = sw.fit("sex ~ body_mass_g", "example:penguins")
-        full = sw.fit("sex ~ body_mass_g + species", "example:penguins")
-        sw.table({"Crude": short, "Adjusted": full}).to_docx("table.docx")
-        ```
-
-    Example:
         >>> model = sw.fit("sex ~ body_mass_g + species", "example:penguins")
         >>> crude = sw.fit("sex ~ body_mass_g", "example:penguins")
         >>> path = sw.table({"Crude": crude, "Adjusted": model}).to_docx("table.docx")
@@ -298,11 +279,11 @@ def table(
     terms = ["Intercept", *(":".join(own.parts) for model in models.values() for own in regressors(model).values())]
     terms = [] if show == "effects" else terms
     terms += [entry.place.term for item in named.values() if isinstance(item, Result) for entry in entries(item)]
-    chosen, keys = _words(variables), set(map(_term_key, terms))
+    chosen, keys = as_list(variables), set(map(_term_key, terms))
     for name in chosen:
         if not isinstance(name, str) or (name not in known and _term_key(name) not in keys):
             raise unknown("variable or term", name, dict.fromkeys([*known, *filter(None, terms)]))
-    folded = _big_factors(list(models.values())) if fixed_effects is None else _words(fixed_effects)
+    folded = _big_factors(list(models.values())) if fixed_effects is None else as_list(fixed_effects)
     folded = [name for name in folded if require_choice("variable", name, known) not in chosen]
 
     hows = dict(variables) if isinstance(variables, Mapping) else dict.fromkeys(chosen or known)
@@ -325,14 +306,14 @@ def table(
     controls = {names: _controls(model, folded, chosen, show) for names, model in models.items()}
     feet = _feet(named, asked, controls, statistics)
     default = "limits" if all(own.result.meaning.comparison in ("ratio", "nnt") for own in asked) else "errors"
-    kinds = [default] if uncertainty is None else _words(uncertainty or None)
+    kinds = [default] if uncertainty is None else as_list(uncertainty or None)
     content = RegressionTable(
         [dataclasses.replace(own, facts=foot) for own, foot in zip(asked, feet, strict=True)],
         functools.partial(_rank, chosen, folded),
         [require_choice("uncertainty", kind, UNCERTAINTIES) for kind in kinds],
         _stars(stars),
         _title(named) if title is None else str(title),
-        [str(note) for note in _words(notes)],
+        [str(note) for note in as_list(notes)],
     )
     regression_table.grid(content)  # so that what cannot be laid out is refused now
     return Table(content)
