@@ -149,6 +149,11 @@ def _random(add: Callable[..., object]) -> None:
     )
 
 
+def _averaging(add: Callable[..., object]) -> None:
+    add("--among", metavar="CONDITION", help="average over only these rows, keeping all in the fit: 'treated == 1'")
+    add("--wts", metavar="COLUMN", help="averaging weights, or none")
+
+
 def _question(parser: argparse.ArgumentParser, command: str, many: dict[str, Any]) -> None:
     add = parser.add_argument_group("the question").add_argument
     add(
@@ -165,8 +170,7 @@ def _question(parser: argparse.ArgumentParser, command: str, many: dict[str, Any
     )
     add("--by", metavar="NAMES", **many, help="average within the observed groups of these columns")
     add("--newdata", help="a file of rows, or mean, median, atmeans or balanced (default: the estimation rows)")
-    add("--among", metavar="CONDITION", help="average over only these rows, keeping all in the fit: 'treated == 1'")
-    add("--wts", metavar="COLUMN", help="averaging weights, or none")
+    _averaging(add)
     add(
         "--type",
         choices=TYPES,
@@ -219,8 +223,7 @@ def _exposure(parser: argparse.ArgumentParser, many: dict[str, Any]) -> None:
     add = parser.add_argument_group("the question").add_argument
     add("--variable", "--variables", "--focus", required=True, metavar="NAME", help="the exposure: x, or x=20,30")
     add("--subgroups", metavar="NAMES", **many, help="columns, for each of which the interaction is fitted")
-    add("--among", metavar="CONDITION", help="average over only these rows, keeping all in the fit: 'treated == 1'")
-    add("--wts", metavar="COLUMN", help="averaging weights, or none")
+    _averaging(add)
     _random(add)
     add("--plot", metavar="FILE", help="also draw the forest, as PNG, SVG or PDF")
     add("--measure", choices=("ratio", "difference", "odds_ratio"), help="that the forest shows (default: ratio)")

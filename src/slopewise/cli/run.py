@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from slopewise.cli import commands, models, terminal, values
+from slopewise.cli import commands, models, published, terminal, values
 from slopewise.cli.parser import FORMATS, parse
 from slopewise.errors import SlopewiseError
 from slopewise.present import exports, layout
@@ -106,7 +106,7 @@ def run(arguments: Sequence[str] | None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a table is for this terminal; the other formats are for files
         sys.stdout.reconfigure(encoding=None if given.format == "table" else "utf-8", errors="backslashreplace")
     if given.command == "coefficients":
-        _deliver(commands.coefficients(given), given)
+        _deliver(published.coefficients(given), given)
         return
     if given.model:
         models.check_saved(given)
