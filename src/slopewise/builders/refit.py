@@ -33,7 +33,6 @@ from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.inference.covariance import covariance, model_based, suitable_covariance
 from slopewise.inference.fitted_likelihood import FittedLikelihood
 from slopewise.inference.vcov import CR1, Default, ModelBased, NoErrors, Sandwich, Vcov, parse_vcov
-from slopewise.model import Outcome
 from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
 from slopewise.sampling.covariance import Covariance
@@ -53,18 +52,6 @@ def absorbed_names(model: Model) -> list[list[str]]:
     from slopewise.builders import absorbing  # only then, for the sake of a cold start
 
     return absorbing.names_of(predictor)
-
-
-def estimate(
-    specification: Specification, absorbed: Sequence[Sequence[str]], sample: Sample, *, bias_correction: bool
-) -> Estimator:
-    """With dummies or with absorbed effects."""
-    if not absorbed:
-        return MaximumLikelihood.of(specification, sample.compact)
-    from slopewise.builders import absorbing
-
-    absorbing.check_family(specification.family, "Write them as terms, with C().")
-    return absorbing.fit(specification, absorbed, sample, bias_correction=bias_correction)
 
 
 def own_errors(model: Model, job: str = "a refit") -> Vcov:
@@ -211,21 +198,6 @@ def _formula(model: Model, design: Design, absorbed: Sequence[Sequence[str]], ra
     return f"{formula} | {effects}" if effects else formula
 
 
-def _notes(fit: Estimator, outcome: Outcome, sample: Sample) -> tuple[str, ...]:
-    if isinstance(fit, MaximumLikelihood):
-        return fit_notes(fit, outcome, sample)
-    if fit.predictor.groupings:
-        from slopewise.builders import mixing
-        from slopewise.mixed.fit import MixedFit
-
-        assert isinstance(fit, MixedFit)
-        return mixing.notes(fit, outcome, sample)
-    from slopewise.builders import absorbing
-
-    assert isinstance(fit, absorbing.AnyFit)
-    return absorbing.notes(fit, outcome, sample, ())
-
-
 def refit(
     model: Model,
     *,
@@ -298,12 +270,18 @@ def refit(
 
                 found = mixing.refit(model, specification, sample, only)
                 random = [term.text for term in found.regression.terms]
+                notes = mixing.notes(found, model.outcome, sample)
             elif absorbed:
+                from slopewise.builders import absorbing
+
+                absorbing.check_family(specification.family, "Write them as terms, with C().")
                 is_corrected = likelihood.is_corrected or model.family.link is None
-                found = estimate(specification, absorbed, sample, bias_correction=is_corrected)
+                found = absorbing.fit(specification, absorbed, sample, bias_correction=is_corrected)
+                notes = absorbing.notes(found, model.outcome, sample, ())
             else:
                 start = near.fitted("A refit")[0] if near else None
                 found = MaximumLikelihood.of(specification, sample.compact, is_firth=fit.is_firth, near=start)
+                notes = fit_notes(found, model.outcome, sample)
         changed = dataclasses.replace(
             model,
             formula=model.formula if designs[0] is main else _formula(model, designs[0], absorbed, random),
@@ -311,7 +289,7 @@ def refit(
             sample=sample,
             fit=found,
             covariance=None,
-            notes=_notes(found, model.outcome, sample),
+            notes=notes,
             foreign=None,
             recipe="",
             saved=None,

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.builders.refit import absorbed_names, estimate
+from slopewise.builders.refit import absorbed_names
 from slopewise.checks.finding import Finding, title_of
 from slopewise.checks.form import is_wide, main_terms, other_terms
 from slopewise.data.block import OUTCOME, Block
@@ -16,6 +16,7 @@ from slopewise.design.matrix import Matrix, block_rows
 from slopewise.design.terms import Component
 from slopewise.errors import SlopewiseError, listing
 from slopewise.families.binary import Logit
+from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.predictors.base import Predictor
 from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
@@ -86,7 +87,11 @@ def propensities(model: Model, focus: str) -> Propensities | None:
     def propensity(code: int) -> Predictor:
         of_level = functools.partial(_as_outcome, focus, code)
         own = dataclasses.replace(sample, rows=sample.rows.mapped(of_level), compact=sample.compact.mapped(of_level))
-        return estimate(specification, absorbed_names(model), own, bias_correction=False).predictor
+        if not model.predictor.absorbed:
+            return MaximumLikelihood.of(specification, own.compact).predictor
+        from slopewise.builders import absorbing  # only then, for the sake of a cold start
+
+        return absorbing.fit(specification, absorbed_names(model), own, bias_correction=False).predictor
 
     try:
         return [(propensity(code), share) for code, share in enumerate(variable.shares)]
