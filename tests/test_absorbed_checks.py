@@ -6,7 +6,7 @@ import pytest
 from test_absorbed import OUTCOMES, agree, pair, panel, short_panel, values
 
 import slopewise as sw
-from slopewise.checks import distribution, form, likelihood_ratio
+from slopewise.checks import distribution, form, nesting
 
 RESIDUALS = ("fitted", "pearson", "deviance", "quantile", "leverage", "cooks_distance")
 
@@ -104,8 +104,8 @@ def test_likelihood_ratios(family):
 
 
 def test_nesting_is_judged_in_enough_rows_for_the_effects(monkeypatch):
-    monkeypatch.setattr(likelihood_ratio, "_COMPARED_ROWS", 10)
-    monkeypatch.setattr(likelihood_ratio, "_COMPARED_NUMBERS", 10)
+    monkeypatch.setattr(nesting, "_COMPARED_ROWS", 10)
+    monkeypatch.setattr(nesting, "_COMPARED_NUMBERS", 10)
     small, large = (sw.fit(f"amount ~ {terms} | firm + year", panel(), "linear") for terms in ("z", "x + g"))
     with pytest.raises(sw.SlopewiseError, match="not nested"):
         sw.lr_test(small, large)
