@@ -14,6 +14,7 @@ from slopewise.engine import averages, plain
 from slopewise.fitting.likelihood import Likelihood
 from slopewise.predictors.interpolation import Interpolation
 from slopewise.sampling import cluster_meat, row_meat
+from slopewise.sources import frames
 
 CHANGES = {"x": 0.5, "z": "10%", "b": None, "year": [3, 12], "pw": -1}
 OPTIONS = [
@@ -125,7 +126,8 @@ def test_a_sample_rules_out_lone_clusters_only_where_there_are_none(right, is_nu
 
 @pytest.mark.parametrize("kind", ["pandas", "polars"])
 def test_a_large_table_is_not_copied_to_drop_rows_or_to_convert_numbers(kind, monkeypatch):
-    data = table(60_000).astype({"z": "float32", "year": "int8"})
+    monkeypatch.setattr(frames, "_MANY_CELLS", 0)
+    data = table(20_000).astype({"z": "float32", "year": "int8"})
     dropped = np.float64(0.123456789)
     data.loc[::7, "x"], data.loc[7, "pw"] = np.nan, dropped
     given = data if kind == "pandas" else pl.from_pandas(data)

@@ -23,7 +23,7 @@ from slopewise.sources.dates import TIME_TYPES, Clock, days_of, time_series
 from slopewise.sources.table import Coded, Level, Numeral, Source, Table
 
 TRIALS = "\0trials"
-_THREADED_ROWS = 50_000
+_THREADED_ROWS = 90_000
 _GLIMPSE_ROWS = 4_000
 _MOST_COPIED = 1 << 25  # numbers. Past that they are converted, and rid of dropped rows, a block at a time
 

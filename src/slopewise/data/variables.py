@@ -116,8 +116,7 @@ class Variable:
 
     def decode(self, values: Array) -> pl.Series:
         if self.kind == "factor":
-            levels = level_series("", self.levels).extend_constant(None, 1)  # for a level that is new
-            return levels.gather(values.astype(np.uint32)).alias(self.name)
+            return level_series(self.name, (*self.levels, None))[values.astype(np.uint32)]  # None is a new level
         if self.clock:
             return self.clock.decode(values).alias(self.name)
         is_whole = self.kind == "binary" and ((values == 0) | (values == 1)).all()

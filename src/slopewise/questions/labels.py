@@ -28,12 +28,12 @@ def repeated(series: pl.Series, inner: int, outer: int) -> pl.Series:
     if inner > 10_000:  # filling a run is quicker than gathering it
         series = pl.concat([series.new_from_index(index, inner) for index in range(len(series))], rechunk=False)
     elif inner > 1:
-        series = series.gather(np.repeat(np.arange(len(series), dtype=np.uint32), inner))
+        series = series[np.repeat(np.arange(len(series), dtype=np.uint32), inner)]
     if outer == 1:
         return series
     if len(series) > 1000:  # then the copies can share one buffer
         return pl.concat([series] * outer, rechunk=False)
-    return series.gather(np.tile(np.arange(len(series)), outer))
+    return series[np.tile(np.arange(len(series), dtype=np.uint32), outer)]
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ def resembles_time(cell: object) -> bool:
 def parse_times(text: pl.Series, *, are_times: bool = False) -> pl.Series | None:
     """The column as dates, times or durations, or None unless every cell is one. `are_times` says that it should be."""
     text = text.alias("")
-    first = text.is_not_null().arg_max()
+    first = 0 if len(text) and not text.null_count() else text.is_not_null().arg_max()
     if first is None or not resembles_time(text[first]):
         return None
     distinct = text.drop_nulls().unique()

@@ -19,7 +19,8 @@ from slopewise.sources.dates import from_pandas
 from slopewise.sources.table import Coded, Kind, Level, Table, as_written, coded_numbers, plain
 
 _PROBED_ROWS = 8_000
-_THREADED_ROWS = 50_000
+_THREADED_ROWS = 200_000
+_MANY_CELLS = 1 << 21
 _NUMPY_TYPES = (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt16, pl.UInt8)
 
 
@@ -37,7 +38,7 @@ def polars_kind(dtype: pl.DataType) -> Kind:
 
 def _coded_text(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     """The sorted levels, and the codes. Some rows usually show every level, which saves a search of them all."""
-    some = text.gather_every(1 + len(text) // _PROBED_ROWS)
+    some = text if len(text) < _PROBED_ROWS else text.gather_every(1 + len(text) // _PROBED_ROWS)
     levels = some.unique().drop_nulls().sort()
     if len(some) == len(text) or len(levels) < len(some) // 20:
         codes = text.cast(pl.Enum(levels), strict=False).to_physical()
@@ -189,8 +190,9 @@ class PandasTable(Table):
             except TypeError:
                 raise SlopewiseError(f"Column {name!r} holds lists or objects. Use numbers or text.") from None
         # Intervals from pd.cut, and other objects that no result column can hold, go by their text.
+        levels = levels.tolist()
         is_plain = all(isinstance(level, numbers.Number | np.bool_ | datetime.date) for level in levels[:1])
-        values = [str(level) if kind == "text" or not is_plain else _level(level) for level in levels.tolist()]
+        values = [str(level) if kind == "text" or not is_plain else _level(level) for level in levels]
         return Coded(codes, ()).renamed(values)
 
 
@@ -230,13 +232,18 @@ def _copied(column: pl.Series) -> pl.Series:
 
 
 def _pandas_copy(frame: Any) -> Any:
-    """Column by column. `frame.copy()` would copy them twice, or leave each one's values far apart."""
+    """A large one column by column: `frame.copy()` would copy them twice, or leave each one's values far apart."""
     import pandas as pd
 
-    columns = [column.array for _, column in frame.items()]
-    copies = ordered_map(lambda array: array.copy(), columns, threaded=len(frame) > _THREADED_ROWS)
-    copy = pd.DataFrame(dict(enumerate(copies)), index=frame.index, copy=False)
-    copy.columns = frame.columns
+    if frame.size < _MANY_CELLS:
+        return frame.copy()
+
+    def copied(column: Any) -> Any:
+        return pd.Series(column.array.copy(), dtype=column.dtype, copy=False)
+
+    columns = [column for _, column in frame.items()]
+    copy = pd.DataFrame(dict(enumerate(ordered_map(copied, columns, threaded=len(frame) > _THREADED_ROWS))), copy=False)
+    copy.columns, copy.index = frame.columns, frame.index
     return copy
 
 
@@ -281,7 +288,7 @@ def snapshot(data: object) -> Table:
     if isinstance(data, pl.DataFrame):
         return PolarsTable(_owned(data))
     if is_pandas(data):
-        return PandasTable(data.copy() if len(data) < _THREADED_ROWS else _pandas_copy(data))  # type: ignore[attr-defined,arg-type]
+        return PandasTable(_pandas_copy(data))
     if isinstance(data, Mapping):
         return _from_mapping(data)
     if hasattr(data, "__arrow_c_stream__") and not isinstance(data, pl.Series) and not is_pandas(data, "Series"):

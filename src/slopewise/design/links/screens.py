@@ -68,7 +68,8 @@ def spanned_products(features: Sequence[Feature]) -> Iterator[tuple[Feature, tup
     sets: list[tuple[int, ...]] = [(index,) for index in range(len(z))]
 
     if len(z) <= _MOST_FOR_TRIPLES:
-        sets += itertools.combinations_with_replacement(range(len(z)), 2)
+        every = itertools.combinations_with_replacement(range(len(z)), 2)
+        sets += [(a, b) for a, b in every if not (features[a].is_indicator and features[a].name == features[b].name)]
     found = _near_span(z, z, probes, sets[: len(z)])
     if pairs := sets[len(z) :]:
         unit = values / (np.sqrt(np.square(values).mean(axis=1, keepdims=True)) + 1e-300)
