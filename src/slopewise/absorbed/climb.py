@@ -104,8 +104,8 @@ def magnitudes(panels: Parts[Panel]) -> Array:
     return _largest(panels, lambda panel: np.abs(panel.columns).max(axis=0, initial=0))
 
 
-def _regression(panels: Parts[Panel], outcome: Callable[[Panel], Array]) -> tuple[Information, Array]:
-    return Information.with_regression(panels, lambda panel: panel, outcome)
+def _itself(panel: Panel) -> Weighted:
+    return panel
 
 
 def _runaway(panels: Parts[Panel], family: Family, step: Array, count: int) -> Runaway | None:
@@ -126,7 +126,9 @@ def _runaway(panels: Parts[Panel], family: Family, step: Array, count: int) -> R
         others = Runaway(family, step, step).others(panel)
         return others and dataclasses.replace(others, weights=np.ones(len(others.y)))
 
-    escape = step - _regression(panels.mapped(unweighted), lambda panel: panel.changes(step))[1]
+    escape = (
+        step - Information.with_regression(panels.mapped(unweighted), _itself, lambda panel: panel.changes(step))[1]
+    )
     escape[:count] *= np.abs(escape[:count]) * magnitudes(panels) > 1e-7
     escape[count:] *= np.abs(escape[count:]) > 1e-7
 
@@ -143,9 +145,9 @@ def start(panels: Parts[Panel], family: Family) -> tuple[Information, Array]:
         return np.reshape(family.starts(panel.y, panel.weights)[0][0], -1) - panel.offset
 
     if family.link is not None or family.is_least_squares:
-        return _regression(panels, rough)
+        return Information.with_regression(panels, _itself, rough)
     # With a log link, one factor's effects have a closed form, which spares Newton's method a step for each e-fold.
-    information = Information.of(panels, lambda panel: panel)
+    information = Information.of(panels, _itself)
     effects = np.zeros(information.effects.size)
     observed = panels.reduce(lambda panel: panel.dummies.part_sums(panel.y * panel.weights)).total()
 

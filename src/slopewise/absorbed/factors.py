@@ -181,11 +181,8 @@ class Dummies:
         return tuple(found)
 
     def part_owners(self, labels: Array) -> Sums:
+        """The `Owners` of the effects, from (rows,)."""
         return Owners.among(self.size, self.ids, self._own_numbers[1].T, labels)
-
-    def owners(self, labels: Array) -> Array:
-        """(effects,): the one label, of (rows,), that all of a group's rows have; negative if there is no such."""
-        return self.part_owners(labels).total()
 
 
 def sparse_table(rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Any:

@@ -20,7 +20,7 @@ from slopewise.absorbed.factors import sparse_table
 from slopewise.absorbed.hat_blocks import HatBlocks
 from slopewise.absorbed.information import Information, Weighted
 from slopewise.absorbed.members import Members
-from slopewise.absorbed.parts import by_row, renumbered, union
+from slopewise.absorbed.parts import Sums, by_row, renumbered
 from slopewise.arrays import Array
 from slopewise.runtime.parallel import ordered_map
 
@@ -76,23 +76,21 @@ def _exactly_fitted(clusters: Clusters) -> Array:
     return np.asarray(clusters.members.reduce(squares).total() < 1e-14)
 
 
-def _cells(one: int, other: int, is_wanted: Array, own: Members) -> Array:
-    """The pairs of groups of two factors that meet in the clusters marked in (clusters,), each as one number."""
-    places = own.rows.dummies.places[:, is_wanted.take(own.codes)]
-    return renumbered(places[one] * np.int64(own.rows.dummies.size) + places[other])[0]
+def _meetings(one: int, other: int, is_wanted: Array, own: Members) -> Sums:
+    """A sparse (effects, effects): in how many rows two factors' groups meet, in the clusters marked in (clusters,)."""
+    places, size = own.rows.dummies.places[:, is_wanted.take(own.codes)], own.rows.dummies.size
+    groups, index = renumbered(places[one])
+    return Sums.of(size, groups, sparse_table(index, places[[other]], np.ones(len(index)), (len(groups), size)))
 
 
 def _gaps_of_pair(clusters: Clusters, members: Members, is_suspect: Array, one: int, other: int) -> Any:
     """A sparse (rows, sets). Raising one factor's effects in a set and lowering the other's moves only these rows."""
-    size, is_other = clusters.information.effects.size, ~is_suspect & (clusters.sizes > 0)
-    others = np.empty(0, dtype=np.int64)
+    is_other, others = ~is_suspect & (clusters.sizes > 0), np.empty((2, 0), dtype=np.intp)
     if is_other.any():
-        others = clusters.members.reduce(functools.partial(_cells, one, other, is_other), union)
+        others = np.array(clusters.members.reduce(functools.partial(_meetings, one, other, is_other)).total().nonzero())
     ends = members.rows.dummies.places[[one, other]]
-    rows = np.flatnonzero(clusters.information.effects.totals[ends[0]] > 0)
-    found = bridges(
-        Edges(rows, ends[:, rows], members.codes[rows]), np.array(np.divmod(others, size)), clusters.owners >= 0
-    )
+    rows = np.flatnonzero(clusters.information.effects.totals[ends[0]] > 0)  # merged rows may be in no group
+    found = bridges(Edges(rows, ends[:, rows], members.codes[rows]), others, clusters.owners >= 0)
     sets, ends = renumbered(found.ends.ravel())
     signs = np.repeat([1.0, -1.0], len(found.rows))
     return sparse_table(np.tile(found.rows, 2), ends[None], signs, (len(members), len(sets)))
