@@ -183,6 +183,13 @@ def test_midpoints_that_are_many_none_or_unbounded(data):
     assert (flat["conf_low"][0], flat["conf_high"][0]) == (-np.inf, np.inf)
 
 
+@pytest.mark.parametrize(("levels", "where"), [(["a", None, "c"], None), (["a", "b", "c"], "g != 'b'")])
+def test_midpoints_keep_their_rows_places_in_newdata(data, levels, where):
+    model = sw.fit("y ~ x + g", data)
+    found = sw.midpoint(model, "x", newdata={"g": levels}, where=where)
+    assert found.to_polars().select("rowid", "g").rows() == [(0, "a"), (2, "c")]
+
+
 def test_an_ordered_midpoint_is_where_the_cumulative_probability_is_half(data):
     model = fit("ordered_probit", data, "x + z")
     first, second = column(sw.midpoint(model, "x"))

@@ -50,11 +50,11 @@ class Labels:
         variables = self.model.variables
         return [variables[name].decode(values).alias(self.name(name)) for name, values in self.setting.at.fixed.items()]
 
-    def _row_ids(self) -> Array:
+    def row_ids(self) -> Array:
         """Where rows were left out, the others keep their positions in newdata or among the estimation rows."""
         rows = self.domain.held_rows
         if not self.domain.population.is_sample and rows.kept is not None:
-            return rows.aligned(np.arange(rows.source.height))
+            return rows.positions
         whole = self.domain.population.whole
         assert isinstance(whole, MemoryRows)
         return np.arange(rows.size) if whole is rows else np.flatnonzero(whole.block.columns[INSIDE])
@@ -66,7 +66,7 @@ class Labels:
         group_count, rows = (len(groups), 1) if groups is not None else (1, self.domain.held_rows.size)
         each_cell, keys = group_count * outcomes * rows, []
         if not self.setting.averaged:
-            keys.append(repeated(pl.Series("rowid", self._row_ids()), 1, compared * cells * outcomes))
+            keys.append(repeated(pl.Series("rowid", self.row_ids()), 1, compared * cells * outcomes))
         if levels != (None,):
             keys.append(repeated(level_series("outcome", levels), rows, compared * cells * group_count))
         if contrasts:

@@ -130,7 +130,7 @@ def _result(
 ) -> Estimates:
     model, setting, numbers, rows = labels.model, labels.setting, measured.numbers, labels.domain.held_rows
     cell, row = np.divmod(places[:, 0], rows.size)
-    keys = [pl.Series("rowid", row)] if rows.size > 1 else []
+    keys = [pl.Series("rowid", labels.row_ids()[row])] if rows.size > 1 else []
     if model.family.levels:
         cuts = pl.Series("outcome", [f"above {level_text(level)}" for level in model.family.levels])
         keys.append(cuts.gather(places[:, 1]))
