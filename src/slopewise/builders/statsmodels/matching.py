@@ -16,7 +16,7 @@ from slopewise.arrays import Array
 from slopewise.builders.foreign import add_column
 from slopewise.builders.refit import quoted
 from slopewise.builders.statsmodels.fitted import Fitted
-from slopewise.builders.statsmodels.specs import Factor, Term, rebuilt, spec_of, terms_of
+from slopewise.builders.statsmodels.specs import Factor, Term, gives_again, spec_of, terms_of
 from slopewise.builders.statsmodels.translate import categories_in, columns_behind
 from slopewise.errors import SlopewiseError
 from slopewise.sources.table import Level, plain
@@ -95,17 +95,6 @@ def _with_whole_factors(guesses: Sequence[_Guess], frame: Any, numbers: Collecti
     return terms
 
 
-def _own_terms(given: Any, frame: Any) -> list[Term] | None:
-    """A matrix straight from patsy or formulaic knows them, and they serve if the table gives that matrix again."""
-    if (spec := spec_of(given)) is None:
-        return None
-    try:
-        again = rebuilt(spec, frame, list(spec.column_names))
-    except Exception:  # each formula library has errors of its own, as for a column that the table lacks
-        return None
-    return terms_of(spec) if again.shape == np.shape(given) and np.allclose(again, np.asarray(given)) else None
-
-
 def _shared_terms(matrix: Array, fitted: Fitted, main: Sequence[Term]) -> tuple[list[Term], set[int]]:
     """Those of the formula whose columns are all in the matrix too, and the places of those columns."""
     terms, taken = [], set()
@@ -149,8 +138,9 @@ def _names(given: Any, varying: Sequence[int]) -> dict[int, str]:
 def matched_terms(given: Any, keyword: str, fitted: Fitted, main: Sequence[Term], frame: Any) -> list[Term]:
     """`given` is the matrix, and `main` the terms of the first equation."""
     is_from_formula, matrix = fitted.spec is not None, np.asarray(given, dtype=float)
-    if is_from_formula and (own := _own_terms(given, frame)) is not None:
-        return own
+    spec = spec_of(given) if is_from_formula else None  # a matrix straight from patsy or formulaic knows its terms
+    if spec is not None and gives_again(spec, frame, list(spec.column_names), matrix, 1e-5):
+        return terms_of(spec)
     varying = [place for place, column in enumerate(matrix.T) if np.ptp(column)]
     names, has_intercept = _names(given, varying), bool(np.delete(matrix, varying, axis=1).any())
     in_main = [factor for term in main for factor in term]

@@ -117,15 +117,16 @@ def inflated_poisson(model: Model, fitted: Fitted) -> Model:
     assert model.foreign is not None and model.covariance is not None
     if not model.predictor.is_estimable or not isinstance(model.covariance.variance, SumOfSquares):
         return model  # its errors are ours already
-    jacobian, right = model.foreign.jacobian, model_based(model).root
-    bread = np.linalg.pinv(right) @ jacobian @ np.asarray(theirs) @ (np.linalg.pinv(right) @ jacobian).T  # I, if right
-    error = np.abs(np.sqrt(np.abs((right @ bread * right).sum(axis=1))) / np.linalg.norm(right, axis=1) - 1).max()
+    right = model_based(model).root
+    wrong = model.foreign.jacobian @ np.asarray(theirs) @ model.foreign.jacobian.T  # their inverse Hessian
+    error = np.abs(np.sqrt(np.abs(wrong.diagonal())) / np.linalg.norm(right, axis=1) - 1).max()
     if not error > _VISIBLE:
         return model
     own = model.covariance
-    # A sandwich has the inverse Hessian on both sides.
-    root = right if own.is_model_based else right @ np.linalg.solve(bread, np.linalg.pinv(right) @ own.root)
-    variance = SumOfSquares(np.ones(right.shape[1]), model.foreign.dof) if own.is_model_based else own.variance
+    if own.is_model_based:
+        root, variance = right, SumOfSquares(np.ones(right.shape[1]), model.foreign.dof)
+    else:  # a sandwich has the inverse Hessian on both sides, so its root has it once
+        root, variance = right @ right.T @ np.linalg.solve(wrong, own.root), model.covariance.variance
     text = (
         f"statsmodels' errors take the two equations as unrelated, and are up to {error:.0%} off. These are corrected."
     )

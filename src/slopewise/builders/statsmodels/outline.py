@@ -17,7 +17,7 @@ from slopewise.builders.statsmodels.maximum import maximum_likelihood
 from slopewise.builders.statsmodels.outcomes import outcome_of
 from slopewise.builders.statsmodels.parameters import Coefficients
 from slopewise.builders.statsmodels.rows import offset_term, weight_columns
-from slopewise.builders.statsmodels.specs import Factor, Term, rebuilt, terms_of
+from slopewise.builders.statsmodels.specs import Factor, Term, gives_again, terms_of
 from slopewise.builders.statsmodels.translate import Translator, categories_in, columns_behind
 from slopewise.data.inventory import TRIALS
 from slopewise.design.design import Design
@@ -52,11 +52,7 @@ def _check_unedited(fitted: Fitted, frame: Any, factors: Iterable[str]) -> None:
         return
     firsts = [np.flatnonzero(~frame[name].duplicated()) for name in factors]
     rows = np.unique(np.concatenate([np.arange(0, len(frame), 1 + len(frame) // _CHECKED_ROWS), *firsts]))
-    try:
-        again = rebuilt(fitted.spec, frame.iloc[rows], fitted.names)
-    except Exception as error:  # each formula library has errors of its own, as for a level that it never saw
-        raise foreign.mismatch(LIBRARY, "design matrix") from error
-    if again.shape != fitted.exog[rows].shape or not np.allclose(again, fitted.exog[rows], 1e-9, 1e-12):
+    if not gives_again(fitted.spec, frame.iloc[rows], fitted.names, fitted.exog[rows], 1e-9):
         raise foreign.mismatch(LIBRARY, "design matrix")
 
 

@@ -82,13 +82,18 @@ def spec_of(holder: Any) -> Any:
     return getattr(holder, "model_spec", None) or getattr(holder, "design_info", None)
 
 
-def rebuilt(spec: Any, table: Any, names: list[str]) -> Array:
-    """These columns of the design matrix of these rows, by the library that made the specification."""
-    if not hasattr(spec, "factor_infos"):
-        return np.asarray(spec.get_model_matrix(table)[names], dtype=float)
-    import patsy
+def gives_again(spec: Any, table: Any, names: list[str], matrix: Array, tolerance: float) -> bool:
+    """Whether the library that made the specification makes these (rows, named columns) of the table."""
+    try:
+        if hasattr(spec, "factor_infos"):
+            import patsy
 
-    return np.asarray(patsy.build_design_matrices([spec], table)[0])
+            again = np.asarray(patsy.build_design_matrices([spec], table)[0])
+        else:
+            again = np.asarray(spec.get_model_matrix(table)[names], dtype=float)
+    except Exception:  # each library has errors of its own, as for a column that is gone or a level that it never saw
+        return False
+    return again.shape == matrix.shape and np.allclose(again, matrix, tolerance, 1e-3 * tolerance)
 
 
 def terms_of(spec: Any) -> list[Term]:
