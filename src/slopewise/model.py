@@ -255,9 +255,7 @@ class FittedModel:
             levels=self.labels.levels,
             outcome_levels=self.outcome_labels,
             variables=self.variables,
-            indicators=frozenset(name for name, variable in self.variables.items() if variable.kind == "binary"),
             nobs=self.nobs,
-            in_days=frozenset(name for name, variable in self.variables.items() if variable.clock),
             inputs=self.sample.rows.source.paths if self.sample else (),
         )
         return dataclasses.replace(own, **particulars)

@@ -53,4 +53,4 @@ def least_of(p_value: float, tests: int) -> float:
 
 
 def title_of(model: Model, name: str) -> str:
-    return model.codebook.titles.get(name, name)
+    return model.codebook.title(name)

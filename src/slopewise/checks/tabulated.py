@@ -7,7 +7,6 @@ from typing import Any, Self
 import polars as pl
 
 from slopewise.errors import SlopewiseError
-from slopewise.families.conditional_logit import ConditionalLogit
 from slopewise.predictors.base import LINK, RESPONSE, Target
 from slopewise.present.numerals import Text
 from slopewise.public.estimates import Estimates
@@ -16,7 +15,7 @@ from slopewise.public.model import Model
 
 def main_target(model: Model) -> Target:
     """A conditional logit predicts nothing but its link."""
-    return LINK if isinstance(model.family, ConditionalLogit) else RESPONSE
+    return RESPONSE if RESPONSE.name in model.family.quantities else LINK
 
 
 class Tabulated(Estimates):

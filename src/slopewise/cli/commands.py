@@ -10,7 +10,6 @@ from slopewise.cli import overview, values
 from slopewise.cli.models import fitted, model_of, models_of
 from slopewise.errors import SlopewiseError
 from slopewise.estimates import hypotheses
-from slopewise.families.conditional_logit import ConditionalLogit
 from slopewise.present import model_table
 from slopewise.public.documents import Exportable
 from slopewise.public.estimates import Estimates
@@ -115,7 +114,7 @@ def explain(given: argparse.Namespace, source: Source | None) -> Reply:
         raise SlopewiseError("--comparison goes with --compare here. For one model, use slopewise comparisons.")
     model = model_of(given, source)
     chosen, options = values.variables(model, given.variables), values.options(model, given)
-    if isinstance(model.family, ConditionalLogit) and not given.compare:  # which has no probabilities to explain
+    if "response" not in model.family.quantities and not given.compare:  # a conditional logit has no probabilities
         ratios = _tested(sw.odds_ratios(model, chosen, **options), given)
         return Reply(ratios, f"{model!r}\n\n{overview.table(ratios, given.digits)}")
     compared = _compared(given, source, model, chosen, options) if given.compare else None

@@ -99,10 +99,8 @@ class Meaning:
     outcome_levels: Mapping[str, str] = field(default_factory=dict)  # labels, also of the cuts between them
     regressors: Mapping[str, Regressor] = field(default_factory=dict)  # of coefficients, by term
     variables: Mapping[str, Variable] = field(default_factory=dict)  # for the order of levels, and numbers' spreads
-    indicators: frozenset[str] = frozenset()  # the variables that hold 0 and 1
     nobs: int | None = None  # of the model
     nobs_by_model: Mapping[str, int | None] = field(default_factory=dict)  # where models are compared
-    in_days: frozenset[str] = frozenset()  # the variables that are dates, times or durations
     inputs: tuple[Path, ...] = ()  # data files, which no output may overwrite
 
     @property
@@ -117,6 +115,14 @@ class Meaning:
     @property
     def codebook(self) -> Codebook:
         return Codebook(self.titles, self.levels)
+
+    def is_indicator(self, name: str) -> bool:
+        """Whether it is a variable that holds 0 and 1."""
+        return name in self.variables and self.variables[name].kind == "binary"
+
+    def is_in_days(self, name: str) -> bool:
+        """Whether it is a date, a time or a duration."""
+        return name in self.variables and self.variables[name].clock is not None
 
     @property
     def labelled_errors(self) -> str:

@@ -61,7 +61,7 @@ def _of_coefficient(meaning: Meaning, regressor: Regressor) -> Place:
     # With every variable named, even as itself, a square is set as one.
     codebook = Codebook({name: name for name in regressor.variables}) | meaning.codebook
     term = ":".join(regressor.parts)
-    if term in meaning.indicators or _is_no_and_yes(meaning, term, (regressor.reference, *regressor.levels)):
+    if meaning.is_indicator(term) or _is_no_and_yes(meaning, term, (regressor.reference, *regressor.levels)):
         return _indicator(codebook, term)
     if len(regressor.parts) > 1:  # a:b and b:a are one term
         term = ":".join(sorted(regressor.parts))

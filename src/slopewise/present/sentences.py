@@ -79,7 +79,7 @@ class _Row:
         return "".join(f"{part}, " for part in parts)
 
     def change(self, change: Change) -> str:
-        name, is_days = self.meaning.title(change.variable), change.variable in self.meaning.in_days
+        name, is_days = self.meaning.title(change.variable), self.meaning.is_in_days(change.variable)
         if change.kind == "slope":
             unit = "day" if is_days else "unit"
             return f"per 1% more {name}" if self.meaning.comparison in ("eyex", "dyex") else f"per {unit} of {name}"

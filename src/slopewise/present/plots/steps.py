@@ -25,7 +25,7 @@ def _sd_of(meaning: Meaning, name: str) -> float | None:
 
 
 def _said(meaning: Meaning, name: str, step: float) -> str:
-    unit = " days" if name in meaning.in_days else ""
+    unit = " days" if meaning.is_in_days(name) else ""
     return f"{f'{step:,.0f}' if step >= 1000 else label(step)}{unit} (1 SD)"
 
 
