@@ -37,6 +37,7 @@ _MOST_HELD_NUMBERS = 1 << 22
 ROUGH = 1e-3  # after a Newton step this small, about its square is left
 _SEARCH_STEPS = 100
 _NEAR_STEPS, _NEAR_TOLERANCE = 8, 1e-7  # the last step is still taken, which leaves about its square
+_PILOTED_TOLERANCE = 5e-9  # which the third pass over many rows meets; the information is off by no more
 _TIE = 1e-7  # of the log likelihood, for each unit of weight
 
 
@@ -202,7 +203,7 @@ def _from_pilot(specification: Specification, rows: Rows) -> Peak | None:
     if not problem.likelihood.family.is_least_squares:  # which one plain step solves
         of_rows, of_pilot = (functools.partial(problem.likelihood.evaluate, own) for own in (rows, pilot))
         start = start + bent_step(problem, of_rows, of_pilot, start)
-    found = climb(problem, rows, start, _NEAR_TOLERANCE)
+    found = climb(problem, rows, start, _PILOTED_TOLERANCE)
     return Peak(problem, found.theta, found.at) if found.is_peak else None
 
 
