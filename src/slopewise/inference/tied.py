@@ -77,8 +77,8 @@ def _spelt_out(
 ) -> tuple[HeldInfluences, list[Array]]:
     """The units' influences in a model without fixed effects, and their ids."""
     ingredients, (block, ways) = Ingredients([member], vcov.correction == CR2, averaging), _coded(vcov, rows)
-    width = ingredients.spans[-1].stop + (len(averaging.group_of_estimates) if averaging else 0)
-    limits.JACOBIAN.check(min(rows.size, ways[-1].size) * width, "The joint covariance", "Cluster, as in vcov='~firm'.")
+    size = min(rows.size, ways[-1].size) * ingredients.width
+    limits.JACOBIAN.check(size, "The joint covariance", "Cluster, as in vcov='~firm'.")
     rows = dataclasses.replace(rows, block=block)
     if not isinstance(vcov.sampling, Stratified | Clustered):
         found = row_influences(ingredients, split_trials(block) if _splits_trials(vcov, block) else block)

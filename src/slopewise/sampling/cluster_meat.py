@@ -101,10 +101,10 @@ def _is_settled_twice(member: Member, rows: Rows, way: Way) -> bool:
 
 def lone_clusters(member: Member, rows: Rows, way: Way) -> Leverage:
     if _is_settled_twice(member, rows, way):
-        return Leverage([], np.eye(member.scores.whitening.shape[1]))
+        return member.uncorrected()
     found = sum_by(rows, way.key, way.size, functools.partial(_sum_leverages, member), member.spelt_out_rows())
     spectra = cluster_spectra(member, rows, way.key, found.ids[found.sums[:, 0] > 0.99])
-    return Leverage(spectra, np.eye(member.scores.whitening.shape[1]))
+    return member.uncorrected(spectra)
 
 
 def cluster_meat(ingredients: Ingredients, rows: Rows, way: Way, *, is_weighted: bool) -> Meat:
@@ -117,7 +117,7 @@ def cluster_meat(ingredients: Ingredients, rows: Rows, way: Way, *, is_weighted:
     *sums, of_averages = np.split(found.sums, np.cumsum(widths), axis=1)
     influences, leverages, informs = [], list[Leverage](), np.zeros(len(found.ids))
     for member, raw, tallies in zip(members, sums[::2], sums[1::2], strict=True):
-        scores, leverage = raw @ member.scores.whitening, Leverage([], np.eye(member.scores.whitening.shape[1]))
+        scores, leverage = raw @ member.scores.whitening, member.uncorrected()
         if ingredients.is_corrected:
             scores, leverage = _corrected(member, rows, way, found.ids, scores, tallies[:, 3:], is_weighted=is_weighted)
         elif way.sign > 0 and is_singular(scores.T @ scores, tallies[:, 1:3].sum(axis=0)):

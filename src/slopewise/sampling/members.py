@@ -13,7 +13,7 @@ from slopewise.data.block import Block
 from slopewise.data.groups import Grouped
 from slopewise.data.rows import Rows
 from slopewise.sampling.influence import Averaging, Scores
-from slopewise.sampling.leverage import Leverage
+from slopewise.sampling.leverage import Leverage, Spectra
 
 EXACT_UNITS = 1_000  # up to this many clusters or rows, the leverage of each is worked out in full
 LITTLE_LEVERAGE = 0.004  # past that, those below this are pooled; each moves a limit by under 0.25% of the width
@@ -23,6 +23,11 @@ def whole_block(block: Block) -> Block:
     return block
 
 
+def whitened_scores(scores: Array, design: Array) -> Array:
+    """(all predictors, rows) and (all predictors, coordinates, rows) to (coordinates, rows)."""
+    return scores[0] * design[0] if len(design) == 1 else np.einsum("an,acn->cn", scores, design)
+
+
 @dataclass(frozen=True, eq=False)
 class Member:
     """One of the fits that share a sandwich."""
@@ -30,9 +35,23 @@ class Member:
     scores: Scores
     own_block: Callable[[Block], Block] = whole_block  # its columns, where a block has those of several fits
 
+    @property
+    def width(self) -> int:
+        """Its number of coordinates."""
+        return self.scores.whitening.shape[1]
+
     def spelt_out_rows(self) -> int:
         """Rows in a block whose design is spelt out."""
         return min(self.scores.block_rows, max(256, (1 << 19) // len(self.scores.whitening)))
+
+    def influences(self, block: Block) -> Array:
+        """(coordinates, rows): the whitened score of one observation in each row."""
+        own = self.own_block(block)
+        return whitened_scores(self.scores.of_predictors(own), self.scores.design(own, whitened=True))
+
+    def uncorrected(self, lone: Sequence[Spectra] = ()) -> Leverage:
+        """For a sandwich without Bell and McCaffrey's correction, which needs only the units that are `lone`."""
+        return Leverage(lone, np.eye(self.width))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +63,17 @@ class Ingredients:
     @property
     def spans(self) -> list[slice]:
         """Each member's coordinates."""
-        ends = itertools.accumulate((member.scores.whitening.shape[1] for member in self.members), initial=0)
+        ends = itertools.accumulate((member.width for member in self.members), initial=0)
         return list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+    @property
+    def width(self) -> int:
+        """The number of coordinates, with those of any averages."""
+        return self.spans[-1].stop + (0 if self.averaging is None else len(self.averaging.group_of_estimates))
+
+    def spelt_out_rows(self) -> int:
+        """In a block whose influences are spelt out."""
+        return min(self.block_rows, *(member.spelt_out_rows() for member in self.members))
 
     @property
     def block_rows(self) -> int:

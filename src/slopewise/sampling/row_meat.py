@@ -23,6 +23,7 @@ from slopewise.sampling.members import (
     is_singular,
     residual_sums,
     undo_centring,
+    whitened_scores,
     working_variance,
 )
 
@@ -61,17 +62,11 @@ def _row_leverages(member: Member, least: float, trials: Array | float, block: B
     return _RowLeverages(corrected, [spectra], pooled)
 
 
-def whitened_scores(scores: Array, design: Array) -> Array:
-    """(all predictors, rows) and (all predictors, coordinates, rows) to (coordinates, rows)."""
-    return scores[0] * design[0] if len(design) == 1 else np.einsum("an,acn->cn", scores, design)
-
-
 def _least_leverage(member: Member, rows: int) -> float:
     """Leverages sum to the number of coordinates, which bounds how many rows can have more than this."""
-    width = member.scores.whitening.shape[1]
     if rows <= EXACT_UNITS:
         return 0.0
-    return min(max(LITTLE_LEVERAGE, width**2 / _MOST_KEPT_NUMBERS), 0.5)
+    return min(max(LITTLE_LEVERAGE, member.width**2 / _MOST_KEPT_NUMBERS), 0.5)
 
 
 class _Squares(NamedTuple):
@@ -101,10 +96,7 @@ def _stacked(ingredients: Ingredients, leasts: list[float], block: Block) -> _Sq
             influences.append(found.scores)
             kept.append((found.spectra, found.pooled))
         else:
-            own = member.own_block(block)
-            influences.append(
-                whitened_scores(member.scores.of_predictors(own), member.scores.design(own, whitened=True))
-            )
+            influences.append(member.influences(block))
     direct, moments = _of_averages(ingredients, block, copies)
     return _Squares(np.concatenate([*(own * np.sqrt(copies) for own in influences), direct]), moments, tuple(kept))
 
@@ -183,8 +175,7 @@ def _sum_squares(ingredients: Ingredients, rows: Rows) -> tuple[_Squares, Array]
 def row_influences(ingredients: Ingredients, block: Block) -> Array:
     """(rows, coordinates), whose products are the meat. The block holds all the rows."""
     leasts = [_least_leverage(member, block.size) for member in ingredients.members]
-    size = min(ingredients.block_rows, *(member.spelt_out_rows() for member in ingredients.members))
-    return np.hstack([_stacked(ingredients, leasts, part).meat for part in block.split(size)]).T
+    return np.hstack([_stacked(ingredients, leasts, part).meat for part in block.split(ingredients.spelt_out_rows())]).T
 
 
 def _plain_square(member: Member, block: Block) -> Array:
@@ -206,7 +197,7 @@ def _lone_spectra(member: Member, block: Block) -> list[Spectra]:
 
 def lone_rows(member: Member, rows: Rows) -> Leverage:
     spectra = rows.reduce(functools.partial(_lone_spectra, member), block_rows=member.spelt_out_rows())
-    return Leverage(spectra, np.eye(member.scores.whitening.shape[1]))
+    return member.uncorrected(spectra)
 
 
 def row_meat(ingredients: Ingredients, rows: Rows, nobs: int, *, is_weighted: bool) -> Meat:
@@ -227,5 +218,5 @@ def row_meat(ingredients: Ingredients, rows: Rows, nobs: int, *, is_weighted: bo
         elif is_singular(matrix[span, span], residuals[index]):
             leverages.append(lone_rows(member, rows))
         else:
-            leverages.append(Leverage([], np.eye(span.stop - span.start)))
+            leverages.append(member.uncorrected())
     return Meat(matrix, leverages, nobs, moments)

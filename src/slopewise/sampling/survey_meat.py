@@ -17,10 +17,11 @@ from slopewise.sampling.cluster_meat import lone_clusters
 from slopewise.sampling.designs import Strata, Stratified
 from slopewise.sampling.leverage import Leverage
 from slopewise.sampling.members import Ingredients, is_singular, residual_sums
-from slopewise.sampling.row_meat import lone_rows, whitened_scores
+from slopewise.sampling.row_meat import lone_rows
 from slopewise.sampling.schemes import Way
 
 STRATUM = f"{CLUSTER}stratum"
+_TALLIES = 3  # for each member: its rows that inform the fit, and `residual_sums`
 
 
 class Presence(NamedTuple):
@@ -69,18 +70,13 @@ def _sum_psus(ingredients: Ingredients, block: Block, segments: Segments) -> Arr
     return np.hstack([*parts, _sum_tallies(ingredients, block, segments)])
 
 
-def _width(ingredients: Ingredients) -> int:
-    averaging = ingredients.averaging
-    return ingredients.spans[-1].stop + (0 if averaging is None else len(averaging.group_of_estimates))
-
-
 def _of_psus(ingredients: Ingredients, rows: Rows, way: Way, strata: Strata) -> _Sums:
     visit = functools.partial(_sum_psus, ingredients)
     found = sum_by(rows, way.key, way.size, visit, ingredients.summed_rows(way.size))
-    stratum, width = found.ids // way.sizes[-1], _width(ingredients)
+    stratum, width = found.ids // way.sizes[-1], ingredients.width
     by_stratum = np.zeros((len(strata.sizes), found.sums.shape[1]))
     np.add.at(by_stratum, stratum, found.sums)
-    totals, shares = found.sums[:, :width], found.sums[:, width + 3 * len(ingredients.members) :]
+    totals, shares = found.sums[:, :width], found.sums[:, width + _TALLIES * len(ingredients.members) :]
     squares = (totals.T * strata.factors[stratum]) @ totals
     return _Sums(squares, by_stratum[:, :width], by_stratum[:, width:], np.count_nonzero(shares, axis=0))
 
@@ -88,10 +84,7 @@ def _of_psus(ingredients: Ingredients, rows: Rows, way: Way, strata: Strata) -> 
 def _sum_rows(ingredients: Ingredients, factors: Array, block: Block) -> tuple[Array, Grouped]:
     """Where each row is a PSU: their squares, and by stratum their totals and tallies."""
     block = block.take(np.argsort(block.columns[STRATUM], kind="stable"))
-    stratum, parts = block.columns[STRATUM], []
-    for member in ingredients.members:
-        own = member.own_block(block)
-        parts.append(whitened_scores(member.scores.of_predictors(own), member.scores.design(own, whitened=True)))
+    stratum, parts = block.columns[STRATUM], [member.influences(block) for member in ingredients.members]
     if ingredients.averaging is not None:
         parts.append(ingredients.averaging.influence(block))
     influences, (ids, starts) = np.concatenate(parts) * block.counts(), np.unique(stratum, return_index=True)
@@ -101,10 +94,10 @@ def _sum_rows(ingredients: Ingredients, factors: Array, block: Block) -> tuple[A
 
 
 def _of_rows(ingredients: Ingredients, rows: Rows, strata: Strata) -> _Sums:
-    size = min(ingredients.block_rows, *(member.spelt_out_rows() for member in ingredients.members))
+    size = ingredients.spelt_out_rows()
     squares, found = rows.reduce(functools.partial(_sum_rows, ingredients, strata.factors), block_rows=size)
-    totals, tallies = np.split(found.sums, [_width(ingredients)], axis=1)
-    return _Sums(squares, totals, tallies, np.full(tallies.shape[1] - 3 * len(ingredients.members), np.inf))
+    totals, tallies = np.split(found.sums, [ingredients.width], axis=1)
+    return _Sums(squares, totals, tallies, np.full(tallies.shape[1] - _TALLIES * len(ingredients.members), np.inf))
 
 
 def _in_one_stratum(block: Block) -> Block:
@@ -130,11 +123,11 @@ def survey_meat(ingredients: Ingredients, rows: Rows, design: Stratified) -> Sur
     rows, ways, strata = in_strata(design, rows)
     sums = _of_psus(ingredients, rows, ways[0], strata) if ways else _of_rows(ingredients, rows, strata)
     matrix = sums.squares - (sums.totals.T * strata.factors * strata.centring) @ sums.totals
-    *of_members, shares = np.split(sums.tallies.T, 3 * np.arange(1, len(ingredients.members) + 1))
+    *of_members, shares = np.split(sums.tallies.T, _TALLIES * np.arange(1, len(ingredients.members) + 1))
     leverages = []
     for member, span, tallies in zip(ingredients.members, ingredients.spans, of_members, strict=True):
         if not is_singular(sums.squares[span, span], tallies[1:].sum(axis=1)):
-            leverages.append(Leverage([], np.eye(span.stop - span.start)))
+            leverages.append(member.uncorrected())
         else:
             leverages.append(lone_clusters(member, rows, ways[0]) if ways else lone_rows(member, rows))
     in_fits = np.array([tallies[0] > 0 for tallies in of_members])
