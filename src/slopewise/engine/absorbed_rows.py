@@ -11,10 +11,9 @@ from slopewise.absorbed.predictor import AbsorbedJacobian, AbsorbedRegression, R
 from slopewise.absorbed.variance import OfRows
 from slopewise.arrays import Array
 from slopewise.data.block import Block
-from slopewise.data.rows import MemoryRows
 from slopewise.engine.estimand import Estimand
 from slopewise.engine.evaluate import evaluate
-from slopewise.engine.rowwise import RowResults, for_each_block
+from slopewise.engine.rowwise import RowArrays
 from slopewise.notes import Note, Topic
 from slopewise.predictors.regression import Regression
 from slopewise.sampling.covariance import Covariance
@@ -27,31 +26,29 @@ _TOO_WIDE = Note(
 )
 
 
-class AbsorbedRowResults(RowResults):
+class AbsorbedRowResults(RowArrays):
     """Gradients as long as the effects are spelt out only if they are kept, with `is_joint`."""
 
     def __init__(
         self, predictor: Regression, estimand: Estimand, covariance: Covariance | None, is_joint: bool
     ) -> None:
         assert isinstance(predictor, AbsorbedRegression)
-        self.predictor, self.effects = predictor, estimand.single_outputs()
-        self.variance = covariance.variance if covariance else None
-        self.root = covariance.root if covariance else None
-        shape = (estimand.outputs, estimand.outcomes, estimand.population.rows.size)
-        self.values = np.empty(shape)
+        is_many = estimand.outputs * estimand.outcomes * estimand.population.rows.size > _MOST_EXACT
+        super().__init__(estimand, covariance, with_errors=not is_joint or is_many)
+        self.predictor, self.root = predictor, covariance.root if covariance else None
         self.is_too_wide = sum(own.groups for own in predictor.factors.ordered[1:]) > limits.LEVERAGED_LEVELS.most
-        self.gradients = np.zeros((*shape, covariance.root.shape[1])) if covariance and is_joint else None
-        is_separate = covariance is not None and (not is_joint or self.values.size > _MOST_EXACT)
-        self.std_errors = np.empty(shape) if is_separate else None
-        self.dof = np.empty(shape) if is_separate and self.variance and self.variance.uses_t else None
-        self.compared = np.empty((2, *shape)) if any(effect.compares_two for effect in estimand.effects) else None
+        if covariance and is_joint:
+            self.gradients = np.zeros((*self.values.shape, covariance.root.shape[1]))
+
+    @property
+    def _block_rows(self) -> int:
+        return self.predictor.block_rows(2 + self.predictor.specification.size)
 
     def _fill(self, block: Block, place: slice) -> None:
         on_block = self.predictor.on(block)
         for index, effect in enumerate(self.effects):
             found = evaluate(on_block, block, effect, with_jacobian=True)
-            if self.compared is not None and found.inputs is not None:
-                self.compared[:, index, :, place] = found.inputs[:2] if effect.compares_two else np.nan
+            self._fill_compared(index, place, found.inputs)
             is_linear = self.predictor.quantity(effect.target).response.is_linear
             each = (cast(AbsorbedJacobian, jacobian).by_row(block.size) for jacobian in found.jacobians)
             for outcome, parts in enumerate(zip(*each, strict=True)):
@@ -89,8 +86,3 @@ class AbsorbedRowResults(RowResults):
         self.std_errors[where] = np.where(has_no_error, np.nan, np.sqrt(variances))
         if self.dof is not None:
             self.dof[where] = dof
-
-    def run(self, rows: MemoryRows) -> "AbsorbedRowResults":
-        for _ in for_each_block(rows, self.predictor.block_rows(2 + self.predictor.specification.size), self._fill):
-            pass
-        return self

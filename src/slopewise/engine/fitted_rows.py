@@ -9,10 +9,9 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import Block
-from slopewise.data.rows import MemoryRows
 from slopewise.engine.estimand import Estimand
 from slopewise.engine.evaluate import evaluate
-from slopewise.engine.rowwise import RowResults, for_each_block
+from slopewise.engine.rowwise import RowArrays
 from slopewise.mixed.predictor import MixedJacobian, MixedRegression
 from slopewise.mixed.variance import WithEffects
 from slopewise.predictors.regression import Regression
@@ -32,24 +31,23 @@ def _merged(entries: Iterable[Entry], effects: int) -> list[Entry]:
     return list(found.values())
 
 
-class FittedRowResults(RowResults):
+class FittedRowResults(RowArrays):
     """Gradients as long as the effects are spelt out only if they are kept, with `is_joint`."""
 
     def __init__(
         self, predictor: Regression, estimand: Estimand, covariance: Covariance | None, is_joint: bool
     ) -> None:
         assert isinstance(predictor, MixedRegression)
-        self.predictor, self.effects = predictor, estimand.single_outputs()
-        self.variance = covariance.variance if covariance else None
-        shape = (estimand.outputs, estimand.outcomes, estimand.population.rows.size)
-        self.values = np.empty(shape)
-        self.directions = predictor.directions(np.eye(predictor.size))
+        super().__init__(estimand, covariance, with_errors=True)
+        self.predictor, self.directions = predictor, predictor.directions(np.eye(predictor.size))
         if covariance and isinstance(self.variance, WithEffects):
             self.root = covariance.root[:, : self.variance.width].toarray()  # type: ignore[attr-defined]
-        self.gradients = np.zeros((*shape, covariance.root.shape[1])) if covariance and is_joint else None
-        self.std_errors = np.empty(shape) if covariance else None
-        self.dof = np.empty(shape) if covariance and covariance.variance.uses_t else None
-        self.compared = np.empty((2, *shape)) if any(effect.compares_two for effect in estimand.effects) else None
+        if covariance and is_joint:
+            self.gradients = np.zeros((*self.values.shape, covariance.root.shape[1]))
+
+    @property
+    def _block_rows(self) -> int:
+        return self.predictor.block_rows(self.values.shape[1] * (2 + self.predictor.size))
 
     def _fill_errors(self, index: int, place: slice, gradients: Array, entries: list[Entry]) -> None:
         """`gradients` is (outcomes, rows, parameters), with the effects held still."""
@@ -78,8 +76,7 @@ class FittedRowResults(RowResults):
             with_jacobian = self.variance is not None or not predictor.is_estimable
             found = evaluate(on_block, block, effect, with_jacobian=with_jacobian)
             self.values[index, :, place] = found.value[:, 0]
-            if self.compared is not None and found.inputs is not None:
-                self.compared[:, index, :, place] = found.inputs[:2] if effect.compares_two else np.nan
+            self._fill_compared(index, place, found.inputs)
             if not with_jacobian:
                 continue
             jacobians = cast(list[MixedJacobian], found.jacobians)
@@ -92,9 +89,3 @@ class FittedRowResults(RowResults):
             if self.variance is not None:
                 entries = (entry for own in jacobians for entry in own.in_effects(block.size))
                 self._fill_errors(index, place, gradients, _merged(entries, len(predictor.parameters) - predictor.size))
-
-    def run(self, rows: MemoryRows) -> "FittedRowResults":
-        size = self.predictor.block_rows(self.values.shape[1] * (2 + self.predictor.size))
-        for _ in for_each_block(rows, size, self._fill):
-            pass
-        return self

@@ -1,8 +1,9 @@
 """An estimand row by row. Gradients are carried forward a block at a time, so no n-by-p Jacobian is ever whole."""
 
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -67,29 +68,58 @@ class RowEvaluator:
             yield RowOutput(values, gradients, found.inputs)
 
 
-class RowResults:
+class RowArrays(ABC):
     """Arrays that start with (outputs, outcomes, rows), filled in block by block."""
 
     notes: tuple[Note, ...] = ()
+    gradients: Array | None = None  # (outputs, outcomes, rows, coordinates)
+
+    def __init__(self, estimand: Estimand, covariance: Covariance | None, *, with_errors: bool) -> None:
+        """`with_errors` keeps each row's own error and degrees of freedom, given a covariance."""
+        self.effects, self.variance = estimand.single_outputs(), covariance.variance if covariance else None
+        shape = (estimand.outputs, estimand.outcomes, estimand.population.rows.size)
+        self.values = np.empty(shape)
+        self.std_errors = np.empty(shape) if covariance and with_errors else None
+        self.dof = np.empty(shape) if covariance and with_errors and covariance.variance.uses_t else None
+        self.compared = np.empty((2, *shape)) if any(effect.compares_two for effect in estimand.effects) else None
+
+    @property
+    @abstractmethod
+    def _block_rows(self) -> int: ...
+
+    @abstractmethod
+    def _fill(self, block: Block, place: slice) -> None: ...
+
+    def _fill_compared(self, index: int, place: slice, inputs: Array | None) -> None:
+        """`inputs` is (k, outcomes, rows|1): the values that an output combined."""
+        if self.compared is not None and inputs is not None:
+            self.compared[:, index, :, place] = inputs[:2] if self.effects[index].compares_two else np.nan
+
+    def run(self, rows: MemoryRows) -> Self:
+        for _ in for_each_block(rows, self._block_rows, self._fill):
+            pass
+        return self
+
+
+class RowResults(RowArrays):
+    """Of a predictor without the effects of groups among its parameters."""
 
     def __init__(self, predictor: Predictor, estimand: Estimand, covariance: Covariance | None, is_joint: bool) -> None:
         """With `is_joint` the gradients are kept, and otherwise only each row's own error."""
-        self.evaluator = RowEvaluator(predictor, estimand.single_outputs(), covariance.root if covariance else None)
-        self.variance = covariance.variance if covariance else None
-        shape = (estimand.outputs, estimand.outcomes, estimand.population.rows.size)
-        self.values = np.empty(shape)
-        self.gradients = None  # (outputs, outcomes, rows, coordinates)
+        super().__init__(estimand, covariance, with_errors=not is_joint)
+        self.evaluator = RowEvaluator(predictor, self.effects, covariance.root if covariance else None)
         if covariance and is_joint:  # rows are contiguous, as in each block's gradients, which are then quick to copy
-            self.gradients = np.moveaxis(np.empty((covariance.root.shape[1], *shape)), 0, -1)
-        self.std_errors = np.empty(shape) if covariance and not is_joint else None
-        self.dof = np.empty(shape) if covariance and not is_joint and covariance.variance.uses_t else None
-        self.compared = np.empty((2, *shape)) if any(effect.compares_two for effect in estimand.effects) else None
+            self.gradients = np.moveaxis(np.empty((covariance.root.shape[1], *self.values.shape)), 0, -1)
+
+    @property
+    def _block_rows(self) -> int:
+        depth = self.values.shape[1] * (2 + self.evaluator.width)
+        return min(self.evaluator.predictor.block_rows(2), max(64, _BLOCK_NUMBERS // depth))
 
     def _fill(self, block: Block, place: slice) -> None:
-        for index, (effect, found) in enumerate(zip(self.evaluator.effects, self.evaluator.on(block), strict=True)):
+        for index, found in enumerate(self.evaluator.on(block)):
             self.values[index, :, place] = found.values
-            if self.compared is not None:
-                self.compared[:, index, :, place] = found.inputs[:2] if effect.compares_two else np.nan
+            self._fill_compared(index, place, found.inputs)
             if found.gradients is None or self.variance is None:
                 continue
             if self.gradients is not None:
@@ -99,10 +129,3 @@ class RowResults:
                     self.std_errors[index, outcome, place] = np.sqrt(self.variance.of(gradients))
                 if self.dof is not None:
                     self.dof[index, outcome, place] = self.variance.dof_of_many(gradients)
-
-    def run(self, rows: MemoryRows) -> "RowResults":
-        depth = self.values.shape[1] * (2 + self.evaluator.width)
-        size = min(self.evaluator.predictor.block_rows(2), max(64, _BLOCK_NUMBERS // depth))
-        for _ in for_each_block(rows, size, self._fill):
-            pass
-        return self

@@ -1,7 +1,7 @@
 """An estimand's values with the kind of uncertainty that was asked for."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from slopewise.data.block import Shares
 from slopewise.data.rows import MemoryRows
 from slopewise.engine.averages import Plan, average, outputs
 from slopewise.engine.estimand import Estimand
-from slopewise.engine.rowwise import RowResults
+from slopewise.engine.rowwise import RowArrays, RowResults
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.numbers import Numbers
@@ -31,6 +31,7 @@ from slopewise.inference.unconditional import Averaged, unconditional
 from slopewise.inference.vcov import Bootstrap, Conditional, Drawn, Sandwich, Simulation, Unconditional, Vcov
 from slopewise.model import FittedModel
 from slopewise.notes import Note
+from slopewise.predictors.regression import Regression
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.covariance import Covariance, explaining_nulls
 from slopewise.sampling.designs import SurveyDesign
@@ -198,6 +199,23 @@ def measure_averages(requests: Sequence[Request], vcov: Vcov, conf_level: float)
         return found
 
 
+def _row_arrays(
+    predictor: Regression, vcov: Vcov
+) -> Callable[[Regression, Estimand, Covariance | None, bool], RowArrays]:
+    """The kind that suits it. Those for the effects of groups are imported late, for the sake of a cold start."""
+    if predictor.random == "fitted":
+        from slopewise.engine.fitted_rows import FittedRowResults
+
+        return FittedRowResults
+    if predictor.random or predictor.of_coefficients is predictor:  # it has no effects beside its coefficients
+        return RowResults
+    if isinstance(vcov, Bootstrap):
+        raise SlopewiseError("With fixed effects, the bootstrap is for averages. Use the avg_ verb, or leave vcov out.")
+    from slopewise.engine.absorbed_rows import AbsorbedRowResults
+
+    return AbsorbedRowResults
+
+
 def measure_rows(
     model: FittedModel, estimand: Estimand, vcov: Vcov, conf_level: float, scale: Scale, *, keep_joint: bool = False
 ) -> Measured:
@@ -220,18 +238,7 @@ def measure_rows(
     if keep_joint:
         numbers = size * (vcov.draws if isinstance(vcov, Drawn) else width)
         limits.STORED_DRAWS.check(numbers, "The question", "Ask for fewer rows or draws.")
-    if predictor.random == "fitted":
-        from slopewise.engine.fitted_rows import FittedRowResults
-
-        results: RowResults = FittedRowResults(predictor, estimand, own, is_joint=size * width <= room).run(rows)
-    elif predictor.random or predictor.of_coefficients is predictor:  # it has no effects beside them
-        results = RowResults(predictor, estimand, own, is_joint=size * width <= room).run(rows)
-    elif isinstance(vcov, Bootstrap):
-        raise SlopewiseError("With fixed effects, the bootstrap is for averages. Use the avg_ verb, or leave vcov out.")
-    else:
-        from slopewise.engine import absorbed_rows
-
-        results = absorbed_rows.AbsorbedRowResults(predictor, estimand, own, is_joint=size * width <= room).run(rows)
+    results = _row_arrays(predictor, vcov)(predictor, estimand, own, size * width <= room).run(rows)
     compared = None if results.compared is None else results.compared.reshape(2, -1)
     measured = Measured(Numbers(results.values.ravel(), None, conf_level, scale), compared=compared)
     if own and results.gradients is not None:
