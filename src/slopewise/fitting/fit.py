@@ -2,11 +2,9 @@
 
 from abc import ABC, abstractmethod
 
-from slopewise.arrays import Array
 from slopewise.data.rows import BLOCK_ROWS, Rows
 from slopewise.data.sample import Sample
 from slopewise.predictors.regression import Regression
-from slopewise.sampling.influence import Scores
 
 Statistics = dict[str, float | None]
 
@@ -52,19 +50,3 @@ class Estimator(ABC):
     def block_rows(self) -> int:
         """How many rows a refit takes at once."""
         return BLOCK_ROWS
-
-
-class Fit(Estimator):
-    """The estimator solves sum(score) = 0, so a row moves the parameters by its score over the information."""
-
-    @abstractmethod
-    def scores(self, sample: Sample, leverage_power: float = 0) -> Scores:
-        """Each observation's, over (1 - leverage) to that power."""
-
-    @abstractmethod
-    def model_root(self, sample: Sample, dispersion: float | None = None) -> Array:
-        """(parameters, coordinates): a root of the covariance if the model is true, with this dispersion."""
-
-    @abstractmethod
-    def refit(self, rows: Rows) -> "Fit":
-        """To the same rows with other counts."""

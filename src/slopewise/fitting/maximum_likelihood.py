@@ -14,7 +14,7 @@ from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import signed_root
 from slopewise.families.equations import ANCILLARY, Boundary, Intercept
 from slopewise.fitting import firth, search
-from slopewise.fitting.fit import Fit
+from slopewise.fitting.fit import Estimator
 from slopewise.fitting.likelihood import Evaluation, Likelihood
 from slopewise.fitting.newton import maximise
 from slopewise.fitting.problem import Problem
@@ -27,7 +27,9 @@ _WARM_STEPS = 10
 
 
 @dataclass(frozen=True, eq=False)
-class MaximumLikelihood(Fit):
+class MaximumLikelihood(Estimator):
+    """It solves sum(score) = 0, so a row moves the parameters by its score over the information."""
+
     problem: Problem
     theta: Array  # (parameters,), of the conditioned columns
     at: Evaluation  # without any penalty
@@ -38,7 +40,7 @@ class MaximumLikelihood(Fit):
 
     @classmethod
     def of(
-        cls, specification: Specification, rows: Rows, *, is_firth: bool = False, near: Fit | None = None
+        cls, specification: Specification, rows: Rows, *, is_firth: bool = False, near: Estimator | None = None
     ) -> "MaximumLikelihood":
         """`near` is the same specification's fit to similar rows, such as another imputation."""
         with numerics():
@@ -117,6 +119,7 @@ class MaximumLikelihood(Fit):
         return self.likelihood.family.fisher_weights(eta) is not None
 
     def scores(self, sample: Sample, leverage_power: float = 0) -> LikelihoodScores:
+        """Each observation's, over (1 - leverage) to that power."""
         information = self.at.information
         if self.problem.specification.is_likelihood:
             whitening = signed_root(self.bread)[0]
@@ -148,6 +151,7 @@ class MaximumLikelihood(Fit):
         return pearson / max(self.residual_dof(sample.nobs), 1)
 
     def model_root(self, sample: Sample, dispersion: float | None = None) -> Array:
+        """(parameters, coordinates): a root of the covariance if the model is true, with this dispersion."""
         if dispersion is None:
             dispersion = self.dispersion(sample) if self.likelihood.family.has_dispersion else 1
         covariance = self.bread * dispersion
