@@ -6,7 +6,6 @@ over every choice of k rows. The score is T less its mean under those weights, a
 
 import dataclasses
 import functools
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,7 +24,7 @@ from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError
 from slopewise.families.equations import Quantity
-from slopewise.fitting.fit import Estimator, Statistics
+from slopewise.fitting.fit import Estimator, Statistics, information_criteria
 from slopewise.predictors.base import Target
 from slopewise.predictors.estimability import Estimability
 from slopewise.predictors.regression import Regression
@@ -270,6 +269,5 @@ class ConditionalFit(Estimator):
     def statistics(self, sample: Sample) -> Statistics:
         scale, count = len(self.weights) / self.weights.sum(), len(self.kept)
         own, null = float(self.weights @ self.at.objective * scale), float(self.null_objective * scale)
-        criteria = {"aic": 2 * count - 2 * own, "bic": math.log(sample.nobs) * count - 2 * own}
         found: Statistics = {"log_likelihood": own, "null_log_likelihood": null, "mcfadden": 1 - own / null}
-        return found | ({} if sample.has_sampling_weights else criteria)
+        return found if sample.has_sampling_weights else found | information_criteria(own, count, sample.nobs)

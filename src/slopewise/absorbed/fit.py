@@ -24,7 +24,7 @@ from slopewise.families.base import Family
 from slopewise.families.loglinear import LogLinear
 from slopewise.families.negbin import NegativeBinomial
 from slopewise.families.poisson import Poisson
-from slopewise.fitting.fit import Estimator, Statistics
+from slopewise.fitting.fit import Estimator, Statistics, information_criteria
 from slopewise.predictors.specification import Specification
 
 
@@ -251,7 +251,7 @@ class AbsorbedFit(Estimator):
     def statistics(self, sample: Sample) -> Statistics:
         family, nobs, own = self.regression.family, sample.nobs, self._log_likelihood(sample.nobs)
         count = self.rank + family.has_dispersion + isinstance(family, NegativeBinomial)
-        found: Statistics = {"log_likelihood": own, "aic": 2 * count - 2 * own, "bic": math.log(nobs) * count - 2 * own}
+        found: Statistics = {"log_likelihood": own, **information_criteria(own, count, nobs)}
         if sample.has_sampling_weights or (family.link is not None and self.has_fractions):
             found |= {"aic": None, "bic": None}
         if not family.is_least_squares:

@@ -1,5 +1,6 @@
 """How a predictor was learnt: all that errors of any kind need to know of an estimator."""
 
+import math
 from abc import ABC, abstractmethod
 
 from slopewise.data.rows import BLOCK_ROWS, Rows
@@ -7,6 +8,10 @@ from slopewise.data.sample import Sample
 from slopewise.predictors.regression import Regression
 
 Statistics = dict[str, float | None]
+
+
+def information_criteria(log_likelihood: float, parameters: int, nobs: int) -> Statistics:
+    return {"aic": 2 * parameters - 2 * log_likelihood, "bic": math.log(nobs) * parameters - 2 * log_likelihood}
 
 
 class Estimator(ABC):

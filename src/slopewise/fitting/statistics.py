@@ -16,7 +16,7 @@ from slopewise.data.sample import Sample
 from slopewise.data.summaries import Distribution
 from slopewise.errors import SlopewiseError
 from slopewise.families.curves import LinearPredictor
-from slopewise.fitting.fit import Statistics
+from slopewise.fitting.fit import Statistics, information_criteria
 from slopewise.fitting.likelihood import Likelihood
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.predictors.specification import Specification
@@ -130,7 +130,7 @@ def statistics(fit: MaximumLikelihood, sample: Sample, *, brief: bool = False) -
     own, base = _log_likelihood(fit, constant, nobs), _log_likelihood(null, constant, nobs) if null else math.nan
     count = sum(fit.problem.counts) + family.has_dispersion - (not likelihood.specification.is_likelihood)
     null_count = _null_count(likelihood.specification)
-    criteria: Statistics = {"aic": 2 * count - 2 * own, "bic": math.log(nobs) * count - 2 * own}
+    criteria = information_criteria(own, count, nobs)
     is_proportion = False
     if family.is_least_squares:
         assert null is not None

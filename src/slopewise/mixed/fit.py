@@ -22,7 +22,7 @@ from slopewise.families.linear import Linear
 from slopewise.families.loglinear import LogLinear
 from slopewise.families.negbin import NegativeBinomial
 from slopewise.families.poisson import Poisson
-from slopewise.fitting.fit import Estimator, Statistics
+from slopewise.fitting.fit import Estimator, Statistics, information_criteria
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.fitting.problem import Problem
 from slopewise.fitting.rank import dependence_in
@@ -254,6 +254,6 @@ class MixedFit(Estimator):
         return sum(self.ordinary.problem.counts) + has_one_more + sum(term.size for term in self.regression.terms)
 
     def statistics(self, sample: Sample) -> Statistics:
-        own, count = float(self.peak.log_likelihood), self.parameter_count
-        found: Statistics = {"log_likelihood": own, "aic": 2 * count - 2 * own}
-        return found | {"bic": math.log(sample.nobs) * count - 2 * own} | of_variances(self.regression, self.rows)
+        own = float(self.peak.log_likelihood)
+        criteria = information_criteria(own, self.parameter_count, sample.nobs)
+        return {"log_likelihood": own, **criteria, **of_variances(self.regression, self.rows)}
