@@ -21,6 +21,7 @@ from slopewise.absorbed.variance import AbsorbedModelVariance, Totals
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.rows import Rows
+from slopewise.data.sample import Sample
 from slopewise.families.loglinear import LogLinear, smearing_error
 from slopewise.sampling.leverage import inflation
 from slopewise.sampling.members import EXACT_UNITS, undo_centring
@@ -39,8 +40,8 @@ def _smearing_sums(family: LogLinear, factor: float, at: Point) -> tuple[Array, 
     return scores * at.weights @ scores.T, at.sums(np.column_stack([at.weights, at.weights * family.rate * unlogged]))
 
 
-def model_variance(fit: AbsorbedFit, nobs: int, dof: float | None) -> AbsorbedModelVariance:
-    information, family, dispersion = fit.information, fit.predictor.family, fit.dispersion(nobs)
+def model_variance(fit: AbsorbedFit, sample: Sample, dof: float | None) -> AbsorbedModelVariance:
+    information, family, dispersion = fit.information, fit.predictor.family, fit.dispersion(sample)
     of_slopes, smearing = information.inverse * dispersion, None
     if fit.shifts is not None:
         # The noise of the effects inflates the plain coefficients' variance by the same factor as their size.
@@ -51,7 +52,7 @@ def model_variance(fit: AbsorbedFit, nobs: int, dof: float | None) -> AbsorbedMo
     if isinstance(family, LogLinear):
         factor = fit.peak.parameters[information.slopes - 1]
         squares, sums = fit.points.reduce(functools.partial(_smearing_sums, family, factor))
-        smearing, of_slopes[-1, -1] = smearing_error(squares, joined(sums).T, fit.total_weight, nobs)
+        smearing, of_slopes[-1, -1] = smearing_error(squares, joined(sums).T, fit.total_weight, sample.nobs)
     return AbsorbedModelVariance(information, of_slopes, dispersion, dof, smearing, fit.points)
 
 

@@ -235,8 +235,8 @@ class AbsorbedFit(Estimator):
     def objective(self) -> float:
         return -self._squares / 2 if self.regression.family.is_least_squares else self.peak.objective
 
-    def dispersion(self, nobs: int) -> float:
-        return self._squares / max(self.residual_dof(nobs), 1) if self.regression.family.has_dispersion else 1.0
+    def dispersion(self, sample: Sample) -> float:
+        return self._squares / max(self.residual_dof(sample.nobs), 1) if self.regression.family.has_dispersion else 1.0
 
     def _log_likelihood(self, nobs: int) -> float:
         """Sampling weights count as if they averaged 1. Rows that are predicted perfectly add nothing."""

@@ -78,7 +78,7 @@ def _test_added(model: Model, products: Sequence[Product]) -> dict[str, float] |
         if not larger.family.has_dispersion and errors.dispersion in (None, 1):
             p_value = p_value_of(statistic, df, small, large, is_adjusted=large.is_crowded or large.is_corrected)
             return {"statistic": statistic, "df": df, "p_value": p_value}
-        statistic /= df * large.dispersion_of()
+        statistic /= df * large.fit.dispersion(large.sample)
         p_value = special.fdtrc(df, large.fit.residual_dof(large.sample.nobs), statistic)
         return {"statistic": statistic, "df": df, "p_value": p_value}
     gradients = listed.changes(larger.predictor.coefficient_changes(errors.root))

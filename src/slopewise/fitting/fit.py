@@ -40,6 +40,10 @@ class Estimator(ABC):
     @abstractmethod
     def residual_dof(self, nobs: int) -> int: ...
 
+    def dispersion(self, sample: Sample) -> float:
+        """The estimated scale of the variance, such as Pearson's statistic over the residual degrees of freedom."""
+        return 1.0
+
     def statistics(self, sample: Sample) -> Statistics:
         raise NotImplementedError
 

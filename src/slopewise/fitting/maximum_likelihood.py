@@ -143,7 +143,7 @@ class MaximumLikelihood(Estimator):
         return dataclasses.replace(plain, leverage_root=leverage_root, leverage_power=leverage_power)
 
     def dispersion(self, sample: Sample) -> float:
-        """Pearson's statistic over the residual degrees of freedom."""
+        """Also in a family that takes it to be 1."""
         if self.likelihood.family.is_least_squares:
             return -2 * self.at.objective / self.residual_dof(sample.nobs)
         visit = functools.partial(_pearson, self.problem.likelihood, self.theta)

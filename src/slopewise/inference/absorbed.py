@@ -54,8 +54,8 @@ def model_based(model: FittedModel) -> Covariance:
     fit = _fit_of(model)
     if isinstance(fit, ConditionalFit):
         return Covariance(fit.root, SumOfSquares(np.ones(fit.root.shape[1])), "model-based", is_model_based=True)
-    assert model.nobs is not None
-    variance = parts.model_variance(fit, model.nobs, shared.residual_dof(model) if shared.uses_t(model) else None)
+    assert model.sample is not None
+    variance = parts.model_variance(fit, model.sample, shared.residual_dof(model) if shared.uses_t(model) else None)
     return Covariance(_identity(model), variance, "model-based", is_model_based=True)
 
 

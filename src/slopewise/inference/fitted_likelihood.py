@@ -22,7 +22,6 @@ class FittedLikelihood:
     asked: Specification  # before any boundary made it simpler
     objective: float
     parameters: int  # that are not redundant
-    dispersion_of: "functools.partial[float]"
     by_rows: AtPeak | None  # None where it is no sum over rows
     is_corrected: bool = False  # the coefficients are, for incidental-parameter bias, so they are not at its peak
 
@@ -32,8 +31,8 @@ class FittedLikelihood:
             return cls._with_random_effects(model, job)
         if not model.predictor.absorbed:
             fit, sample = model.fitted(job)
-            asked, dispersion = fit.asked or model.specification, functools.partial(fit.dispersion, sample)
-            return cls(fit, sample, asked, fit.at.objective, sum(fit.problem.counts), dispersion, DenseAtPeak(fit))
+            asked = fit.asked or model.specification
+            return cls(fit, sample, asked, fit.at.objective, sum(fit.problem.counts), DenseAtPeak(fit))
         from slopewise.absorbed.at_peak import AbsorbedAtPeak  # only then, for the sake of a cold start
         from slopewise.absorbed.conditional import ConditionalFit
         from slopewise.absorbed.fit import AbsorbedFit
@@ -41,29 +40,27 @@ class FittedLikelihood:
         own, sample = model.estimated(job)
         if isinstance(own, ConditionalFit):
             objective = float(own.weights @ own.at.objective)
-            return cls(
-                own, sample, model.specification, objective, own.mean_parameters, functools.partial(float, 1), None
-            )
+            return cls(own, sample, model.specification, objective, own.mean_parameters, None)
         assert isinstance(own, AbsorbedFit)
         count = own.rank + len(model.specification.equations) - 1
-        dispersion, is_corrected = functools.partial(own.dispersion, sample.nobs), own.predictor.correction is not None
-        return cls(own, sample, own.asked, own.objective, count, dispersion, AbsorbedAtPeak.of(own), is_corrected)
+        is_corrected = own.predictor.correction is not None
+        return cls(own, sample, own.asked, own.objective, count, AbsorbedAtPeak.of(own), is_corrected)
 
     @classmethod
     def _with_random_effects(cls, model: FittedModel, job: str) -> "FittedLikelihood":
         """Its objective is the whole log likelihood."""
         from slopewise.inference.mixed_units import fit_of
 
-        fit, ordinary = fit_of(model, job)[0], fit_of(model, job)[0].ordinary.problem
+        fit = fit_of(model, job)[0]
+        ordinary = fit.ordinary.problem
         count = sum(ordinary.counts) + model.specification.size - ordinary.specification.size
         count += sum(term.size for term in fit.regression.terms)
-        dispersion = functools.partial(float, fit.regression.components[-1].value ** 2)
-        return cls(fit, model.estimated(job)[1], fit.asked, fit.peak.log_likelihood, count, dispersion, None)
+        return cls(fit, model.estimated(job)[1], fit.asked, fit.peak.log_likelihood, count, None)
 
     @functools.cached_property
     def dispersion(self) -> float:
         """Pearson's statistic over the residual degrees of freedom, in the families that have one."""
-        return self.dispersion_of() if self.asked.family.has_dispersion else 1.0
+        return self.fit.dispersion(self.sample) if self.asked.family.has_dispersion else 1.0
 
     @property
     def at(self) -> AtPeak:

@@ -247,6 +247,9 @@ class MixedFit(Estimator):
     def residual_dof(self, nobs: int) -> int:
         return self.ordinary.residual_dof(nobs)
 
+    def dispersion(self, sample: Sample) -> float:
+        return self.regression.components[-1].value ** 2 if self.regression.family.is_least_squares else 1.0
+
     @property
     def parameter_count(self) -> int:
         """Those on a boundary count too."""
