@@ -18,7 +18,6 @@ from slopewise.absorbed.panel import all_panels, spelt_out
 from slopewise.absorbed.parts import in_one_block
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block
-from slopewise.data.groups import Segments
 from slopewise.data.rows import MemoryRows, Rows
 from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
@@ -30,7 +29,7 @@ from slopewise.predictors.estimability import Estimability
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.separation import Separation
 from slopewise.predictors.specification import Specification
-from slopewise.sampling.influence import Scores
+from slopewise.sampling.influence import WholeUnitScores
 
 SET = "\0set"
 _CHUNK_NUMBERS = 1 << 20
@@ -145,16 +144,12 @@ def _climb(sets: _Sets, weights: Array, coefficients: Array, kept: Array) -> tup
 
 
 @dataclass(frozen=True, eq=False)
-class SetScores(Scores):
-    """A row here is a whole set, whose linear predictors are the coefficients themselves."""
+class SetScores(WholeUnitScores):
+    """A row here is a whole set."""
 
     at: Moments
     whitening: Array
     root: Array
-
-    @property
-    def block_rows(self) -> int:
-        return max(256, _CHUNK_NUMBERS // len(self.root) ** 2)
 
     def of_predictors(self, block: Block) -> Array:
         return self.at.score[block.columns[SET]].T * block.columns.get(WEIGHT, 1.0)
@@ -162,16 +157,6 @@ class SetScores(Scores):
     def curvatures(self, block: Block) -> Array:
         own, weights = np.moveaxis(self.at.information[block.columns[SET]], 0, -1), block.columns.get(WEIGHT)
         return own[None] if weights is None else np.array([own * weights, own * weights**2])
-
-    def design(self, block: Block, *, whitened: bool) -> Array:
-        own = self.whitening if whitened else np.eye(len(self.root))
-        return np.broadcast_to(own[..., None], (*own.shape, block.size))
-
-    def sum_scores(self, block: Block, scores: Array, segments: Segments) -> Array:
-        return segments.sum(scores)
-
-    def sum_curvatures(self, block: Block, curvature: Array) -> Array:
-        return curvature.sum(axis=-1)
 
     def informs(self, block: Block) -> Array:
         return np.ones(block.size, dtype=bool)

@@ -7,9 +7,8 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import Block
-from slopewise.data.groups import Segments
 from slopewise.mixed.terms import Groups
-from slopewise.sampling.influence import Scores
+from slopewise.sampling.influence import WholeUnitScores
 
 
 def _connected(groupings: Sequence[Groups], block: Block) -> Array:
@@ -53,10 +52,10 @@ class Units:
 
 
 @dataclass(frozen=True, eq=False)
-class UnitScores(Scores):
+class UnitScores(WholeUnitScores):
     """A unit's likelihood cannot be split, so each observation gets an equal share of its score and information.
 
-    The linear predictors here are the whitened coordinates themselves.
+    The parameters here are the whitened coordinates.
     """
 
     units: Units
@@ -75,24 +74,11 @@ class UnitScores(Scores):
         shares = np.pad(to_one @ shares @ to_one / units.sizes[:, None, None], [(0, 1), (0, 0), (0, 0)])
         return cls(units, own, shares, np.eye(root.shape[1]), jacobian @ root)
 
-    @property
-    def block_rows(self) -> int:
-        return max(256, (1 << 20) // len(self.whitening) ** 2)
-
     def of_predictors(self, block: Block) -> Array:
         return self.scores[self.units.of(block)].T
 
     def curvatures(self, block: Block) -> Array:
         return np.moveaxis(self.information[self.units.of(block)], 0, -1)[None]
-
-    def design(self, block: Block, *, whitened: bool) -> Array:
-        return np.broadcast_to(self.whitening[..., None], (*self.whitening.shape, block.size))
-
-    def sum_scores(self, block: Block, scores: Array, segments: Segments) -> Array:
-        return segments.sum(scores)
-
-    def sum_curvatures(self, block: Block, curvature: Array) -> Array:
-        return curvature.sum(axis=-1)
 
     def informs(self, block: Block) -> Array:
         return self.units.of(block) < self.units.count

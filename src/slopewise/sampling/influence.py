@@ -62,6 +62,24 @@ class Scores(ABC):
         return traces(self.curvatures(block), self.design(block, whitened=True))
 
 
+class WholeUnitScores(Scores):
+    """Of a likelihood that is a sum over whole units. Its linear predictors are the parameters themselves."""
+
+    @property
+    def block_rows(self) -> int:
+        return max(256, (1 << 20) // len(self.whitening) ** 2)
+
+    def design(self, block: Block, *, whitened: bool) -> Array:
+        own = self.whitening if whitened else np.eye(len(self.whitening))
+        return np.broadcast_to(own[..., None], (*own.shape, block.size))
+
+    def sum_scores(self, block: Block, scores: Array, segments: Segments) -> Array:
+        return segments.sum(scores)
+
+    def sum_curvatures(self, block: Block, curvature: Array) -> Array:
+        return curvature.sum(axis=-1)
+
+
 class OwnGroup(NamedTuple):
     """A row moves only the estimates of its own group. Each is of one observation in the row."""
 
