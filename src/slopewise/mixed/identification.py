@@ -56,7 +56,7 @@ def check_variation(model: Standardised) -> None:
     """Where no group has two different outcomes, the likelihood rises for ever with the variance."""
     if model.family.link is None:
         return
-    y, grouping = model.outcome, model.layers[0].grouping
+    y, grouping = model.outcome, model.grouping
     is_proportion = model.family.outcome_kind == "binary" and ((y > 0) & (y < 1)).any()
     if not is_proportion and (y == grouping.by_row(y[grouping.starts])).all():
         name = model.problem.terms[model.layers[0].term].name

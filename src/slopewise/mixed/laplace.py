@@ -37,7 +37,7 @@ def bending_of_roots(modes: Modes, gradient: Array) -> Array:
     model = modes.model
     found = np.zeros(len(gradient))
     for place, (entry, value) in enumerate(zip(model.entries, modes.theta[model.variances], strict=True)):
-        if entry.row == model.layers[entry.layer].column and value:
+        if entry.is_diagonal and value:
             found[place] = max(0, -gradient[place] / value)
     return np.diag(found)
 

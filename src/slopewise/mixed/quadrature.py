@@ -76,11 +76,7 @@ class Quadrature(Laplace):
     @cached_property
     def _roots(self) -> Array:
         """(layers, layers, groups): R."""
-        grouping, a, weights = (
-            self.modes.model.layers[0].grouping,
-            self.modes.loadings.values,
-            self.modes.rows.curvature,
-        )
+        grouping, a, weights = self.modes.model.grouping, self.modes.loadings.values, self.modes.rows.curvature
         blocks = np.array([[weighted_sums(grouping, one * other, weights) for other in a] for one in a])
         if len(a) == 1:
             return 1 / np.sqrt(1 + blocks)
@@ -91,14 +87,14 @@ class Quadrature(Laplace):
         return self.is_converged and self._roots.diagonal().min() ** -2 < _SHARPEST
 
     def _runs(self, nodes: int) -> Iterator[_Run]:
-        grouping = self.modes.model.layers[0].grouping
+        grouping = self.modes.model.grouping
         bounds = np.append(grouping.starts, len(grouping.codes))
         firsts = np.unique(grouping.starts * nodes // _NUMBERS_AT_ONCE, return_index=True)[1].tolist()
         for first, stop in zip(firsts, [*firsts[1:], grouping.count], strict=True):
             yield _Run(slice(first, stop), slice(bounds[first], bounds[stop]))
 
     def _integrate(self, run: _Run) -> _Integrals:
-        modes, grouping = self.modes, self.modes.model.layers[0].grouping
+        modes, grouping = self.modes, self.modes.model.grouping
         nodes, log_weights = rule_of(self.points, len(self._loadings))
         sizes, starts = grouping.sizes[run.groups], grouping.starts[run.groups] - run.rows.start
         roots = self._roots[..., run.groups]
@@ -124,7 +120,7 @@ class Quadrature(Laplace):
 
     def _louis(self, run: _Run, rows: Conditional, effects: Array, shares: Array, row_shares: Array) -> Array:
         """The information if the effects were known, less the variance of the score then (Louis 1982)."""
-        model, grouping = self.modes.model, self.modes.model.layers[0].grouping
+        model, grouping = self.modes.model, self.modes.model.grouping
         sizes, starts = grouping.sizes[run.groups], grouping.starts[run.groups] - run.rows.start
         coefficients, ancillaries, variances = model.coefficients, model.ancillaries, model.variances
         x, row_effects = model.columns[:, run.rows], effects.repeat(sizes, axis=-1)
@@ -165,7 +161,7 @@ class Quadrature(Laplace):
 
     def posterior(self) -> Posterior:
         found, roots, a = self._integrals, self._roots, self._loadings
-        grouping, modes = self.modes.model.layers[0].grouping, self.modes.effects.reshape(len(a), -1)
+        grouping, modes = self.modes.model.grouping, self.modes.effects.reshape(len(a), -1)
         slope = grouping.sums(a * found.score) - modes - np.einsum("ijg,jg->ig", roots, found.node)
         slope_by_node = grouping.sums(a[:, None] * found.score_by_node) - modes[:, None] * found.node
         slope_by_node -= np.einsum("ijg,jkg->ikg", roots, found.node_by_node)

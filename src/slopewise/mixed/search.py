@@ -42,7 +42,7 @@ def _costs(model: Standardised, points: int) -> Iterator[tuple[limits.Limit, int
     yield limits.QUADRATURE_NODES, points**dimensions // 20  # before the rule is built; most of it is left out
     nodes = len(rule_of(points, dimensions).nodes)
     yield limits.QUADRATURE_NODES, nodes
-    yield limits.QUADRATURE_IN_GROUP, nodes * int(model.layers[0].grouping.sizes.max())
+    yield limits.QUADRATURE_IN_GROUP, nodes * int(model.grouping.sizes.max())
     yield limits.QUADRATURE_WORK, nodes * len(model.outcome)
 
 
@@ -50,7 +50,7 @@ class _Search:
     def __init__(self, model: Standardised, quadrature: int | None, reml: bool) -> None:
         self.model, self.quadrature, self.reml = model, quadrature, reml
         # The information is taken one step before the peak, and so is off by about 1e-5.
-        self.tolerance = 1e-5 * math.sqrt(model.layers[0].grouping.count)
+        self.tolerance = 1e-5 * math.sqrt(model.grouping.count)
         self.is_linear = model.family.is_least_squares
 
     def has_lost_alpha(self, theta: Array) -> bool:
@@ -134,7 +134,7 @@ class _Search:
         if found is not None and found.climb.is_peak:
             spans = slice(len(found.climb.step) - len(model.entries), None)
             errors = np.sqrt(np.abs(np.linalg.pinv(found.climb.information).diagonal()[spans]))
-            are_diagonal = [entry.row == model.layers[entry.layer].column for entry in model.entries]
+            are_diagonal = [entry.is_diagonal for entry in model.entries]
             is_weak = (np.abs(found.climb.point.theta[spans]) < 3 * errors)[are_diagonal].any()
             if not is_weak or len(model.outcome) > _FEW_ROWS:
                 return
@@ -215,6 +215,11 @@ def _check_quadrature(model: Standardised, quadrature: int | None) -> None:
         limit.check(cost, culprit, remedy)
 
 
+def _is_interior(start: Peak, model: Standardised) -> bool:
+    """Whether it has the model's parameters, and no variance of 0, from which a climb could not move."""
+    return len(start.parameters) == model.size and all(root.diagonal().all() for root in start.roots)
+
+
 def find_peak(
     problem: MixedProblem, quadrature: int | None = None, reml: bool = True, start: Peak | None = None
 ) -> Peak:
@@ -225,11 +230,7 @@ def find_peak(
         check_identified(model)
         check_variation(model)
         search = _Search(model, quadrature, reml)
-        if (
-            start is not None
-            and len(start.parameters) == model.size
-            and all(root.diagonal().all() for root in start.roots)
-        ):
+        if start is not None and _is_interior(start, model):
             first = np.linalg.solve(model.transform, start.parameters - model.shift)
         else:
             first = first_start(model)

@@ -27,6 +27,7 @@ class Entry(NamedTuple):
     row: int
     layer: int
     column: Array  # (rows|1,): of z
+    is_diagonal: bool
 
 
 def _orthonormal_basis(columns: Array, shares: Array | None) -> Array:
@@ -68,7 +69,7 @@ class Standardised:
         self.structure = Structure(self.layers)
         places = {(layer.term, layer.column): place for place, layer in enumerate(self.layers)}
         self.entries = [
-            Entry(term, row, places[term, column], z[row])
+            Entry(term, row, places[term, column], z[row], row == column)
             for term, z in enumerate(self.term_columns)
             for row, column in zip(*map(np.ndarray.tolist, np.tril_indices(len(z))), strict=True)
         ]
@@ -130,8 +131,13 @@ class Standardised:
         return (values if self.weights is None else values * self.weights) @ self.columns.T / self.total_weight
 
     @property
+    def grouping(self) -> Grouping:
+        """The one with the most groups, by which the rows are sorted."""
+        return self.layers[0].grouping
+
+    @property
     def has_one_grouping(self) -> bool:
-        return all(layer.grouping is self.layers[0].grouping for layer in self.layers)
+        return all(layer.grouping is self.grouping for layer in self.layers)
 
     def roots(self, theta: Array) -> list[Array]:
         """(columns, columns) for each term, from (parameters,)."""

@@ -57,9 +57,7 @@ def _ordinary_fit(model: Standardised) -> _Ordinary:
 
 def with_deviations(model: Standardised, theta: Array, deviations: Array) -> Array:
     """(parameters,): `theta` with uncorrelated effects of these standard deviations, which are (layers,)."""
-    in_roots = [
-        deviations[entry.layer] if entry.row == model.layers[entry.layer].column else 0 for entry in model.entries
-    ]
+    in_roots = [deviations[entry.layer] if entry.is_diagonal else 0 for entry in model.entries]
     return np.concatenate([theta[: model.variances.start], in_roots])
 
 
@@ -77,6 +75,5 @@ def first_start(model: Standardised) -> Array:
     if model.family.is_least_squares:
         theta[model.ancillaries] = np.log(max(1 - variances.sum(), 0.1)) / 2
     elif (link := model.family.link) is not None:  # within a group, the curve is steeper than over all of them
-        steepening = np.sqrt(1 + variances.sum() / link.variance)
-        theta *= steepening
+        theta *= np.sqrt(1 + variances.sum() / link.variance)
     return theta
