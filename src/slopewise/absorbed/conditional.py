@@ -24,6 +24,7 @@ from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError
 from slopewise.families.equations import Quantity
 from slopewise.fitting.fit import Estimator, Statistics, information_criteria
+from slopewise.fitting.rank import inverse_root
 from slopewise.predictors.base import Target
 from slopewise.predictors.estimability import Estimability
 from slopewise.predictors.regression import Regression
@@ -220,8 +221,8 @@ class ConditionalFit(Estimator):
     def root(self) -> Array:
         """(parameters, coordinates): of the inverse information."""
         information = np.tensordot(self.weights, self.at.information, 1)[np.ix_(self.kept, self.kept)]
-        scale, found = 1 / np.sqrt(information.diagonal()), np.zeros((len(self.regression.parameters), len(self.kept)))
-        found[self.kept] = scale[:, None] * np.linalg.inv(np.linalg.cholesky(information * scale * scale[:, None])).T
+        found = np.zeros((len(self.regression.parameters), len(self.kept)))
+        found[self.kept] = inverse_root(information)
         return found
 
     @property

@@ -69,6 +69,12 @@ def _unit_diagonal(gram: Array) -> Array:
     return gram / np.outer(lengths, lengths)
 
 
+def inverse_root(gram: Array) -> Array:
+    """An upper triangular R, with R R' the inverse of a positive definite (columns, columns)."""
+    scale = 1 / np.sqrt(gram.diagonal())
+    return np.triu(np.linalg.inv(np.linalg.cholesky(gram * scale * scale[:, None])).T) * scale[:, None]
+
+
 def is_well_conditioned(gram: Array) -> bool:
     try:
         pivots = np.diag(np.linalg.cholesky(_unit_diagonal(gram)))

@@ -14,6 +14,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
+from slopewise.fitting.rank import inverse_root
 from slopewise.mixed.curvature import Structure
 from slopewise.mixed.layers import Grouping, Layer, Loadings, sorting_order
 from slopewise.mixed.outcomes import Conditional, conditional_of
@@ -33,8 +34,7 @@ class Entry(NamedTuple):
 def _orthonormal_basis(columns: Array, shares: Array | None) -> Array:
     """(columns, columns), upper triangular, from (columns, rows) and each row's share of the weight (rows,)."""
     gram = columns @ columns.T / columns.shape[1] if shares is None else columns * shares @ columns.T
-    scale = 1 / np.sqrt(gram.diagonal())
-    return np.triu(np.linalg.inv(np.linalg.cholesky(gram * scale * scale[:, None])).T) * scale[:, None]
+    return inverse_root(gram)
 
 
 def _term_basis(term: RandomTerm, shares: Array | None) -> Array:
