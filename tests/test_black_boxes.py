@@ -85,7 +85,8 @@ def test_the_bootstrap_is_that_of_our_own_model(data, options, weights):
         lambda model: sw.avg_comparisons(model, by="h", where="year > 3", vcov=vcov),
         lambda model: sw.predictions(model, newdata=data[:3], vcov=vcov),
     ):
-        assert_same(ask(box), ask(own), 1e-5)
+        assert_same(ask(box), ask(own), 1e-5, ("estimate", "std_error"))
+        assert_same(ask(box), ask(own), 0.05 if options else 1e-5)  # with clusters, the degrees of freedom differ
     assert not noted(ask(box), "only by the bootstrap") and noted(sw.avg_slopes(box), "only by the bootstrap")
     both = sw.compare_models({"own": own, "box": box}, "x", comparison="difference", vcov=vcov, hypothesis="pairwise")
     assert abs(both["estimate"][0]) < 1e-9 and both["std_error"][0] < 1e-6

@@ -36,8 +36,9 @@ def test_a_bootstrap_draw_is_a_refit_to_the_resampled_rows(data):
 def test_the_cluster_bootstrap_resamples_clusters(data):
     copies = data.assign(person=data.index).loc[data.index.repeat(4)]
     single = sw.avg_slopes(sw.fit("y ~ x", data), vcov=sw.Bootstrap(30, 1))
-    assert_same(sw.avg_slopes(sw.fit("y ~ x", copies), vcov=sw.Bootstrap(30, 1, "person")), single, rtol=1e-5)
-    assert_same(sw.avg_slopes(sw.fit("y ~ x", copies, vcov="~person"), vcov=sw.Bootstrap(30, 1)), single, rtol=1e-5)
+    clustered = sw.avg_slopes(sw.fit("y ~ x", copies), vcov=sw.Bootstrap(30, 1, "person"))
+    assert_same(clustered, single, 1e-5, ("estimate", "std_error"))
+    assert_same(sw.avg_slopes(sw.fit("y ~ x", copies, vcov="~person"), vcov=sw.Bootstrap(30, 1)), clustered)
 
 
 def test_failed_refits_are_counted_and_separated_ones_kept(data):

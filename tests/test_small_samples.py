@@ -1,5 +1,6 @@
 """Bell and McCaffrey's errors, the errors that are chosen by default, and what rests on one cluster."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -306,6 +307,38 @@ def test_the_bootstrap_gives_no_error_to_what_rests_on_one_of_its_clusters(data)
     model = sw.fit("amount ~ t + x", data.assign(t=(data.firm == 3) * 1), "linear")
     found = sw.avg_slopes(model, vcov=sw.Bootstrap(30, 1, "firm"))
     assert found["std_error"].is_null().to_list() == [True, False] and noted(found, "firm = 3")
+
+
+def test_the_bootstrap_of_few_clusters_is_widened_to_their_degrees_of_freedom(data):
+    data, vcov = data.assign(firm=data.index % 6), sw.Bootstrap(200, 1, "firm")
+    model = sw.fit("y ~ x + I(x**3) + b", data)
+    for ask in (
+        functools.partial(sw.avg_slopes, model),
+        functools.partial(sw.predictions, model, newdata=data[:2]),
+        functools.partial(sw.midpoint, model, "x"),
+    ):
+        drawn, exact = ask(vcov=vcov), ask(vcov="~firm")
+        np.testing.assert_allclose(column(drawn, "df"), column(exact, "df"), rtol=1e-6)
+    drawn = sw.avg_slopes(model, "x", vcov=vcov)
+    multiple = (drawn["conf_high"][0] - drawn["conf_low"][0]) / (2 * drawn["std_error"][0])
+    assert multiple == pytest.approx(stats.t.ppf(0.975, drawn["df"][0]), rel=0.08)
+    both = sw.compare_models({"small": sw.fit("y ~ x", data), "large": model}, "x", vcov=vcov, hypothesis="pairwise")
+    assert 3 < both["df"][0] <= 5
+
+
+def test_so_is_that_of_a_black_box(data):
+    def learn(rows):
+        slope, intercept = np.polyfit(rows.x, rows.amount, 1)
+        return lambda new: intercept + slope * new.x.to_numpy()
+
+    data = data.assign(firm=data.index % 6)
+    box, vcov = sw.from_function(learn(data), data, refit=learn, variables=["x", "z"]), sw.Bootstrap(200, 1, "firm")
+    drawn = sw.avg_slopes(box, ["x", "z"], vcov=vcov)
+    assert drawn["df"].to_list() == [4, 4] and drawn["p_value"][1] == 1
+    multiple = (drawn["conf_high"][0] - drawn["conf_low"][0]) / (2 * drawn["std_error"][0])
+    assert multiple == pytest.approx(stats.t.ppf(0.975, 4), rel=0.08)
+    joint = sw.hypotheses(sw.predictions(box, newdata=data[:2], vcov=vcov), joint=True)
+    assert joint["p_value"][0] == pytest.approx(stats.f.sf(joint["statistic"][0], 2, 3))
 
 
 def test_a_sandwich_from_statsmodels_has_the_same_limits(data):

@@ -144,7 +144,9 @@ class Numbers:
 
     def _by_t(self, tail: Array) -> Array:
         """A share of draws, which came from a normal distribution, as the tail of t."""
-        return tail if self.dof is None else lower_tail(special.ndtri(tail), self.dof)
+        if self.dof is None:
+            return tail
+        return np.where(np.isnan(self.dof), tail, lower_tail(special.ndtri(tail), self.dof))
 
     def _widened(self, limit: Array) -> Array:
         """A percentile of draws from a normal distribution, moved out from the estimate as far as t's is."""

@@ -13,7 +13,7 @@ from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.combinations import Combination
 from slopewise.estimates.gradients import Gradients, stacked
-from slopewise.estimates.variance import IndependentParts, Variance
+from slopewise.estimates.variance import IndependentParts, OfSameUnits, Variance
 from slopewise.runtime.parallel import numerics
 
 _MANY = 2_000  # estimates, beyond which their degrees of freedom may be approximated
@@ -201,14 +201,14 @@ class Unrelated(Separate):
         )
 
 
-def _side_by_side(spreads: Sequence[DeltaMethod]) -> DeltaMethod:
+def _side_by_side(spreads: Sequence[DeltaMethod], kind: type[IndependentParts] = IndependentParts) -> DeltaMethod:
     widths = {spread.variance: spread.gradients.base.shape[1] for spread in spreads}
     if len(widths) == 1:
         return DeltaMethod(stacked([spread.gradients for spread in spreads]), spreads[0].variance)
     ends = np.cumsum(list(widths.values()))
     spans = {variance: slice(end - width, end) for (variance, width), end in zip(widths.items(), ends, strict=True)}
     gradients = stacked([spread.gradients.times(np.eye(ends[-1])[spans[spread.variance]]) for spread in spreads])
-    return DeltaMethod(gradients, IndependentParts([(span, variance) for variance, span in spans.items()]))
+    return DeltaMethod(gradients, kind([(span, variance) for variance, span in spans.items()]))
 
 
 def _drawn_together(spreads: Sequence[Draws]) -> Draws:
@@ -217,7 +217,8 @@ def _drawn_together(spreads: Sequence[Draws]) -> Draws:
     orders = {source: rng.permutation(count) for source in sources} | {sources[0]: np.arange(count)}
     matrix = np.concatenate([spread.matrix[:, orders[spread.source]] for spread in spreads])
     first_orders = [spread.first_order for spread in spreads if spread.first_order is not None]
-    first_order = _side_by_side(first_orders) if len(first_orders) == len(spreads) else None
+    kind = OfSameUnits if len(orders) == 1 else IndependentParts
+    first_order = _side_by_side(first_orders, kind) if len(first_orders) == len(spreads) else None
     return dataclasses.replace(
         spreads[0], matrix=matrix, first_order=first_order, uses_t=any(spread.uses_t for spread in spreads)
     )

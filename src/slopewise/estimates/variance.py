@@ -175,3 +175,16 @@ class IndependentParts(Variance):
             for own, (span, variance) in zip(each, self.parts, strict=True)
         ]
         return np.sum(each, axis=0) ** 2 / np.sum(spreads, axis=0)
+
+
+class OfSameUnits(IndependentParts):
+    """For the degrees of freedom of fits to the same resamples, whose own do not add up."""
+
+    def dof(self, gradients: Array) -> Array:
+        """Their harmonic mean, by variance."""
+        each = self._each(gradients)
+        spreads = [
+            np.where(own > 0, own / variance.dof(gradients[:, span]), 0)
+            for own, (span, variance) in zip(each, self.parts, strict=True)
+        ]
+        return np.sum(each, axis=0) / np.sum(spreads, axis=0)

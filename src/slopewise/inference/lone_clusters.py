@@ -17,7 +17,7 @@ from slopewise.engine.averages import average, outputs
 from slopewise.estimates.spread import DeltaMethod
 from slopewise.inference.covariance import sandwich
 from slopewise.inference.unconditional import Averaged
-from slopewise.inference.vcov import Bootstrap, Sandwich, Vcov
+from slopewise.inference.vcov import Sandwich
 from slopewise.predictors.base import Predictor
 from slopewise.predictors.regression import Regression
 from slopewise.sampling.covariance import Covariance
@@ -88,7 +88,7 @@ def lone_shares(spread: DeltaMethod) -> Array:
     return np.concatenate([variance.lone_shares(chunk) for _, chunk in spread.gradients.chunks()])
 
 
-def _has_no_error(spread: DeltaMethod, covariance: Covariance, asked: Averaged, vcov: Vcov) -> Array:
+def _has_no_error(spread: DeltaMethod, covariance: Covariance, asked: Averaged) -> Array:
     """(estimates,), for averages over the sample."""
     variance, shares = spread.variance, lone_shares(spread)
     assert isinstance(variance, SandwichVariance)
@@ -97,8 +97,6 @@ def _has_no_error(spread: DeltaMethod, covariance: Covariance, asked: Averaged, 
     if variance.averaged is not None and have_own_effects(covariance):
         is_own = spread.gradients.take()[:, variance.averaged.span] != 0  # (estimates, every model's averages)
         found = depends & (is_own & variance.averaged.is_of_one_unit).any(axis=1)
-    elif isinstance(vcov, Bootstrap) and have_own_effects(covariance):  # which redraws the rows that are averaged
-        found = np.zeros_like(depends)
     else:
         found = shares > _RESTS_ON
     if covariance.sampling.clusters is not None and (depends & ~found).any():
@@ -106,10 +104,10 @@ def _has_no_error(spread: DeltaMethod, covariance: Covariance, asked: Averaged, 
     return found
 
 
-def settled(spread: DeltaMethod, covariance: Covariance, asked: Averaged, vcov: Vcov) -> DeltaMethod:
+def settled(spread: DeltaMethod, covariance: Covariance, asked: Averaged) -> DeltaMethod:
     """With no error for the averages over the sample that rest on one cluster, and one for each of the others."""
     variance = _lone_variance(covariance)
     if variance is None or not asked.estimand.population.is_sample:
         return spread
-    is_null = _has_no_error(spread, covariance, asked, vcov)
+    is_null = _has_no_error(spread, covariance, asked)
     return DeltaMethod(spread.gradients.scaled(np.where(is_null, np.nan, 1)), variance.for_averages)

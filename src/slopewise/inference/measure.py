@@ -1,5 +1,6 @@
 """An estimand's values with the kind of uncertainty that was asked for."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -28,7 +29,7 @@ from slopewise.inference.replicated_averages import replicated_averages
 from slopewise.inference.replicates import ReplicateCovariance
 from slopewise.inference.sandwich import own_sandwich
 from slopewise.inference.unconditional import Averaged, unconditional
-from slopewise.inference.vcov import Bootstrap, Conditional, Drawn, Sandwich, Simulation, Unconditional, Vcov
+from slopewise.inference.vcov import CR2, Bootstrap, Conditional, Drawn, Sandwich, Simulation, Unconditional, Vcov
 from slopewise.model import FittedModel
 from slopewise.notes import Note
 from slopewise.predictors.regression import Regression
@@ -98,7 +99,7 @@ def _first_order(
     """By the delta method, and unconditional where that is asked for or needed. The `covariances` share a variance."""
     found = [(own.spread(each.gradients), own) for each, own in zip(asked, covariances, strict=True)]
     is_needed = (
-        not isinstance(vcov, Bootstrap | Conditional)  # the first redraws the rows that are averaged
+        not isinstance(vcov, Conditional)
         and sum(len(each.gradients) for each in asked) <= limits.JOINT_ESTIMATES.most
         and any(_needs_unconditional(each, *pair) for each, pair in zip(asked, found, strict=True))
     )
@@ -109,12 +110,10 @@ def _first_order(
         model = dataclasses.replace(asked[0].model, covariance=covariances[0])
         remedy = "Keep the fit's errors, or use vcov='simulation'"
         found = unconditional(asked, own_sandwich(model, "vcov='unconditional'", remedy))
-    return [
-        (lone_clusters.settled(spread, own, each, vcov), own) for each, (spread, own) in zip(asked, found, strict=True)
-    ]
+    return [(lone_clusters.settled(spread, own, each), own) for each, (spread, own) in zip(asked, found, strict=True)]
 
 
-def _beside_draws(model: FittedModel, vcov: Drawn) -> Covariance | None:
+def beside_draws(model: FittedModel, vcov: Drawn) -> Covariance | None:
     """The sandwich, if any, that shows what draws cannot: what rests on one unit, and the degrees of freedom."""
     own = model.covariance
     is_sandwich = own is not None and isinstance(own.variance, SandwichVariance)
@@ -123,18 +122,23 @@ def _beside_draws(model: FittedModel, vcov: Drawn) -> Covariance | None:
     if model.learner:
         return None
     sampling = resampled(model, vcov)
-    return own if own and is_sandwich and own.sampling == sampling else covariance(model, Sandwich(sampling))
+    if own and is_sandwich and own.sampling == sampling and (own.variance.draws_use_t or not sampling.clusters):
+        return own
+    if sampling.clusters:
+        with contextlib.suppress(SlopewiseError):  # past the limits of CR2, where the clusters are many
+            return covariance(model, Sandwich(sampling, CR2))
+    return covariance(model, Sandwich(sampling))
 
 
-def _with_first_order(spread: Spread, first_order: Spread | None, own: Covariance | None, vcov: Drawn) -> Spread:
-    """A simulation from a corrected sandwich takes its degrees of freedom. The bootstrap has no need of them."""
+def _with_first_order(spread: Spread, first_order: Spread | None, own: Covariance | None) -> Spread:
+    """Draws take the degrees of freedom of a corrected sandwich: their spread is as uncertain as its variance."""
     if (
         first_order is None
         or own is None
         or not (isinstance(own.variance, SandwichVariance) or own.variance.draws_use_t)
     ):
         return spread
-    uses_t = isinstance(vcov, Simulation) and own.variance.draws_use_t
+    uses_t = own.variance.draws_use_t
     if isinstance(spread, Draws) and isinstance(first_order, DeltaMethod):
         return dataclasses.replace(spread, first_order=first_order, uses_t=uses_t)
     if isinstance(spread, Separate) and uses_t:
@@ -145,7 +149,7 @@ def _with_first_order(spread: Spread, first_order: Spread | None, own: Covarianc
 def _covariance_of_averages(model: FittedModel, vcov: Vcov) -> Covariance | None:
     """That with which the delta method starts, if it is needed."""
     if isinstance(vcov, Drawn):
-        return _beside_draws(model, vcov)
+        return beside_draws(model, vcov)
     if isinstance(vcov, Unconditional):
         return model.covariance or covariance(model, Sandwich())
     return covariance(model, vcov)
@@ -171,8 +175,10 @@ def _drawn(
     matrix = draw_averages(model.predictor, estimand, asked.averages.groups, draws, is_known)
     if isinstance(draws, Simulated) and first_order is not None:
         matrix += draws.sampling_of_rows(first_order.gradients)
+    if isinstance(draws, Relearnt):
+        return draws.spread(matrix), draws
     spread = Draws(matrix, draws.source, model.covariance.variance.common_dof if model.covariance else None)
-    return _with_first_order(spread, first_order, own, vcov), draws
+    return _with_first_order(spread, first_order, own), draws
 
 
 def measure_averages(requests: Sequence[Request], vcov: Vcov, conf_level: float) -> list[Measured]:
@@ -232,7 +238,7 @@ def measure_rows(
     if not isinstance(vcov, Drawn):
         own = covariance(model, vcov)
     else:  # the delta method shows which rows can have no error
-        own = _beside_draws(model, vcov) or (None if predictor.is_estimable else model.covariance)
+        own = beside_draws(model, vcov) or (None if predictor.is_estimable else model.covariance)
     size, width = estimand.outputs * estimand.outcomes * rows.size, own.root.shape[1] if own else 0
     room = limits.STORED_DRAWS.most if keep_joint else _KEPT_NUMBERS
     if keep_joint:
@@ -255,4 +261,4 @@ def measure_rows(
     if isinstance(draws, Relearnt):
         return measured.with_spread(relearnt_rows(estimand, draws), draws)
     spread = draw_rows(predictor, estimand, measured.numbers, draws, room)
-    return measured.with_spread(_with_first_order(spread, measured.numbers.spread, own, vcov), draws)
+    return measured.with_spread(_with_first_order(spread, measured.numbers.spread, own), draws)

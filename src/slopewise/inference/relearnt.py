@@ -11,7 +11,9 @@ from slopewise.data.rows import MemoryRows, Rows
 from slopewise.engine.estimand import Estimand
 from slopewise.engine.rowwise import RowResults
 from slopewise.errors import SlopewiseError
-from slopewise.estimates.spread import Draws
+from slopewise.estimates.gradients import Gradients
+from slopewise.estimates.spread import DeltaMethod, Draws
+from slopewise.estimates.variance import SumOfSquares
 from slopewise.inference.draws import MOST_FAILED, Batch, ParameterDraws, resampled_among
 from slopewise.inference.vcov import Bootstrap, Conditional, Default, NoErrors, SharedBootstrap, Vcov
 from slopewise.model import FittedModel
@@ -19,6 +21,7 @@ from slopewise.notes import Note, Topic
 from slopewise.predictors.function import FailedRefit
 from slopewise.runtime.progress import progress
 from slopewise.sampling.schemes import Clustered, Independent
+from slopewise.sampling.survey_variance import adjusted_wald
 
 
 def require_available(model: FittedModel, vcov: Vcov) -> None:
@@ -37,6 +40,14 @@ def require_available(model: FittedModel, vcov: Vcov) -> None:
         )
 
 
+class _OfClusters(SumOfSquares):
+    """The draws are the coordinates. However many they are, they tell no more than the clusters do."""
+
+    def joint_test(self, gradients: Array, rank: int) -> tuple[float, float | None]:
+        assert self.residual_dof is not None
+        return adjusted_wald(self.residual_dof, rank, len(gradients))
+
+
 class Relearnt(ParameterDraws):
     def __init__(self, model: FittedModel, request: Bootstrap, rows: Rows | None) -> None:
         """`rows` are the estimation rows with the columns of a question, if it averages over them."""
@@ -49,6 +60,8 @@ class Relearnt(ParameterDraws):
         units = sampling.with_units(model.sample.rows)
         assert isinstance(units, MemoryRows)
         self.resample, drawn = sampling.resampler(units.block)
+        # With no leverages to go by, allow for a mean and one contrast between the clusters.
+        self.dof = max(sampling.effective_count(units.block) - 2, 1) if isinstance(sampling, Clustered) else None
         self.key = None if request.seed is None else (request.draws, request.seed, request.cluster)
         if isinstance(request, SharedBootstrap) and request.among is not None:
             self.resample, self.key = resampled_among(sampling, units, *request.among), None
@@ -59,6 +72,14 @@ class Relearnt(ParameterDraws):
         rng = np.random.default_rng(seed)
         (of_seeds,) = rng.spawn(1)
         return ((self.resample(rng), int(of_seeds.integers(2**31 - 1))) for _ in range(self.total))
+
+    def spread(self, matrix: Array) -> Draws:
+        """From (estimates, draws)."""
+        found = Draws(matrix, self.source)
+        if self.dof is None:
+            return found
+        first_order = DeltaMethod(Gradients(found.deviations), _OfClusters(np.ones(self.total), self.dof))
+        return Draws(matrix, self.source, first_order=first_order, uses_t=True)
 
     def failed(self, error: SlopewiseError) -> None:
         self.failures += 1
@@ -94,4 +115,4 @@ def relearnt_rows(estimand: Estimand, draws: Relearnt) -> Draws:
             except FailedRefit as error:
                 draws.failed(error)
             advance(1)
-    return Draws(found, draws.source)
+    return draws.spread(found)

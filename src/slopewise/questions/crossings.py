@@ -20,7 +20,7 @@ from slopewise.estimates.combinations import HI, ITSELF, LO, Symbolic
 from slopewise.estimates.numbers import Numbers, critical_value
 from slopewise.estimates.scales import PLAIN
 from slopewise.estimates.spread import DeltaMethod, Draws
-from slopewise.inference.measure import Measured, measure_rows
+from slopewise.inference.measure import Measured, beside_draws, measure_rows
 from slopewise.inference.vcov import DEFAULT, NO_ERRORS, Drawn, Vcov
 from slopewise.predictors.base import LINK, Target
 from slopewise.predictors.random import LINK_OF_AVERAGE
@@ -196,7 +196,10 @@ def _drawn_crossings(curves: LinkCurves, places: Array, roots: Array, vcov: Draw
         crossing = np.where(left * right <= 0, x[:-1, None] + np.diff(x)[:, None] * left / (left - right), np.nan)
         nearest = np.nan_to_num(np.abs(crossing - root), nan=np.inf).argmin(axis=0)
         found.append(crossing[nearest, np.arange(crossing.shape[1])])
-    tangent = _tangents(curves, places, roots, DEFAULT).steps.spread if spread.uses_t else None
+    tangent = None
+    if spread.uses_t and (own := beside_draws(curves.model, vcov)):
+        with_sandwich = dataclasses.replace(curves, model=dataclasses.replace(curves.model, covariance=own))
+        tangent = _tangents(with_sandwich, places, roots, DEFAULT).steps.spread
     first_order = tangent if isinstance(tangent, DeltaMethod) else None
     spread = dataclasses.replace(spread, matrix=np.array(found), first_order=first_order)
     numbers = Numbers(roots, spread, curves.conf_level)

@@ -211,6 +211,11 @@ class Clustered(Sampling):
         counts, (distinct, codes) = block.counts(), np.unique(block.columns[f"{CLUSTER}0"], return_inverse=True)
         return lambda rng: counts * _times_drawn(rng, len(distinct)).take(codes), self._unit
 
+    def effective_count(self, block: Block) -> float:
+        """How many equal clusters would tell as much of a mean, for the block that `resampler` takes (Kish 1965)."""
+        sizes = np.bincount(np.unique(block.columns[f"{CLUSTER}0"], return_inverse=True)[1], block.counts())
+        return float(sizes.sum() ** 2 / (sizes @ sizes))
+
     def stream_resampler(self, rows: Rows) -> tuple[StreamResample, str]:
         distinct = rows.reduce(lambda block: np.unique(block.columns[f"{CLUSTER}0"]), np.union1d, 1 << 18)
         return lambda rng: functools.partial(_cluster_counts, distinct, _times_drawn(rng, len(distinct))), self._unit
