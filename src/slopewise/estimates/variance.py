@@ -31,6 +31,11 @@ def signed_root(matrix: Array) -> tuple[Array, Array]:
     return root, signs
 
 
+def dof_of_sum(variances: Array, dofs: Sequence[Array]) -> Array:
+    """The harmonic mean of (parts, estimates) by variance, which is right if the parts rise and fall together."""
+    return variances.sum(axis=0) / np.where(variances > 0, variances / dofs, 0).sum(axis=0)
+
+
 class Variance(ABC):
     """Results that hold the same one of these are correlated through it, and all others are independent."""
 
@@ -181,10 +186,5 @@ class OfSameUnits(IndependentParts):
     """For the degrees of freedom of fits to the same resamples, whose own do not add up."""
 
     def dof(self, gradients: Array) -> Array:
-        """Their harmonic mean, by variance."""
-        each = self._each(gradients)
-        spreads = [
-            np.where(own > 0, own / variance.dof(gradients[:, span]), 0)
-            for own, (span, variance) in zip(each, self.parts, strict=True)
-        ]
-        return np.sum(each, axis=0) / np.sum(spreads, axis=0)
+        dofs = [variance.dof(gradients[:, span]) for span, variance in self.parts]
+        return dof_of_sum(np.array(self._each(gradients)), dofs)

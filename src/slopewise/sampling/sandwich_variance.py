@@ -9,7 +9,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, counted
-from slopewise.estimates.variance import OnResidualDof
+from slopewise.estimates.variance import OnResidualDof, dof_of_sum
 from slopewise.sampling.leverage import Leverage, quadratic
 from slopewise.sampling.survey_variance import DesignDof, too_many
 
@@ -77,11 +77,6 @@ def two_way_dof(variances: Array, total: Array, first_dof: Array, second_dof: Ar
     noise = np.where((first > both) | (first >= second), first**2 / first_dof, 0)
     noise += np.where((second > both) | (second >= first), second**2 / second_dof, 0)
     return np.maximum(total**2 / noise, np.minimum(first_dof, second_dof))
-
-
-def dof_of_sum(variances: Array, dofs: Sequence[Array]) -> Array:
-    """The harmonic mean of (parts, estimates) by variance, which is right if the parts rise and fall together."""
-    return variances.sum(axis=0) / np.where(variances > 0, variances / dofs, 0).sum(axis=0)
 
 
 @dataclass(frozen=True, eq=False)
