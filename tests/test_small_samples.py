@@ -352,6 +352,22 @@ def test_a_sandwich_from_statsmodels_has_the_same_limits(data):
         sw.hypotheses(sw.avg_slopes(result, "year"), joint=True)
 
 
+@pytest.mark.parametrize(("outcome", "family"), [("y", "Binomial"), ("amount", "Gaussian")])
+def test_so_has_a_gee(data, outcome, family, tmp_path):
+    import statsmodels.api as sm
+
+    data = data.assign(firm=data.firm % 8, t=(data.firm % 8 == 3) * 1)
+    options = {"family": getattr(sm.families, family)(), "cov_struct": sm.cov_struct.Exchangeable()}
+    result = sm.GEE.from_formula(f"{outcome} ~ t + x", "firm", data, **options).fit()
+    model = sw.from_statsmodels(result)
+    model.save(tmp_path / "gee.json")
+    for own in (model, sw.load(tmp_path / "gee.json", data)):
+        assert own.coefficients()["std_error"].to_list()[1:] == [None, pytest.approx(result.bse["x"])]
+        found = sw.avg_slopes(own, ["t", "x"])
+        assert found["std_error"].is_null().to_list() == [True, False] and noted(found, "firm = 3")
+    assert sw.avg_slopes(model, ["t", "x"], vcov=sw.Simulation(20))["std_error"].is_null().to_list() == [True, False]
+
+
 @pytest.mark.parametrize("rare", [0, 1, 3])
 def test_resamples_that_lose_an_ordered_level_count(rare):
     y = np.append(np.resize([level for level in range(4) if level != rare], 59), rare)

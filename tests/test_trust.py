@@ -22,7 +22,8 @@ def with_rare(data, level, outcome=0):
 def test_a_separated_level_is_exact(data, level, outcome, family, value):
     data = with_rare(data, level, value)
     model, rest = sw.fit(f"{outcome} ~ x + g", data, family), sw.fit(f"{outcome} ~ x + g", data[12:], family)
-    assert noted(model, f"g = {level}") and noted(model, "firth=True") and model.nobs == 300
+    assert noted(model, f"g = {level}") and model.nobs == 300
+    assert noted(model, "firth=True") == (family == "logit")
     assert np.isinf(column(model.coefficients())).any()
     rows = sw.predictions(model)
     assert (column(rows)[:12] == value).all() and rows["std_error"].null_count() == 12

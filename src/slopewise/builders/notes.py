@@ -8,6 +8,7 @@ import numpy as np
 
 from slopewise.data.sample import Sample
 from slopewise.errors import listing
+from slopewise.families.binary import Logit
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.model import Outcome
 from slopewise.notes import Note, Topic
@@ -18,7 +19,7 @@ from slopewise.public.model import Model
 _VISIBLE_GAIN = 0.01  # log likelihoods are printed to two decimals
 
 
-def _separation(separation: Separation, outcome: Outcome) -> Iterator[Note]:
+def _separation(separation: Separation, outcome: Outcome, *, takes_firth: bool) -> Iterator[Note]:
     speeds = sorted({float(speed) for cells in separation.crosses for speed in cells.speeds.ravel() if speed})
     for speed, (index, boundary) in itertools.product(reversed(speeds), enumerate(separation.boundaries)):
         if not (found := [cell for cells in separation.crosses for cell in cells.described(index, speed)]):
@@ -30,9 +31,7 @@ def _separation(separation: Separation, outcome: Outcome) -> Iterator[Note]:
         finding = boundary.finding.format(rows=rows, outcome=outcome.name, event=event)
         yield Note(Topic.SEPARATION, f"Separation: {finding}.")
     if any(cells.variables for cells in separation.crosses):
-        family = separation.specification.family
-        is_binary = family.outcome_kind == "binary" and not family.is_in_parts
-        remedy = "firth=True gives finite estimates" if is_binary else "Merge the level; firth=True helps only a logit"
+        remedy = "firth=True gives finite estimates" if takes_firth else "Merge the level for finite estimates"
         yield Note(
             Topic.SEPARATION,
             "A separated level's coefficient is infinite, and effects that set it have no standard error where they "
@@ -40,9 +39,11 @@ def _separation(separation: Separation, outcome: Outcome) -> Iterator[Note]:
         )
 
 
-def fit_notes(fit: MaximumLikelihood, outcome: Outcome, sample: Sample) -> tuple[str, ...]:
+def fit_notes(fit: MaximumLikelihood, outcome: Outcome, sample: Sample, *, is_plain: bool = True) -> tuple[str, ...]:
+    """It is plain if the model is this fit alone, with no random effects or working correlation."""
     specification, separation = fit.problem.specification, fit.problem.likelihood.separation
-    notes = [*sample.notes, *_separation(separation, outcome)]
+    takes_firth = is_plain and type(specification.family) is Logit and not sample.has_sampling_weights
+    notes = [*sample.notes, *_separation(separation, outcome, takes_firth=takes_firth)]
     notes += [
         Note(Topic.FIT, boundary.simpler.format(family=specification.family.name))
         for boundary in fit.simplified

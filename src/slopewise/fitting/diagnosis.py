@@ -67,8 +67,10 @@ def no_peak(problem: Problem, ended: Climb) -> SlopewiseError:
             "limit. Merge rare levels, drop those terms, or choose a simpler model."
         )
     terms = [term for own in moved for term in own]
-    remedy = "Pass firth=True, or drop or coarsen" if family.outcome_kind == "binary" else "Merge rare levels, or drop"
+    remedy = "Merge rare levels, or drop those terms"
+    if family.outcome_kind == "binary":
+        remedy = "Drop or coarsen those terms, or pass firth=True in a logit without sampling weights or random effects"
     return SlopewiseError(
         f"Separation: {listing(terms)} {'predicts' if len(terms) == 1 else 'together predict'} the outcome perfectly "
-        f"in some or all rows, so the coefficients are infinite. {remedy} those terms."
+        f"in some or all rows, so the coefficients are infinite. {remedy}."
     )

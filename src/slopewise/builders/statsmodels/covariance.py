@@ -90,7 +90,7 @@ def _ours(model: Model, result: Any, clusters: tuple[str, ...], scale: float | N
     return dataclasses.replace(found, root=found.root * np.sqrt((rows - 1) / max(rows - rank, 1)))
 
 
-def _is_singular(matrix: Array) -> bool:
+def is_singular(matrix: Array) -> bool:
     errors = np.sqrt(matrix.diagonal())
     return not errors.all() or np.linalg.eigvalsh(matrix / np.outer(errors, errors))[0] < 1e-9
 
@@ -100,7 +100,7 @@ def _ours_if_singular(model: Model, result: Any, clusters: tuple[str, ...], matr
     is_same_formula = cov_type.name_of(result).startswith("HC") or (
         cov_type.name_of(result) == "cluster" and cov_type.option(result, "use_correction")
     )
-    if not is_same_formula or not _is_singular(matrix):
+    if not is_same_formula or not is_singular(matrix):
         return None
     found = _ours(model, result, clusters, None)
     if found is None or not isinstance(variance := found.variance, SandwichVariance):

@@ -10,13 +10,16 @@ from slopewise.arrays import Array
 from slopewise.builders import foreign
 from slopewise.builders.notes import fit_notes, with_notes
 from slopewise.builders.statsmodels import refits
-from slopewise.builders.statsmodels.covariance import as_given, finished, sampling_of, their_matrix
+from slopewise.builders.statsmodels.covariance import as_given, finished, is_singular, sampling_of, their_matrix
 from slopewise.builders.statsmodels.fitted import Fitted
 from slopewise.builders.statsmodels.maximum import NOT_CONVERGED, our_maximum
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import SumOfSquares
+from slopewise.inference.covariance import sandwich
+from slopewise.inference.vcov import Sandwich
 from slopewise.notes import Note, Topic
 from slopewise.public.model import Model
+from slopewise.sampling.sandwich_variance import SandwichVariance
 
 _FEW_GROUPS = 20
 _GEE_ERRORS = {"robust": "robust", "naive": "naive", "bias_reduced": "bias-reduced"}
@@ -82,7 +85,9 @@ def _with_separation(model: Model) -> Model:
     if (fit := our_maximum(model)) is None or not fit.predictor.is_separated:
         return model
     predictor = dataclasses.replace(model.predictor, estimability=fit.predictor.estimability)
-    return with_notes(dataclasses.replace(model, predictor=predictor), *fit_notes(fit, model.outcome, model.sample))
+    return with_notes(
+        dataclasses.replace(model, predictor=predictor), *fit_notes(fit, model.outcome, model.sample, is_plain=False)
+    )
 
 
 def _with_untold_directions(model: Model) -> Model:
@@ -92,6 +97,25 @@ def _with_untold_directions(model: Model) -> Model:
     root = np.hstack([own.root, np.diag(np.linalg.norm(own.root, axis=1))])
     variance = dataclasses.replace(own.variance, signs=np.pad(own.variance.signs, (0, len(root))))
     return dataclasses.replace(model, covariance=dataclasses.replace(own, root=root, variance=variance))
+
+
+def _with_lone_groups(model: Model) -> Model | None:
+    """Its own errors, in a sandwich that knows what rests on one group; None if nothing does.
+
+    That is a property of the rows too, so the fit that takes them as independent finds it.
+    """
+    own = model.covariance
+    assert own is not None and isinstance(own.variance, SumOfSquares)
+    if (fit := our_maximum(model)) is None:
+        return None
+    ours = sandwich(dataclasses.replace(model, fit=fit, predictor=fit.predictor), Sandwich(own.sampling))
+    if not isinstance(ours.variance, SandwichVariance) or not ours.variance.has_lone_directions:
+        return None
+    root = np.linalg.lstsq(ours.root, own.root, rcond=1e-15)[0]
+    meat = root * own.variance.signs @ root.T
+    variance = dataclasses.replace(ours.variance, meats=[meat], residual_dof=own.variance.residual_dof)
+    found = dataclasses.replace(own, root=ours.root, variance=variance, null_notes=ours.null_notes)
+    return dataclasses.replace(model, covariance=found)
 
 
 def _gee(model: Model, fitted: Fitted, matrix: Array | None) -> Model:
@@ -112,8 +136,11 @@ def _gee(model: Model, fitted: Fitted, matrix: Array | None) -> Model:
         note="A GEE is population-averaged: its effects and ratios compare populations, not rows of one group.",
         method=f"GEE, {working}",
     )
-    is_singular = matrix is not None and result.cov_type != "naive" and count <= len(matrix)
-    return _with_untold_directions(model) if is_singular else model
+    if matrix is None or result.cov_type == "naive":
+        return model
+    if is_singular(matrix) and (found := _with_lone_groups(model)) is not None:
+        return found
+    return _with_untold_directions(model) if count <= len(matrix) else model
 
 
 def gee(model: Model, fitted: Fitted) -> Model:
