@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import statsmodels.api as sm
@@ -199,6 +200,17 @@ def test_lr_test_sees_nesting_in_any_coding():
     np.testing.assert_allclose(
         sw.lr_test(small, large).to_polars().select("statistic", "p_value", "df").row(0), expected
     )
+
+
+def test_lr_test_allows_for_overdispersion():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=300), "y": rng.poisson(rng.gamma(1, 5, 300))})
+    small, large = (smf.glm(formula, data, family=sm.families.Poisson()).fit() for formula in ("y ~ 1", "y ~ x"))
+    statistic, dispersion = small.deviance - large.deviance, large.pearson_chi2 / large.df_resid
+    found = sw.lr_test(*(sw.fit(formula, data, "poisson") for formula in ("y ~ 1", "y ~ x")))
+    assert found.to_polars().row(0) == pytest.approx((statistic, 1, stats.chi2.sf(statistic / dispersion, 1)))
+    with refuses("not a count"):
+        sw.lr_test(*(sw.fit(formula, data.assign(y=data.y / 7), "poisson") for formula in ("y ~ 1", "y ~ x")))
 
 
 def test_lr_test_of_alpha_halves_the_p_value():

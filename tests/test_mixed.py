@@ -193,8 +193,55 @@ def test_each_copy_of_a_redrawn_cluster_has_groups_of_its_own():
 def test_overdispersion_within_groups_gets_robust_errors():
     d = table().assign(extra=table()["count"] * table().fw)
     assert "clustered by school" in str(sw.fit("extra ~ x + (1 | school)", d, "poisson"))
-    assert noted(sw.avg_slopes(sw.fit("extra ~ x + (1 | school) + (1 | item)", d, "poisson")), "may be too small")
     assert "model-based" in str(sw.fit("count ~ x + treated + (x | school) + (1 | room)", d, "poisson"))
+
+
+@pytest.mark.parametrize("kind", ["poisson", "trials", "linear"])
+def test_crossed_groups_get_errors_that_are_robust_within_them(kind, tmp_path):
+    rng, (a, b) = np.random.default_rng(1), np.divmod(np.arange(1500), 50)
+    d = pd.DataFrame({"a": a, "b": b, "within": (rng.random(1500) < 0.1) * 1, "between": a % 2, "n": 30})
+    effects, noise = rng.normal(0, 0.6, 30)[a] + rng.normal(0, 0.4, 50)[b], rng.normal(0, 0.7, 1500)
+    d["y"], options = {
+        "poisson": (rng.poisson(np.exp(1.5 + effects + noise)), {"family": "poisson"}),
+        "trials": (rng.binomial(30, stats.logistic.cdf(effects + noise)), {"trials": "n"}),
+        "linear": ((rng.random(1500) < 0.08 + 0.06 * effects + 0.4 * d.within) * 1, {"family": "linear"}),
+    }[kind]
+    model = sw.fit("y ~ within + between + (1 | a) + (1 | b)", d, **options)
+    plain = sw.fit(model.formula, d, vcov="model", **options)
+    own, naive = (column(each.coefficients(), "std_error") for each in (model, plain))
+    absorbed = column(sw.fit("y ~ within | a + b", d, **options).coefficients(), "std_error")
+    assert own[1] == pytest.approx(absorbed[0], rel=0.05) and own[1] > 1.4 * naive[1]
+    assert own[2] == pytest.approx(naive[2], rel=0.1) and "robust within" in str(model)
+    model.save(tmp_path / "model.json")
+    for random in ("average", "fitted"):
+        each = (sw.avg_slopes(m, random=random) for m in (model, sw.load(tmp_path / "model.json", d)))
+        assert_same(*each, 1e-6)
+    with refuses("crossed"):
+        sw.avg_slopes(model, vcov="bootstrap")
+
+
+def test_a_variance_that_only_laplace_s_method_sees_is_refused():
+    def pairs(size, intercept, deviation):
+        rng, pair = np.random.default_rng(0), np.arange(800) // size
+        x, shared = rng.normal(size=800), rng.normal(0, deviation, 800)[pair] + rng.normal(0, 0.4, 20)[pair % 20]
+        return {"y": (rng.logistic(size=800) < intercept + x / 2 + shared) * 1, "x": x, "pair": pair, "town": pair % 20}
+
+    formula, rare = "y ~ x + (1 | town) + (1 | pair)", pairs(2, -3, 2)
+    with refuses("Laplace's approximation, and it fails for pair"):
+        sw.fit(formula, rare)
+    assert rows(sw.fit(formula, rare, quadrature=1).coefficients())["sd(Intercept|pair)"]["estimate"] > 5
+    assert 3 < rows(sw.fit(formula, pairs(8, 0, 5)).coefficients())["sd(Intercept|pair)"]["estimate"] < 7
+
+
+def test_separation_offers_firth_s_penalty_only_where_it_is_taken():
+    d = table().assign(y=table().y * (table().g != "a"))
+    assert noted(sw.fit("y ~ g", d), "firth=True")
+    for other in (
+        sw.fit("y ~ g + (1 | school)", d),
+        sw.fit("y ~ g", d, "probit"),
+        sw.fit("y ~ g", d, sample_weights="fw"),
+    ):
+        assert noted(other, "Merge the level") and not noted(other, "firth")
 
 
 def test_likelihood_ratios_on_the_boundary():

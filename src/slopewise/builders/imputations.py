@@ -12,9 +12,8 @@ from slopewise.data.rows import MemoryRows
 from slopewise.data.sample import Sample, read_sample
 from slopewise.design.conditions import Condition
 from slopewise.errors import SlopewiseError, listing
-from slopewise.inference.covariance import covariance
+from slopewise.inference.covariance import default_sandwich
 from slopewise.inference.pooling import each_imputation, pooled_notes
-from slopewise.inference.vcov import CR2, Sandwich
 from slopewise.notes import Note, Topic
 from slopewise.public.model import Model
 from slopewise.sources import imputations
@@ -100,7 +99,7 @@ def _with_one_kind_of_error(models: Sequence[Model]) -> list[Model]:
     for model in models:
         own = model.covariance
         if own is not None and own.is_model_based:
-            own = covariance(model, Sandwich(correction=CR2))
+            own = default_sandwich(model)
         assert own is not None
         own = dataclasses.replace(own, label=chosen[0].label, is_default=True)
         found.append(dataclasses.replace(model, covariance=own))

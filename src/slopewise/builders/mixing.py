@@ -28,6 +28,7 @@ from slopewise.families.poisson import Poisson
 from slopewise.inference.mixed_units import fit_of
 from slopewise.mixed.fit import Method, MixedFit
 from slopewise.mixed.numbering import numbered_within
+from slopewise.mixed.overstatement import overstated
 from slopewise.mixed.search import QUADRATURE_ERROR
 from slopewise.mixed.terms import Groups, RandomEffects
 from slopewise.model import FittedModel, Outcome
@@ -119,6 +120,17 @@ def _check_groups(term: RandomEffects, specification: Specification, nobs: int) 
             )
 
 
+def _check_approximation(fit: MixedFit) -> None:
+    """Laplace's method, unless it was asked for by name."""
+    if fit.is_laplace and fit.method.quadrature is None and (found := overstated(fit.peak)):
+        raise SlopewiseError(
+            f"Several groupings need Laplace's approximation, and it fails for {found.name}, whose groups tell too "
+            f"little: it gives a standard deviation of {found.by_laplace:.1f} where quadrature gives about "
+            f"{found.by_quadrature:.1f}, and inflates the coefficients too. Keep {found.name} as the only grouping, "
+            "with the others as terms or as clusters in vcov=. quadrature=1 gives Laplace's fit all the same."
+        )
+
+
 def fit(
     specification: Specification,
     formula: Formula,
@@ -141,7 +153,9 @@ def fit(
             terms.append(RandomEffects(groups, design, written.is_correlated))
         for term in terms:
             _check_groups(term, specification, sample.nobs)
-        return MixedFit.of(specification, terms, rows, method)
+        found = MixedFit.of(specification, terms, rows, method)
+        _check_approximation(found)
+    return found
 
 
 def refit(model: FittedModel, specification: Specification, sample: Sample, only: Collection[str] | None) -> MixedFit:
@@ -221,7 +235,7 @@ def _numbering_notes(fit: MixedFit) -> Iterator[Note]:
 
 
 def notes(fit: MixedFit, outcome: Outcome, sample: Sample) -> tuple[str, ...]:
-    found, family = list(fit_notes(fit.ordinary, outcome, sample)), fit.regression.family
+    found, family = list(fit_notes(fit.ordinary, outcome, sample, is_plain=False)), fit.regression.family
     if type(family) is not type(fit.asked.family):
         found.append(Note(Topic.FIT, NO_OVERDISPERSION.format(family=family.name)))
     with numerics():

@@ -79,7 +79,7 @@ def _within_groups(model: Model) -> Iterator[Finding]:
     if is_poisson or model.estimated("This check")[1].rows.reduce(_kinds)[2]:
         reason = mixed.reason_for_sandwich(model)
         remedy = "Use family='negbin'." if is_poisson else "Add a random effect for each row."
-        yield Finding.of("dispersion", reason is not None, f"Within groups, {reason}.", remedy)
+        yield Finding.of("dispersion", reason is not None, f"Within groups, {reason and reason.text}.", remedy)
 
 
 def dispersion(model: Model) -> Iterator[Finding]:

@@ -16,6 +16,7 @@ from slopewise.errors import SlopewiseError
 from slopewise.families.base import Family
 from slopewise.families.poisson import Poisson
 from slopewise.fitting.at_peak import AtPeak
+from slopewise.inference.covariance import reason_for_sandwich
 from slopewise.inference.fitted_likelihood import MANY_PARAMETERS, FittedLikelihood
 from slopewise.present.numerals import Text, p_clause
 from slopewise.public.estimates import Estimates
@@ -80,6 +81,20 @@ def p_value_of(
     return float(special.chdtrc(df, statistic / _inflation(df, small, large)))
 
 
+def _dispersion(large: Model) -> tuple[float, list[str]]:
+    """What divides the statistic, as in a quasi-likelihood test (McCullagh 1983), and a note that says so."""
+    own = large.covariance
+    if own is None or own.is_model_based or (reason := reason_for_sandwich(large)) is None:
+        return 1.0, []
+    if reason.dispersion is not None:
+        # A zero equation's part of the statistic does not shrink with the counts' variance.
+        found = max(reason.dispersion, 1) if large.family.is_in_parts else reason.dispersion
+        return found, [f"The p-value is that of the statistic over {found:,.2f}, because {reason.text}."]
+    if isinstance(getattr(large.family, "counts", large.family), Poisson):
+        raise SlopewiseError(f"A likelihood-ratio test takes the likelihood as true, and {reason.text}. {_WALD}.")
+    return 1.0, []  # with few rows to a parameter, which `_inflation` allows for
+
+
 def _on_the_edge(variances: int, frees_alpha: bool) -> str:
     if variances + frees_alpha > 1:
         return (
@@ -93,7 +108,8 @@ def lr_test(small: Model | Any, large: Model | Any) -> Estimates:
     """The likelihood-ratio test of a model against a larger one, as `statistic`, `df` and `p_value`.
 
     Both must use the same rows and have model-based errors, and `large` must be able to give every fit that `small`
-    can. Absorbed effects count as their dummies would, so a set of them can be tested.
+    can. Where counts or trials vary more or less than `large` assumes, the p-value allows for their dispersion.
+    Absorbed effects count as their dummies would, so a set of them can be tested.
     A Poisson model is nested in its negative binomial, and a parallel ordered model in a nonparallel one.
     Random effects can be tested too, on the edge of their range. REML fits are refitted by maximum likelihood, unless
     they differ in their random terms alone.
@@ -140,16 +156,17 @@ def lr_test(small: Model | Any, large: Model | Any) -> Estimates:
     statistic = max(2 * (heights[1] - heights[0]), 0)
     is_adjusted = more.is_corrected or more.is_crowded
     with numerics():
-        p_value = p_value_of(statistic, df, fewer, more, is_adjusted=is_adjusted)
-    if is_adjusted and abs(p_value - special.chdtrc(df, statistic)) > 1e-3 * p_value:
+        dispersion, dispersion_notes = _dispersion(large)
+        scaled = statistic / dispersion
+        p_value = p_value_of(scaled, df, fewer, more, is_adjusted=is_adjusted)
+    if is_adjusted and abs(p_value - special.chdtrc(df, scaled)) > 1e-3 * p_value:
         how = "is that of the exact F test" if large.family.is_least_squares else "allows for that"
         notes.append(f"With so few rows to a parameter the statistic runs above a chi-square. The p-value {how}.")
     frees_alpha = nesting.frees_alpha(small, large)
     if frees_alpha or variances:  # Self and Liang (1987); with several, Kodde and Palm's (1986) bound
-        p_value = (p_value + (special.chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-8)) / 2
+        p_value = (p_value + (special.chdtrc(df - 1, scaled) if df > 1 else statistic < 1e-8)) / 2
         notes.append(_on_the_edge(variances or 0, frees_alpha))
-    if large.covariance is not None and not large.covariance.is_model_based:
-        notes.append(f"The test assumes a variance that the data reject: errors are {large.covariance.label}. {_WALD}.")
+    notes += dispersion_notes
     table = pl.DataFrame({"statistic": [float(statistic)], "df": [df], "p_value": [float(p_value)]})
     heading = f"Likelihood-ratio test (chi-squared) of {small.formula} against {large.formula}"
     return _Test.titled(table, large, heading, notes)

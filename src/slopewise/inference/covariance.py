@@ -12,7 +12,7 @@ from slopewise.errors import SlopewiseError
 from slopewise.estimates.variance import SumOfSquares
 from slopewise.families.loglinear import smearing_error
 from slopewise.fitting.likelihood import Likelihood
-from slopewise.inference.defaults import reason_for_sandwich
+from slopewise.inference import defaults
 from slopewise.inference.replicates import replicate_covariance
 from slopewise.inference.sandwich import residual_dof, uses_t
 from slopewise.inference.sandwich import sandwich as dense_sandwich
@@ -76,19 +76,33 @@ def sandwich(model: FittedModel, vcov: Sandwich) -> Covariance:
     return dense_sandwich(model, vcov)
 
 
-def suitable_covariance(model: FittedModel) -> Covariance:
-    """For a new fit whose `vcov` was left out."""
+def reason_for_sandwich(model: FittedModel) -> defaults.Reason | None:
+    if model.predictor.groupings:
+        from slopewise.inference import mixed
+
+        return mixed.reason_for_sandwich(model)
+    return defaults.reason_for_sandwich(model)
+
+
+def default_sandwich(model: FittedModel) -> Covariance:
+    """For data that reject the model-based errors."""
     with numerics():
         if model.predictor.groupings:
             from slopewise.inference import mixed
 
-            return mixed.suitable_covariance(model)
-        if (reason := reason_for_sandwich(model)) is None:
-            return dataclasses.replace(model_based(model), is_default=True)
+            return mixed.default_sandwich(model)
         after_largest = sorted(model.predictor.absorbed.values())[:-1]
         has_leverages = sum(after_largest) <= limits.LEVERAGED_LEVELS.most
-        found = sandwich(model, Sandwich(correction=CR2 if has_leverages else "HC1"))
-    return dataclasses.replace(found, label=f"{found.label}, because {reason}", is_default=True)
+        return sandwich(model, Sandwich(correction=CR2 if has_leverages else "HC1"))
+
+
+def suitable_covariance(model: FittedModel) -> Covariance:
+    """For a new fit whose `vcov` was left out."""
+    with numerics():
+        if (reason := reason_for_sandwich(model)) is None:
+            return dataclasses.replace(model_based(model), is_default=True)
+    found = default_sandwich(model)
+    return dataclasses.replace(found, label=f"{found.label}, because {reason.text}", is_default=True)
 
 
 def _supplied(model: FittedModel, vcov: Supplied) -> Covariance:

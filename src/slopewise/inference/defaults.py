@@ -70,6 +70,13 @@ class Dispersion(NamedTuple):
     most: float = _MOST
 
 
+class Reason(NamedTuple):
+    """Why the model-based errors would be wrong."""
+
+    text: str
+    dispersion: float | None = None  # Pearson's, where that is the reason
+
+
 def _rejected_dispersion(sums: Array, test: Dispersion) -> float | None:
     """Pearson's dispersion, if either the scores' sum or that of their standardised values rejects 1."""
     (count, standardised, excess, variance, spread, pearson), (parameters, least, most) = sums, test
@@ -90,29 +97,32 @@ def _outcome_kinds(block: Block) -> Array:
     return np.array([np.count_nonzero(y % 1), np.count_nonzero((y != 0) & (y != 1))])
 
 
-def reason_for_sandwich(model: FittedModel, test: Dispersion | None = None) -> str | None:
-    """Why the model-based errors would be wrong, if they would."""
+def reason_for_sandwich(model: FittedModel, test: Dispersion | None = None) -> Reason | None:
     (fit, sample), family, predictor = model.estimated("A default vcov"), model.family, model.predictor
     test = test or Dispersion(fit.mean_parameters)
     if sample.has_sampling_weights:
-        return "the rows have sampling weights"
+        return Reason("the rows have sampling weights")
     if model.outcome.is_proportion and not family.has_density:
-        return "the outcome is a proportion"
+        return Reason("the outcome is a proportion")
     if TRIALS in sample.roles.weights:
         found = _rejected_dispersion(sample.rows.reduce(functools.partial(_binomial_sums, predictor)), test)
-        return None if found is None else f"the successes vary {found:,.1f} times as much as independent trials would"
+        if found is None:
+            return None
+        return Reason(f"the successes vary {found:,.1f} times as much as independent trials would", found)
     if family.is_least_squares and model.outcome.event is not None:
-        return "a linear model of a 0/1 outcome has no constant variance"
+        return Reason("a linear model of a 0/1 outcome has no constant variance")
     is_crowded = fit.mean_parameters >= max(MANY_PARAMETERS, sample.nobs / _ENOUGH_ROWS_EACH)
     if is_crowded and isinstance(family, NegativeBinomial | Gamma):
-        return "so few rows for each parameter understate the dispersion"
+        return Reason("so few rows for each parameter understate the dispersion")
     if not isinstance(getattr(family, "counts", family), Poisson):
         return None
     fractions, others = sample.compact.reduce(_outcome_kinds)
     if not others:
-        return "a 0/1 outcome does not vary as Poisson counts do"
+        return Reason("a 0/1 outcome does not vary as Poisson counts do")
     if fractions:
-        return "the outcome is not a count"
+        return Reason("the outcome is not a count")
     visit = functools.partial(_truncated_sums if family.is_in_parts else _poisson_sums, predictor)
     found = _rejected_dispersion(sample.compact.reduce(visit), test)
-    return None if found is None else f"the counts vary {found:,.1f} times as much as a Poisson model assumes"
+    if found is None:
+        return None
+    return Reason(f"the counts vary {found:,.1f} times as much as a Poisson model assumes", found)

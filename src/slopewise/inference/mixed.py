@@ -1,10 +1,13 @@
 """The covariance of a model with random effects, and the model as `random=` asks for it."""
 
 import dataclasses
+import functools
 from typing import Any, TypeVar
 
 import numpy as np
 
+from slopewise.arrays import Array
+from slopewise.data.block import OUTCOME, Block
 from slopewise.data.inventory import TRIALS
 from slopewise.families.poisson import Poisson
 from slopewise.fitting.saved_fit import SavedFit
@@ -16,8 +19,9 @@ from slopewise.mixed.fit import MixedFit
 from slopewise.mixed.predictor import MixedRegression
 from slopewise.mixed.variance import MixedVariance, WithEffects
 from slopewise.model import FittedModel
-from slopewise.notes import Note, Topic
+from slopewise.predictors.base import RESPONSE
 from slopewise.predictors.random import Random
+from slopewise.predictors.scenarios import UNCHANGED
 from slopewise.sampling.covariance import Covariance
 
 M = TypeVar("M", bound=FittedModel)
@@ -67,7 +71,9 @@ def given(model: M, random: Random) -> M:
 
 def model_based(model: FittedModel) -> Covariance:
     fit = fit_of(model)[0]
-    own = Covariance(fit.jacobian @ fit.peak.root, MixedVariance.at(fit.peak), "model-based", is_model_based=True)
+    own = Covariance(
+        fit.jacobian @ fit.peak.root, MixedVariance.at(fit.peak, fit.peak.root), "model-based", is_model_based=True
+    )
     return _for_predictor(fit, own)
 
 
@@ -77,7 +83,7 @@ def sandwich(model: FittedModel, vcov: Sandwich) -> Covariance:
     return _for_predictor(fit_of(model)[0], sandwiches([plain], [member_of(plain, vcov)], vcov, observations)[0])
 
 
-def reason_for_sandwich(model: FittedModel) -> str | None:
+def reason_for_sandwich(model: FittedModel) -> defaults.Reason | None:
     """As without random effects, but given them. Only too much variance counts, since fitted effects hide some."""
     fit, sample = fit_of(model)[0], model.estimated("A default vcov")[1]
     if not isinstance(model.family, Poisson) and TRIALS not in sample.roles.weights:
@@ -87,12 +93,40 @@ def reason_for_sandwich(model: FittedModel) -> str | None:
     return defaults.reason_for_sandwich(within, defaults.Dispersion(used, -np.inf, _OVERDISPERSED))
 
 
-def suitable_covariance(model: FittedModel) -> Covariance:
-    if (reason := reason_for_sandwich(model)) is None:
-        return dataclasses.replace(model_based(model), is_default=True)
-    if fit_of(model)[0].units.top is None:
-        remedy = "Use family='logit'" if model.outcome.event and not model.family.link else "Add an effect for each row"
-        text = f"These errors may be too small, because {reason}, and crossed groups have no robust ones. {remedy}."
-        return dataclasses.replace(model_based(model), notes=(Note(Topic.ERRORS, text),), is_default=True)
-    found = sandwich(model, Sandwich())
-    return dataclasses.replace(found, label=f"{found.label}, because {reason}", is_default=True)
+def _excess_information(within: MixedRegression, directions: Array, inflation: float, block: Block) -> Array:
+    """(directions, directions): by how much the rows' squared scores exceed what the model expects of them."""
+    values, jacobian = within.on(block).predict(UNCHANGED, RESPONSE, (), with_jacobian=True)
+    assert jacobian is not None
+    mean, trials = np.broadcast_to(values[0, 0], block.size), block.columns.get(TRIALS, 1)
+    if within.family.is_least_squares:
+        variance = np.full(block.size, within.components[-1].value ** 2)
+    else:
+        variance = mean * (1 - mean) / trials if within.family.link else mean
+    with np.errstate(all="ignore"):  # rows that are predicted perfectly have no variance, and add nothing
+        excess = (inflation * (block.columns[OUTCOME] - mean) ** 2 / variance - 1) / variance
+    changes = np.nan_to_num(jacobian.along(within.directions(directions))[0])
+    return changes * np.where(np.isfinite(excess), excess * block.counts() / trials, 0) @ changes.T
+
+
+def _robust_within(model: FittedModel) -> Covariance:
+    """Crossed groups have no independent units, but given their effects the rows are independent.
+
+    So the variance of the coefficients' scores is the model's, with its part for each row's own noise replaced by that
+    row's squared score. A row's mean moves with the coefficients directly, and through the fitted effects.
+    """
+    fit, sample = fit_of(model)[0], model.estimated("A default vcov")[1]
+    peak, width = fit.peak, fit.peak.coefficient_count
+    directions = np.vstack([fit.jacobian, peak.effect_derivatives[fit.order]])[:, :width]
+    rows = sample.rows.reduce(lambda block: float((block.counts() / block.columns.get(TRIALS, 1)).sum()))
+    inflation = rows / max(rows - width - peak.effective_effects, 1)
+    excess = sample.rows.reduce(
+        functools.partial(_excess_information, fit.given("fitted").predictor, directions, inflation)
+    )
+    values, vectors = np.linalg.eigh(peak.root[:width].T @ excess @ peak.root[:width])
+    root = peak.root @ vectors * np.sqrt(np.maximum(1 + values, 1e-6))
+    own = Covariance(fit.jacobian @ root, MixedVariance.at(peak, root), "model-based between groups, robust within")
+    return _for_predictor(fit, own)
+
+
+def default_sandwich(model: FittedModel) -> Covariance:
+    return _robust_within(model) if fit_of(model)[0].units.top is None else sandwich(model, Sandwich())

@@ -226,7 +226,7 @@ def over_groups(model: FittedModel, vcov: Sandwich) -> Sandwich:
 
 def own_sandwich(model: FittedModel, job: str, remedy: str) -> Sandwich:
     """That with which a job repeats what the model's own errors assume."""
-    if model.predictor.groupings and (model.covariance is None or model.covariance.is_model_based):
+    if model.predictor.groupings and (model.covariance is None or model.covariance.sampling == Independent()):
         return over_groups(model, Sandwich())
     if model.covariance is None:
         return Sandwich()

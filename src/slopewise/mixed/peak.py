@@ -37,6 +37,10 @@ class Peak:
     def family(self) -> Family:
         return self._model.family
 
+    @property
+    def coefficient_count(self) -> int:
+        return self._model.coefficients.stop
+
     @cached_property
     def _transform(self) -> Array:
         """(parameters, parameters). It also turns each column of a root so that its diagonal is not negative."""

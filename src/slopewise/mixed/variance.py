@@ -12,16 +12,17 @@ from slopewise.mixed.peak import Peak
 
 @dataclass(frozen=True, eq=False)
 class MixedVariance(Variance):
-    """Its coordinates are those of the peak's root: uncorrelated, with variance 1."""
+    """Its coordinates are those of a root: uncorrelated, with variance 1."""
 
     freedom: Freedom
     inverse_root: Array  # (coordinates, the peak's parameters)
 
     @classmethod
-    def at(cls, peak: Peak) -> "MixedVariance":
-        lengths = np.linalg.norm(peak.root, axis=1)
+    def at(cls, peak: Peak, root: Array) -> "MixedVariance":
+        """`root` is (the peak's parameters, coordinates)."""
+        lengths = np.linalg.norm(root, axis=1)
         lengths[lengths == 0] = 1
-        return cls(peak.freedom, np.linalg.pinv(peak.root / lengths[:, None]) / lengths)
+        return cls(peak.freedom, np.linalg.pinv(root / lengths[:, None]) / lengths)
 
     def of(self, gradients: Array) -> Array:
         return np.square(gradients).sum(axis=1)
