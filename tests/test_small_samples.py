@@ -322,6 +322,8 @@ def test_the_bootstrap_of_few_clusters_is_widened_to_their_degrees_of_freedom(da
     drawn = sw.avg_slopes(model, "x", vcov=vcov)
     multiple = (drawn["conf_high"][0] - drawn["conf_low"][0]) / (2 * drawn["std_error"][0])
     assert multiple == pytest.approx(stats.t.ppf(0.975, drawn["df"][0]), rel=0.08)
+    far = sw.avg_predictions(model, vcov=vcov)  # no draw is near 0
+    assert far["p_value"][0] == pytest.approx(2 / 201)
     both = sw.compare_models({"small": sw.fit("y ~ x", data), "large": model}, "x", vcov=vcov, hypothesis="pairwise")
     assert 3 < both["df"][0] <= 5
 

@@ -136,11 +136,19 @@ class Numbers:
 
     def tails(self, null: float | Array) -> tuple[Array, Array]:
         """The p-values against the alternatives "above `null`" and "below `null`"."""
-        if isinstance(self.spread, Draws):
-            above, below = self.spread.tails(null)
-            return self._by_t(above), self._by_t(below)
-        statistic = self.statistic(null, self.std_error)
-        return lower_tail(-statistic, self.dof), lower_tail(statistic, self.dof)
+        with np.errstate(all="ignore"):
+            statistic = self.statistic(null, self.std_error)
+        above, below = lower_tail(-statistic, self.dof), lower_tail(statistic, self.dof)
+        if not isinstance(spread := self.spread, Draws):
+            return above, below
+
+        def of_draws(share: Array, of_statistic: Array) -> Array:
+            """With no draw in a tail, t's is only an upper bound, and with few degrees of freedom a poor one."""
+            bound = self._by_t(share)
+            return np.where(share <= spread.least_tail, np.fmax(share, np.fmin(bound, of_statistic)), bound)
+
+        drawn_above, drawn_below = spread.tails(null)
+        return of_draws(drawn_above, above), of_draws(drawn_below, below)
 
     def _by_t(self, tail: Array) -> Array:
         """A share of draws, which came from a normal distribution, as the tail of t."""
@@ -182,17 +190,17 @@ class Numbers:
             statistic = self.statistic(null, errors)
             if isinstance(self.spread, Separate) and self.spread.from_draws:
                 low, high, p_value = self.spread.from_draws
+                p_value = 2 * self._by_t(p_value / 2)
             elif isinstance(self.spread, Draws):
                 low, high = self.spread.limits(self.conf_level)
-                p_value = np.minimum(2 * np.minimum(*self.spread.tails(null)), 1)
+                p_value = np.minimum(2 * np.minimum(*self.tails(null)), 1)
             else:
                 are_settled = all(end in self.settled for end in _LIMITS)
                 low, high = [self.settled[end] for end in _LIMITS] if are_settled else self.ordinary_limits()
                 p_value = elementwise(_both_tails, statistic, *([] if self.dof is None else [self.dof]))
             found = dict(zip(STATISTICS, (self.estimate, errors, statistic, p_value, low, high), strict=True))
             if self.is_drawn:
-                widened = self._widened(low), self._widened(high), 2 * self._by_t(p_value / 2)
-                found |= dict(zip(("conf_low", "conf_high", "p_value"), widened, strict=True))
+                found |= {"conf_low": self._widened(low), "conf_high": self._widened(high)}
                 found |= {name: np.where(np.isnan(errors), np.nan, found[name]) for name in STATISTICS[3:]}
             if self.dof is not None:
                 found["df"] = np.where(np.isnan(errors), np.nan, self.dof)

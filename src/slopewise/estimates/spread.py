@@ -150,6 +150,11 @@ class Draws(Spread):
             ends.append(np.where(np.abs(end) > _HUGE * 1e-20, np.copysign(np.inf, end), end))
         return ends[0], ends[1]
 
+    @property
+    def least_tail(self) -> Array:
+        """(estimates,): what `tails` gives where no draw is in one."""
+        return 1 / (self._defined + 1)
+
     def tails(self, null: float | Array) -> tuple[Array, Array]:
         """The shares of draws at or below, and at or above, a value; never 0, since draws are finite in number."""
         null = np.reshape(null, (-1, 1))
