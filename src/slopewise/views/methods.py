@@ -73,7 +73,8 @@ def _errors(overview: Overview, vcov: Vcov, conf_level: float) -> str:
     if overview.effects["std_error"].null_count() == len(overview.effects):
         return "No standard errors were computed."
     if isinstance(vcov, Drawn):
-        return f"Standard errors and {level} confidence intervals are from {errors} (seed {vcov.seed})."
+        text = f"Standard errors and {level} confidence intervals are from {errors} (seed {vcov.seed})."
+        return f"{text} The intervals are widened to Student's t." if "df" in overview.effects else text
     distribution = "Student's t" if "df" in overview.effects else "the normal distribution"
     return f"Standard errors: {errors}. The {level} confidence intervals use {distribution}."
 
