@@ -1,8 +1,7 @@
-"""A model of a function that can only be called: which rows it takes, whether it is sound, and what it heeds."""
+"""A model of a function that can only be called: its rows, its outcome, its variables and their steps."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,13 +9,13 @@ import numpy as np
 
 from slopewise import limits
 from slopewise.arrays import Array
+from slopewise.builders import probing
 from slopewise.builders.equations import with_links
-from slopewise.builders.foreign import add_column
+from slopewise.builders.foreign import memory_rows
 from slopewise.builders.handed import read_inputs
-from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block
+from slopewise.data.block import OUTCOME, Block
 from slopewise.data.inputs import Inputs
 from slopewise.data.inventory import Roles
-from slopewise.data.rows import MemoryRows
 from slopewise.data.sample import Sample, read_sample
 from slopewise.data.variables import Variable
 from slopewise.design.design import Design
@@ -25,17 +24,15 @@ from slopewise.families.unknown import Unknown, UnknownBinary, UnknownCategories
 from slopewise.model import Outcome
 from slopewise.notes import Note, Topic
 from slopewise.predictors.black_box import BlackBox
-from slopewise.predictors.function import FailedRefit, Function, are_alike, rows_per_call
+from slopewise.predictors.function import FailedRefit, Function
 from slopewise.predictors.scenarios import Scenarios
 from slopewise.predictors.specification import Specification
 from slopewise.public.model import Model
-from slopewise.runtime.chance import apart_from_data
 from slopewise.sources.frames import PandasTable
 from slopewise.sources.native import NativeTable
 from slopewise.sources.table import Level, plain
 
 Classes = tuple[Level, ...] | None
-_TRIED_ROWS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,44 +53,12 @@ class Parts:
     weights: Mapping[str, str] = field(default_factory=dict)  # as `Roles` has them
 
 
-def weight_columns(frame: Any, freq_weights: Any, sample_weights: Any) -> dict[str, str]:
-    """Each is the name of a column, or numbers, which are added to our copy of the table."""
-    found = {}
-    for role, name, given in ((COUNT, "freq_weights", freq_weights), (WEIGHT, "sample_weights", sample_weights)):
-        if given is None:
-            continue
-        try:
-            values = np.asarray(frame[given] if isinstance(given, str) else given, dtype=float)
-        except (KeyError, TypeError, ValueError):
-            values = np.empty(0)
-        if values.shape != (len(frame),) or not np.isfinite(values).all():
-            raise SlopewiseError(
-                f"{name} must be a number for each of the {len(frame):,} rows, or the name of such a column. "
-                "Pass the weights that were fitted."
-            )
-        if not isinstance(given, str) or (values < 0).any():
-            given = add_column(frame, name, values)
-        found[role] = given
-    return found
-
-
-def _in_calls(function: Function, size: int, columns: int, table_of: Callable[[Array], Any]) -> Array:
-    """(columns, rows), for a table that is given by the positions of its rows."""
-    parts: list[Array] = []
-    for start in range(0, size, most := rows_per_call(columns)):
-        places = np.arange(start, min(start + most, size))
-        parts.append(function(table_of(places), len(places)))
-        function = dataclasses.replace(function, width=len(parts[0]))
-    return np.concatenate(parts, axis=1)
-
-
 def _usable(parts: Parts) -> tuple[Array, Array, list[Note]]:
     """The (rows,) positions of those with a weight and a prediction, the (columns, rows) predictions, and notes."""
     table, name = parts.table, parts.function.name
     weighted = read_sample(PandasTable(parts.frame), Roles((), (), parts.weights))
-    assert isinstance(weighted.rows, MemoryRows)
-    kept, notes = weighted.rows.positions, list[Any](weighted.notes)
-    values = _in_calls(parts.function, len(kept), len(table.columns), lambda places: table.rows(kept[places]))
+    kept, notes = memory_rows(weighted).positions, list[Any](weighted.notes)
+    values = probing.in_calls(parts.function, len(kept), len(table.columns), lambda places: table.rows(kept[places]))
     is_known = np.isfinite(values).all(axis=0)
     if is_known.all():
         return kept, values, notes
@@ -111,87 +76,18 @@ def _usable(parts: Parts) -> tuple[Array, Array, list[Note]]:
     return kept[is_known], values[:, is_known], [*notes, Note(Topic.DROPPED_ROWS, text)]
 
 
-def _witnesses(sample: Sample, block: Block) -> Array:
-    """The (rows,) places of some rows, in another order than their own, and with every level among them."""
-    chosen = [apart_from_data().choice(block.size, min(_TRIED_ROWS, (block.size + 1) // 2), replace=False)]
-    for name, variable in sample.variables.items():
-        if variable.kind == "factor":
-            chosen.append(np.unique(block.columns[name], return_index=True)[1])
-    return np.unique(np.concatenate(chosen))[::-1]
-
-
-def _prove(function: Function, inputs: Inputs, block: Block, expected: Array) -> None:
-    """On some rows, as they will be handed, the function must give the (columns, rows) that it gave among all."""
-    first, second = (_called(function, inputs, block.columns, block.size) for _ in range(2))
-    if not are_alike(first, second) and np.isfinite(first).all():
-        raise SlopewiseError(
-            f"{function.name} gives different predictions for the same rows, so its effects would be noise. "
-            "Remove the randomness, as by turning dropout off, or return the expected value."
-        )
-    if not are_alike(expected, first):
-        raise SlopewiseError(
-            f"{function.name} gives a row another prediction among other rows, as it does if it centres, ranks, sorts "
-            "or encodes the table that it is handed. Make each prediction depend on its own row alone."
-        )
-
-
-def _called(function: Function, inputs: Inputs, columns: Mapping[str, Array], size: int) -> Array:
-    names = inputs.likes
-    return _in_calls(function, size, len(names), lambda at: inputs.table({name: columns[name][at] for name in names}))
-
-
-def _other_values(variable: Variable | None, values: Array, rng: np.random.Generator) -> Iterator[Array]:
-    """Three (rows,), which between them take each row to another value of the column."""
-    yield values[rng.permutation(len(values))]
-    if variable is None:
-        yield from (np.roll(values, shift) for shift in (1, -1))
-    elif variable.moments is None:
-        yield from ((values.astype(np.intp) + shift) % len(variable.levels) for shift in (1, -1))
-    else:
-        yield from (np.full(len(values), end) for end in (variable.moments.low, variable.moments.high))
-
-
-def _heeds(function: Function, inputs: Inputs, block: Block, own: Array, names: Sequence[str]) -> bool:
-    """Whether changing these columns, all at once, changes any of the block's (columns, rows) predictions `own`."""
-    rng = apart_from_data()
-    others = [_other_values(inputs.variables.get(name), block.columns[name], rng) for name in names]
-    scopes = ({**block.columns, **dict(zip(names, each, strict=True))} for each in zip(*others, strict=True))
-    try:
-        return any(not np.array_equal(own, _called(function, inputs, scope, block.size)) for scope in scopes)
-    except SlopewiseError:
-        return True
-
-
-def _idle(heeds: Callable[[Sequence[str]], bool], names: Sequence[str]) -> list[str]:
-    """Those that change nothing. They are tried in groups, since a wide table may have hundreds."""
-    if not names or not heeds(names):
-        return list(names)
-    size = -(-len(names) // 8)
-    groups = (names[start : start + size] for start in range(0, len(names), size)) if len(names) > 1 else ()
-    return [name for group in groups for name in _idle(heeds, group)]
-
-
-def _unheeded(function: Function, inputs: Inputs, names: Sequence[str], blocks: Sequence[Block]) -> Sequence[str]:
-    """Of these columns. The first block is small, and shows most of those that matter."""
-    for block in blocks:
-        if names:
-            own = _called(function, inputs, block.columns, block.size)
-            names = _idle(functools.partial(_heeds, function, inputs, block, own), names)
-    return names
-
-
 def _with_unheeded(
     parts: Parts, function: Function, inputs: Inputs, blocks: Sequence[Block]
 ) -> tuple[Inputs, list[Note]]:
     notes = []
     if parts.reads is None:
-        unheeded = _unheeded(function, inputs, list(inputs.likes), blocks)
+        unheeded = probing.unheeded(function, inputs, list(inputs.likes), blocks)
         inputs = dataclasses.replace(inputs, unheeded=frozenset(unheeded))
         if left_out := [name for name in unheeded if name not in (parts.outcome, *parts.weights.values())]:
             notes.append(f"No prediction changes with {listing(left_out)}, so default results leave such columns out.")
     elif not parts.is_sure_of_reads:
         unread = [name for name in inputs.likes if name in inputs.unread]
-        if heeded := inputs.unread.difference(_unheeded(function, inputs, unread, blocks)):
+        if heeded := inputs.unread.difference(probing.unheeded(function, inputs, unread, blocks)):
             raise SlopewiseError(
                 f"{function.name} also reads {listing(sorted(heeded))}. List all that it reads in variables=, and "
                 "choose among them when you ask a question."
@@ -241,8 +137,7 @@ def _described(parts: Parts, values: Array) -> tuple[Unknown, Outcome, Classes, 
 
 def _with_outcome(sample: Sample, observed: Any, classes: Classes) -> Sample:
     """For plots to show. They have no place for a missing outcome, so then there are none."""
-    rows = sample.rows
-    assert isinstance(rows, MemoryRows)
+    rows = memory_rows(sample)
     if observed is None or (observed := observed.iloc[rows.positions]).isna().any():
         return sample
     if classes is None:
@@ -301,11 +196,10 @@ def black_box(parts: Parts, linked: bool, way_to_errors: str | None) -> Model:
     function = dataclasses.replace(parts.function, width=len(values))
     unread = [] if parts.reads is None else [name for name in parts.table.columns if name not in parts.reads]
     sample, inputs = read_inputs(parts.table, parts.frame, kept, parts.weights, unread)
-    assert isinstance(sample.rows, MemoryRows)
-    block = sample.rows.block
-    places = _witnesses(sample, block)
+    block = memory_rows(sample).block
+    places = probing.witnesses(sample, block)
     witness = block.take(places)
-    _prove(function, inputs, witness, values[:, places])
+    probing.prove(function, inputs, witness, values[:, places])
     inputs, on_columns = _with_unheeded(parts, function, inputs, [witness, block])
     family, outcome, classes, guesses = _described(parts, values)
     sample = _with_outcome(sample, parts.observed, classes)

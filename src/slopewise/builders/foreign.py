@@ -12,7 +12,7 @@ from slopewise.arrays import Array
 from slopewise.builders.notes import fit_notes, with_notes
 from slopewise.builders.outcomes import OutcomeColumn
 from slopewise.builders.reading import roles_for
-from slopewise.data.block import Block
+from slopewise.data.block import COUNT, WEIGHT, Block
 from slopewise.data.rows import MemoryRows
 from slopewise.data.sample import Sample, read_sample, reordered
 from slopewise.data.variables import Variable
@@ -187,3 +187,24 @@ def with_fit(model: Model, fit: MaximumLikelihood) -> Model:
         predictor = dataclasses.replace(predictor, parameters=parameters)
     notes = fit_notes(fit, model.outcome, model.sample)
     return with_notes(dataclasses.replace(model, predictor=predictor, fit=fit), *notes)
+
+
+def weight_columns(frame: Any, freq_weights: Any, sample_weights: Any) -> dict[str, str]:
+    """Each is the name of a column, or numbers, which are added to our copy of the table."""
+    found = {}
+    for role, name, given in ((COUNT, "freq_weights", freq_weights), (WEIGHT, "sample_weights", sample_weights)):
+        if given is None:
+            continue
+        try:
+            values = np.asarray(frame[given] if isinstance(given, str) else given, dtype=float)
+        except (KeyError, TypeError, ValueError):
+            values = np.empty(0)
+        if values.shape != (len(frame),) or not np.isfinite(values).all():
+            raise SlopewiseError(
+                f"{name} must be a number for each of the {len(frame):,} rows, or the name of such a column. "
+                "Pass the weights that were fitted."
+            )
+        if not isinstance(given, str) or (values < 0).any():
+            given = add_column(frame, name, values)
+        found[role] = given
+    return found

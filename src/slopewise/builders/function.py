@@ -9,8 +9,8 @@ import numpy as np
 
 from slopewise import limits
 from slopewise.arrays import Array
-from slopewise.builders.black_box import Classes, Parts, black_box, refitted, weight_columns
-from slopewise.builders.foreign import memory_rows
+from slopewise.builders.black_box import Classes, Parts, black_box, refitted
+from slopewise.builders.foreign import memory_rows, weight_columns
 from slopewise.builders.labelling import labelled
 from slopewise.data.block import COUNT
 from slopewise.data.codebook import Labels

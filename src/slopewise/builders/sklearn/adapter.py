@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from slopewise.builders.black_box import weight_columns
+from slopewise.builders.foreign import weight_columns
 from slopewise.builders.labelling import labelled
 from slopewise.builders.sklearn.exact import family_of, rebuilt
 from slopewise.builders.sklearn.opaque import as_black_box
