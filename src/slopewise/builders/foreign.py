@@ -117,14 +117,6 @@ def column_maps(
     return maps, collinearity(specification, spaces) if any(space.null_space.size for space in spaces) else None
 
 
-def column_map(
-    specification: Specification, sample: Sample, columns: Array, library: str
-) -> tuple[Array, Estimability | None]:
-    """Of a model's first equation. Any coding of a model has one."""
-    maps, estimability = column_maps(specification, sample, {0: columns}, library)
-    return maps[0], estimability
-
-
 def _column_map(space: ColumnSpace, rows: MemoryRows, columns: Array, library: str) -> Array:
     rows, design = rows.with_values(_THEIRS, rows.aligned(columns).T), space.design
     with numerics():

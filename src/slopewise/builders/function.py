@@ -1,7 +1,7 @@
 """Any function from a table to predictions, as a `Model`."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from slopewise.arrays import Array
 from slopewise.builders.black_box import Classes, Parts, black_box, refitted
 from slopewise.builders.foreign import memory_rows, weight_columns
 from slopewise.builders.labelling import labelled
+from slopewise.builders.recipes import recipe
 from slopewise.data.block import COUNT
 from slopewise.data.codebook import Labels
 from slopewise.errors import SlopewiseError, checks_keywords, listing, unknown
@@ -152,10 +153,8 @@ def from_function(
         assert isinstance(model.predictor, BlackBox) and model.sample is not None
         positions = memory_rows(model.sample).positions
         model = dataclasses.replace(model, learner=_Refit(refit, model.predictor, resampled, positions))
-    written: Mapping[str, Any] = {"variables": variables, "outcome": outcome, "classes": parts.classes}
-    written = {**written, "probability": probability, "linked": None if linked else False}
-    named = {"refit": refit, "freq_weights": freq_weights, "sample_weights": sample_weights}
-    keywords = [f"{key}={value!r}" for key, value in written.items() if value is not None]
-    keywords += [f"{k}={repr(v) if isinstance(v, str) else k}" for k, v in named.items() if v is not None]
-    recipe = f"sw.from_function({', '.join(['predict', 'data', *keywords])})"
-    return labelled(dataclasses.replace(model, recipe=recipe), labels)
+    code = recipe(
+        from_function, "predict", "data", refit=refit, variables=variables, outcome=outcome, classes=parts.classes,
+        probability=probability, freq_weights=freq_weights, sample_weights=sample_weights, linked=linked,
+    )  # fmt: skip
+    return labelled(dataclasses.replace(model, recipe=code), labels)

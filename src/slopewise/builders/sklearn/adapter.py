@@ -8,6 +8,8 @@ import pandas as pd
 
 from slopewise.builders.foreign import weight_columns
 from slopewise.builders.labelling import labelled
+from slopewise.builders.notes import with_notes
+from slopewise.builders.recipes import recipe
 from slopewise.builders.sklearn.exact import family_of, rebuilt
 from slopewise.builders.sklearn.opaque import as_black_box
 from slopewise.builders.sklearn.pipeline import Inexact
@@ -117,7 +119,8 @@ def from_sklearn(
     except Inexact as reason:
         model = as_black_box(training, linked)
         notes.append(Note(Topic.FIT, f"It is taken as a black box, because {reason}."))
-    given = {"data": data, "freq_weights": freq_weights, "sample_weights": sample_weights}
-    keywords = "".join(f", {name}={name}" for name, value in given.items() if value is not None)
-    recipe = f"sw.from_sklearn(estimator, X{'' if y is None else ', y'}{keywords}{'' if linked else ', linked=False'})"
-    return labelled(dataclasses.replace(model, recipe=recipe, notes=(*model.notes, *notes)), labels)
+    arguments = ["estimator", "X"] if y is None else ["estimator", "X", "y"]
+    code = recipe(
+        from_sklearn, *arguments, data=data, freq_weights=freq_weights, sample_weights=sample_weights, linked=linked
+    )
+    return labelled(with_notes(dataclasses.replace(model, recipe=code), *notes), labels)

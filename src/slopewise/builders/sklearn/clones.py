@@ -10,7 +10,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.builders.foreign import memory_rows
-from slopewise.builders.sklearn.training import Training, is_pipeline, parts_of
+from slopewise.builders.sklearn.training import Training, is_pipeline
 from slopewise.data.block import COUNT, WEIGHT
 from slopewise.errors import SlopewiseError
 from slopewise.fitting.learner import Learner
@@ -86,7 +86,7 @@ class Clones(Learner):
 
     def _prove(self) -> None:
         """An estimator keeps no record of its rows or its arguments to fit, so a clone must be seen to repeat it."""
-        parts = list(parts_of(self.estimator))
+        parts = [self.estimator, *self.estimator.get_params().values()]
         if any(type(part).__name__ == "FrozenEstimator" or (type(part) is str and part == "prefit") for part in parts):
             raise SlopewiseError(f"Part of the estimator is frozen, so a clone would not refit it. {_BY_HAND}.")
         everyone = np.arange(self.table.height)

@@ -19,7 +19,7 @@ from slopewise.builders.sklearn.training import REMEDY, Training, classes_of, is
 from slopewise.data.block import COUNT, WEIGHT
 from slopewise.data.sample import Sample
 from slopewise.design.compiler import Compiler
-from slopewise.design.design import Design, full_rank
+from slopewise.design.design import Design
 from slopewise.design.expressions import Column, Constant, Power
 from slopewise.design.terms import Component, Numeric
 from slopewise.errors import SlopewiseError, counted, listing
@@ -70,30 +70,23 @@ def _dense(matrix: Any) -> Array:
 
 
 def _design(sample: Sample, names: list[str], monomials: Iterable[Monomial]) -> Design:
-    variables, parts = sample.variables, {}
+    variables = sample.variables
 
     def powers(monomial: Monomial) -> tuple[tuple[int, int], ...]:
-        return tuple(
-            sorted(
-                (names.index(name), 1 if variables[name].is_discrete else power)
-                for name, power in Counter(monomial).items()
-            )
-        )
+        """Each variable's position among the names, and its power. A power of a dummy is the dummy."""
+        counts = Counter(monomial).items()
+        return tuple(sorted((names.index(name), 1 if variables[name].is_discrete else n) for name, n in counts))
 
+    @functools.cache  # products are coded against each other only if they share their parts
     def component(index: int, power: int) -> Component:
         name = names[index]
-        if (index, power) not in parts:
-            is_plain = power == 1
-            parts[index, power] = (
-                Compiler(variables).whole(name)
-                if is_plain
-                else Numeric(f"I({name}**{power})", Power(Column(name), Constant(power)))
-            )
-        return parts[index, power]
+        if power == 1:
+            return Compiler(variables).whole(name)
+        return Numeric(f"I({name}**{power})", Power(Column(name), Constant(power)))
 
     terms = sorted(set(map(powers, monomials)), key=lambda term: (len(term), term))
     products = [tuple(component(*pair) for pair in term) for term in terms]
-    return Design.assemble({name: variables[name] for name in names}, names, full_rank(products), (), products)
+    return Design.of_products({name: variables[name] for name in names}, names, products)
 
 
 def _outcome(training: Training, family: Family, y: Array | None) -> Outcome:
@@ -122,10 +115,11 @@ def _columns(estimator: Any, table: NativeTable) -> Any:
 def _regression(specification: Specification, sample: Sample, final: Any, columns: Array) -> Regression:
     """With the last step's coefficients, which are of the (table's rows, its columns) given."""
     intercepts = np.full(len(columns), float(final.fit_intercept))
-    mapped, estimability = foreign.column_map(specification, sample, np.column_stack([intercepts, columns]), _LIBRARY)
+    matrix = np.column_stack([intercepts, columns])
+    maps, estimability = foreign.column_maps(specification, sample, {0: matrix}, _LIBRARY)
     slopes = np.atleast_2d(_dense(final.coef_))
     theirs = np.column_stack([np.broadcast_to(final.intercept_, len(slopes)), slopes]).T
-    parameters = mapped @ (theirs[:, 1:] - theirs[:, :1] if specification.family.levels else theirs)
+    parameters = maps[0] @ (theirs[:, 1:] - theirs[:, :1] if specification.family.levels else theirs)
     return Regression(specification, parameters.ravel(), estimability)
 
 

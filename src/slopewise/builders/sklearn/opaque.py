@@ -10,6 +10,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.builders.black_box import Classes, Parts, black_box, refitted
+from slopewise.builders.notes import with_notes
 from slopewise.builders.sklearn.clones import Clones
 from slopewise.builders.sklearn.training import REMEDY, Training, classes_of, first_step
 from slopewise.errors import SlopewiseError
@@ -79,7 +80,7 @@ def as_black_box(training: Training, linked: bool) -> Model:
     model = black_box(parts, linked, None if can_refit else f"{lacking}, and then vcov=sw.Bootstrap()")
     if is_vote:
         text = f"The {name} gives no probabilities, so a row's prediction is 1 for the class that it is put in."
-        model = dataclasses.replace(model, notes=(*model.notes, Note(Topic.FIT, text)))
+        model = with_notes(model, Note(Topic.FIT, text))
     if not can_refit:
         return model
     assert isinstance(model.predictor, BlackBox)

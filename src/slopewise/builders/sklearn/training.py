@@ -1,7 +1,7 @@
 """An estimator with what it was fitted to, as the user gave them."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,12 +35,6 @@ def first_step(estimator: Any) -> Any:
 
 def last_step(estimator: Any) -> Any:
     return last_step(estimator[-1]) if is_pipeline(estimator) else estimator
-
-
-def parts_of(estimator: Any) -> Iterator[Any]:
-    """It, and all the estimators and settings within it."""
-    yield estimator
-    yield from estimator.get_params().values()
 
 
 def classes_of(estimator: Any) -> tuple[Level, ...] | None:
