@@ -136,6 +136,10 @@ class Numbers:
 
     def tails(self, null: float | Array) -> tuple[Array, Array]:
         """The p-values against the alternatives "above `null`" and "below `null`"."""
+        return self._tails(null)
+
+    def _tails(self, null: float | Array) -> tuple[Array, Array]:
+        """Apart from `tails`, which a number needed refuses."""
         with np.errstate(all="ignore"):
             statistic = self.statistic(null, self.std_error)
         above, below = lower_tail(-statistic, self.dof), lower_tail(statistic, self.dof)
@@ -193,7 +197,7 @@ class Numbers:
                 p_value = 2 * self._by_t(p_value / 2)
             elif isinstance(self.spread, Draws):
                 low, high = self.spread.limits(self.conf_level)
-                p_value = np.minimum(2 * np.minimum(*self.tails(null)), 1)
+                p_value = np.minimum(2 * np.minimum(*self._tails(null)), 1)
             else:
                 are_settled = all(end in self.settled for end in _LIMITS)
                 low, high = [self.settled[end] for end in _LIMITS] if are_settled else self.ordinary_limits()
