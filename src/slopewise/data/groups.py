@@ -61,8 +61,6 @@ class Segments:
 
     def dot(self, left: Array, right: Array) -> Array:
         """(m, rows) and (d, rows) to (segments, m, d)."""
-        if len(self) == 1 and 1 < len(left) <= 3:  # for so few, BLAS's preparing a matrix product does not pay
-            return np.array([np.dot(right, row) for row in left])[None]
         if len(self) == 1:
             return np.dot(left, right.T)[None]  # unlike @, it lets other threads run even when the result is small
         if len(left) * right.size < 2000 * len(self):  # too little work in a segment to pay for a call
