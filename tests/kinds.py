@@ -25,10 +25,8 @@ def panel(is_nested):
     """Eight rows for each unit. Clusters hold whole units, as grouped likelihoods need, or else cut across sites."""
     data, rng = support.table(ROWS, 2), np.random.default_rng(0)
     unit = np.arange(ROWS) % UNITS
-    eta = data.x * (2.4 - data.z) + 0.8 * data.b - 0.4 + 0.7 * rng.normal(size=UNITS)[unit]
+    eta = data.x * (2.4 - data.z) + 0.8 * data.b - 0.4 + rng.normal(size=UNITS)[unit]
     is_zero, latent = rng.logistic(size=ROWS) < -0.7 - 0.5 * data.x, eta + rng.logistic(size=ROWS)
-    by_unit = latent.groupby(unit)
-    latent[by_unit.idxmin()], latent[by_unit.idxmax()] = -1, 1  # so that every unit has both outcomes
     counts = rng.poisson(np.exp(1.5 + eta / 2) * rng.gamma(6, 1 / 6, ROWS))
     data = data.assign(y=(latent > 0) * 1, unit=unit, site=unit % 4)
     data = data.assign(vote=(latent + 2 * eta > 0) * 1, amount=np.exp(eta / 2) * rng.gamma(5, 0.2, ROWS))
@@ -141,7 +139,7 @@ KINDS = {
     "Several parts": Kind(fitted, ("hurdle_poisson", "zero_inflated_negbin", "scaled_beta", "scaled_probit"), "scale"),
     "Fixed effects": Kind(absorbed, ("logit", "poisson", "linear"), "absorbs", with_dummies),
     "Conditional logit": Kind(conditional, ("logit",), "conditional logit", ConditionalLogit),
-    "Random effects": Kind(mixed, ("logit",), "[Rr]andom effects", RandomIntercepts),
+    "Random effects": Kind(mixed, ("logit", "poisson"), "[Rr]andom effects", RandomIntercepts),
     "Imputed": Kind(imputed, ("logit", "poisson"), "[Ii]mputations"),
     "Coefficients": Kind(published, ("logit", "poisson"), "from.coefficients"),
     "Other library": Kind(foreign, ("logit", "poisson"), "from_statsmodels"),

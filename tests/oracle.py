@@ -310,13 +310,17 @@ class OfUnits(Oracle):
     def sandwich(self, influence, vcov):
         if "~" in vcov:
             return super().sandwich(influence, vcov)
-        count = len(self.members)
+        count = self.data.unit[self.informs].nunique()
         factor = {"HC0": (count - 1) / count, "HC1": (count - 1) / (count - self.k), "robust": 1}[vcov]
         return factor * super().sandwich(influence, "~unit")
 
 
 class ConditionalLogit(OfUnits):
-    """Over every arrangement of a unit's events."""
+    """Over every arrangement of a unit's events. A unit whose outcome never varies tells nothing."""
+
+    def __init__(self, family, data, *arguments, **options):
+        super().__init__(family, data, *arguments, **options)
+        self.informs = (data.groupby("unit").y.transform("nunique") > 1).to_numpy()
 
     def design(self, data):
         return super().design(data)[:, 1:]
@@ -326,7 +330,7 @@ class ConditionalLogit(OfUnits):
         """For each unit, (arrangements, columns): the sums of the events' rows, less those that were observed."""
         found = []
         for rows in self.members:
-            arrangements = np.array(list(itertools.combinations(rows, self.y[rows].sum())))
+            arrangements = np.array(list(itertools.combinations(rows, self.y[rows].sum())), dtype=int)
             found.append(self.x[arrangements].sum(axis=1) - self.y[rows] @ self.x[rows])
         return found
 
@@ -337,7 +341,7 @@ class ConditionalLogit(OfUnits):
 class RandomIntercepts(OfUnits):
     """A binary or Poisson model, integrated over a fine even grid. The standard deviation comes last."""
 
-    GRID = np.linspace(-6.6, 6.6, 45)
+    GRID = np.linspace(-6.6, 6.6, 61)
     MASS = np.exp(-(GRID**2) / 2) / np.exp(-(GRID**2) / 2).sum()
 
     def start(self):
@@ -355,15 +359,19 @@ class RandomIntercepts(OfUnits):
         each = np.where(y == 1, mu, 1 - mu) if self.family in CDFS else np.exp(poisson_log_density(y, mu))
         return self.credited([np.log(each[rows].prod(axis=0) @ self.MASS) for rows in self.members])
 
+    def count_log_density(self, theta, x, y):
+        return np.log(np.exp(poisson_log_density(y, self.on_grid(theta, x))) @ self.MASS)
+
     def at_modes(self):
-        """(rows,): the probabilities of a logit, at each unit's likeliest effect."""
+        """(rows,): the means of a logit or Poisson model, at each unit's likeliest effect."""
+        curve = CDFS.get(self.family, np.exp)
         eta, variance, fitted = self.eta(self.theta, self.x)[:, 0], self.theta[-1] ** 2, np.empty(len(self.y))
         for rows in self.members:
 
             def score(effect, rows=rows):
-                return np.sum(self.y[rows] - special.expit(eta[rows] + effect)) - effect / variance
+                return np.sum(self.y[rows] - curve(eta[rows] + effect)) - effect / variance
 
-            fitted[rows] = special.expit(eta[rows] + optimize.brentq(score, -10, 10))
+            fitted[rows] = curve(eta[rows] + optimize.brentq(score, -10, 10))
         return fitted
 
     def covariance(self, vcov):

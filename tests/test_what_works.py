@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 from kinds import KINDS, REPLICATES, RIGHT, imputations, panel, reloaded
 from numpy.testing import assert_allclose
-from oracle import crossed, derivative, difference, jacobian, rubin, weighted_sum
+from oracle import COUNTS, crossed, derivative, difference, jacobian, rubin, weighted_sum
 from scipy import optimize, special, stats
 from support import MODELS, column, refuses
 
@@ -69,6 +69,11 @@ class Cell:
     def expected(self, steps=B, vcov="model", **options):
         return rubin([self.average(oracle, steps, vcov) for oracle in self.oracles(**options)])
 
+    def tolerance(self, vcov):
+        """A mixed model's CR2 takes its leverages from a working information, and the oracle's from the observed."""
+        is_cr2 = vcov in ("robust", "unconditional") or vcov.startswith("~")
+        return 0.02 if self.kind == "Random effects" and is_cr2 else 1e-5
+
     def agrees(self, result, estimate, std_error, rtol=1e-5):
         assert_allclose(column(result), estimate, rtol=1e-5, atol=1e-8)
         if self.kind == "Black box" and rtol < 0.1:  # it has errors only by the bootstrap
@@ -117,7 +122,7 @@ def job(title, words="^$", families=None):
 def has_errors(*kinds):
     def check(cell):
         for vcov in kinds:
-            cell.agrees(cell.effect(vcov=vcov), *cell.expected(vcov=vcov))
+            cell.agrees(cell.effect(vcov=vcov), *cell.expected(vcov=vcov), cell.tolerance(vcov))
 
     return check
 
@@ -142,7 +147,7 @@ def _(cell):
         )
         return estimate, np.sqrt(np.max([firm**2, year**2, firm**2 + year**2 - both**2], axis=0))
 
-    cell.agrees(cell.effect(vcov="~firm+year"), *rubin(list(map(largest, cell.oracles()))))
+    cell.agrees(cell.effect(vcov="~firm+year"), *rubin(list(map(largest, cell.oracles()))), cell.tolerance("~firm"))
 
 
 @job("Your own matrix", "matrix", ("logit", "poisson", "hurdle_poisson"))
@@ -281,6 +286,18 @@ def log_ratio(cell):
     return rubin([own.average([weighted_sum(own, B, {}, "link")], np.copy, "model", 1) for own in cell.oracles()])
 
 
+@job("`counts`", "counts|no probabilities", ("poisson", "hurdle_poisson", "zero_inflated_negbin"))
+def _(cell):
+    options = {**cell.options, "counts": COUNTS}
+    sums = [(own, weighted_sum(own, PLUS_ONE, {}, "counts")) for own in cell.oracles()]
+    cell.agrees(
+        sw.avg_comparisons(cell.model(), "x", **options),
+        *rubin([own.average([f], np.copy, "model", 1) for own, f in sums]),
+    )
+    rows = [own.errors(lambda theta, f=f: f(theta).T, "model") for own, f in sums]
+    cell.agrees(sw.comparisons(cell.model(), "x", **options), *rubin(rows))
+
+
 @job("`odds_ratios`", "odds|link", ("logit", "scaled_beta"))
 def _(cell):
     estimate, std_error = log_ratio(cell)
@@ -360,19 +377,21 @@ def _(cell):
 
     result = sw.compare_models({"small": cell.model(SMALL), "large": cell.model()}, "b", **cell.options)
     estimate, std_error = rubin(list(map(stacked, cell.oracles(SMALL), cell.oracles())))
-    cell.agrees(result, estimate[:2], std_error[:2])
-    cell.agrees(sw.hypotheses(result, "b1 - b0 = 0"), estimate[2:], std_error[2:], rtol=1e-4)
+    cell.agrees(result, estimate[:2], std_error[:2], cell.tolerance("robust"))
+    cell.agrees(sw.hypotheses(result, "b1 - b0 = 0"), estimate[2:], std_error[2:], cell.tolerance("robust"))
 
 
-@job("`exposure`", "exposure|probabilities")
+# A beta model does not reproduce a group's mean.
+@job("`exposure`", "exposure|probabilities", tuple(name for name in MODELS if "beta" not in name))
 def _(cell):
     rows = sw.exposure(cell.model(), "b").to_polars().filter(measure="difference")
     crude, adjusted = (rows.filter(model=name) for name in ("crude", "adjusted"))
     cell.agrees(adjusted, *cell.expected())
-    means = cell.oracles()[0].y[cell.data.b == 1].mean() - cell.oracles()[0].y[cell.data.b == 0].mean()
-    # These families, and a random intercept, do not reproduce a group's mean exactly.
-    is_rough = cell.family == "scaled_beta" or cell.kind == "Random effects"
-    assert_allclose(crude["estimate"], means, rtol=0.05 if is_rough else 1e-6)
+    if cell.kind == "Random effects":  # which the crude model keeps
+        cell.agrees(crude, *cell.expected(right="b"))
+    else:
+        raw = cell.data.groupby("b")[MODELS[cell.family][0]].mean().diff()[1]
+        assert_allclose(crude["estimate"], raw, rtol=1e-6)
 
 
 # Tests and checks
@@ -479,9 +498,15 @@ def cases():
     """Each cell in one family. A kind's families take turns, among those in which the job has a meaning."""
     for (title, kind), word in table().items():
         suitable = [name for name in KINDS[kind].families if name in (JOBS[title].families or MODELS)]
+        suitable = suitable or KINDS[kind].families  # then the job must be refused
         chosen = [suitable[list(JOBS).index(title) % len(suitable)]]
         for family in suitable if os.environ.get("EVERY_FAMILY") else chosen:
             yield pytest.param(title, kind, family, word, id=f"{title}-{kind}-{family}".replace("`", ""))
+
+
+@pytest.mark.parametrize("family", KINDS["Random effects"].families)
+def test_the_random_effects_matter(family):
+    assert Cell("Random effects", family).oracles()[0].theta[-1] > 0.3
 
 
 def test_the_table_is_whole():
