@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import re
 import tracemalloc
 
 import pytest
@@ -125,6 +126,14 @@ def deep(depth):
 def test_the_cause_is_named(path, text, cause):
     path.write_text(text())
     with refuses(cause):
+        sw.load(path)
+
+
+def test_a_residual_variance_past_all_floats(path):
+    path.write_text(
+        sealed(json.loads(re.sub(r'"log_sd": [^,]+', '"log_sd": 1e308', json.dumps(content("mixed_imputed")))))
+    )
+    with refuses("damaged.*log_sd"):
         sw.load(path)
 
 
