@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slopewise.absorbed.effects import components
-from slopewise.absorbed.parts import renumbered
 from slopewise.arrays import Array
+from slopewise.data.codes import components, renumbered
 
 
 class Edges(NamedTuple):

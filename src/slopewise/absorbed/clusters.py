@@ -11,9 +11,10 @@ from slopewise import limits
 from slopewise.absorbed.hat_blocks import USE_CR1
 from slopewise.absorbed.information import Information
 from slopewise.absorbed.members import Members, appended, in_whole_clusters
-from slopewise.absorbed.parts import Parts, Sums, renumbered
+from slopewise.absorbed.parts import Parts, Sums
 from slopewise.absorbed.solvers import DenseSolver
 from slopewise.arrays import Array
+from slopewise.data.codes import renumbered
 from slopewise.data.rows import add
 
 

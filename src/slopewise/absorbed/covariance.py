@@ -16,10 +16,11 @@ from slopewise.absorbed.fit import AbsorbedFit
 from slopewise.absorbed.information import Information, Weighted, joined
 from slopewise.absorbed.leverage import Units
 from slopewise.absorbed.members import Members
-from slopewise.absorbed.parts import Sums, by_row
+from slopewise.absorbed.parts import Sums
 from slopewise.absorbed.variance import AbsorbedModelVariance, Totals
 from slopewise.arrays import Array
 from slopewise.data.block import Block
+from slopewise.data.codes import indicators
 from slopewise.data.rows import Rows
 from slopewise.data.sample import Sample
 from slopewise.families.loglinear import LogLinear, smearing_error
@@ -186,7 +187,7 @@ def totals_of(fit: AbsorbedFit, units: Units) -> Totals:
 
 def merged(totals: Totals, labels: Array, count: int) -> Totals:
     """Added up within the (clusters,) `labels`, as PSUs are within strata."""
-    sums = by_row(np.ones(1), labels[:, None], count).T.tocsr()
+    sums = indicators(labels, count).T.tocsr()
     return Totals(sums @ totals.slopes, sums @ totals.effects, sums @ totals.direct, totals.information)
 
 

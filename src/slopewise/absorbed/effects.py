@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from slopewise.absorbed.factors import Dummies, sparse_table
-from slopewise.absorbed.parts import renumbered
 from slopewise.absorbed.solvers import MOST_DENSE, DenseSolver, Entries, Solver, SparseSolver
 from slopewise.arrays import Array
+from slopewise.data.codes import components, renumbered
 
 CHUNK_NUMBERS = 1 << 22
 _GATHER_COST = 16  # multiplications in a dense product that take as long as fetching one scattered number
@@ -265,11 +265,3 @@ def _sparse_forms(means: Any, index: Array, others: Array, matrix: Entries) -> A
     table = type(both)((product, both.indices, both.indptr), both.shape)
     of_rows = matrix.at(others[:, None], others[None]).sum(axis=(0, 1))
     return of_rows + squares.take(index) - 2 * sum(np.ravel(table[index, own]) for own in others)
-
-
-def components(one: Array, other: Array, nodes: int) -> Array:
-    """(nodes,): a number for each set of them that the edges connect. Both ends are (edges,)."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    return connected_components(coo_array((np.ones(len(one)), (one, other)), (nodes, nodes)), directed=False)[1]

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.absorbed.parts import PART_ROWS, Owners, Sums, by_row, renumbered, union
+from slopewise.absorbed.parts import PART_ROWS, Owners, Sums
 from slopewise.arrays import Array
 from slopewise.data.block import Block, Shares
+from slopewise.data.codes import by_row, renumbered, union
 from slopewise.data.rows import Rows
 from slopewise.data.variables import Variable
 from slopewise.design.expressions import Scope

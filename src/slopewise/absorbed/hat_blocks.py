@@ -11,9 +11,9 @@ import numpy as np
 from slopewise.absorbed.effects import Submatrices, are_few
 from slopewise.absorbed.information import Information
 from slopewise.absorbed.members import Members
-from slopewise.absorbed.parts import by_row, renumbered
 from slopewise.absorbed.solvers import Entries
 from slopewise.arrays import Array
+from slopewise.data.codes import by_row, renumbered
 from slopewise.sampling.leverage import inflation
 
 USE_CR1 = "Use Stata's formula, as in vcov='CR1~firm', or vcov='HC1'."

@@ -20,8 +20,9 @@ from slopewise.absorbed.factors import sparse_table
 from slopewise.absorbed.hat_blocks import HatBlocks
 from slopewise.absorbed.information import Information, Weighted
 from slopewise.absorbed.members import Members
-from slopewise.absorbed.parts import Sums, by_row, renumbered
+from slopewise.absorbed.parts import Sums
 from slopewise.arrays import Array
+from slopewise.data.codes import by_row, indicators, renumbered
 from slopewise.runtime.parallel import ordered_map
 
 _SUSPECT = 0.25  # leverage in X, from which a cluster may settle some coefficient alone
@@ -152,7 +153,7 @@ def _gaps(clusters: Clusters, with_slopes: Array) -> tuple[Any, Array]:
         return csr_array((0, effects.size)), np.empty(0, dtype=np.intp)
     members = Members.joined(each)
     if clusters.is_by_row:
-        return _orthonormal(clusters, members, by_row(np.ones(1), np.arange(len(members))[:, None], len(members)))
+        return _orthonormal(clusters, members, indicators(np.arange(len(members)), len(members)))
     pairs = itertools.combinations(effects.distinct_factors, 2)
     changes = [csr_array((len(members), 0)), *(_gaps_of_pair(clusters, members, is_suspect, *pair) for pair in pairs)]
     has_many = len(effects.distinct_factors) > 2 and clusters.has_leverages

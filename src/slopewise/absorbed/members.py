@@ -10,8 +10,9 @@ import numpy as np
 
 from slopewise.absorbed.factors import Dummies
 from slopewise.absorbed.information import Weighted
-from slopewise.absorbed.parts import PART_ROWS, Sums, ascending_order, by_row, renumbered
+from slopewise.absorbed.parts import PART_ROWS, Sums
 from slopewise.arrays import Array
+from slopewise.data.codes import ascending_order, by_row, renumbered
 
 _LEAST_ROWS_EACH = 50  # in a cluster, for merging its rows to pay
 

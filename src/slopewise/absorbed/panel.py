@@ -10,9 +10,10 @@ import numpy as np
 
 from slopewise.absorbed.factors import Factors
 from slopewise.absorbed.information import Weighted
-from slopewise.absorbed.parts import PART_ROWS, Parts, Sums, ascending_order, in_one_block, is_ascending
+from slopewise.absorbed.parts import PART_ROWS, Parts, Sums, in_one_block
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block, spans
+from slopewise.data.codes import ascending_order, is_ascending
 from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import MemoryRows, Rows, row_hashes
 from slopewise.data.sample import split_trials

@@ -10,6 +10,7 @@ import polars as pl
 
 from slopewise.arrays import Array
 from slopewise.data.block import Block
+from slopewise.data.codes import indicators
 from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add
 from slopewise.runtime.parallel import numerics, ordered_map
 from slopewise.sources.frames import PolarsTable
@@ -85,48 +86,6 @@ class Parts(Generic[P]):
             return Parts(self.rows, build, list(ordered_map(functools.partial(change, rows.block), self.held)))
 
 
-def renumbered(codes: Array) -> tuple[Array, Array]:
-    """The distinct values of (rows,), ascending, and each row's position among them."""
-    if not len(codes) or (width := int(codes.max()) - (low := int(codes.min())) + 1) > 16 * len(codes):
-        return np.unique(codes, return_inverse=True)
-    places, is_used = np.subtract(codes, low, dtype=np.intp), np.zeros(width, dtype=bool)
-    is_used[places] = True
-    used = np.flatnonzero(is_used)
-    if len(used) == width:
-        return used + low, places
-    numbers = np.empty(width, dtype=np.intp)
-    numbers[used] = np.arange(len(used))
-    return used + low, numbers.take(places)
-
-
-def union(first: Array, second: Array) -> Array:
-    """Of two ascending arrays."""
-    both = np.sort(np.concatenate([first, second]), kind="stable")
-    return both[np.diff(both, prepend=both[:1] - 1) != 0]
-
-
-def is_ascending(codes: Array) -> bool:
-    return bool((codes[1:] >= codes[:-1]).all())
-
-
-def ascending_order(codes: Array) -> Array:
-    """A stable argsort of (rows,). Sorting each code together with its position is several times as fast."""
-    bits = len(codes).bit_length()
-    keys = codes.astype(np.int64) << bits | np.arange(len(codes))
-    keys.sort()
-    return keys & ((1 << bits) - 1)
-
-
-def by_row(values: Array, places: Array, width: int) -> Any:
-    """A sparse (rows, width) with k entries in each row: both arguments broadcast to (rows, k), and are not copied."""
-    from scipy.sparse import csr_array
-
-    values, places = np.broadcast_arrays(values, places)
-    kind: Any = np.int32 if max(values.size, width) < 2**31 else np.int64
-    starts = np.arange(len(values) + 1, dtype=kind) * kind(values.shape[1])
-    return csr_array((values.ravel(), np.ascontiguousarray(places, kind).ravel(), starts), (len(values), width))
-
-
 @dataclass(frozen=True, eq=False)
 class Sums:
     """A table with a row for each level. A part meets only some levels, so it costs no more than those."""
@@ -157,7 +116,7 @@ class Sums:
         ids = np.concatenate([ids for ids, _ in self.pieces])
         stacked = csr_array(vstack([csr_array(values) for _, values in self.pieces], "csr"))
         if not (ids[1:] > ids[:-1]).all():
-            return by_row(np.ones(1), ids[:, None], self.levels).T.tocsr() @ stacked
+            return indicators(ids, self.levels).T.tocsr() @ stacked
         starts = stacked.indptr[np.searchsorted(ids, np.arange(self.levels + 1))]
         return csr_array((stacked.data, stacked.indices, starts), (self.levels, stacked.shape[1]))
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import Block
+from slopewise.data.codes import sorting_order
 from slopewise.data.rows import Rows
 
 _MOST_CHUNK_ROWS = 1 << 18
@@ -102,8 +103,7 @@ def sum_by(
         return Grouped(np.zeros(1, int), rows.reduce(lambda b: visit(b, Segments.whole(b.size)), block_rows=block_rows))
 
     def visit_chunk(chunk: Block) -> Grouped:
-        keys = chunk.columns[key]
-        chunk = chunk.take(np.argsort(keys.astype(np.min_scalar_type(groups)), kind="stable"))
+        chunk = chunk.take(sorting_order(chunk.columns[key], groups))
         ids = chunk.columns[key][_starts(chunk.columns[key])]
         sums = None
         for block in chunk.split(block_rows):

@@ -14,10 +14,11 @@ from slopewise.absorbed.covariance import Division
 from slopewise.absorbed.fit import AbsorbedFit
 from slopewise.absorbed.leverage import Units
 from slopewise.absorbed.panel import ROW, observations
-from slopewise.absorbed.parts import PART_ROWS, Owners, Sums, ascending_order, by_row, is_ascending, renumbered, union
+from slopewise.absorbed.parts import PART_ROWS, Owners, Sums
 from slopewise.absorbed.variance import AbsorbedSandwich, Totals
 from slopewise.arrays import Array
 from slopewise.data.block import Block
+from slopewise.data.codes import ascending_order, indicators, is_ascending, renumbered, union
 from slopewise.data.groups import Segments
 from slopewise.data.rows import MemoryRows, Rows, in_memory
 from slopewise.errors import SlopewiseError, listing
@@ -246,7 +247,7 @@ def _linearised(
         ids=[psus.own_ids],
     )
     in_fit = np.bincount(stratum[units.sizes > 0], minlength=count) > 0
-    in_groups = (by_row(np.ones(1), stratum[:, None], count).T @ shares).T > 0
+    in_groups = (indicators(stratum, count).T @ shares).T > 0
     presence = Presence(strata.sizes, in_fit[None], in_groups, np.count_nonzero(shares, axis=0) == 1)
     variance, label = under_design(plain, [model], design, presence, averaging)
     return Covariance(

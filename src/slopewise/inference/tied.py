@@ -9,10 +9,10 @@ import numpy as np
 
 from slopewise import limits
 from slopewise.absorbed.conditional import ConditionalFit
-from slopewise.absorbed.parts import by_row
 from slopewise.absorbed.variance import AbsorbedSandwich
 from slopewise.arrays import Array
 from slopewise.data.block import OUTCOME, Block
+from slopewise.data.codes import by_row, indicators
 from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import MemoryRows, Rows, in_memory
 from slopewise.data.sample import split_trials
@@ -122,11 +122,11 @@ def _sums(alone: _Alone, vcov: Sandwich, every: MemoryRows) -> list[tuple[int, A
     if _splits_trials(vcov, own):
         halves = split_trials(own).columns
         units = 2 * alone.places[halves[_ROW]] + halves[OUTCOME].astype(np.intp)
-        return [(0, by_row(np.ones(1), units[:, None], 2 * every.size).T)]
+        return [(0, indicators(units, 2 * every.size).T)]
     for number, (own_way, way, ids) in enumerate(zip(own_ways, ways, alone.ids, strict=True)):
         present, codes = np.unique(shared.columns[way.key], return_inverse=True)
         units = _carried(own.columns[own_way.key], codes[alone.places], ids)
-        found.append((number, by_row(np.ones(1), units[:, None], len(present)).T))
+        found.append((number, indicators(units, len(present)).T))
     if isinstance(vcov.sampling, Stratified):
         strata = _carried(own.columns[own_ways[0].key], shared.columns[STRATUM][alone.places], alone.ids[0])[:, None]
         centring = in_strata(vcov.sampling, every)[2].centring
@@ -144,7 +144,7 @@ def _design_dof(each: Sequence[_Alone], vcov: Sandwich, every: MemoryRows, spans
         assert own is not None
         codes = _coded(vcov, alone.rows)[0].columns[STRATUM]
         places = _carried(codes, shared[alone.places], np.arange(len(own.stratum_dof)))
-        is_same = by_row(np.ones(1), places[:, None], len(sizes))
+        is_same = indicators(places, len(sizes))
         in_fits.append(own.in_fits @ is_same > 0)
         in_averages.append(own.in_averages @ is_same > 0)
     return DesignDof(sizes - 1, spans, np.vstack(in_fits), np.vstack(in_averages))
@@ -152,7 +152,7 @@ def _design_dof(each: Sequence[_Alone], vcov: Sandwich, every: MemoryRows, spans
 
 def _placed(root: Any, coordinates: Array, width: int) -> Any:
     """A root, with its columns at these places among more. It stays sparse if it is."""
-    return root @ by_row(np.ones(1), coordinates[:, None], width)
+    return root @ indicators(coordinates, width)
 
 
 def _by_sets(models: Sequence[FittedModel], vcovs: Sequence[Sandwich]) -> Sequence[Sandwich]:

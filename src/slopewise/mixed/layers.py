@@ -13,11 +13,7 @@ from operator import iadd
 import numpy as np
 
 from slopewise.arrays import Array
-
-
-def sorting_order(codes: Array, count: int) -> Array:
-    """(rows,): stable. NumPy sorts small whole numbers several times faster."""
-    return np.argsort(codes.astype(np.uint16) if count < 2**16 else codes, kind="stable")
+from slopewise.data.codes import is_ascending
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +32,7 @@ class Grouping:
 
     @cached_property
     def is_sorted(self) -> bool:
-        return bool((self.codes[1:] >= self.codes[:-1]).all())
+        return is_ascending(self.codes)
 
     def sums(self, values: Array) -> Array:
         """(..., rows) to (..., groups)."""

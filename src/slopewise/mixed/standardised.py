@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from slopewise.arrays import Array
+from slopewise.data.codes import sorting_order
 from slopewise.errors import SlopewiseError
 from slopewise.fitting.rank import inverse_root
 from slopewise.mixed.curvature import Structure
-from slopewise.mixed.layers import Grouping, Layer, Loadings, sorting_order
+from slopewise.mixed.layers import Grouping, Layer, Loadings
 from slopewise.mixed.outcomes import Conditional, conditional_of
 from slopewise.mixed.problem import MixedProblem, RandomTerm
 

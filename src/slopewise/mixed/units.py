@@ -7,8 +7,18 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import Block
+from slopewise.data.codes import components
 from slopewise.mixed.terms import Groups
 from slopewise.sampling.influence import WholeUnitScores
+
+
+def linked_sets(groupings: Sequence[Groups], block: Block) -> tuple[Array, Array]:
+    """For the groups of each grouping in turn: the set that rows connect each one to, and its number of rows."""
+    counts = np.array([own.count for own in groupings])
+    codes = np.array([own.codes(block.columns) for own in groupings])
+    nodes = codes[:, (codes < counts[:, None]).all(axis=0)] + (np.cumsum(counts) - counts)[:, None]
+    first, total = np.broadcast_to(nodes[0], nodes[1:].shape), int(counts.sum())
+    return components(first.ravel(), nodes[1:].ravel(), total), np.bincount(nodes.ravel(), minlength=total)
 
 
 def _connected(groupings: Sequence[Groups], block: Block) -> Array:
@@ -16,15 +26,7 @@ def _connected(groupings: Sequence[Groups], block: Block) -> Array:
     first = groupings[0]
     if all(own.names == first.names for own in groupings):
         return np.arange(first.count)
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    counts = np.array([own.count for own in groupings])
-    codes = np.array([own.codes(block.columns) for own in groupings])
-    nodes = codes[:, (codes < counts[:, None]).all(axis=0)] + (np.cumsum(counts) - counts)[:, None]
-    edges = np.broadcast_to(nodes[0], nodes[1:].shape).ravel(), nodes[1:].ravel()
-    graph = coo_array((np.ones(len(edges[0]), dtype=bool), edges), shape=(counts.sum(),) * 2)
-    return np.unique(connected_components(graph, directed=False)[1][: first.count], return_inverse=True)[1]
+    return np.unique(linked_sets(groupings, block)[0][: first.count], return_inverse=True)[1]
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import Block
+from slopewise.data.codes import sorting_order
 from slopewise.data.groups import Segments
 from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import Rows, add
@@ -137,7 +138,7 @@ def _grouped_square(
     trials, scores = _trials(block, members_alone), found.meat
     copies, shares = block.counts() / trials, shares * trials
     direct = direct * (trials * np.sqrt(copies) * (undo_centring(shares) if members_alone.is_corrected else 1))
-    order = np.argsort(group.astype(np.min_scalar_type(averaging.groups)), kind="stable")
+    order = sorting_order(group, averaging.groups)
     both, segments = np.concatenate([scores, direct]).take(order, axis=1), Segments.of(group[order])
     products = np.zeros((averaging.groups, len(direct), len(both)))
     products[group[order[segments.starts]]] = segments.dot(both[len(scores) :], both)

@@ -15,6 +15,7 @@ from slopewise.mixed.fit import MixedFit
 from slopewise.mixed.freedom import Freedom
 from slopewise.mixed.predictor import MixedRegression
 from slopewise.mixed.terms import Groups, RandomEffects
+from slopewise.mixed.units import linked_sets
 from slopewise.mixed.variance import MixedVariance, WithEffects
 from slopewise.predictors.regression import Regression
 from slopewise.sampling.covariance import Covariance
@@ -109,17 +110,11 @@ def read_terms(
 
 def _membership(fit: MixedFit) -> tuple[Array, Array]:
     """Both (effects,): the set of groups that rows connect it to; and whether its own group is a single row."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     terms = fit.regression.terms
-    counts = [term.groups.count for term in terms]
-    starts, codes = np.cumsum([0, *counts]), np.array([term.groups.codes(fit.rows.block.columns) for term in terms])
-    nodes = codes[:, (counts > codes.T).all(axis=1)] + starts[:-1, None]
-    links = np.broadcast_to(nodes[0], nodes.shape).ravel(), nodes.ravel()
-    sets = connected_components(coo_array((np.ones(nodes.size), links), (starts[-1],) * 2), directed=False)[1]
+    sets, sizes = linked_sets([term.groups for term in terms], fit.rows.block)
+    starts = np.cumsum([0, *(term.groups.count for term in terms)])
     groups = np.concatenate([np.tile(np.arange(*starts[k : k + 2]), own.design.width) for k, own in enumerate(terms)])
-    return sets[groups], np.bincount(nodes.ravel(), minlength=starts[-1])[groups] == 1
+    return sets[groups], sizes[groups] == 1
 
 
 def write_effect_errors(fit: MixedFit, covariance: Covariance) -> schema.EffectErrors | None:
