@@ -15,10 +15,9 @@ from slopewise import limits
 from slopewise.absorbed.factors import Factor, Factors
 from slopewise.absorbed.information import Information, Weighted
 from slopewise.absorbed.panel import all_panels, spelt_out
-from slopewise.absorbed.parts import in_one_block
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block
-from slopewise.data.rows import MemoryRows, Rows
+from slopewise.data.rows import MemoryRows, Rows, in_one_block
 from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError
@@ -239,7 +238,7 @@ class ConditionalFit(Estimator):
         rows = sample.rows
         assert isinstance(rows, MemoryRows)
         block = rows.block.take(self.first_rows).with_columns({SET: np.arange(len(self.first_rows))})
-        own = MemoryRows(block, rows.source, rows.aligned(np.arange(rows.source.height))[self.first_rows])
+        own = MemoryRows(block, rows.source, rows.positions[self.first_rows])
         return dataclasses.replace(sample, rows=own, compact=own, nobs=block.size)
 
     @property

@@ -10,12 +10,12 @@ import numpy as np
 
 from slopewise.absorbed.factors import Factors
 from slopewise.absorbed.information import Weighted
-from slopewise.absorbed.parts import PART_ROWS, Parts, Sums, in_one_block
+from slopewise.absorbed.parts import PART_ROWS, Parts, Sums
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block, spans
 from slopewise.data.codes import ascending_order, is_ascending
 from slopewise.data.inventory import TRIALS
-from slopewise.data.rows import MemoryRows, Rows, row_hashes
+from slopewise.data.rows import MemoryRows, Rows, in_one_block, row_hashes
 from slopewise.data.sample import split_trials
 from slopewise.design.matrix import Matrix
 from slopewise.errors import SlopewiseError

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
-import polars as pl
 
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.codes import indicators
-from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add
+from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, in_one_block
 from slopewise.runtime.parallel import numerics, ordered_map
-from slopewise.sources.frames import PolarsTable
 from slopewise.sources.streams import Merge, fold
 
 P = TypeVar("P")
@@ -21,11 +19,6 @@ Q = TypeVar("Q")
 T = TypeVar("T")
 
 PART_ROWS = 1 << 16
-
-
-def in_one_block(block: Block) -> MemoryRows:
-    """With no table behind it, whose other columns a pickle would take along."""
-    return MemoryRows(block, PolarsTable(pl.DataFrame()))
 
 
 def _then(build: Callable[[Block], P | None], change: Callable[[P], Q], block: Block) -> Q | None:

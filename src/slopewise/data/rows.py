@@ -335,9 +335,13 @@ def union(first: dict[Level, None], second: dict[Level, None]) -> dict[Level, No
     return first
 
 
+def in_one_block(block: Block) -> MemoryRows:
+    """With no table behind it: none to add columns from, and none that a pickle would take along."""
+    return MemoryRows(block, PolarsTable(pl.DataFrame()))
+
+
 def from_blocks(blocks: list[Block]) -> MemoryRows:
-    """Rows that have no source to add columns from."""
-    return MemoryRows(blocks[0] if len(blocks) == 1 else concatenate(blocks), PolarsTable(pl.DataFrame()))
+    return in_one_block(blocks[0] if len(blocks) == 1 else concatenate(blocks))
 
 
 def collected(rows: Rows) -> MemoryRows:

@@ -72,4 +72,4 @@ def one_row_each(model: FittedModel) -> MemoryRows:
     chosen = np.zeros(fit.units.count + 1, dtype=np.intp)
     chosen[fit.units.of(rows.block)] = np.arange(rows.size)
     block = rows.block.take(chosen[:-1]).with_columns({COUNT: fit.units.sizes})
-    return MemoryRows(block, rows.source, rows.aligned(np.arange(rows.source.height))[chosen[:-1]])
+    return MemoryRows(block, rows.source, rows.positions[chosen[:-1]])

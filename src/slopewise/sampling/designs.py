@@ -121,7 +121,7 @@ class Replicated(SurveyDesign):
         for name in self.names:
             values = rows.aligned(rows.source.numbers(name))
             if (wrong := ~np.isfinite(values) | (values < least)).any():
-                row = int(rows.aligned(np.arange(rows.source.height))[wrong.argmax()])
+                row = int(rows.positions[wrong.argmax()])
                 value = values[wrong.argmax()]
                 fault = "missing" if np.isnan(value) else "infinite" if np.isinf(value) else f"negative ({value:g})"
                 raise SlopewiseError(
