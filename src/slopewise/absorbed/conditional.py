@@ -16,7 +16,7 @@ from slopewise.absorbed.factors import Factor, Factors
 from slopewise.absorbed.information import Information, Weighted
 from slopewise.absorbed.panel import all_panels, spelt_out
 from slopewise.arrays import Array
-from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block
+from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block, runs
 from slopewise.data.rows import MemoryRows, Rows, in_one_block
 from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
@@ -107,7 +107,7 @@ class _Sets:
         for size, count in sorted({*zip(sizes.tolist(), fewer.tolist(), strict=True)}):
             alike = np.flatnonzero((sizes == size) & (fewer == count) & (fewer > 0))
             step = max(1, _CHUNK_NUMBERS // ((count + 1) * columns.shape[1] ** 2))
-            for own in (alike[start : start + step] for start in range(0, len(alike), step)):
+            for own in (alike[some] for some in runs(len(alike), step)):
                 rows, sign = order[starts[own, None] + np.arange(size)], np.where(events[own] > count, -1, 1)[:, None]
                 batches.append((columns[rows] * sign[..., None], offset[rows] * sign, (y[rows] == (sign > 0)) * 1.0))
                 ids.append(own)

@@ -14,7 +14,7 @@ import numpy as np
 
 from slopewise.absorbed.parts import PART_ROWS, Owners, Sums
 from slopewise.arrays import Array
-from slopewise.data.block import Block, Shares
+from slopewise.data.block import Block, Shares, consecutive
 from slopewise.data.codes import by_row, renumbered, union
 from slopewise.data.rows import Rows
 from slopewise.data.variables import Variable
@@ -93,8 +93,7 @@ class Factors:
 
     @functools.cached_property
     def spans(self) -> list[slice]:
-        ends = itertools.accumulate((factor.groups + 1 for factor in self.ordered), initial=0)
-        return list(itertools.starmap(slice, itertools.pairwise(ends)))
+        return consecutive(factor.groups + 1 for factor in self.ordered)
 
     @property
     def size(self) -> int:

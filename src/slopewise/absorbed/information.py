@@ -15,6 +15,7 @@ from slopewise.absorbed.effects import EffectInformation, effect_sums
 from slopewise.absorbed.factors import Dummies
 from slopewise.absorbed.parts import Parts, Sums
 from slopewise.arrays import Array
+from slopewise.data.block import runs
 from slopewise.fitting.rank import dependence_in
 
 P = TypeVar("P")
@@ -201,7 +202,7 @@ def weighted_gram(columns: Array, weights: Array) -> Array:
     """X' diag(w) X, from (rows, slopes) and (rows,), in runs that stay in cache."""
     step, total = max(1024, (1 << 15) // max(columns.shape[1], 1)), np.zeros((columns.shape[1],) * 2)
     is_plain = bool((weights == 1).all())
-    for start in range(0, len(columns), step):
-        own = columns[start : start + step]
-        total += np.dot(own.T if is_plain else np.multiply(own.T, weights[start : start + step], order="C"), own)
+    for some in runs(len(columns), step):
+        own = columns[some]
+        total += np.dot(own.T if is_plain else np.multiply(own.T, weights[some], order="C"), own)
     return total

@@ -19,6 +19,7 @@ from slopewise.absorbed.lone import Lone
 from slopewise.absorbed.members import Members
 from slopewise.absorbed.parts import PART_ROWS, Sums
 from slopewise.arrays import Array
+from slopewise.data.block import runs
 from slopewise.data.rows import add
 from slopewise.runtime.parallel import ordered_map
 from slopewise.sampling.leverage import MeatMoments, inflation
@@ -186,8 +187,7 @@ class Units(Clusters):
     def _runs_of_estimates(self, count: int) -> list[slice]:
         """As many as one pass takes."""
         longest = max(min(self.sizes.sum(), PART_ROWS), self.count // 8, self.information.size // 8)
-        step = max(1, int(CHUNK_NUMBERS // longest))
-        return [slice(start, start + step) for start in range(0, count, step)]
+        return runs(count, max(1, int(CHUNK_NUMBERS // longest)))
 
     def _beside_own_groups(self, directions: Array) -> Array:
         """(parameters, ...) for [within D], to the same for Z with no part along the first factor's nested groups."""

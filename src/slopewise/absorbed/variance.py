@@ -15,6 +15,7 @@ from slopewise.absorbed.leverage import Units
 from slopewise.absorbed.parts import Parts
 from slopewise.absorbed.predictor import RowGradients
 from slopewise.arrays import Array
+from slopewise.data.block import runs
 from slopewise.estimates.variance import OnResidualDof, Variance, signed_root
 from slopewise.sampling.leverage import quadratic
 from slopewise.sampling.sandwich_variance import (
@@ -121,8 +122,7 @@ class Totals:
         """(coordinates, estimates) to (clusters, estimates), some clusters at a time."""
         slopes, effects, direct = np.split(directions, np.cumsum([self.slopes.shape[1], self.effects.shape[1]]))
         step = max(1, CHUNK_NUMBERS // max(directions.shape[1], 1))
-        for start in range(0, len(self.slopes), step):
-            own = slice(start, start + step)
+        for own in runs(len(self.slopes), step):
             of_effects = self.effects if step >= len(self.slopes) else self.effects[own]
             yield self.slopes[own] @ slopes + of_effects @ effects + self.direct[own] @ direct
 
@@ -134,9 +134,9 @@ class Totals:
         gram, cross, step = np.zeros((effects.rest,) * 2), 0, len(self.slopes)
         if isinstance(effects.means, np.ndarray):
             step = max(1, 4 * CHUNK_NUMBERS // max(effects.rest, 1))
-        for start in range(0, len(self.slopes), step):
-            own = first[start : start + step]
-            within = rest[start : start + step] - own @ effects.means
+        for some in runs(len(self.slopes), step):
+            own = first[some]
+            within = rest[some] - own @ effects.means
             gram, cross = gram + dense(within.T @ within), cross + own.T @ within
         reciprocals, inverse = effects.reciprocals[: effects.first], effects.solver.inverse
         own_squares = np.asarray(first.multiply(first).sum(axis=0)).ravel() * reciprocals**2

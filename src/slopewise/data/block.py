@@ -1,6 +1,7 @@
 """A run of rows held as plain arrays: floats for numbers, integer codes for factors."""
 
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,6 +90,16 @@ def spans(size: int, most: int) -> list[slice]:
     count += count % 2 if count > 1 or size > max(most // 2, _LEAST_SHARED) else 0
     step = -(-size // max(count, 1))
     return [slice(start, min(start + step, size)) for start in range(0, size, max(step, 1))]
+
+
+def runs(size: int, length: int) -> list[slice]:
+    """Of that length, but for the last."""
+    return [slice(start, min(start + length, size)) for start in range(0, size, length)]
+
+
+def consecutive(sizes: Iterable[int], start: int = 0) -> list[slice]:
+    """The places of parts with these sizes, one after another."""
+    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=start))]
 
 
 def product(first: Array | None, second: Array | None) -> Array | None:

@@ -1,13 +1,12 @@
 """Rows whose blocks, and the design matrices built on them, outlive a pass."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
 from slopewise.arrays import Array
-from slopewise.data.block import COUNT, Block
+from slopewise.data.block import COUNT, Block, consecutive
 from slopewise.data.rows import BLOCK_ROWS, MemoryRows, add
 from slopewise.runtime.parallel import numerics, ordered_map
 from slopewise.sources.streams import Merge
@@ -27,9 +26,9 @@ class HeldRows(MemoryRows):
 
     def with_counts(self, counts: Array) -> "HeldRows":
         """`counts` is (..., rows)."""
-        ends, parts = itertools.accumulate(part.size for part in self.parts), []
-        for part, end in zip(self.parts, ends, strict=True):
-            parts.append(part.with_columns({COUNT: counts[..., end - part.size : end]}))
+        parts = []
+        for part, span in zip(self.parts, consecutive(part.size for part in self.parts), strict=True):
+            parts.append(part.with_columns({COUNT: counts[..., span]}))
             parts[-1].memo = part.memo
         return HeldRows(self.block.with_columns({COUNT: counts}), self.source, self.kept, tuple(parts))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from slopewise import limits
 from slopewise.arrays import Array
-from slopewise.data.block import GROUP, Block, spans
+from slopewise.data.block import GROUP, Block, runs, spans
 from slopewise.data.groups import Segments, sum_by
 from slopewise.data.rows import Rows
 from slopewise.design.terms import refusing_undefined
@@ -106,8 +106,8 @@ class Plan:
             kinds.setdefault((target, move.factor == 1), []).append(move)
         places: dict[tuple[Target, Move], int] = {}
         for (target, _), moves in kinds.items():
-            for start in range(0, len(moves), most):
-                own = moves[start : start + most]
+            for some in runs(len(moves), most):
+                own = moves[some]
                 batch = Effect(OneAtATime.of(own), target, np.arange(len(own))[:, None], ITSELF)
                 places.update(zip(((target, move) for move in own), self._add(batch), strict=True))
         return places

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from slopewise.data.block import COUNT
+from slopewise.data.block import COUNT, runs
 from slopewise.data.rows import MemoryRows
 from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.spread import DeltaMethod
@@ -38,8 +38,8 @@ class _Replicates(ParameterDraws):
                 usual.append(number)
             else:
                 yield self._batch([number], refit)
-        for start in range(0, len(usual), size):
-            yield self._batch(usual[start : start + size])
+        for some in runs(len(usual), size):
+            yield self._batch(usual[some])
 
 
 def replicated_averages(asked: Averaged, own: ReplicateCovariance) -> tuple[DeltaMethod, Covariance]:

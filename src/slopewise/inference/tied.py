@@ -1,7 +1,6 @@
 """The joint covariance of several models of one table, where some have fixed effects and so no meat to share."""
 
 import dataclasses
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from slopewise import limits
 from slopewise.absorbed.conditional import ConditionalFit
 from slopewise.absorbed.variance import AbsorbedSandwich
 from slopewise.arrays import Array
-from slopewise.data.block import OUTCOME, Block
+from slopewise.data.block import OUTCOME, Block, consecutive
 from slopewise.data.codes import by_row, indicators
 from slopewise.data.inventory import TRIALS
 from slopewise.data.rows import MemoryRows, Rows, in_memory
@@ -182,7 +181,7 @@ def tied_sandwiches(
         each.append(_alone(model, vcov, _held(own), places, averagings[number] if averagings else None))
     widths = [alone.variance.spans[0].stop for alone in each]
     widths += [alone.covariance.root.shape[1] - width for alone, width in zip(each, widths, strict=True)]
-    spans = list(itertools.starmap(slice, itertools.pairwise(itertools.accumulate(widths, initial=0))))
+    spans = consecutive(widths)
     of_models, variances = spans[: len(each)], [alone.variance for alone in each]
     parts = [
         TiedPart(alone.variance, alone.influences, span, np.r_[span, of_averages], _sums(alone, vcov, every))
@@ -217,13 +216,14 @@ def tied_model_based(robust: Sequence[Covariance], alone: Sequence[Covariance], 
     sandwich = robust[0].variance
     assert isinstance(sandwich, TiedVariance)
     width = robust[0].root.shape[1]
-    ends = list(itertools.accumulate((own.root.shape[1] for own in alone), initial=width))
-    spans = list(itertools.starmap(slice, itertools.pairwise(ends)))
+    spans = consecutive((own.root.shape[1] for own in alone), width)
     parts = IndependentParts([(span, own.variance) for span, own in zip(spans, alone, strict=True)])
     variance = TiedModelVariance(sandwich, parts)
     return [
         Covariance(
-            _placed(shared.root, np.arange(width), ends[-1]) + _placed(own.root, np.r_[span], ends[-1]), variance, label
+            _placed(shared.root, np.arange(width), spans[-1].stop) + _placed(own.root, np.r_[span], spans[-1].stop),
+            variance,
+            label,
         )
         for shared, own, span in zip(robust, alone, spans, strict=True)
     ]

@@ -10,6 +10,7 @@ import numpy as np
 
 from slopewise import limits
 from slopewise.arrays import Array
+from slopewise.data.block import runs
 from slopewise.mixed.layers import Layer
 
 _DENSE = 0.1  # the share of cells from which whole matrices and BLAS are quicker
@@ -53,8 +54,8 @@ class Coupling:
         """Nested effects with equally many cells: those (effects, degree), and the flat places of their pairs."""
         for degree in np.unique(self.degrees):
             starts, step = self.starts[self.degrees == degree], max(1, _PAIRS_AT_ONCE // degree**2)
-            for at in range(0, len(starts), step):
-                cells = starts[at : at + step, None] + np.arange(degree)
+            for some in runs(len(starts), step):
+                cells = starts[some, None] + np.arange(degree)
                 columns = self.columns[cells]
                 yield cells, (columns * self.width)[:, :, None] + columns[:, None, :]
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from slopewise import limits
 from slopewise.arrays import Array
+from slopewise.data.block import runs
 from slopewise.mixed.coupling import Coupling
 from slopewise.mixed.layers import Layer, Loadings, weighted_sums
 
@@ -159,9 +160,7 @@ class Curvature:
             # The rest of the inverse is E S E', where S is the crossed part of it and E stacks `_through` on -I.
             through = sparse.csr_array((self._through, (coupling.owners, coupling.columns)))
             stacked = sparse.vstack([through, -sparse.eye_array(coupling.width)], format="csr")
-            step = max(1, _NUMBERS_AT_ONCE // coupling.width)
-            for start in range(0, len(distinct), step):
-                own = slice(start, start + step)
+            for own in runs(len(distinct), max(1, _NUMBERS_AT_ONCE // coupling.width)):
                 effects, repeats = np.unique(first[own], return_inverse=True)
                 left, right = stacked[effects] @ self._crossed_inverse, stacked[second[own]].tocoo()
                 found[own] += np.bincount(right.row, right.data * left[repeats[right.row], right.col], len(repeats))

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from slopewise.arrays import Array
+from slopewise.data.block import runs
 from slopewise.families import links
 from slopewise.families.curves import LOG_ROOT_TWO_PI
 
@@ -86,8 +87,7 @@ _LATENTS = {
 
 
 def _chunks(points: int, nodes: int) -> list[slice]:
-    step = max(1, _CHUNK_NUMBERS // nodes)
-    return [slice(start, start + step) for start in range(0, points, step)]
+    return runs(points, max(1, _CHUNK_NUMBERS // nodes))
 
 
 def _over_effect(latent: _Latent, t: Array, sd: Array, top: int, sign: int) -> Array:

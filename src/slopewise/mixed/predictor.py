@@ -7,7 +7,6 @@ or two more equations, whose parameters are functions of these.
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.data.block import Block
+from slopewise.data.block import Block, consecutive
 from slopewise.data.groups import Segments
 from slopewise.data.variables import Variable
 from slopewise.design.design import Design
@@ -72,8 +71,7 @@ class MixedRegression(Regression):
     def spans(self) -> list[slice]:
         """Each term's parameters."""
         first = self.specification.size + self.family.is_least_squares
-        ends = itertools.accumulate((term.size for term in self.terms), initial=first)
-        return list(itertools.starmap(slice, itertools.pairwise(ends)))
+        return consecutive((term.size for term in self.terms), first)
 
     @property
     def size(self) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.data.block import Block, Shares
+from slopewise.data.block import Block, Shares, runs
 from slopewise.data.inputs import Inputs, distinct_rows
 from slopewise.data.rows import MemoryRows, Rows, in_memory
 from slopewise.design.terms import Undefined
@@ -99,10 +99,6 @@ def _flat(values: Array, scenarios: slice, rows: slice) -> Array:
     return np.broadcast_to(part, shape).flatten(order="F")
 
 
-def _runs(size: int, most: int) -> list[slice]:
-    return [slice(start, min(start + most, size)) for start in range(0, size, most)]
-
-
 class BlackBoxOnBlock(BlockPredictor):
     def __init__(self, box: BlackBox, block: Block, *, has_draws: bool) -> None:
         self.box, self.has_draws = box, has_draws
@@ -166,9 +162,9 @@ class BlackBoxOnBlock(BlockPredictor):
         block, inverse = self._distinct(frozenset(scenarios.fixed))
         scope, in_double = self._scope(scenarios, block), self._finely_stepped(scenarios)
         most, values = rows_per_call(len(inputs.likes)), np.empty((function.width or 1, scenarios.count, block.size))
-        for some in _runs(scenarios.count, most):
+        for some in runs(scenarios.count, most):
             count = some.stop - some.start
-            for rows in _runs(block.size, most // count):
+            for rows in runs(block.size, most // count):
                 columns = {name: _flat(scope[name], some, rows) for name in inputs.likes}
                 found = function(inputs.table(columns, in_double), count * (rows.stop - rows.start))
                 if not np.isfinite(found).all():

@@ -1,14 +1,14 @@
 """A family with a design for each of its equations, and so the order of the parameters."""
 
 import functools
-import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
 
 from slopewise.arrays import Array
+from slopewise.data.block import consecutive
 from slopewise.data.variables import Variable
 from slopewise.design.design import OFFSET, PADDING, Design
 from slopewise.design.expressions import Column, Expression
@@ -16,10 +16,6 @@ from slopewise.design.links.links import UNLINKED, Links
 from slopewise.design.terms import Term
 from slopewise.families.base import Family
 from slopewise.families.equations import Equation, Intercept
-
-
-def _spans(sizes: Iterable[int]) -> tuple[slice, ...]:
-    return tuple(itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes, initial=0))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,13 +57,13 @@ class Specification:
         return [span.start for each, span in pairs if each.intercept is Intercept.MOMENT]
 
     @functools.cached_property
-    def parameter_spans(self) -> tuple[slice, ...]:
-        return _spans(d.width * len(each.labels) for each, d in zip(self.equations, self.designs, strict=True))
+    def parameter_spans(self) -> list[slice]:
+        return consecutive(d.width * len(each.labels) for each, d in zip(self.equations, self.designs, strict=True))
 
     @functools.cached_property
-    def predictor_spans(self) -> tuple[slice, ...]:
+    def predictor_spans(self) -> list[slice]:
         """Each equation's place among all predictors."""
-        return _spans(len(each.labels) for each in self.equations)
+        return consecutive(len(each.labels) for each in self.equations)
 
     @property
     def size(self) -> int:

@@ -23,6 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slopewise.arrays import Array
+from slopewise.data.block import runs
 
 _ROUNDING = 1e-6  # of an eigenvalue that is 1
 _CHUNK_NUMBERS = 1 << 19
@@ -242,10 +243,10 @@ class Leverage:
         )
         trace, squares = pooled.copy(), largest * pooled
         step = max(1, _CHUNK_NUMBERS // max(numbers_each, 1))
-        for start in range(0, len(gradients) if self.spectra else 0, step):
-            more_trace, more_squares = moments(gradients[start : start + step])
-            trace[start : start + step] += more_trace
-            squares[start : start + step] += more_squares
+        for some in runs(len(gradients), step) if self.spectra else ():
+            more_trace, more_squares = moments(gradients[some])
+            trace[some] += more_trace
+            squares[some] += more_squares
         return np.where(squares > 0, np.maximum(trace**2 / squares, 1), np.inf)
 
     def dof(self, gradients: Array) -> Array:

@@ -1,7 +1,6 @@
 """What goes into a sandwich, and what comes out for each division of the rows."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.data.block import Block
+from slopewise.data.block import Block, consecutive
 from slopewise.data.groups import Grouped
 from slopewise.data.rows import Rows
 from slopewise.sampling.influence import Averaging, Scores
@@ -63,8 +62,7 @@ class Ingredients:
     @property
     def spans(self) -> list[slice]:
         """Each member's coordinates."""
-        ends = itertools.accumulate((member.width for member in self.members), initial=0)
-        return list(itertools.starmap(slice, itertools.pairwise(ends)))
+        return consecutive(member.width for member in self.members)
 
     @property
     def width(self) -> int:
