@@ -22,14 +22,9 @@ from slopewise.sampling.sandwich_variance import (
     NEGLIGIBLE,
     FindDof,
 )
-from slopewise.sampling.totals_variance import SandwichOfTotals
+from slopewise.sampling.totals_variance import SandwichOfTotals, unknown_mark
 
 _EXACT_WORK = 3e8  # estimates times rows and pairs of clusters, up to which degrees of freedom are exact
-
-
-def _unknown(gradients: Array) -> Array:
-    """(estimates,): NaN where the gradient is, and else 0."""
-    return np.where(np.isfinite(gradients).all(axis=1), 0, np.nan)
 
 
 def _concentrated(information: Information, rows: RowGradients) -> Array:
@@ -71,10 +66,10 @@ class AbsorbedModelVariance(OfRows, OnResidualDof):
 
     def of(self, gradients: Array) -> Array:
         sums = self._sums(gradients)
-        return np.maximum(np.einsum("pe,pe->e", sums, self._solved(sums)), 0) + _unknown(gradients)
+        return np.maximum(np.einsum("pe,pe->e", sums, self._solved(sums)), 0) + unknown_mark(gradients)
 
     def matrix(self, gradients: Array) -> Array:
-        sums, unknown = self._sums(gradients), _unknown(gradients)
+        sums, unknown = self._sums(gradients), unknown_mark(gradients)
         return sums.T @ self._solved(sums) + unknown + unknown[:, None]
 
     def of_rows(self, rows: RowGradients) -> tuple[Array, Array]:
@@ -204,10 +199,10 @@ class AbsorbedSandwich(SandwichOfTotals, OfRows):
     def _by_way(self, gradients: Array) -> Array:
         directions = self._directions(gradients)
         found = [sum(np.einsum("ge,ge->e", t, t) for t in own.terms(directions)) for own in self.totals]
-        return np.array(found) + _unknown(gradients)
+        return np.array(found) + unknown_mark(gradients)
 
     def _meat_products(self, gradients: Array) -> Sequence[Array]:
-        directions, unknown = self._directions(gradients), _unknown(gradients)
+        directions, unknown = self._directions(gradients), unknown_mark(gradients)
         return [sum(t.T @ t for t in own.terms(directions)) + unknown + unknown[:, None] for own in self.totals]
 
     def model_matrix(self, gradients: Array) -> Array:

@@ -12,7 +12,7 @@ from slopewise.arrays import Array
 from slopewise.estimates.variance import IndependentParts, Variance
 from slopewise.sampling.joint_variance import JointVariance, fewest_dof
 from slopewise.sampling.sandwich_variance import FindDof, SandwichVariance
-from slopewise.sampling.totals_variance import SandwichOfTotals
+from slopewise.sampling.totals_variance import SandwichOfTotals, unknown_mark
 
 
 class Influences(Protocol):
@@ -75,11 +75,11 @@ class TiedVariance(SandwichOfTotals, JointVariance):
 
     def _by_way(self, gradients: Array) -> Array:
         found = [self._of_span(way, gradients, slice(None)) for way in range(len(self.unit_counts))]
-        return np.array(found) + 0 * gradients.sum(axis=1)
+        return np.array(found) + unknown_mark(gradients)
 
     def _meat_products(self, gradients: Array) -> Sequence[Array]:
         limits.JACOBIAN.check(len(gradients) * max(self.unit_counts), "Their joint covariance", "Ask for fewer rows.")
-        each, unknown = (self.terms(way, gradients) for way in range(len(self.unit_counts))), 0 * gradients.sum(axis=1)
+        each, unknown = (self.terms(way, gradients) for way in range(len(self.unit_counts))), unknown_mark(gradients)
         return [terms.T @ terms + unknown + unknown[:, None] for terms in each]
 
     def model_matrix(self, gradients: Array) -> Array:

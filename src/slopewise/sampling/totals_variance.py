@@ -13,6 +13,11 @@ from slopewise.sampling.sandwich_variance import SIGNS, SandwichVariance, whiten
 CHUNK_NUMBERS = 1 << 22
 
 
+def unknown_mark(gradients: Array) -> Array:
+    """(estimates,): NaN where the gradient is, and else 0. Adding it makes a variance null."""
+    return np.where(np.isfinite(gradients).all(axis=1), 0, np.nan)
+
+
 @dataclass(frozen=True, eq=False)
 class SandwichOfTotals(SandwichVariance):
     """A `way` here is any of those that `SIGNS` counts."""
