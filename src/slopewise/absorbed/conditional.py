@@ -57,7 +57,7 @@ class ConditionalRegression(Regression):
         return super()._named(target)
 
 
-class Moments(NamedTuple):
+class SetLikelihoods(NamedTuple):
     """Of each set."""
 
     objective: Array  # (sets,)
@@ -65,7 +65,7 @@ class Moments(NamedTuple):
     information: Array  # (sets, columns, columns)
 
 
-def _moments(columns: Array, eta: Array, y: Array) -> Moments:
+def _moments(columns: Array, eta: Array, y: Array) -> SetLikelihoods:
     """For sets with one size and one number of events. `columns` is (sets, size, columns), the others (sets, size)."""
     (sets, size, width), events = columns.shape, int(y[0].sum())
     # For each number of events among the rows so far: log B, and the mean and covariance of T.
@@ -83,7 +83,7 @@ def _moments(columns: Array, eta: Array, y: Array) -> Moments:
         covariance[:, own] += share[..., None] * (covariance[:, fewer] - covariance[:, own] + between)
         mean[:, own] += share * gap
     observed = np.einsum("gn,gnc->gc", y, columns)
-    return Moments((y * eta).sum(axis=1) - log_total[:, -1], observed - mean[:, -1], covariance[:, -1])
+    return SetLikelihoods((y * eta).sum(axis=1) - log_total[:, -1], observed - mean[:, -1], covariance[:, -1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,12 +113,12 @@ class _Sets:
                 ids.append(own)
         return cls(np.concatenate(ids), batches)
 
-    def moments(self, coefficients: Array) -> Moments:
+    def moments(self, coefficients: Array) -> SetLikelihoods:
         each = [_moments(columns, columns @ coefficients + offset, y) for columns, offset, y in self.batches]
-        return Moments(*map(np.concatenate, zip(*each, strict=True)))
+        return SetLikelihoods(*map(np.concatenate, zip(*each, strict=True)))
 
 
-def _climb(sets: _Sets, weights: Array, coefficients: Array, kept: Array) -> tuple[Array, Moments]:
+def _climb(sets: _Sets, weights: Array, coefficients: Array, kept: Array) -> tuple[Array, SetLikelihoods]:
     """From (columns,), of which those `kept` are free. `weights` is (sets,)."""
     at = sets.moments(coefficients)
     for _ in range(30):
@@ -147,7 +147,7 @@ def _climb(sets: _Sets, weights: Array, coefficients: Array, kept: Array) -> tup
 class SetScores(WholeUnitScores):
     """A row here is a whole set."""
 
-    at: Moments
+    at: SetLikelihoods
     whitening: Array
     root: Array
 
@@ -168,7 +168,7 @@ class ConditionalFit(Estimator):
     codes: Array  # (rows,): each one's set
     first_rows: Array  # (sets,): of those with both outcomes
     weights: Array  # (sets,)
-    at: Moments
+    at: SetLikelihoods
     null_objective: float
     kept: Array  # the positions of the coefficients that the data settle
     sets: _Sets

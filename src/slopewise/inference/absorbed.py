@@ -8,9 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slopewise import limits
-from slopewise.absorbed import covariance as parts
 from slopewise.absorbed.conditional import ConditionalFit
-from slopewise.absorbed.covariance import Division
+from slopewise.absorbed.covariance import (
+    Division,
+    cluster_codes,
+    merged,
+    model_variance,
+    nested_parameters,
+    totals_of,
+    units_of,
+)
 from slopewise.absorbed.fit import AbsorbedFit
 from slopewise.absorbed.leverage import Units
 from slopewise.absorbed.panel import ROW, observations
@@ -23,7 +30,19 @@ from slopewise.data.groups import Segments
 from slopewise.data.rows import MemoryRows, Rows, in_memory
 from slopewise.errors import SlopewiseError, listing
 from slopewise.estimates.variance import SumOfSquares
-from slopewise.inference import sandwich as shared
+from slopewise.inference.sandwich import (
+    LEVERAGE_POWERS,
+    Observations,
+    averaged_part,
+    few_clusters_notes,
+    lone_note,
+    residual_dof,
+    sandwich_label,
+    sandwiches,
+    stata_dof,
+    stata_factor,
+    uses_t,
+)
 from slopewise.inference.surveys import fewer_strata_notes, ignored_design_notes, under_design
 from slopewise.inference.vcov import CR1, CR2, Sandwich
 from slopewise.model import FittedModel
@@ -56,7 +75,7 @@ def model_based(model: FittedModel) -> Covariance:
     if isinstance(fit, ConditionalFit):
         return Covariance(fit.root, SumOfSquares(np.ones(fit.root.shape[1])), "model-based", is_model_based=True)
     assert model.sample is not None
-    variance = parts.model_variance(fit, model.sample, shared.residual_dof(model) if shared.uses_t(model) else None)
+    variance = model_variance(fit, model.sample, residual_dof(model) if uses_t(model) else None)
     return Covariance(_identity(model), variance, "model-based", is_model_based=True)
 
 
@@ -97,7 +116,7 @@ def _direct(averaging: Averaging | None, divisions: Sequence[Division]) -> list[
     def sums(block: Block) -> tuple[tuple[Sums, ...], ...]:
         found = []
         for key, ids, count in numberings:
-            codes = parts.cluster_codes(block.columns[key], ids)
+            codes = cluster_codes(block.columns[key], ids)
             own = block
             if not is_ascending(codes):
                 order = ascending_order(codes)
@@ -121,7 +140,7 @@ def _lone_notes(fit: AbsorbedFit, units: Sequence[Units], divisions: Sequence[Di
         if terms := [group.label for group in design.groups if is_lone[group.columns].any()]:
             ids = np.unique(division.own_ids[owners])
             clusters = [division.way.described(cluster) for cluster in ids] if division.way else []
-            notes.append(shared.lone_note(listing(terms), clusters))
+            notes.append(lone_note(listing(terms), clusters))
     return notes
 
 
@@ -154,14 +173,14 @@ def _influences(
     model: FittedModel, fit: AbsorbedFit, vcov: Sandwich, divisions: Sequence[Division]
 ) -> list[_Influences]:
     is_clustered, nested, found = isinstance(vcov.sampling, Clustered), 0, []
-    power = shared.LEVERAGE_POWERS.get(vcov.correction, 0)
-    every = [parts.units_of(fit, own, is_corrected=vcov.correction == CR2, power=power) for own in divisions]
+    power = LEVERAGE_POWERS.get(vcov.correction, 0)
+    every = [units_of(fit, own, is_corrected=vcov.correction == CR2, power=power) for own in divisions]
     if is_clustered and vcov.correction == CR1 and model.family.is_least_squares:
-        nested = parts.nested_parameters(fit, every[:2])
+        nested = nested_parameters(fit, every[:2])
     for division, units in zip(divisions, every, strict=True):
         copies = fit.block.counts() if division.has_copies else np.ones(division.size)
-        factor = shared.stata_factor([model], vcov, units.present if is_clustered else round(copies.sum()), nested)
-        totals = parts.totals_of(fit, units)
+        factor = stata_factor([model], vcov, units.present if is_clustered else round(copies.sum()), nested)
+        totals = totals_of(fit, units)
         if (copies != factor).any():
             totals = totals.scaled(np.sqrt(factor / copies))
         found.append(_Influences(units, totals, copies, factor))
@@ -196,20 +215,20 @@ def _of_units(
         (),
         clusters,
         is_corrected,
-        None if is_corrected else shared.stata_dof([model], clusters),
-        shared.averaged_part(averaging, np.array(moments[:2]), start) if averaging else None,
+        None if is_corrected else stata_dof([model], clusters),
+        averaged_part(averaging, np.array(moments[:2]), start) if averaging else None,
         information=fit.information,
         totals=totals,
         units=every[:2],
         absorbed=fit.predictor.factors.variables.keys() | set(),
         ids=[own.own_ids for own in divisions],
     )
-    notes = (*shared.few_clusters_notes(variance), *ignored_design_notes([model]))
+    notes = (*few_clusters_notes(variance), *ignored_design_notes([model]))
     root = _identity(model, totals[0].direct.shape[1])
     return Covariance(
         root,
         variance,
-        shared.sandwich_label(vcov, counts),
+        sandwich_label(vcov, counts),
         vcov.sampling,
         notes,
         correction=vcov.correction,
@@ -219,7 +238,7 @@ def _of_units(
 
 def _strata(key: str, ids: Array | None, count: int, block: Block) -> Sums:
     """(PSUs,): the stratum of each."""
-    codes, places = renumbered(parts.cluster_codes(block.columns[key], ids))
+    codes, places = renumbered(cluster_codes(block.columns[key], ids))
     return Owners.among(count, codes, places[None], block.columns[STRATUM])
 
 
@@ -233,15 +252,15 @@ def _linearised(
     else:
         psus, fit = _of_rows(fit.held_observations(rows), rows.size, are_trials_together=True), fit.held
     stratum = psus.rows.reduce(functools.partial(_strata, psus.key, psus.ids, psus.size)).total().clip(0)
-    ((direct, shares),), units = _direct(averaging, [psus]), parts.units_of(fit, psus)
-    own = dataclasses.replace(parts.totals_of(fit, units), direct=direct)
+    ((direct, shares),), units = _direct(averaging, [psus]), units_of(fit, psus)
+    own = dataclasses.replace(totals_of(fit, units), direct=direct)
     own = own.scaled(np.sqrt(strata.factors[stratum]))
     plain = AbsorbedSandwich(
         (),
         (),
         None,
         information=fit.information,
-        totals=[own, parts.merged(own, stratum, count).scaled(np.sqrt(strata.centring))],
+        totals=[own, merged(own, stratum, count).scaled(np.sqrt(strata.centring))],
         units=[units],
         absorbed=fit.predictor.factors.variables.keys() | set(),
         ids=[psus.own_ids],
@@ -264,7 +283,7 @@ def _linearised(
 def _of_sets(model: FittedModel, fit: ConditionalFit, vcov: Sandwich) -> Covariance:
     """The sets are the units, so they must lie within any clusters."""
     assert model.sample is not None
-    if vcov.correction in shared.LEVERAGE_POWERS:
+    if vcov.correction in LEVERAGE_POWERS:
         raise SlopewiseError(f"A conditional logit has no {vcov.correction}. Use 'robust', or cluster by the sets.")
     if isinstance(vcov.sampling, Clustered):
         rows, ways = vcov.sampling.coded(model.sample.rows)
@@ -277,7 +296,7 @@ def _of_sets(model: FittedModel, fit: ConditionalFit, vcov: Sandwich) -> Covaria
                 )
     sets = fit.by_set(model.sample)
     own = dataclasses.replace(model, sample=sets)
-    return shared.sandwiches([own], [Member(fit.scores)], vcov, shared.Observations(sets, sets.rows))[0]
+    return sandwiches([own], [Member(fit.scores)], vcov, Observations(sets, sets.rows))[0]
 
 
 def sandwich(

@@ -149,12 +149,12 @@ def coefficient_table(
     of_alpha, about_alpha = alpha_limits(model, numbers)
     if (is_positive := roles == Intercept.LOGARITHM).any():
         # Its limits are built on the log scale, and it has no test of 0, which is the edge of its range.
-        numbers = _mixed(is_positive, dataclasses.replace(numbers, scale=RATIO, null=np.nan), numbers)
+        numbers = _either(is_positive, dataclasses.replace(numbers, scale=RATIO, null=np.nan), numbers)
     if components:
-        numbers = _mixed(roles == "cor", dataclasses.replace(plain, scale=CORRELATION, null=np.nan), numbers)
+        numbers = _either(roles == "cor", dataclasses.replace(plain, scale=CORRELATION, null=np.nan), numbers)
         correlated = {(own.groups, name) for own in components if own.kind == "cor" for name in own.columns}
         are_correlated = [False] * len(listed) + [(own.groups, own.columns[0]) in correlated for own in components]
-        numbers = _mixed(roles == "sd", _as_deviations(plain, np.array(are_correlated)), numbers)
+        numbers = _either(roles == "sd", _as_deviations(plain, np.array(are_correlated)), numbers)
         titles = {own.term: own.title(model.codebook) for own in components}
         meaning = dataclasses.replace(meaning, titles={**meaning.titles, **titles}, components=len(components))
     profiled, notes = profiled_columns(model, limits, conf_level)
@@ -166,7 +166,7 @@ def coefficient_table(
             for end in profiled.keys() & {"conf_low", "conf_high"}:
                 profiled[end] = np.where(roles == Intercept.ORDINARY, np.exp(profiled[end]), profiled[end])
         ratios = numbers.mapped(Symbolic(Function("exp", LO)), RATIO)
-        numbers = _mixed(roles != Intercept.ORDINARY, numbers, ratios)
+        numbers = _either(roles != Intercept.ORDINARY, numbers, ratios)
         meaning = dataclasses.replace(meaning, comparison="ratio", random="within" if components else "")
     ancillary_rows = frozenset(np.flatnonzero(roles != Intercept.ORDINARY).tolist())
     meaning = dataclasses.replace(meaning, ancillary_rows=ancillary_rows, regressors=regressors(model))
@@ -197,7 +197,7 @@ def _as_deviations(numbers: Numbers, are_correlated: Array) -> Numbers:
     )
 
 
-def _mixed(is_first: Array, first: Numbers, second: Numbers) -> Numbers:
+def _either(is_first: Array, first: Numbers, second: Numbers) -> Numbers:
     """The rows of `first` where the (estimates,) say so, and else those of `second`, each as it is on its own scale."""
     if not is_first.any():
         return second

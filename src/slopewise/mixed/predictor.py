@@ -27,7 +27,7 @@ from slopewise.predictors.base import BlockPredictor, Jacobian, Target
 from slopewise.predictors.chain_rule import RegressionOnBlock
 from slopewise.predictors.estimability import Estimability
 from slopewise.predictors.jacobian import RegressionJacobian
-from slopewise.predictors.random import LINK_OF_AVERAGE, LOG_OF_AVERAGE, STEEPEST_LINE, Component, Random
+from slopewise.predictors.random import LINK_OF_AVERAGE, LOG_OF_AVERAGE, STEEPEST_LINE, Random, VarianceComponent
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.scenarios import Scenarios
 from slopewise.predictors.specification import Specification
@@ -83,7 +83,7 @@ class MixedRegression(Regression):
         return {term.groups.name: term.groups.count for term in self.terms}
 
     @functools.cached_property
-    def components(self) -> Sequence[Component]:
+    def components(self) -> Sequence[VarianceComponent]:
         residual = self.specification.size if self.family.is_least_squares else None
         return components(self.terms, self.spans, self.parameters[: self.size], residual)
 

@@ -17,7 +17,7 @@ LOG_OF_AVERAGE = Target("log_of_average")  # for a percent change
 
 
 @dataclass(frozen=True, eq=False)
-class Component:
+class VarianceComponent:
     """A standard deviation of random effects, or the correlation of two."""
 
     kind: Literal["sd", "cor"]
@@ -32,4 +32,5 @@ class Component:
 
     @property
     def term(self) -> str:
-        return f"{self.kind}({','.join(self.columns)}{'' if self.groups is None else f'|{self.groups}'})"
+        groups = "" if self.groups is None else f"|{self.groups}"
+        return f"{self.kind}({','.join(self.columns)}{groups})"

@@ -16,7 +16,7 @@ from slopewise.families.responses import LinkScale, Response
 from slopewise.predictors.base import BlockPredictor, Predictor, Target
 from slopewise.predictors.chain_rule import RegressionOnBlock
 from slopewise.predictors.estimability import Estimability
-from slopewise.predictors.random import Component, Random
+from slopewise.predictors.random import Random, VarianceComponent
 from slopewise.predictors.specification import Specification
 
 
@@ -62,7 +62,7 @@ class Regression(Predictor):
         return {}
 
     @property
-    def components(self) -> Sequence[Component]:
+    def components(self) -> Sequence[VarianceComponent]:
         return ()
 
     @property

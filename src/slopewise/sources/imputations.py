@@ -19,7 +19,7 @@ _BOOKKEEPING = (".id", "_mi_id", "_mi_miss")
 _ORIGINAL = ("0", "Original data")  # the second is SPSS's label for the first
 
 
-class Excerpt(Table):
+class SomeRows(Table):
     """Some rows of a table. It keeps the columns that it has read, so that parts of it are cheap."""
 
     def __init__(self, table: Table, rows: Array | slice) -> None:
@@ -126,7 +126,7 @@ class Imputations:
     @property
     def tables(self) -> list[Table]:
         ends = range(0, self.stack.height + 1, self.stack.height // self.count)
-        return [Excerpt(self.stack, slice(*span)) for span in itertools.pairwise(ends)]
+        return [SomeRows(self.stack, slice(*span)) for span in itertools.pairwise(ends)]
 
     @property
     def bookkeeping(self) -> list[str]:
@@ -162,7 +162,7 @@ def _check_sizes(sizes: dict[Level, int]) -> None:
 def of_list(data: Sequence[Any]) -> Imputations:
     tables = [_in_memory(as_source(each)) for each in data]
     _check_sizes({number: table.height for number, table in enumerate(tables, 1)})
-    return Imputations(Excerpt(Stacked(tables), slice(None)), len(tables))
+    return Imputations(SomeRows(Stacked(tables), slice(None)), len(tables))
 
 
 def numbering_column(source: Source) -> str | None:
@@ -203,7 +203,7 @@ def of_long(table: Table, column: str, rows: dict[Level, Array]) -> Imputations:
             "Each must be the whole table: in Stata, run mi convert flong."
         )
     order = np.concatenate(list(imputed.values()))
-    stack = Excerpt(
+    stack = SomeRows(
         table, slice(order[0], order[-1] + 1) if (np.diff(order) == 1).all() else order
     )  # which copies nothing
     return Imputations(stack, len(imputed), column, len(imputed) < len(rows))
