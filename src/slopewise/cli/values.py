@@ -18,7 +18,7 @@ from slopewise.questions.grids import PROFILES, variable_of
 from slopewise.questions.options import Options
 from slopewise.sampling.survey import Survey
 from slopewise.sources.files import open_source
-from slopewise.sources.readers import FileOptions
+from slopewise.sources.options import FileOptions
 from slopewise.sources.table import Source
 
 _LABEL = re.compile(r"([^=\[]+\[.*?\]|[^=]+)=(.*)", re.DOTALL)

@@ -40,7 +40,7 @@ def level_order(levels: Iterable[Level], source: Source, name: str) -> tuple[Lev
     """Levels in the order that their column declares, else sorted."""
     used = dict.fromkeys(levels)
     if source.kind(name) == "category":
-        declared = source.levels(name) if isinstance(source, Stream) else source.factor(name).levels  # type: ignore[attr-defined]
+        declared = source.levels(name)
         return tuple(level for level in dict.fromkeys([*declared, *used]) if level in used)
     try:
         return tuple(sorted(used))

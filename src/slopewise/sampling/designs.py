@@ -195,7 +195,7 @@ def _gaps(names: Sequence[str], roles: Roles, table: Table) -> Counter[str]:
     """In the rows that the model could otherwise use."""
     others = {key: name for key, name in roles.weights.items() if key != WEIGHT}
     kept = complete_rows(table, dataclasses.replace(roles, weights=others)).kept
-    is_wanted = np.ones(table.height, dtype=bool) if kept is None else np.isin(np.arange(table.height), kept)
+    is_wanted = table.is_kept(kept)
     if WEIGHT in roles.weights:
         is_wanted &= table.numbers(roles.weights[WEIGHT]) != 0
     return +Counter({name: int((table.is_missing(name) & is_wanted).sum()) for name in names})

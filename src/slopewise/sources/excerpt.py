@@ -37,9 +37,7 @@ class Excerpt(UsedColumns, Table):
     def __init__(self, table: Table, names: Collection[str], factors: Collection[str], kept: Array | None) -> None:
         super().__init__(table, names)
         self.height = table.height
-        is_kept = np.full(table.height, kept is None)
-        if kept is not None:
-            is_kept[kept] = True
+        is_kept = table.is_kept(kept)
         self._values: dict[str, Array] = {}
         self._factors: dict[str, Coded] = {}
         for name in names:

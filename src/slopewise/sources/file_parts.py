@@ -13,8 +13,9 @@ from slopewise.errors import SlopewiseError
 from slopewise.sources.cells import HeldCells
 from slopewise.sources.delimited import HEAD_CHARACTERS, find_layout, read_head
 from slopewise.sources.frames import PolarsTable
+from slopewise.sources.options import FileOptions
 from slopewise.sources.parquet import category_columns, level_orders, row_spans
-from slopewise.sources.readers import FileOptions, reading
+from slopewise.sources.readers import reading
 from slopewise.sources.streams import BATCH_ROWS, Kinds, Partition, select
 from slopewise.sources.table import Level, Table
 from slopewise.sources.text_table import TextSource

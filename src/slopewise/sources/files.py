@@ -13,7 +13,8 @@ import polars as pl
 from slopewise.errors import SlopewiseError, checks_keywords, require_choice
 from slopewise.sources.file_parts import DelimitedPartition, ParquetPartition
 from slopewise.sources.frames import snapshot
-from slopewise.sources.readers import PARQUET, READ_WHOLE, FileOptions, check_format, read_text, read_whole, reading
+from slopewise.sources.options import FileOptions
+from slopewise.sources.readers import PARQUET, READ_WHOLE, check_format, read_text, read_whole, reading
 from slopewise.sources.streams import DaskFramePartition, LazyPartition, Partition, Stream
 from slopewise.sources.table import Source, level_text
 

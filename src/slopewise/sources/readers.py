@@ -20,8 +20,6 @@ from slopewise.sources.parquet import read_parquet
 from slopewise.sources.table import Table
 from slopewise.sources.workbooks import read_workbook
 
-__all__ = ["PARQUET", "READ_WHOLE", "FileOptions", "check_format", "read_text", "read_whole", "reading"]
-
 PARQUET = (".parquet", ".pq")
 _EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _FEATHER = (".feather", ".arrow", ".ipc")

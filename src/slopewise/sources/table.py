@@ -112,6 +112,10 @@ class Source(ABC):
     def start(self) -> "Table":
         """A table that begins with the first rows, for display."""
 
+    @abstractmethod
+    def levels(self, name: str) -> tuple[Level, ...]:
+        """Of a category column, in the order that it declares."""
+
     def expect(self, names: Collection[str]) -> None:  # noqa: B027
         """These columns will be asked for. A source that reads them on demand can read them together."""
 
@@ -149,6 +153,16 @@ class Table(Source):
 
     def start(self) -> "Table":
         return self
+
+    def levels(self, name: str) -> tuple[Level, ...]:
+        return self.factor(name).levels
+
+    def is_kept(self, kept: Array | None) -> Array:
+        """(rows,): true at those positions, where None stands for all."""
+        found = np.full(self.height, kept is None)
+        if kept is not None:
+            found[kept] = True
+        return found
 
     def times(self, name: str) -> pl.Series:
         """A column of kind "time", with a temporal type."""

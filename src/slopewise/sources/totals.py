@@ -90,9 +90,7 @@ def _ends_in_sum(values: Array) -> bool:
 @np.errstate(all="ignore")
 def refuse_totals(table: Table, names: Collection[str], kept: Array | None) -> None:
     """`names` are the numeric columns that a fit reads, and `kept` the positions of its rows, if not all."""
-    is_used = np.full(table.height, kept is None)
-    if kept is not None:
-        is_used[kept] = True
+    is_used = table.is_kept(kept)
     columns = {name: table.numbers(name) for name in names} if table.height <= SEARCHED_ROWS else {}
     if found := next(_labelled_totals(table, columns.values(), is_used), None):
         raise SlopewiseError(
