@@ -21,6 +21,7 @@ from slopewise.fitting.likelihood import Likelihood
 from slopewise.fitting.maximum_likelihood import MaximumLikelihood
 from slopewise.predictors.specification import Specification
 
+_LIKELIHOODS = ("log_likelihood", "null_log_likelihood")
 _FROM_LIKELIHOOD = ("lr_chi2", "lr_df", "lr_p_value", "aic", "bic")
 _OF_CLASSES = ("tjur", "efron", "mckelvey_zavoina", "auc", "correctly_classified", "pre")
 _MOST_EXACT_ROWS = 1 << 21  # past this, the area under the ROC curve is from rounded odds, so that memory stays bounded
@@ -106,7 +107,7 @@ def _binary(fit: MaximumLikelihood, rows: Rows) -> Statistics:
 def over_imputations(each: Sequence[Statistics]) -> Statistics:
     """Means. A likelihood is of values that were never observed, so it would mislead a comparison of models."""
     found: Statistics = dict.fromkeys(each[0])
-    for name in found.keys() - {"log_likelihood", "null_log_likelihood", *_FROM_LIKELIHOOD}:
+    for name in found.keys() - {*_LIKELIHOODS, *_FROM_LIKELIHOOD}:
         values = [value for own in each if (value := own.get(name)) is not None]
         found[name] = sum(values) / len(values) if len(values) == len(each) else None
     return found
@@ -163,9 +164,5 @@ def statistics(fit: MaximumLikelihood, sample: Sample, *, brief: bool = False) -
     if sample.has_sampling_weights or is_proportion:
         found |= {name: None for name in _FROM_LIKELIHOOD if name in found}
     if sample.weights_are_precisions and WEIGHT in sample.roles.weights:  # their likelihood depends on their scale
-        found |= {
-            name: None
-            for name in found
-            if "likelihood" in name or name in (*_FROM_LIKELIHOOD, "cox_snell", "nagelkerke")
-        }
+        found |= {name: None for name in found if name in (*_LIKELIHOODS, *_FROM_LIKELIHOOD, "cox_snell", "nagelkerke")}
     return {name: None if value is None or math.isnan(value) else value for name, value in found.items()}

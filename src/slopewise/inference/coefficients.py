@@ -104,7 +104,7 @@ def _names(model: FittedModel) -> list[tuple[object, ...]]:
     """Of its coefficients. The first equation is the same one, under another name, where a family became simpler."""
     equations = model.specification.equations
     listed = Quoted(model.predictor).coefficients
-    names = [(each.equation and equations[each.equation].name, each.outcome, each.term) for each in listed]
+    names = [(equations[each.equation].name if each.equation else None, each.outcome, each.term) for each in listed]
     return [*names, *((own.term,) for own in model.predictor.components)]
 
 

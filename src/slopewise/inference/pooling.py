@@ -33,7 +33,7 @@ def each_imputation(job: Callable[[T], R], items: Iterable[T]) -> list[R]:
 def pooled_label(labels: Sequence[str]) -> str:
     """Of the errors."""
     commonest = Counter(labels).most_common(1)[0][0]
-    return commonest and f"{commonest}, pooled over {len(labels):,} imputations"
+    return f"{commonest}, pooled over {len(labels):,} imputations" if commonest else ""
 
 
 def own_label(model: FittedModel) -> str:

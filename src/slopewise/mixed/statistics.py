@@ -13,17 +13,16 @@ from slopewise.families.negbin import NegativeBinomial
 from slopewise.fitting.fit import Statistics
 from slopewise.mixed.predictor import MixedRegression
 from slopewise.predictors.base import RESPONSE, Target
-from slopewise.predictors.scenarios import UNCHANGED
 
 _UPPER_QUARTILE = 0.6744897501960817  # of the standard normal distribution
 
 
 def _variances(predictor: MixedRegression, block: Block) -> Array:
     """(2,): sums over rows of the outcome's variance between groups and within them."""
-    family, on_block = predictor.family, predictor.on(block)
+    family = predictor.family
 
     def predicted(target: Target) -> Array:
-        return np.broadcast_to(on_block.predict(UNCHANGED, target, (), with_jacobian=False)[0][0, 0], block.size)
+        return np.broadcast_to(predictor.values(block, target)[0], block.size)
 
     between, within = predicted(Target(equation=len(family.equations))), np.ones(block.size)
     if family.is_least_squares:
