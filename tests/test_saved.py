@@ -444,3 +444,12 @@ def test_the_command_line_scores_new_rows(run, data, tmp_path):
         code, _, message = run("predictions", *words)
         assert code == 2 and cause in message
     assert (tmp_path / "model.json").read_bytes() == before
+
+
+def test_a_conditional_logit_is_saved_with_a_predictor_that_its_sets_absorb():
+    rng, sets = np.random.default_rng(1), np.arange(400) // 4
+    data = {"set": sets, "x": rng.normal(size=400), "z": rng.normal(size=100)[sets], "y": rng.integers(0, 2, 400)}
+    model = sw.fit("y ~ x + z | set", data, "conditional_logit")
+    found = reloaded(model).coefficients()
+    assert_identical(found, model.coefficients())
+    assert found["estimate"].is_null().to_list() == [False, True]

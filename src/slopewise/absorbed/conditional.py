@@ -27,7 +27,6 @@ from slopewise.fitting.rank import inverse_root
 from slopewise.predictors.base import Target
 from slopewise.predictors.estimability import Estimability
 from slopewise.predictors.regression import Regression
-from slopewise.predictors.separation import Separation
 from slopewise.predictors.specification import Specification
 from slopewise.sampling.influence import WholeUnitScores
 
@@ -201,9 +200,9 @@ class ConditionalFit(Estimator):
         estimability = None
         if plain.null_space.size:
             lengths = np.sqrt(np.mean(columns**2, axis=0) + ~columns.any(axis=0))
-            open_ = plain.null_space / np.abs(plain.null_space * lengths[:, None]).max(axis=0)
+            aliased = plain.null_space / np.abs(plain.null_space * lengths[:, None]).max(axis=0)
             dropped = ~np.isin(np.arange(len(lengths)), plain.kept)
-            estimability = Estimability(lengths, dropped, open_, open_, Separation(specification), 0 * lengths)
+            estimability = Estimability.of_collinear(specification, lengths, dropped, aliased)
         regression = ConditionalRegression(specification, coefficients, estimability, sets=factor)
         null = float(own_weights @ sets.moments(0 * coefficients).objective)
         return cls(regression, codes, first_rows[sets.ids], own_weights, at, null, plain.kept, sets)

@@ -176,8 +176,9 @@ class AbsorbedRegression(Regression):
     def of_coefficients(self) -> Regression:
         count, unsettled, estimability = self.specification.size, self.unsettled, None
         if unsettled.dropped.any():
-            open_, separation = unsettled.null_space, Separation(self.specification)
-            estimability = Estimability(unsettled.lengths, unsettled.dropped, open_, open_, separation, np.zeros(count))
+            estimability = Estimability.of_collinear(
+                self.specification, unsettled.lengths, unsettled.dropped, unsettled.null_space
+            )
         is_infinite = np.any([escape[:count] != 0 for escape in unsettled.escapes], axis=0) & ~unsettled.dropped
         return Regression(self.specification, np.where(is_infinite, np.nan, self.corrected[:count]), estimability)
 

@@ -135,7 +135,7 @@ def collinearity(specification: Specification, spaces: Sequence[ColumnSpace]) ->
     lengths = np.concatenate([np.repeat(space.lengths, width) for space, width in pairs])
     dropped = np.concatenate([np.repeat(~np.isin(np.arange(len(s.lengths)), s.kept), width) for s, width in pairs])
     aliased = block_diag(*(np.kron(space.null_space, np.eye(width)) for space, width in pairs))
-    return Estimability(lengths, dropped, aliased, aliased, Separation(specification), np.empty((len(lengths), 0)))
+    return Estimability.of_collinear(specification, lengths, dropped, aliased)
 
 
 def prepare(separation: Separation, rows: Rows) -> Problem:

@@ -2,11 +2,13 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.predictors.separation import Separation
+from slopewise.predictors.specification import Specification
 
 _TOLERANCE = 1e-6
 
@@ -29,6 +31,11 @@ class Estimability:
     unseen: Array  # (parameters, directions): the changes that move no row's likelihood, which includes those
     separation: Separation
     escapes: Array  # (parameters, directions): for each boundary that is reached, how the coefficients run to it
+
+    @classmethod
+    def of_collinear(cls, specification: Specification, lengths: Array, dropped: Array, aliased: Array) -> Self:
+        """Where nothing is separated."""
+        return cls(lengths, dropped, aliased, aliased, Separation(specification), np.empty((len(lengths), 0)))
 
     @functools.cached_property
     def aliased_probes(self) -> Array:
