@@ -14,12 +14,13 @@ from slopewise.absorbed.effects import EffectInformation, effect_sums
 from slopewise.absorbed.fit import AbsorbedFit
 from slopewise.absorbed.information import Information
 from slopewise.absorbed.panel import all_panels, observations, spelt_out
-from slopewise.absorbed.predictor import DRIFT, AbsorbedRegression
+from slopewise.absorbed.predictor import AbsorbedRegression
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.sample import Sample
 from slopewise.families.base import Family
 from slopewise.fitting.at_peak import AtPeak, Hat
+from slopewise.predictors.estimability import DRIFT
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.separation import saturated
 from slopewise.predictors.specification import Specification

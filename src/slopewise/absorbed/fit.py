@@ -25,6 +25,7 @@ from slopewise.families.loglinear import LogLinear
 from slopewise.families.negbin import NegativeBinomial
 from slopewise.families.poisson import Poisson
 from slopewise.fitting.fit import Estimator, Statistics, information_criteria
+from slopewise.predictors.estimability import probe_weights
 from slopewise.predictors.specification import Specification
 
 
@@ -76,18 +77,15 @@ def _unsettled(
 ) -> Unsettled:
     """`information` is that of least squares, and like `escapes` it lacks the ancillaries among the `slopes`."""
     rng, count = np.random.default_rng(0), information.slopes
-
-    def random(size: int) -> Array:
-        return rng.uniform(1, 2, (size, 2)) * rng.choice([-1, 1], (size, 2))
-
     lengths, null_space = np.ones(slopes), np.pad(information.null_space, [(0, slopes - count), (0, 0)])
     if null_space.size:
         largest = magnitudes(panels)
         lengths[:count] = largest + (largest == 0)
         moves = np.abs(null_space) * lengths[:, None]
         null_space = null_space / moves.max(axis=0) * (moves > 1e-7 * moves.max(axis=0))
-    own = null_space @ random(null_space.shape[1])
-    effects = information.effects.null_vectors(random(information.effects.size)) - information.explained @ own[:count]
+    own = null_space @ probe_weights(rng, null_space.shape[1])
+    effects = information.effects.null_vectors(probe_weights(rng, information.effects.size))
+    effects -= information.explained @ own[:count]
     effects[np.abs(effects) < 1e-7] = 0
     is_dropped = ~np.isin(np.arange(slopes), [*information.kept, *range(count, slopes)])
     escapes = [np.insert(escape, count, np.zeros(slopes - count)) for escape in escapes]

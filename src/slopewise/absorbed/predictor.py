@@ -19,14 +19,12 @@ from slopewise.families.curves import LinearPredictor
 from slopewise.families.equations import Quantity
 from slopewise.predictors.base import BlockPredictor, Jacobian, Target
 from slopewise.predictors.chain_rule import Point, RegressionOnBlock
-from slopewise.predictors.estimability import Estimability
+from slopewise.predictors.estimability import DRIFT, Estimability
 from slopewise.predictors.jacobian import RegressionJacobian
 from slopewise.predictors.regression import Regression
 from slopewise.predictors.scenario_matrix import ScenarioMatrix
 from slopewise.predictors.scenarios import UNCHANGED, Scenarios
 from slopewise.predictors.separation import Separation, saturated
-
-DRIFT = 1e-5  # of a linear predictor, along a change that the data cannot see
 
 
 @dataclass(frozen=True, eq=False)

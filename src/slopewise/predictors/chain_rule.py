@@ -26,15 +26,13 @@ from slopewise.families.curves import LinearPredictor
 from slopewise.families.equations import Quantity
 from slopewise.families.responses import ByEquation, Expansion, added
 from slopewise.predictors.base import BlockPredictor, Jacobian, Target
-from slopewise.predictors.estimability import Estimability
+from slopewise.predictors.estimability import DRIFT, Estimability
 from slopewise.predictors.interpolation import Interpolation
 from slopewise.predictors.jacobian import MixtureJacobian, RegressionJacobian, ScaledMatrix
 from slopewise.predictors.scenario_matrix import ScenarioMatrix, UntouchedTerms
 from slopewise.predictors.scenarios import OneAtATime, Scenarios
 from slopewise.predictors.separation import saturated
 from slopewise.predictors.specification import Specification
-
-_DRIFT = 1e-5  # of a linear predictor, along a change that the data cannot see, beyond which it is not estimable
 
 
 class Point(NamedTuple):
@@ -119,7 +117,7 @@ class RegressionOnBlock(BlockPredictor):
                 settled[equation] = _pushed(eta[equation], side)
             if probes.any():
                 drift = matrices[equation].times(probes).total
-                drift = np.where((np.abs(drift) > _DRIFT) & (side[:, None] == 0), drift, 0)
+                drift = np.where((np.abs(drift) > DRIFT) & (side[:, None] == 0), drift, 0)
                 if drift.any():
                     drifts[equation] = drift
         if not drifts:
@@ -137,7 +135,7 @@ class RegressionOnBlock(BlockPredictor):
         by_draw = [LinearPredictor(own.total if own.total.ndim == 4 else own.total[:, None]) for own in eta]
         f = quantity.response.at([LinearPredictor(own.total[:, :1]) for own in by_draw], 1)
         changes = [f.along([*[None] * equation, drift]) for equation, drift in drifts.items()]
-        return np.asarray((np.abs(sum(changes)) > _DRIFT * sum(np.abs(own) for own in changes)).any(axis=(0, 1)))
+        return np.asarray((np.abs(sum(changes)) > DRIFT * sum(np.abs(own) for own in changes)).any(axis=(0, 1)))
 
     def _linear_predictors(
         self, matrices: Sequence[ScenarioMatrix], scope: Scope, quantity: Quantity
@@ -232,7 +230,7 @@ class RegressionOnBlock(BlockPredictor):
             if probes.any():
                 drift = matrix.times(probes)
                 for end in (drift.base.min(axis=-1, keepdims=True), drift.base.max(axis=-1, keepdims=True)):
-                    found &= (np.abs(LinearPredictor(end, drift.shift).total) <= _DRIFT).all(axis=(0, 1, 3))
+                    found &= (np.abs(LinearPredictor(end, drift.shift).total) <= DRIFT).all(axis=(0, 1, 3))
         return found
 
     def sum_shifts(

@@ -10,15 +10,20 @@ from slopewise.arrays import Array
 from slopewise.predictors.separation import Separation
 from slopewise.predictors.specification import Specification
 
+DRIFT = 1e-5  # of a linear predictor, along a change that the data cannot see, beyond which it is not estimable
 _TOLERANCE = 1e-6
+
+
+def probe_weights(rng: np.random.Generator, directions: int) -> Array:
+    """(directions, 2): of either sign, and none near 0."""
+    return rng.uniform(1, 2, (directions, 2)) * rng.choice([-1, 1], (directions, 2))
 
 
 def _probes(null_space: Array) -> Array:
     """(parameters, directions) to two random ones in it. What is orthogonal to both is, almost surely, so to all."""
     if not null_space.shape[1]:
         return null_space
-    rng, shape = np.random.default_rng(0), (null_space.shape[1], 2)
-    return null_space @ (rng.uniform(1, 2, shape) * rng.choice([-1, 1], shape))
+    return null_space @ probe_weights(np.random.default_rng(0), null_space.shape[1])
 
 
 @dataclass(frozen=True, eq=False)
