@@ -15,7 +15,7 @@ import numpy as np
 from slopewise.absorbed.parts import PART_ROWS, Owners, Sums
 from slopewise.arrays import Array
 from slopewise.data.block import Block, Shares, consecutive
-from slopewise.data.codes import by_row, renumbered, union
+from slopewise.data.codes import by_row, places_among, renumbered, union
 from slopewise.data.rows import Rows
 from slopewise.data.variables import Variable
 from slopewise.design.expressions import Scope
@@ -41,7 +41,7 @@ class Factor:
         found = cls(tuple(variables))
         if len(variables) == 1:
             return found
-        if math.prod(len(variable.levels) + 1 for variable in variables) >= 2**62:
+        if math.prod(found.radices) >= 2**62:
             raise SlopewiseError(f"{found.name} has too many combinations to number. Make one column of them.")
 
         def cells(block: Block) -> Array:
@@ -56,6 +56,11 @@ class Factor:
         return "^".join(variable.name for variable in self.variables)
 
     @property
+    def radices(self) -> list[int]:
+        """For each variable, how many codes it has, with one to spare for a level that is new."""
+        return [len(variable.levels) + 1 for variable in self.variables]
+
+    @property
     def groups(self) -> int:
         return len(self.variables[0].levels if self.cells is None else self.cells)
 
@@ -63,17 +68,14 @@ class Factor:
         """(..., rows|1), as the columns of `scope` are."""
         if self.cells is None:
             return scope[self.variables[0].name].astype(np.intp, copy=False)
-        cells = _crossed(self.variables, scope)
-        places = np.searchsorted(self.cells, cells)
-        return np.where(self.cells.take(places, mode="clip") == cells, places, self.groups)
+        return places_among(self.cells, _crossed(self.variables, scope))
 
 
 def group_shares(factor: Factor, scope: Scope) -> Array | None:
     """(scenarios|1, rows|1, groups + 1), if some of its columns are held at their shares. Those are independent."""
     if not any(isinstance(scope[variable.name], Shares) for variable in factor.variables):
         return None
-    sizes = [len(variable.levels) + 1 for variable in factor.variables]
-    levels = np.unravel_index(np.arange(factor.groups) if factor.cells is None else factor.cells, sizes)
+    levels = np.unravel_index(np.arange(factor.groups) if factor.cells is None else factor.cells, factor.radices)
     found = np.ones((1, 1, factor.groups))
     for variable, own in zip(factor.variables, levels, strict=True):
         held = scope[variable.name]

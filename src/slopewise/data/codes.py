@@ -27,6 +27,19 @@ def union(first: Array, second: Array) -> Array:
     return both[np.diff(both, prepend=both[:1] - 1) != 0]
 
 
+def places_among(known: Array, values: Array) -> Array:
+    """Of each value among the ascending (known,), or one past their end."""
+    places = np.searchsorted(known, values)
+    return np.where(known.take(places, mode="clip") == values, places, len(known))
+
+
+def is_within(finer: Array, coarser: Array) -> bool:
+    """Whether the rows of each finer group share a coarser one. Both are (rows,), and `finer` counts from 0."""
+    parents = np.empty(finer.max(initial=0) + 1, coarser.dtype)
+    parents[finer] = coarser
+    return bool((parents.take(finer) == coarser).all())
+
+
 def is_ascending(codes: Array) -> bool:
     return bool((codes[1:] >= codes[:-1]).all())
 

@@ -25,7 +25,7 @@ from slopewise.absorbed.parts import PART_ROWS, Owners, Sums
 from slopewise.absorbed.variance import AbsorbedSandwich, Totals
 from slopewise.arrays import Array
 from slopewise.data.block import Block
-from slopewise.data.codes import ascending_order, indicators, is_ascending, renumbered, union
+from slopewise.data.codes import ascending_order, indicators, is_ascending, is_within, renumbered, union
 from slopewise.data.groups import Segments
 from slopewise.data.rows import MemoryRows, Rows, in_memory
 from slopewise.errors import SlopewiseError, listing
@@ -121,7 +121,7 @@ def _direct(averaging: Averaging | None, divisions: Sequence[Division]) -> list[
             if not is_ascending(codes):
                 order = ascending_order(codes)
                 own, codes = block.take(order), codes[order]
-            segments = Segments(np.flatnonzero(np.diff(codes, prepend=-1)), own.size)
+            segments = Segments.of(codes)
             each = averaging.sum_influences(own, segments), segments.sum(averaging.shares(own) * own.counts())
             found.append(tuple(Sums.of(count, codes[segments.starts], values) for values in each))
         return tuple(found)
@@ -289,7 +289,7 @@ def _of_sets(model: FittedModel, fit: ConditionalFit, vcov: Sandwich) -> Covaria
         rows, ways = vcov.sampling.coded(model.sample.rows)
         for way in ways[:2]:
             codes = in_memory(rows, "A conditional logit", "Read the data").block.columns[way.key]
-            if len(np.unique(np.column_stack([fit.codes, codes]), axis=0)) > fit.regression.sets.groups:
+            if not is_within(fit.codes, codes):
                 raise SlopewiseError(
                     f"Some sets of {fit.regression.sets.name} span several clusters of {way.name}, and a set's "
                     "likelihood cannot be split. Cluster by the sets, or by something that holds them whole."

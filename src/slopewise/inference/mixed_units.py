@@ -3,6 +3,7 @@
 import numpy as np
 
 from slopewise.data.block import COUNT
+from slopewise.data.codes import is_within
 from slopewise.data.rows import MemoryRows
 from slopewise.errors import SlopewiseError, listing
 from slopewise.inference.vcov import CR1, CR2, Sandwich
@@ -44,10 +45,9 @@ def _refuse_split_groups(model: FittedModel, clusters: Clustered) -> None:
     rows, ways = clusters.coded(own)
     assert isinstance(rows, MemoryRows)
     units = fit.units.of(rows.block)
+    is_used = units < fit.units.count
     for way in ways[:2]:
-        codes, owners = rows.block.columns[way.key], np.zeros(fit.units.count + 1, dtype=np.int64)
-        owners[units] = codes
-        if ((owners[units] != codes) & (units < fit.units.count)).any():
+        if not is_within(units[is_used], rows.block.columns[way.key][is_used]):
             raise SlopewiseError(
                 f"Some groups of {listing(model.predictor.groupings)} span several clusters of {way.name}, and a "
                 "group's likelihood cannot be split. Name clusters that hold whole groups, or keep the model's errors."

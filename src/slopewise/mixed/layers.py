@@ -13,7 +13,7 @@ from operator import iadd
 import numpy as np
 
 from slopewise.arrays import Array
-from slopewise.data.codes import is_ascending
+from slopewise.data.codes import is_ascending, is_within
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Grouping:
         return found
 
     def is_within(self, coarser: "Grouping") -> bool:
-        return coarser is self or bool((self.by_row(self.parents(coarser)) == coarser.codes).all())
+        return coarser is self or is_within(self.codes, coarser.codes)
 
 
 @dataclass(frozen=True, eq=False)

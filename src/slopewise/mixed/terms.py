@@ -14,23 +14,13 @@ import numpy as np
 
 from slopewise.arrays import Array
 from slopewise.data.block import Shares
+from slopewise.data.codes import places_among
 from slopewise.data.variables import Variable
 from slopewise.design.design import ABSENT, PADDING, Coding, ColumnGroup, Design, full_rank
 from slopewise.design.expressions import Expression, Scope
 from slopewise.design.terms import Categorical, Numeric, Term
 from slopewise.errors import SlopewiseError
 from slopewise.sources.table import level_text
-
-
-def _size(variable: Variable, values: Array | None) -> int:
-    """With a code to spare, for what is new."""
-    return len(variable.levels if values is None else values) + 1
-
-
-def _places(known: Array, values: Array) -> Array:
-    """Among the ascending (known,), or one past their end."""
-    places = np.searchsorted(known, values)
-    return np.where(known.take(places, mode="clip") == values, places, len(known))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +35,7 @@ class Groups:
     def of(cls, variables: Sequence[Variable], scope: Scope) -> "Groups":
         values = tuple(None if own.kind == "factor" else np.unique(scope[own.name]) for own in variables)
         found = cls(tuple(variables), values)
-        if math.prod(found._sizes) >= 2**62:
+        if math.prod(found.radices) >= 2**62:
             raise SlopewiseError(f"{found.name} has too many combinations to number. Make one column of them.")
         if len(variables) == 1 and np.bincount(found.codes(scope), minlength=found.count).all():
             return found
@@ -60,28 +50,30 @@ class Groups:
         return ":".join(self.names)
 
     @property
-    def _sizes(self) -> list[int]:
-        return list(map(_size, self.variables, self.values))
+    def radices(self) -> list[int]:
+        """For each variable, how many codes it has, with one to spare for what is new."""
+        pairs = zip(self.variables, self.values, strict=True)
+        return [len(variable.levels if values is None else values) + 1 for variable, values in pairs]
 
     @property
     def count(self) -> int:
-        return self._sizes[0] - 1 if self.cells is None else len(self.cells)
+        return self.radices[0] - 1 if self.cells is None else len(self.cells)
 
     def codes(self, scope: Scope) -> Array:
         """(..., rows|1), as the columns of `scope` are."""
         cells = np.zeros((), dtype=np.int64)
-        for variable, values, size in zip(self.variables, self.values, self._sizes, strict=True):
+        for variable, values, size in zip(self.variables, self.values, self.radices, strict=True):
             if isinstance(column := scope[variable.name], Shares):
                 raise SlopewiseError(
                     f"newdata='atmeans' is in no one group of {self.name}, so random='fitted' does not apply. Drop one."
                 )
-            cells = cells * size + (column.astype(np.int64) if values is None else _places(values, column))
-        return cells if self.cells is None else _places(self.cells, cells)
+            cells = cells * size + (column.astype(np.int64) if values is None else places_among(values, column))
+        return cells if self.cells is None else places_among(self.cells, cells)
 
     def levels(self) -> list[list[object]]:
         """For each variable, its value in each group."""
         cells = np.arange(self.count) if self.cells is None else self.cells
-        found = zip(self.variables, self.values, np.unravel_index(cells, self._sizes), strict=True)
+        found = zip(self.variables, self.values, np.unravel_index(cells, self.radices), strict=True)
         return [own.decode(codes if values is None else values[codes]).to_list() for own, values, codes in found]
 
     def labels(self) -> list[str]:

@@ -18,15 +18,11 @@ from slopewise.saved.consistency import array, cells_of, mask, named, require
 from slopewise.saved.estimability import read_separation, write_separation
 
 
-def _radices(variables: Sequence[Any]) -> list[int]:
-    return [len(variable.levels) + 1 for variable in variables]  # each has a code to spare, for a level that is new
-
-
 def write_grouping(factor: Factor) -> schema.Grouping:
     names = [variable.name for variable in factor.variables]
     if factor.cells is None:
         return schema.Grouping(names)
-    return schema.Grouping(names, np.column_stack(np.unravel_index(factor.cells, _radices(factor.variables))).tolist())
+    return schema.Grouping(names, np.column_stack(np.unravel_index(factor.cells, factor.radices)).tolist())
 
 
 def read_grouping(record: schema.Grouping, known: Variables, in_terms: Collection[str]) -> Factor:
@@ -35,7 +31,7 @@ def read_grouping(record: schema.Grouping, known: Variables, in_terms: Collectio
     own = tuple(dataclasses.replace(each, takes_new_levels=each.name not in in_terms) for each in variables)
     if len(own) == 1:
         return Factor(own)
-    return Factor(own, cells_of(record.combinations or [], _radices(own)))
+    return Factor(own, cells_of(record.combinations or [], Factor(own).radices))
 
 
 def as_written(factors: Factors) -> list[slice]:

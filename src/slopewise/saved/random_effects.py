@@ -43,12 +43,6 @@ def read_freedom(record: schema.Satterthwaite, width: int) -> MixedVariance:
     return MixedVariance(Freedom(root, changes, shortfall), basis)
 
 
-def _radices(groups: Groups) -> list[int]:
-    """Each variable has a code to spare, for what is new."""
-    pairs = zip(groups.variables, groups.values, strict=True)
-    return [len(variable.levels if values is None else values) + 1 for variable, values in pairs]
-
-
 def write_terms(fit: MixedFit) -> list[schema.RandomEffects]:
     predictor, found = fit.given("fitted").predictor, []
     sizes = [term.groups.count * term.design.width for term in predictor.terms]
@@ -60,7 +54,7 @@ def write_terms(fit: MixedFit) -> list[schema.RandomEffects]:
                 predictor.parameters[span].tolist(),
                 own.reshape(term.design.width, -1).tolist(),
                 [None if values is None else values.tolist() for values in groups.values],
-                None if cells is None else np.column_stack(np.unravel_index(cells, _radices(groups))).tolist(),
+                None if cells is None else np.column_stack(np.unravel_index(cells, groups.radices)).tolist(),
             )
         )
     return found
@@ -79,7 +73,7 @@ def _groups(
     if record.combinations is None:
         require(len(variables) == 1, "a grouping")
         return groups
-    return dataclasses.replace(groups, cells=cells_of(record.combinations, _radices(groups)))
+    return dataclasses.replace(groups, cells=cells_of(record.combinations, groups.radices))
 
 
 def _check_design(design: Design) -> None:
