@@ -2,20 +2,17 @@
 
 import dataclasses
 import functools
-import itertools
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar, cast
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 from slopewise.arrays import Array
-from slopewise.data.block import Block
-from slopewise.data.groups import Segments
 from slopewise.data.rows import MemoryRows, Rows, StreamedRows
 from slopewise.errors import SlopewiseError
 from slopewise.inference.covariance import covariance
-from slopewise.inference.overlap import Overlap, any_rows_of, rows_of, shared_keys, union_of
+from slopewise.inference.overlap import Overlap, any_rows_of, rows_of
 from slopewise.inference.replicates import ReplicateCovariance, with_one_variance
 from slopewise.inference.sandwich import (
     Observations,
@@ -28,102 +25,19 @@ from slopewise.inference.sandwich import (
     stata_dof,
     stata_factor,
 )
+from slopewise.inference.side_by_side import OfOwnRows, SideBySide, own_block, together
 from slopewise.inference.vcov import CR1, CR2, Bootstrap, ModelBased, NoErrors, Sandwich, Vcov
 from slopewise.model import FittedModel
 from slopewise.runtime.parallel import numerics
 from slopewise.sampling.covariance import Covariance
 from slopewise.sampling.designs import Replicated, SurveyDesign
-from slopewise.sampling.influence import Averaging, Scores
+from slopewise.sampling.influence import Averaging
 from slopewise.sampling.joint_variance import JointVariance
 from slopewise.sampling.members import Member
 from slopewise.sampling.sandwich_variance import SandwichVariance
 from slopewise.sampling.schemes import Clustered, Independent, Sampling
 
 M = TypeVar("M", bound=FittedModel)
-_IS_OWN = "\0own"  # false in the rows that only other models have
-
-
-def _own_block(number: int, block: Block) -> Block:
-    """Each model's columns are in the block under keys that start with its number."""
-    if number not in block.memo:
-        prefix, columns = f"\0{number}:", block.columns
-        own = {key.removeprefix(prefix): values for key, values in columns.items() if key.startswith(prefix)}
-        block.memo[number] = Block(own | {key: columns[key] for key in shared_keys(block)}, block.size)
-    return block.memo[number]
-
-
-def _of_own_rows(values: Array, block: Block) -> Array:
-    """(..., rows), with 0 for the rows that the model does not have."""
-    return np.where(block.columns[_IS_OWN], values, 0) if _IS_OWN in block.columns else values
-
-
-def _spread_out(block: Block, places: Array, size: int) -> Block:
-    """A model's rows at their (rows,) `places` among `size`. Its first row stands in for those that it lacks."""
-    sources, is_own = np.zeros(size, dtype=np.intp), np.zeros(size, dtype=bool)
-    sources[places], is_own[places] = np.arange(len(places)), True
-    return block.take(sources).with_columns({_IS_OWN: is_own})
-
-
-def _with_own_columns(every: MemoryRows, blocks: Sequence[Block], places: Sequence[Array | None]) -> MemoryRows:
-    """`places` are None for a model that has every row."""
-    columns = dict[str, Array]()
-    for number, (block, own) in enumerate(zip(blocks, places, strict=True)):
-        spread = block if own is None else _spread_out(block, own, every.size)
-        columns |= {f"\0{number}:{key}": values for key, values in spread.columns.items()}
-    return every.mapped(functools.partial(Block.with_columns, columns=columns))
-
-
-def _batch_together(stand_ins: Sequence[Block | None], each: Sequence[MemoryRows]) -> MemoryRows:
-    """`stand_ins` has a row of each model that lacks some, since in one batch it may have none."""
-    every, places = union_of(each)
-    blocks = [rows.block if rows.size or row is None else row for rows, row in zip(each, stand_ins, strict=True)]
-    lacking = [None if row is None else own for row, own in zip(stand_ins, places, strict=True)]
-    return _with_own_columns(every, blocks, lacking)
-
-
-def _any_row(rows: Rows) -> Block:
-    return rows.reduce(lambda block: block.take(np.zeros(1, dtype=np.intp)), lambda first, _: first)
-
-
-def _together(overlap: Overlap, each: Sequence[Rows]) -> Rows:
-    """The rows of any model, with the columns of each."""
-    size = overlap.rows.size
-    if isinstance(overlap.rows, MemoryRows):
-        places = [None if rows.size == size else own for rows, own in zip(each, overlap.places, strict=True)]
-        return _with_own_columns(overlap.rows, [cast(MemoryRows, rows).block for rows in each], places)
-    stand_ins = [None if rows.size == size else _any_row(rows) for rows in each]
-    return StreamedRows.joined(cast(list[StreamedRows], each), functools.partial(_batch_together, stand_ins), size)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class _OfOwnRows(Scores):
-    """Rows that a model was not fitted to have no score and no information in it."""
-
-    scores: Scores
-    whitening: Array
-    root: Array
-
-    @property
-    def block_rows(self) -> int:
-        return self.scores.block_rows
-
-    def of_predictors(self, block: Block) -> Array:
-        return _of_own_rows(self.scores.of_predictors(block), block)
-
-    def curvatures(self, block: Block) -> Array:
-        return _of_own_rows(self.scores.curvatures(block), block)
-
-    def design(self, block: Block, *, whitened: bool) -> Array:
-        return self.scores.design(block, whitened=whitened)
-
-    def sum_scores(self, block: Block, scores: Array, segments: Segments) -> Array:
-        return self.scores.sum_scores(block, scores, segments)
-
-    def sum_curvatures(self, block: Block, curvature: Array) -> Array:
-        return self.scores.sum_curvatures(block, curvature)
-
-    def informs(self, block: Block) -> Array:
-        return _of_own_rows(self.scores.informs(block), block) > 0
 
 
 def _same_partition(one: Array, other: Array) -> bool:
@@ -135,11 +49,11 @@ def _have_same_clusters(models: Sequence[FittedModel], sampling: Sampling, overl
     """One name may hold other clusters in another model's table, as when each fit was given an array of them."""
     if (clusters := sampling.clusters) is None or isinstance(overlap.rows, StreamedRows):
         return True
-    together, _ = clusters.coded(overlap.rows)
+    every, _ = clusters.coded(overlap.rows)
     for model, places in zip(models, overlap.places, strict=True):
         rows, ways = clusters.coded(rows_of(model))
-        assert isinstance(rows, MemoryRows) and isinstance(together, MemoryRows)
-        own, shared = rows.block.columns, together.block.columns
+        assert isinstance(rows, MemoryRows) and isinstance(every, MemoryRows)
+        own, shared = rows.block.columns, every.block.columns
         if not all(_same_partition(own[way.key], shared[way.key][places]) for way in ways):
             return False
     return True
@@ -168,32 +82,6 @@ def _own_sandwiches(models: Sequence[FittedModel], vcov: Vcov, overlap: Overlap)
         (model.covariance and model.covariance.correction) or (CR2 if has_groups else CR1) for model in models
     ]
     return [Sandwich(sampling, CR2 if CR2 in corrections else own) for own in corrections]
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class _SideBySide(Averaging):
-    """Each model's averages in turn."""
-
-    parts: Sequence[Averaging]
-    block_rows: int
-    groups: int
-    group_of_estimates: Array
-
-    @classmethod
-    def of(cls, parts: Sequence[Averaging]) -> "_SideBySide":
-        *starts, groups = itertools.accumulate((part.groups for part in parts), initial=0)
-        positions = [start + part.group_of_estimates for start, part in zip(starts, parts, strict=True)]
-        return cls(parts, min(part.block_rows for part in parts), groups, np.concatenate(positions))
-
-    def _of_each(self, finds: Sequence[Callable[[Block], Array]], block: Block) -> Array:
-        blocks = (_own_block(number, block) for number in range(len(finds)))
-        return np.concatenate([_of_own_rows(find(own), own) for find, own in zip(finds, blocks, strict=True)])
-
-    def influence(self, block: Block) -> Array:
-        return self._of_each([part.influence for part in self.parts], block)
-
-    def shares(self, block: Block) -> Array:
-        return self._of_each([part.shares for part in self.parts], block)
 
 
 def _own_correction(
@@ -241,10 +129,10 @@ def _joint(
     for number, (model, vcov) in enumerate(zip(models, vcovs, strict=True)):
         scores = member_of(model, vcov, "compare_models on the same rows").scores
         if not overlap.is_complete:
-            scores = _OfOwnRows(scores, scores.whitening, scores.root)
-        members.append(Member(scores, functools.partial(_own_block, number)))
-    observations = Observations(models[-1].estimated("compare_models")[1], _together(overlap, rows))
-    found = sandwiches(models, members, vcovs[0], observations, _SideBySide.of(averagings) if averagings else None)
+            scores = OfOwnRows(scores, scores.whitening, scores.root)
+        members.append(Member(scores, functools.partial(own_block, number)))
+    observations = Observations(models[-1].estimated("compare_models")[1], together(overlap, rows))
+    found = sandwiches(models, members, vcovs[0], observations, SideBySide.of(averagings) if averagings else None)
     variance, labels = found[0].variance, [found[0].label]
     assert isinstance(variance, SandwichVariance)
     if not variance.is_corrected and not isinstance(vcovs[0].sampling, SurveyDesign):
