@@ -296,6 +296,12 @@ def test_a_log_outcome_has_averages_with_errors_however_it_is_written(vcov):
     assert agree(models, lambda m: sw.avg_slopes(m, ["x", "g"]), rtol=0.03)["std_error"].null_count() == 0
 
 
+@pytest.mark.parametrize("vcov", ["HC2", "HC3"])
+@pytest.mark.parametrize("weights", [None, "n"])
+def test_leverage_corrects_the_smearing_factor_too(vcov, weights):
+    agree(pair("log(cost) ~ x + g", "linear", vcov=vcov, freq_weights=weights), sw.avg_predictions)
+
+
 @pytest.mark.parametrize("formula", ["y ~ x | g", "y ~ x + C(g)"])
 def test_the_limits_of_alpha_allow_for_its_bias(formula, tmp_path):
     rng, g = np.random.default_rng(4), np.repeat(np.arange(200), 5)

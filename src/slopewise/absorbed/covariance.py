@@ -160,7 +160,7 @@ def _smearing_totals(family: LogLinear, factor: float, own: Members) -> tuple[Su
     """(clusters, 2): the scores in the smearing factor, and one cluster's weight. And its derivative in the others."""
     assert isinstance(own, _PointMembers)
     at, unlogged = own.at, _unlogged(own.at, family)
-    each = [at.weights * (unlogged - factor), at.weights / (1 if own.copies is None else own.copies)]
+    each = [at.weights * (unlogged - factor) * own.factors, at.weights / (1 if own.copies is None else own.copies)]
     return own.sums(np.column_stack(each)), at.sums(family.rate * unlogged * at.weights)
 
 
