@@ -338,6 +338,8 @@ def test_new_groups_and_unconnected_sets():
         assert "2 unconnected sets" in " ".join(model.notes)
         assert sw.predictions(model, newdata=new)["estimate"].is_null().to_list() == [False, True, True]
         assert sw.predictions(model, newdata=new)["firm"].to_list() == [0, 0, 500]
+        assert "groups of firm that the fit did not see" in " ".join(sw.predictions(model, newdata=new).notes)
+        assert "did not see" not in " ".join(sw.predictions(model, newdata=new[:2]).notes)
         assert sw.avg_predictions(model, newdata=new)["estimate"].is_null().all()
         assert sw.slopes(model, newdata=new)["estimate"].is_null().sum() == (0 if family == "linear" else 2)
 

@@ -430,3 +430,31 @@ def test_refusals_of_a_question():
     ):
         with refuses(cause):
             ask()
+
+
+def test_a_note_names_the_groupings_in_which_new_rows_are_new():
+    model, new = logit("(1 | school/number)"), {"x": [0.0], "treated": [1], "school": [3], "number": [9]}
+    assert noted(sw.predictions(model, newdata=new, random="fitted"), "groups of school:number that the fit did not")
+    for options in ({}, {"random": "fitted", "at": {"number": [1]}}):
+        assert not sw.predictions(model, newdata=new, **options).notes
+    with pytest.raises(sw.SlopewiseError, match="drop random='fitted'"):
+        sw.predictions(model, newdata={"x": [0.0], "treated": [1]}, random="fitted")
+
+
+def test_a_new_identifier_is_not_taken_for_an_equal_number(tmp_path):
+    table().assign(school="1." + table().school.clip(1, 19).astype(str)).to_csv(tmp_path / "fit.csv")
+    (tmp_path / "new.csv").write_text("x,school\n0,1.2\n0,1.20\n")
+    model = linear("x + (1 | school)", tmp_path / "fit.csv")
+    known, new = sw.predictions(model, newdata=tmp_path / "new.csv", random="fitted")["estimate"]
+    assert new == pytest.approx(rows(model.coefficients())["Intercept"]["estimate"]) and abs(known - new) > 0.01
+
+
+def test_a_table_does_not_say_that_random_effects_are_none():
+    models = [logit(), sw.fit("y ~ x | school", table()), sw.fit("y ~ x", table())]
+    line = next(line for line in str(sw.table(models)).splitlines() if line.startswith("School effects"))
+    assert line.split()[2:] == ["Random", "Yes", "No"]
+
+
+def test_the_plot_of_checks_names_groups_only_where_they_fit():
+    ranks = sw.check(sw.fit("y ~ x + (1 | room)", table()[:400])).plot().axes[2]
+    assert ranks.get_ylabel() == "Rank of room" and len(ranks.get_yticks()) < 15

@@ -1,7 +1,7 @@
 """A regression with fixed effects as a predictor. Its parameters are the regression's, and then the effects."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -123,6 +123,10 @@ class AbsorbedRegression(Regression):
     @property
     def absorbed(self) -> Mapping[str, int]:
         return {factor.name: factor.groups for factor in self.factors.written}
+
+    def is_new(self, block: Block, provided: Collection[str]) -> Mapping[str, Array]:
+        given = [own for own in self.factors.written if not any(each.name in provided for each in own.variables)]
+        return {own.name: own.codes(block.columns) == own.groups for own in given}
 
     @property
     def is_separated(self) -> bool:

@@ -91,7 +91,8 @@ def plot_checks(model: Model, effects: Estimates | None, ax: Any) -> Figure:
     _residuals(axes[1], columns)
     if model.predictor.groupings:
         effects_of_groups = model.group_effects()
-        ranks.panel(effects_of_groups, next(iter(rows_by(effects_of_groups, ["group", "term"]).values())), axes[2])
+        first = next(iter(rows_by(effects_of_groups, ["group", "term"]).values()))
+        ranks.panel(effects_of_groups, first, axes[2], most_named=20)
     else:
         _influence(axes[2], columns["cooks_distance"], shown is rows)
     for panel in axes[:3] if count else ():  # residuals belong to one completed table

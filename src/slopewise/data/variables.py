@@ -74,9 +74,16 @@ class Variable:
     def _positions(self) -> dict[Level, int]:
         return {level: code for code, level in enumerate(self.levels)}
 
+    @cached_property
+    def _has_two_spellings(self) -> bool:
+        """Of one number, as with the identifiers 1.1 and 1.10. Then 1.20 is not 1.2 either."""
+        numbers = [float(own) if isinstance(own, Numeral) else own for own in self.levels]
+        return len(set(numbers)) < len(set(self.levels))
+
     def _find(self, level: Level) -> int | None:
         spellings = [plain(level), level_text(level)] if isinstance(level, Hashable) else []
-        if isinstance(level, str) and len(level) <= 15 and level.replace(".", "", 1).removeprefix("-").isdecimal():
+        is_short_text = isinstance(level, str) and len(level) <= 15 and not self._has_two_spellings
+        if is_short_text and str(level).replace(".", "", 1).removeprefix("-").isdecimal():
             spellings.append(plain(float(level)))
         return next((self._codes[spelling] for spelling in spellings if spelling in self._codes), None)
 

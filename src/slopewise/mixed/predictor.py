@@ -7,7 +7,7 @@ or two more equations, whose parameters are functions of these.
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,6 +81,12 @@ class MixedRegression(Regression):
     @property
     def groupings(self) -> Mapping[str, int]:
         return {term.groups.name: term.groups.count for term in self.terms}
+
+    def is_new(self, block: Block, provided: Collection[str]) -> Mapping[str, Array]:
+        if self.random != "fitted":
+            return {}
+        given = [term.groups for term in self.terms if not any(name in provided for name in term.groups.names)]
+        return {own.name: own.codes(block.columns) == own.count for own in given}
 
     @functools.cached_property
     def components(self) -> Sequence[VarianceComponent]:

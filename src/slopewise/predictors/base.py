@@ -123,6 +123,13 @@ class Predictor(ABC):
         """The variables that may be missing in new rows, and that `completed` reads."""
         return ()
 
+    def is_new(self, block: Block, provided: Collection[str]) -> Mapping[str, Array]:
+        """For each grouping whose effects it uses, (rows,): whether the fit lacked a row's group.
+
+        It leaves out groupings by the variables `provided`, which will be set later.
+        """
+        return {}
+
     def completed(self, rows: Rows, provided: Collection[str]) -> Rows:
         """New rows, with whatever else it needs of their source. The variables `provided` will be set later."""
         return rows

@@ -1,11 +1,12 @@
 """Notes on what a question's scenarios ask of the model."""
 
+import functools
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from slopewise.data.block import Shares
+from slopewise.data.block import Block, Shares
 from slopewise.data.rows import MemoryRows, Rows
 from slopewise.design.bases import is_spline
 from slopewise.design.expressions import is_step
@@ -15,6 +16,7 @@ from slopewise.errors import counted, listing
 from slopewise.inference.fitted_likelihood import FittedLikelihood
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
+from slopewise.predictors.base import Predictor
 from slopewise.predictors.black_box import BlackBox
 from slopewise.predictors.scenarios import UNCHANGED, Scenarios
 
@@ -51,6 +53,21 @@ def disagreement_notes(model: FittedModel, rows: Rows, absent: Collection[str]) 
                 f"In {counted(count, 'row')} of newdata, {name} does not agree with {roots}. It is taken as given "
                 f"until the question changes {roots}. Leave it out of newdata to have it worked out.",
             )
+
+
+def _unseen_groupings(predictor: Predictor, provided: Collection[str], block: Block) -> list[str]:
+    return [name for name, is_new in predictor.is_new(block, provided).items() if is_new.any()]
+
+
+def new_group_notes(model: FittedModel, rows: Rows, provided: Collection[str]) -> Iterator[Note]:
+    """A misspelt identifier would otherwise pass for a known group."""
+    predictor = model.predictor
+    if not (predictor.absorbed or predictor.random == "fitted"):
+        return
+    if names := dict.fromkeys(rows.reduce(functools.partial(_unseen_groupings, predictor, provided))):
+        result = "Whatever depends on their effects is null" if predictor.absorbed else "They get the average"
+        text = f"The new rows have groups of {listing(map(model.codebook.title, names))} that the fit did not see."
+        yield Note(Topic.QUESTION, f"{text} {result}.")
 
 
 def _clash_notes(model: FittedModel, effects: Sequence[Effect]) -> Iterator[Note]:

@@ -23,7 +23,7 @@ from slopewise.engine.estimand import Population
 from slopewise.errors import SlopewiseError, counted, listing, unknown
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
-from slopewise.questions.cautions import disagreement_notes
+from slopewise.questions.cautions import disagreement_notes, new_group_notes
 from slopewise.questions.grids import ONE_ROW_PROFILES, PROFILES, profile_table, roles_of, sample_of
 from slopewise.questions.subsets import Subset
 from slopewise.sources.files import as_source
@@ -85,10 +85,12 @@ def _new_rows(model: FittedModel, source: Source, provided: Collection[str]) -> 
     unread = {*provided, *model.predictor.optional}
     variables = {name: v for name, v in model.variables.items() if name not in unread}
     if absent := [name for name in variables if name not in source.names]:
+        groups = {name for grouping in model.predictor.groupings for name in grouping.split(":")}
+        is_for_groups = model.predictor.random == "fitted" and groups.issuperset(absent)
+        remedy = "drop random='fitted'" if is_for_groups else "fill in typical values with sw.datagrid(model, ...)"
         raise SlopewiseError(
             f"newdata has no column {listing(map(repr, absent))}, which the model needs; it has "
-            f"{listing(source.names)}. "
-            "Add it, or fill in typical values with sw.datagrid(model, ...)."
+            f"{listing(source.names)}. Add it, or {remedy}."
         )
     roles = roles_of(variables, [source.require(name) for name in variables])
     rows: Rows
@@ -139,6 +141,7 @@ def _base(model: FittedModel, newdata: Any, provided: Mapping[str, float], withi
         rows = rows.mapped(functools.partial(links.filled, derived))
     if newdata is not None and profile and model.nobs:
         return Domain(Population(rows, rows), profile=_DESCRIPTIONS[profile], held="fixed")
+    notes += new_group_notes(model, rows, provided)
     if rows.size < height:
         lost = counted(height - rows.size, "row")
         notes.append(Note(Topic.DROPPED_ROWS, f"{lost} of newdata with missing values cannot be predicted."))

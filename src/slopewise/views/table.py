@@ -157,6 +157,16 @@ def _asked(names: tuple[str, ...], model: Model, show: str, variables: Mapping[s
     return Item(names, result, f"Coefficients{base}", "Coefficients")
 
 
+def _effects_row(model: Model, names: Sequence[str]) -> str:
+    return f"{numerals.capital(' × '.join(map(model.codebook.title, names)))} effects"
+
+
+def _control(model: Model, row: str, controls: Collection[str]) -> str:
+    if row in controls:
+        return "Yes"
+    return "Random" if any(_effects_row(model, name.split(":")) == row for name in model.predictor.groupings) else "No"
+
+
 def _controls(model: Model, folded: Collection[str], chosen: Sequence[str], show: str) -> list[str]:
     """The rows that say "Yes" for terms of the model which are not shown."""
     found, codebook = [], model.codebook
@@ -170,11 +180,11 @@ def _controls(model: Model, folded: Collection[str], chosen: Sequence[str], show
             found.append(f"{numerals.capital(regressor.title(codebook))} effects")
     for name in model.predictor.explanatory if model.predictor.is_black_box else ():
         if name in folded:
-            found.append(f"{numerals.capital(codebook.title(name))} effects")
+            found.append(_effects_row(model, [name]))
         elif chosen and name not in chosen:
             found.append("Other controls")
     for name in model.predictor.absorbed:
-        found.append(f"{numerals.capital(' × '.join(map(codebook.title, name.split('^'))))} effects")
+        found.append(_effects_row(model, name.split("^")))
     return sorted(dict.fromkeys(found), key=lambda row: row != "Other controls")
 
 
@@ -211,7 +221,7 @@ def _feet(
         rows = {"Outcome": numerals.capital(outcomes[names]) if len(set(outcomes.values())) > 1 else ""}
         rows["Model"] = families.get(names, "") if len(set(families.values())) > 1 else ""
         for row in regression_table.merged(controls.values()):
-            rows[row] = "" if names not in models else "Yes" if row in controls[names] else "No"
+            rows[row] = _control(models[names], row, controls[names]) if names in models else ""
         rows["N"] = "" if meaning.nobs is None or meaning.nobs_by_model else f"{meaning.nobs:,}"
         for name, count in item.predictor.groupings.items() if isinstance(item, Model) else ():
             rows[f"Groups ({meaning.codebook.title(name)})"] = f"{count:,}"

@@ -12,12 +12,12 @@ _MOST_NAMED = 60  # groups, past which the axis gives only their ranks
 _MOST_DRAWN = 2_000  # past which evenly spaced ranks stand for the rest
 
 
-def panel(result: Result, rows: list[int], ax: Axes) -> None:
-    """Of the result's `rows`, which have one grouping and term."""
+def panel(result: Result, rows: list[int], ax: Axes, most_named: int = _MOST_NAMED) -> None:
+    """Of the result's `rows`, which have one grouping and term. A short panel has room to name fewer."""
     estimate, low, high = floats(result, "estimate", "conf_low", "conf_high")
     ranked = np.array(rows)[np.argsort(estimate[rows], kind="stable")]
     ranks = np.unique(np.linspace(1, len(rows), min(len(rows), _MOST_DRAWN)).round().astype(int))
-    ranked, is_named = ranked[ranks - 1], len(rows) <= _MOST_NAMED
+    ranked, is_named = ranked[ranks - 1], len(rows) <= most_named
     look: dict[str, Any] = {"linewidth": 1.2} if is_named else {"linewidth": 0.6, "alpha": 0.35}
     ax.hlines(ranks, low[ranked], high[ranked], color=style.COLORS[0], **look)
     ax.plot(estimate[ranked], ranks, "o", color=style.COLORS[0], markersize=3.5 if is_named else 1.2)
