@@ -453,3 +453,19 @@ def test_a_conditional_logit_is_saved_with_a_predictor_that_its_sets_absorb():
     found = reloaded(model).coefficients()
     assert_identical(found, model.coefficients())
     assert found["estimate"].is_null().to_list() == [False, True]
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ x + z | g"])
+def test_single_precision_is_recognised_after_a_csv(formula, tmp_path):
+    y, x, z = np.random.default_rng(0).normal(size=(3, 200))
+    data = pl.DataFrame(
+        {"y": np.float32(y), "x": np.float32(x).clip(-1, 1), "z": z.clip(-1, 1), "g": np.arange(200) % 9}
+    )
+    model = sw.fit(formula, data, "linear")
+    model.save(tmp_path / "model.json")
+    data.write_csv(tmp_path / "same.csv")
+    data.with_columns(x=np.float32(x + 1e-5).clip(-1, 1)).write_csv(tmp_path / "other.csv")
+    same, other = (sw.load(tmp_path / "model.json", tmp_path / name) for name in ("same.csv", "other.csv"))
+    assert same.notes == model.notes and "not those" in other.notes[0]
+    assert "text in y" in sw.load(tmp_path / "model.json", data.with_columns(y=pl.lit("yes"))).notes[0]
+    assert_same(sw.avg_slopes(same, vcov="HC3"), sw.avg_slopes(model, vcov="HC3"))

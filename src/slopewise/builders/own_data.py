@@ -2,17 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from slopewise.builders.imputations import fit_imputations, open_data
 from slopewise.builders.outcomes import OutcomeColumn
-from slopewise.data.block import COUNT, WEIGHT
+from slopewise.data.block import COUNT, WEIGHT, Block
 from slopewise.data.inventory import TRIALS, Roles
 from slopewise.data.rows import in_memory
 from slopewise.data.sample import Sample, read_sample
+from slopewise.data.variables import Variable
 from slopewise.design.conditions import Condition
 from slopewise.design.terms import Numeric, refusing_undefined
 from slopewise.errors import SlopewiseError, counted, listing
@@ -49,6 +50,35 @@ def _opened(contents: Contents, data: Any) -> tuple[Source, Imputations | None]:
     return open_data(source, own.imputation if own.imputation in source.names else None, own.where)
 
 
+def _lost_single_precision(saved: Variable, found: Variable) -> bool:
+    """Text holds a 32-bit float to 8 digits, and those are read back as a slightly different 64-bit one."""
+    if saved.moments is None or found.moments is None:
+        return False
+    ends = np.array([saved.moments.low, saved.moments.high])
+    with np.errstate(over="ignore"):
+        is_single = (np.array([found.moments.low, found.moments.high], dtype=np.float32) == ends).all()
+    return bool(is_single and abs(found.moments.mean - saved.moments.mean) > 1e-14 * np.abs(ends).max())
+
+
+def _in_single_precision(names: Sequence[str], block: Block) -> Block:
+    return block.with_columns({name: block.columns[name].astype(np.float32).astype(float) for name in names})
+
+
+def _read(source: Source, roles: Roles, variables: Mapping[str, Variable]) -> Sample:
+    singles = []
+
+    def as_saved(found: Variable) -> Variable:
+        if _lost_single_precision(variables[found.name], found):
+            singles.append(found.name)
+        return variables[found.name]
+
+    sample = read_sample(source, roles, variables, as_saved)
+    if not singles:
+        return sample
+    rows = sample.rows.mapped(functools.partial(_in_single_precision, singles))
+    return dataclasses.replace(sample, rows=rows, compact=rows)
+
+
 def _sample(contents: Contents, source: Source, copies: int) -> Sample:
     """With the variables as they were saved, whatever order and spelling this table gives their levels."""
     record, variables = contents.record, contents.variables
@@ -68,14 +98,16 @@ def _sample(contents: Contents, source: Source, copies: int) -> Sample:
     if copies != len(record.fits):
         raise _OtherData(f"it was fitted to {counted(len(record.fits), 'imputation')}")
     factors = tuple(name for name, variable in variables.items() if variable.kind == "factor")
+    numbers = tuple(name for name in variables if name not in factors)
     absorbed = tuple(name for grouping in record.absorbed for name in grouping.variables)
     absorbed += tuple(name for term in (record.mixed.terms if record.mixed else ()) for name in term.groups)
     try:
         where = None if own.where is None else Condition.of(own.where, source)
-        numbers = tuple(name for name in variables if name not in factors)
         roles = Roles(numbers, factors, weights, tuple(own.complete), where, absorbed)
-        sample = read_sample(source, roles, variables, lambda found: variables[found.name])
+        sample = _read(source, roles, variables)
     except SlopewiseError:  # as for a new level, which a question will name if it matters
+        if texts := [name for name in numbers if source.kind(name) == "text"]:  # as a classifier's outcome may be
+            raise _OtherData(f"they have text in {listing(texts, 3)}, where the fit had numbers") from None
         raise _OtherData("their values differ") from None
     if (nobs := round(sample.nobs / copies)) != own.observations:
         raise _OtherData(f"they have {counted(nobs, 'observation')} to use, not {own.observations:,}")
