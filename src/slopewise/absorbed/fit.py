@@ -17,9 +17,10 @@ from slopewise.absorbed.parts import PART_ROWS, Parts
 from slopewise.absorbed.predictor import AbsorbedRegression, Correction, Unsettled
 from slopewise.arrays import Array
 from slopewise.data.block import Block
-from slopewise.data.rows import MemoryRows, Rows, StreamedRows, collected
+from slopewise.data.rows import MemoryRows, Rows, collected
 from slopewise.data.sample import Sample
 from slopewise.data.stored import stored
+from slopewise.data.streamed import StreamedRows
 from slopewise.families.base import Family
 from slopewise.families.loglinear import LogLinear
 from slopewise.families.negbin import NegativeBinomial

@@ -10,7 +10,8 @@ import numpy as np
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.codes import indicators
-from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, in_one_block
+from slopewise.data.rows import MemoryRows, Rows, add, in_one_block
+from slopewise.data.streamed import StreamedRows
 from slopewise.runtime.parallel import numerics, ordered_map
 from slopewise.sources.streams import Merge, fold
 

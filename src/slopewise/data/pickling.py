@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from slopewise.data.rows import MemoryRows, StreamedRows
+from slopewise.data.rows import MemoryRows
 from slopewise.data.sample import Sample
+from slopewise.data.streamed import StreamedRows
 from slopewise.runtime.forks import fork_guarded
 from slopewise.sources.excerpt import Excerpt
 from slopewise.sources.streams import Stream, StreamExcerpt

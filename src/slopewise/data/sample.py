@@ -11,7 +11,8 @@ from slopewise.arrays import Array
 from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block, concatenate
 from slopewise.data.inventory import TRIALS, Inventory, Roles, complete_rows
 from slopewise.data.merging import merge_identical
-from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, changed_data, from_blocks
+from slopewise.data.rows import MemoryRows, Rows, add, from_blocks
+from slopewise.data.streamed import StreamedRows, changed_data
 from slopewise.data.summaries import distribution
 from slopewise.data.variables import Variable
 from slopewise.errors import SlopewiseError, counted, listing

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from slopewise.data.block import Block
-from slopewise.data.rows import BLOCK_ROWS, Rows, StreamedRows, add
+from slopewise.data.rows import BLOCK_ROWS, Rows, add
+from slopewise.data.streamed import StreamedRows
 from slopewise.sources.streams import Merge
 
 T = TypeVar("T")

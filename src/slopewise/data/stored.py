@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from slopewise.data.block import Block
-from slopewise.data.rows import BLOCK_ROWS, StreamedRows, add
+from slopewise.data.rows import BLOCK_ROWS, add
+from slopewise.data.streamed import StreamedRows
 from slopewise.runtime.parallel import numerics, ordered_map
 from slopewise.sources.cells import private_file
 from slopewise.sources.streams import Merge

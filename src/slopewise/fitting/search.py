@@ -16,9 +16,10 @@ from scipy.special import chdtri
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.held import HeldRows
-from slopewise.data.rows import MemoryRows, Rows, StreamedRows
+from slopewise.data.rows import MemoryRows, Rows
 from slopewise.data.sample import thinned
 from slopewise.data.stored import stored
+from slopewise.data.streamed import StreamedRows
 from slopewise.design.matrix import block_rows
 from slopewise.errors import SlopewiseError
 from slopewise.families.equations import Boundary

@@ -12,7 +12,8 @@ from slopewise.arrays import Array
 from slopewise.data.block import PLACE, spans
 from slopewise.data.inventory import TRIALS
 from slopewise.data.merging import merge_identical
-from slopewise.data.rows import MemoryRows, Rows, StreamedRows, collected
+from slopewise.data.rows import MemoryRows, Rows, collected
+from slopewise.data.streamed import StreamedRows
 from slopewise.errors import SlopewiseError
 from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.spread import DeltaMethod, Spread

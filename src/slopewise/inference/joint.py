@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from slopewise.arrays import Array
-from slopewise.data.rows import MemoryRows, Rows, StreamedRows
+from slopewise.data.rows import MemoryRows, Rows
+from slopewise.data.streamed import StreamedRows
 from slopewise.errors import SlopewiseError
 from slopewise.inference.covariance import covariance
 from slopewise.inference.overlap import Overlap, any_rows_of, rows_of

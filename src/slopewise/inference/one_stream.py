@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from slopewise.data.rows import StreamedRows
+from slopewise.data.streamed import StreamedRows
 from slopewise.errors import SlopewiseError, listing
 from slopewise.model import FittedModel
 from slopewise.sources.streams import Stream

@@ -12,8 +12,9 @@ import polars as pl
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, OUTCOME, WEIGHT, Block
 from slopewise.data.inventory import TRIALS
-from slopewise.data.rows import MemoryRows, Rows, StreamedRows
+from slopewise.data.rows import MemoryRows, Rows
 from slopewise.data.sample import Sample
+from slopewise.data.streamed import StreamedRows
 from slopewise.errors import SlopewiseError
 from slopewise.inference.one_stream import common_stream, streamed_rows
 from slopewise.model import FittedModel

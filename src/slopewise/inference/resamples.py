@@ -10,8 +10,9 @@ import numpy as np
 from slopewise.arrays import Array
 from slopewise.data.block import COUNT, OUTCOME, Block, ValuesOf, spans
 from slopewise.data.held import HeldRows
-from slopewise.data.rows import MemoryRows, Rows, StreamedRows
+from slopewise.data.rows import MemoryRows, Rows
 from slopewise.data.shared_passes import in_shared_passes
+from slopewise.data.streamed import StreamedRows
 from slopewise.errors import SlopewiseError
 from slopewise.fitting.fit import Estimator
 from slopewise.runtime.parallel import numerics, ordered_map

@@ -11,7 +11,8 @@ import numpy as np
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.groups import Segments
-from slopewise.data.rows import MemoryRows, Rows, StreamedRows
+from slopewise.data.rows import MemoryRows, Rows
+from slopewise.data.streamed import StreamedRows
 from slopewise.inference.overlap import Overlap, shared_keys, union_of
 from slopewise.sampling.influence import Averaging, Scores
 

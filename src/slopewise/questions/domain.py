@@ -14,8 +14,9 @@ import polars as pl
 from slopewise.arrays import Array
 from slopewise.data.block import GROUP, INSIDE, SHARE, WEIGHT, Block, Shares
 from slopewise.data.inventory import Roles
-from slopewise.data.rows import MemoryRows, Rows, StreamedRows, add, in_memory
+from slopewise.data.rows import MemoryRows, Rows, add, in_memory
 from slopewise.data.sample import Sample, encode
+from slopewise.data.streamed import StreamedRows
 from slopewise.data.variables import Variable, level_series
 from slopewise.design.conditions import is_alternative
 from slopewise.design.terms import refusing_undefined

@@ -13,8 +13,9 @@ import numpy as np
 from slopewise.arrays import Array
 from slopewise.data.block import WEIGHT, Block
 from slopewise.data.inventory import Roles, complete_rows
-from slopewise.data.rows import MemoryRows, Rows, add, changed_data, in_memory
+from slopewise.data.rows import MemoryRows, Rows, add, in_memory
 from slopewise.data.sample import Sample
+from slopewise.data.streamed import changed_data
 from slopewise.errors import SlopewiseError, counted, listing
 from slopewise.sampling.schemes import Clustered, Resample, Sampling
 from slopewise.sampling.survey import METHODS, Survey
