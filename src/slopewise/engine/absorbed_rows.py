@@ -36,7 +36,6 @@ class AbsorbedRowResults(RowArrays):
         is_many = estimand.outputs * estimand.outcomes * estimand.population.rows.size > _MOST_EXACT
         super().__init__(estimand, covariance, with_errors=not is_joint or is_many)
         self.predictor, self.root = predictor, covariance.root if covariance else None
-        self.is_too_wide = sum(own.groups for own in predictor.factors.ordered[1:]) > limits.LEVERAGED_LEVELS.most
         if covariance and is_joint:
             self.gradients = np.zeros((*self.values.shape, covariance.root.shape[1]))
 
@@ -75,7 +74,7 @@ class AbsorbedRowResults(RowArrays):
             own[has_no_error] = np.nan
         if self.variance is None or self.std_errors is None:
             return
-        if isinstance(self.variance, OfRows) and self.is_too_wide and rows.in_effects.any():
+        if isinstance(self.variance, OfRows) and not self.predictor.has_row_leverages and rows.in_effects.any():
             variances = dof = np.full(size, np.nan)
             self.notes = (_TOO_WIDE,)
         elif isinstance(self.variance, OfRows):

@@ -24,6 +24,11 @@ class Evaluation(NamedTuple):
     weight: float  # of all the rows
 
 
+def evaluation_rows(specification: Specification) -> int:
+    """How many to take at once, where each has a curvature for every pair of linear predictors."""
+    return block_rows(specification.designs, 2 * specification.predictor_count**2)
+
+
 @dataclass(frozen=True, eq=False)
 class Likelihood:
     """`theta` is always (parameters,), and belongs to the conditioned columns; see `rank.py`."""
@@ -38,7 +43,7 @@ class Likelihood:
 
     @functools.cached_property
     def block_rows(self) -> int:
-        return block_rows(self.specification.designs, 2 * self.specification.predictor_count**2)
+        return evaluation_rows(self.specification)
 
     def matrices(self, block: Block) -> list[Matrix]:
         pairs = zip(self.specification.designs, self.conditioners, strict=True)

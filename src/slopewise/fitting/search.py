@@ -20,12 +20,11 @@ from slopewise.data.rows import MemoryRows, Rows
 from slopewise.data.sample import thinned
 from slopewise.data.stored import stored
 from slopewise.data.streamed import StreamedRows
-from slopewise.design.matrix import block_rows
 from slopewise.errors import SlopewiseError
 from slopewise.families.equations import Boundary
-from slopewise.fitting import firth as penalty
+from slopewise.fitting import firth
 from slopewise.fitting.diagnosis import no_peak, refuse_unidentified_scale
-from slopewise.fitting.likelihood import Evaluation, Likelihood
+from slopewise.fitting.likelihood import Evaluation, Likelihood, evaluation_rows
 from slopewise.fitting.newton import Climb, bent_step, maximise
 from slopewise.fitting.problem import Problem, prepare
 from slopewise.fitting.rivals import is_clear, scattered
@@ -53,7 +52,7 @@ class Peak:
 
 def _held(specification: Specification, rows: Rows) -> Rows:
     """For many passes."""
-    size = block_rows(specification.designs, 2 * specification.predictor_count**2)
+    size = evaluation_rows(specification)
     if isinstance(rows, StreamedRows):
         return stored(rows, size)
     width = sum(len(design.dense_columns) for design in set(specification.designs))
@@ -228,7 +227,7 @@ def highest_peak(specification: Specification, rows: Rows) -> Peak:
 def highest_firth_peak(specification: Specification, rows: Rows) -> Peak:
     rows = _held(specification, rows)
     problem = prepare(Separation(specification), rows)
-    climbs = penalty.climbs(problem, rows, problem.starts(rows)[0])
+    climbs = firth.climbs(problem, rows, problem.starts(rows)[0])
     best = max(climbs, key=lambda each: each.height + (1e-6 if each.is_peak else 0))
     if not best.is_peak:
         raise no_peak(problem, best._replace(runs_off=None))

@@ -5,7 +5,6 @@ import functools
 
 import numpy as np
 
-from slopewise import limits
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.errors import SlopewiseError
@@ -91,9 +90,7 @@ def default_sandwich(model: FittedModel) -> Covariance:
             from slopewise.inference import mixed
 
             return mixed.default_sandwich(model)
-        after_largest = sorted(model.predictor.absorbed.values())[:-1]
-        has_leverages = sum(after_largest) <= limits.LEVERAGED_LEVELS.most
-        return sandwich(model, Sandwich(correction=CR2 if has_leverages else "HC1"))
+        return sandwich(model, Sandwich(correction=CR2 if model.predictor.has_row_leverages else "HC1"))
 
 
 def suitable_covariance(model: FittedModel) -> Covariance:

@@ -15,7 +15,6 @@ from slopewise.families.poisson import Poisson
 from slopewise.inference.fitted_likelihood import MANY_PARAMETERS
 from slopewise.model import FittedModel
 from slopewise.predictors.base import RESPONSE, Predictor, Target
-from slopewise.predictors.scenarios import UNCHANGED
 
 _LEAST, _MOST = -2.576, 1.96  # of a z statistic. Too much variance is the greater danger, and the more common
 # With an effect for every 2 rows, a negative binomial's own intervals cover 84% of the time; with 10 rows, 93%.
@@ -23,8 +22,7 @@ _ENOUGH_ROWS_EACH = 8
 
 
 def _predicted(predictor: Predictor, target: Target, block: Block) -> Array:
-    found = predictor.on(block).predict(UNCHANGED, target, (), with_jacobian=False)[0]
-    return np.broadcast_to(found[0, 0], block.size)
+    return np.broadcast_to(predictor.values(block, target)[0], block.size)
 
 
 def _score_sums(excess: Array, variance: Array, pearson: Array, copies: Array) -> Array:

@@ -32,7 +32,7 @@ from slopewise.sampling.designs import NO_BOOTSTRAP
 from slopewise.sampling.sandwich_variance import SandwichVariance
 from slopewise.sampling.schemes import Clustered, Independent, Resample, RowsOfTrials, Sampling
 
-MOST_FAILED = 0.5
+_MOST_FAILED = 0.5
 _MOST_COLLECTED = 1 << 24  # numbers in the design matrix of a stream that is resampled in memory
 _MOST_MATCHED = 2_000
 
@@ -105,6 +105,11 @@ class Simulated(ParameterDraws):
     def batches(self, size: int) -> Iterator[Batch]:
         for part in spans(self.total, size):
             yield Batch(range(part.start, part.stop), self.parameters[:, part], None)
+
+
+def require_most_refits(failed: int, total: int, last: SlopewiseError) -> None:
+    if failed > _MOST_FAILED * total:
+        raise SlopewiseError(f"Over half of the bootstrap refits failed. The last said: {last}") from last
 
 
 def is_alike(refit: Regression, full: Regression) -> bool:
@@ -195,8 +200,8 @@ class Bootstrapped(ParameterDraws):
         failed = 0
         for number, (fit, resample) in enumerate(self.resamples.refits(np.random.default_rng(self.seed), self.total)):
             if isinstance(fit, SlopewiseError):
-                if (failed := failed + 1) > MOST_FAILED * self.total:
-                    raise SlopewiseError(f"Over half of the bootstrap refits failed. The last said: {fit}") from fit
+                failed += 1
+                require_most_refits(failed, self.total, fit)
                 continue
             found = fit.predictor
             yield None if is_alike(found, self.fit.predictor) else found, _Refit(number, found.parameters, resample)

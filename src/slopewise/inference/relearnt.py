@@ -14,7 +14,7 @@ from slopewise.errors import SlopewiseError
 from slopewise.estimates.gradients import Gradients
 from slopewise.estimates.spread import DeltaMethod, Draws
 from slopewise.estimates.variance import SumOfSquares
-from slopewise.inference.draws import MOST_FAILED, Batch, ParameterDraws, resampled_among
+from slopewise.inference.draws import Batch, ParameterDraws, require_most_refits, resampled_among
 from slopewise.inference.vcov import Bootstrap, Conditional, Default, NoErrors, SharedBootstrap, Vcov
 from slopewise.model import FittedModel
 from slopewise.notes import Note, Topic
@@ -83,8 +83,7 @@ class Relearnt(ParameterDraws):
 
     def failed(self, error: SlopewiseError) -> None:
         self.failures += 1
-        if self.failures > MOST_FAILED * self.total:
-            raise SlopewiseError(f"Over half of the bootstrap refits failed. The last said: {error}") from error
+        require_most_refits(self.failures, self.total, error)
         text = f"{self.failures:,} of {self.total:,} bootstrap refits failed, and are left out. The last said: {error}"
         self.notes = [Note(Topic.ERRORS, text)]
 

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from slopewise import limits
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.variables import Variable
@@ -45,6 +46,11 @@ class Regression(Predictor):
     def absorbed(self) -> Mapping[str, int]:
         """The factors whose effects have no coefficients, each with its number of groups."""
         return {}
+
+    @property
+    def has_row_leverages(self) -> bool:
+        """False where the absorbed factors after the largest have too many levels."""
+        return sum(sorted(self.absorbed.values())[:-1]) <= limits.LEVERAGED_LEVELS.most
 
     @property
     def groupings(self) -> Mapping[str, int]:
