@@ -94,6 +94,7 @@ class AbsorbedAtPeak(AtPeak):
         return self._changes(block, directions).T * scores[0] + directions[self._ancillaries(block)].T @ scores[1:]
 
     def _hat(self, expected: Information, directions: Array, block: Block) -> Hat:
+        """`directions` is (parameters without any ancillary, estimates)."""
         (columns, _, places), weights = self._design(block), self.family.fisher_weights(self.eta(block))
         assert weights is not None
         within = columns - sum(expected.explained[own] for own in places)

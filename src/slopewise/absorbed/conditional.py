@@ -94,6 +94,7 @@ class _Sets:
 
     @classmethod
     def of(cls, codes: Array, columns: Array, offset: Array, y: Array) -> "_Sets":
+        """`columns` is (rows, columns), and the others are (rows,)."""
         sizes, events = np.bincount(codes), np.bincount(codes, y).astype(np.intp)
         order, starts, fewer = (
             np.argsort(codes, kind="stable"),
@@ -113,6 +114,7 @@ class _Sets:
         return cls(np.concatenate(ids), batches)
 
     def moments(self, coefficients: Array) -> SetLikelihoods:
+        """At (columns,)."""
         each = [_moments(columns, columns @ coefficients + offset, y) for columns, offset, y in self.batches]
         return SetLikelihoods(*map(np.concatenate, zip(*each, strict=True)))
 

@@ -50,6 +50,7 @@ class Submatrices:
     """A block-diagonal matrix. For each run of `levels`, its block is `matrix` among those levels."""
 
     def __init__(self, matrix: Entries, levels: Array, starts: Array) -> None:
+        """`levels` is (entries,), and `starts` (runs + 1,)."""
         self.blocks = []
         for places in equal_runs(starts):
             own = levels[places]

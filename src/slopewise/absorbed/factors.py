@@ -166,6 +166,7 @@ class Dummies:
         return Sums.of(self.size, self.ids, self.own_matrix(weights).T @ values)
 
     def sums(self, values: Array, weights: Array | None = None) -> Array:
+        """As `part_sums`, for rows that are all in one part."""
         return self.part_sums(values, weights).total()
 
     def crossed(self, weights: Array) -> tuple[Sums, ...]:

@@ -72,6 +72,7 @@ class HatBlocks:
         return found + self.of_cells @ in_cells
 
     def _inner(self, first: Array, second: Array) -> Array:
+        """Two of (rows,) to their inner products in each of the (clusters,)."""
         return np.bincount(self.clusters, first * second, self.count)
 
     def corrected(self, vector: Array, tolerance: float) -> tuple[Array, Array]:
@@ -120,6 +121,7 @@ class HatBlocks:
 
 
 def _inflated_and_lost(values: Array) -> Array:
+    """One of the `Functions`: each eigenvalue's inflation, and whether it is 1."""
     inflated = inflation(values)
     return np.array([inflated, inflated == 0])
 

@@ -124,6 +124,7 @@ class Information:
 
     @classmethod
     def _ranked(cls, effects: EffectInformation, totals: Array, explained: Array, gram: Array) -> "Information":
+        """`totals`, which is D'WX, and `explained` are (effects, slopes)."""
         squares = gram.diagonal() + np.einsum("es,es->s", totals, explained)
         mean_squares = totals[: effects.first].sum(axis=0) ** 2 / effects.totals[: effects.first].sum()
         is_absorbed = gram.diagonal() <= 1e-13 * np.maximum(squares - mean_squares, 0) + 1e-22 * squares

@@ -79,6 +79,7 @@ def _corrected_weights(each: Corrector, directions: Array) -> Array:
 
 
 def _by_lanczos(blocks: HatBlocks, tolerance: float, is_heavy: Array, vector: Array) -> Array:
+    """It corrects the rows that are heavy, and leaves the others. All are (rows,)."""
     return np.where(is_heavy, blocks.corrected(vector * is_heavy, tolerance)[0], vector)
 
 
@@ -109,6 +110,7 @@ class Units(Clusters):
         return Corrector(own, functools.partial(_by_lanczos, blocks, tolerance, is_heavy))
 
     def _gathered(self, is_wanted: Array) -> list[Members]:
+        """Of the clusters marked in (clusters,)."""
         each = self.gathered(is_wanted)
         if not self.is_by_row:
             limits.ABSORBED_LEVERAGES.check(self.leverage_numbers(each), "The clusters' leverage", USE_CR1)
@@ -223,6 +225,7 @@ class Units(Clusters):
         return chosen, found.reshape((count, len(chosen)) * 2)
 
     def _dof(self, directions: Array, squares: Array) -> float:
+        """From (parameters, restrictions), and their `_all_products`."""
         if not squares.any():
             return np.inf
         if self.present > EXACT_UNITS and (rough := _wishart(squares, self.copies)) > _AMPLE_DOF:
@@ -230,6 +233,7 @@ class Units(Clusters):
         return _wishart(squares, self.copies, *self._covarying(directions, squares))
 
     def _all_products(self, directions: Array) -> Array:
+        """(parameters, restrictions) to (clusters, restrictions, restrictions)."""
         return self._sum(lambda own: _products(own, _weights_on_residuals(own, directions)))
 
     def _sum(self, visit: Callable[[Members], Sums]) -> Array:

@@ -66,6 +66,7 @@ def _constant(value: float, size: int) -> Array:
 
 
 def _taken(values: Array, rows: Array) -> Array:
+    """Of (rows,). A `_constant` stays one."""
     return values[: len(rows)] if values.strides == (0,) else values.take(rows)
 
 
@@ -95,6 +96,7 @@ class Panel(Weighted):
         return Panel(self.dummies.take(rows), columns, weights, offset, y, counts, sampling_weights, positions)
 
     def where(self, is_kept: Array) -> "Panel | None":
+        """The rows marked in (rows,), or None if there are none."""
         if is_kept.all():
             return self
         return self.take(np.flatnonzero(is_kept)) if is_kept.any() else None

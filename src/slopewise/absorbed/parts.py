@@ -89,6 +89,7 @@ class Sums:
 
     @classmethod
     def of(cls, levels: int, ids: Array, values: Any) -> "Sums":
+        """`ids` is (some levels,), ascending, and `values` (some levels, ...)."""
         return cls(levels, ((ids, values),))
 
     def __add__(self, other: "Sums") -> "Sums":

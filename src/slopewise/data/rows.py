@@ -117,6 +117,7 @@ class MemoryRows(Rows):
         return np.arange(self.size) if self.kept is None else self.kept
 
     def aligned(self, values: Array) -> Array:
+        """(the source's rows, ...) to (rows, ...)."""
         return values if self.kept is None else values[self.kept]
 
     def with_values(self, key: str, values: Array) -> "MemoryRows":

@@ -164,6 +164,7 @@ class StreamedRows(Rows):
         self._verify(fingerprint)
 
     def _verify(self, fingerprint: Array, extras: Sequence[object] = ()) -> None:
+        """`fingerprint` is the sum of `_fingerprint` over a pass."""
         size, *hashes = fingerprint.tolist()
         found = zip([None, *extras], hashes, strict=True)
         changed = [key for key, value in found if self.hashes.setdefault(key, value) != value]

@@ -42,6 +42,7 @@ M = TypeVar("M", bound=FittedModel)
 
 
 def _same_partition(one: Array, other: Array) -> bool:
+    """Whether two (rows,) of codes divide the rows alike."""
     pairs = pl.DataFrame({"one": one, "other": other})
     return pairs.n_unique() == pairs["one"].n_unique() == pairs["other"].n_unique()
 

@@ -114,6 +114,7 @@ def _dense_profiles(fit: MaximumLikelihood, sample: Sample, estimates: Array) ->
 
 
 def _profiles(likelihood: FittedLikelihood, estimates: Array) -> tuple[Profiles, float]:
+    """With the height of the peak. `estimates` is (coefficients,)."""
     if isinstance(fit := likelihood.fit, MaximumLikelihood):
         return _dense_profiles(fit, likelihood.sample, estimates)
     from slopewise.absorbed import profile  # only then, for the sake of a cold start

@@ -89,6 +89,7 @@ def _level_totals(levels: int, block: Block) -> tuple[Array, Array]:
 
 
 def _of_one_draw(number: int, traces: Array | None, block: Block) -> Block:
+    """`traces` is (draws, levels), for an ordered outcome."""
     counts = block.columns[COUNT][number, 0]
     if traces is not None:
         counts = counts + traces[number].take(block.columns[OUTCOME].astype(np.intp))

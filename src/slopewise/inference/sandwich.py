@@ -131,6 +131,7 @@ def _notes(variance: SandwichVariance) -> list[Note]:
 def _lone_notes(
     model: FittedModel, variance: SandwichVariance, root: Array, part: ModelPart, ways: Sequence[Way]
 ) -> list[Note]:
+    """`root` is (parameters, coordinates)."""
     if not any(len(leverage.alone[1]) for leverage in part.leverages):
         return []
     quoted, designs = Quoted(model.predictor.of_coefficients), model.specification.designs

@@ -52,6 +52,7 @@ def _order(given: list[Any], wanted: Sequence[Any]) -> list[int]:
 
 
 def _arranged(matrix: Array, names: Names | None, labels: Sequence[Any]) -> Array:
+    """A (labels, labels) matrix, put in their order if it has names."""
     if matrix.shape != (len(labels), len(labels)):
         raise SlopewiseError(
             f"The vcov matrix has shape {matrix.shape}, but the model has {len(labels)} coefficients "
@@ -61,6 +62,7 @@ def _arranged(matrix: Array, names: Names | None, labels: Sequence[Any]) -> Arra
 
 
 def _checked_root(matrix: Array) -> tuple[Array, Array]:
+    """As `signed_root`, of (coefficients, coefficients)."""
     scale = np.sqrt(np.abs(np.outer(matrix.diagonal(), matrix.diagonal())))
     if (
         not np.isfinite(matrix).all()

@@ -90,6 +90,7 @@ def _with_secants(information: Array, secants: list[tuple[Array, Array]]) -> Arr
 
 
 def _halved(point: Point, step: Array) -> Point | None:
+    """The point after a step of (parameters,), which is halved until it is not downhill."""
     step = step / max(1, (np.abs(step) / (1 + np.abs(point.theta) / 2)).max())
     for _ in range(25):
         trial = point.moved(step)

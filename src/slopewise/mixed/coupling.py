@@ -48,6 +48,7 @@ class Coupling:
         return len(self.owners)
 
     def _whole(self, cells: Array) -> Array:
+        """(cells,) to (nested effects, crossed effects), where they are dense."""
         return cells.reshape(-1, self.width)
 
     def _batches(self) -> Iterator[tuple[Array, Array]]:

@@ -59,6 +59,7 @@ class Curvature:
             self.log_determinant += 2 * float(np.log(self._schur.diagonal()).sum())
 
     def _factor_trees(self, weights: Array) -> tuple[Array, float]:
+        """From (rows,) to `_tree`, (nested layers, nested effects), and the log determinant of N."""
         layers, ancestors, a = self.structure.nested, self.structure.ancestors, self.loadings.values
         entries = np.zeros(ancestors.shape)  # of H, between each effect and its ancestors
         for (i, layer), (j, _) in itertools.combinations_with_replacement(enumerate(layers), 2):
@@ -78,6 +79,7 @@ class Curvature:
         return inverse / np.sqrt(pivots)[ancestors], float(np.log(pivots).sum())
 
     def _factor_crossed(self, coupling: Coupling, weights: Array) -> tuple[Array, Array]:
+        """From (rows,) to `_through`, (cells,), and `_schur`, (crossed effects, crossed effects)."""
         from scipy.linalg.lapack import dpotrf
 
         depth = len(self.structure.nested)

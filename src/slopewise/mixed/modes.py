@@ -159,10 +159,12 @@ class Modes:
 
 
 def _dot(column: Array, values: Array) -> float:
+    """Of (rows|1,) and (rows,)."""
     return float(column[0] * values.sum() if len(column) == 1 else column @ values)
 
 
 def _height(rows: Conditional, effects: Array) -> float:
+    """h, at the (effects,) that gave those rows."""
     return float(rows.value.sum() - effects @ effects / 2)
 
 

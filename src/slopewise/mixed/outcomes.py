@@ -31,6 +31,7 @@ class Bend(NamedTuple):
 
 class Conditional(ABC):
     def __init__(self, family: Family, y: Array, weights: Array | None, eta: Array, ancillaries: Array) -> None:
+        """`y` and `weights` are (rows,), `eta` is (..., rows), and `ancillaries` (ancillaries,)."""
         self.family, self.y, self.weights, self.eta, self.ancillaries = family, y, weights, eta, ancillaries
 
     @abstractmethod

@@ -45,6 +45,7 @@ def _trials(block: Block, ingredients: Ingredients) -> Array | float:
 
 
 def _row_leverages(member: Member, least: float, trials: Array | float, block: Block) -> _RowLeverages:
+    """Rows whose leverage is below `least` are pooled. `trials` is (rows,), or 1."""
     own, copies = member.own_block(block), block.counts() / trials
     design, scores = member.scores.design(own, whitened=True), member.scores.of_predictors(own) * trials
     curvatures = member.scores.curvatures(own) * trials

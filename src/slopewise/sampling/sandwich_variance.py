@@ -43,6 +43,7 @@ class AveragedPart:
 
 
 def positive_part(matrix: Array) -> Array:
+    """Of a symmetric matrix: with its negative eigenvalues set to 0."""
     values, vectors = np.linalg.eigh(matrix)
     return (vectors * np.maximum(values, 0)) @ vectors.T
 

@@ -127,6 +127,7 @@ def write_covariance(own: Covariance, root: Array, variance: schema.Variance) ->
 
 
 def _sandwich(record: schema.Sandwich | schema.Linearised, coefficients: Array) -> SandwichVariance:
+    """`coefficients` is (coefficients, coordinates): their gradients."""
     width = coefficients.shape[1]
     span, design = slice(0, width), None
     if isinstance(record, schema.Linearised):
@@ -148,6 +149,7 @@ def read_root(record: schema.Covariance, size: int) -> Array:
 
 
 def read_variance(record: schema.Variance, root: Array, predictor: Regression) -> Variance:
+    """In the coordinates of `root`, which is (parameters, coordinates)."""
     width = root.shape[1]
     if isinstance(record, schema.Plain):
         return SumOfSquares(array(record.signs or [1] * width, [width], "the signs"), record.df)
