@@ -129,11 +129,11 @@ def test_the_cause_is_named(path, text, cause):
         sw.load(path)
 
 
-def test_a_residual_variance_past_all_floats(path):
-    path.write_text(
-        sealed(json.loads(re.sub(r'"log_sd": [^,]+', '"log_sd": 1e308', json.dumps(content("mixed_imputed")))))
-    )
-    with refuses("damaged.*log_sd"):
+@pytest.mark.parametrize(("kind", "field"), [("mixed_imputed", "log_sd"), ("mixed_crossed", "cholesky")])
+def test_a_variance_past_all_floats(path, kind, field):
+    text = re.sub(rf'("{field}": \[*)[^],]+', r"\g<1>1e308", json.dumps(content(kind)))
+    path.write_text(sealed(json.loads(text)))
+    with refuses("damaged: the variances"):
         sw.load(path)
 
 

@@ -1,6 +1,7 @@
 """A model from the file that `Model.save` wrote."""
 
 import dataclasses
+import math
 import os
 from typing import Any
 
@@ -34,6 +35,7 @@ def _of_fit(contents: Contents, fit: schema.Fit) -> Model:
         assert record.sample is not None
         sample = msgspec.structs.replace(record.sample, observations=fit.observations, imputation=None)
         record = msgspec.structs.replace(record, fits=[fit], sample=sample, notes=fit.notes)
+    require(all(own.value < math.inf for own in predictor.components if own.kind == "sd"), "the variances")
     require(record.method is None or None not in (fit.statistics, record.outcome.coding), "the method")
     why, remedy = record.why_no_method or (Model.why_no_fit, Model.remedy_for_no_fit)
     return Model(

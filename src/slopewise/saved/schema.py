@@ -369,7 +369,7 @@ class EffectErrors(Fields):
 class MixedFit(Fields):
     description: str
     terms: list[RandomEffects]
-    log_sd: Annotated[float, Meta(ge=-350, le=350)] | None = None  # past that, the variance is no float
+    log_sd: float | None = None
     errors: EffectErrors | None = None
 
 
