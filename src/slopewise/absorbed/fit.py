@@ -12,9 +12,10 @@ from slopewise.absorbed import bias
 from slopewise.absorbed.climb import LEAST_LOG_ALPHA, Peak, Point, climb, magnitudes, start
 from slopewise.absorbed.factors import Factors
 from slopewise.absorbed.information import Information
+from slopewise.absorbed.jacobian import Correction
 from slopewise.absorbed.panel import Panel, all_panels, in_fixed_order, observations, panels_of, without_perfect_groups
 from slopewise.absorbed.parts import PART_ROWS, Parts
-from slopewise.absorbed.predictor import AbsorbedRegression, Correction, Unsettled
+from slopewise.absorbed.predictor import AbsorbedRegression, Unsettled
 from slopewise.arrays import Array
 from slopewise.data.block import Block
 from slopewise.data.rows import MemoryRows, Rows, collected

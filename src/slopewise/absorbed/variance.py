@@ -11,9 +11,9 @@ import numpy as np
 from slopewise.absorbed.climb import Point
 from slopewise.absorbed.effects import CHUNK_NUMBERS, dense, scaled_rows
 from slopewise.absorbed.information import Information
+from slopewise.absorbed.jacobian import RowGradients
 from slopewise.absorbed.leverage import Units
 from slopewise.absorbed.parts import Parts
-from slopewise.absorbed.predictor import RowGradients
 from slopewise.arrays import Array
 from slopewise.data.block import runs
 from slopewise.estimates.variance import OnResidualDof, Variance, signed_root

@@ -7,7 +7,8 @@ from typing import cast
 import numpy as np
 
 from slopewise import limits
-from slopewise.absorbed.predictor import AbsorbedJacobian, AbsorbedRegression, RowGradients
+from slopewise.absorbed.jacobian import AbsorbedJacobian, RowGradients
+from slopewise.absorbed.predictor import AbsorbedRegression
 from slopewise.absorbed.variance import OfRows
 from slopewise.arrays import Array
 from slopewise.data.block import Block

@@ -18,7 +18,8 @@ from slopewise import limits
 from slopewise.absorbed.effects import dense
 from slopewise.absorbed.factors import Factors
 from slopewise.absorbed.fit import AbsorbedFit
-from slopewise.absorbed.predictor import AbsorbedRegression, RowGradients
+from slopewise.absorbed.jacobian import RowGradients
+from slopewise.absorbed.predictor import AbsorbedRegression
 from slopewise.absorbed.variance import AbsorbedModelVariance, AbsorbedSandwich, OfRows
 from slopewise.arrays import Array
 from slopewise.data.block import Block

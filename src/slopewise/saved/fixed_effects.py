@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from slopewise.absorbed.factors import Factor, Factors
-from slopewise.absorbed.predictor import AbsorbedRegression, Correction, Unsettled
+from slopewise.absorbed.jacobian import Correction
+from slopewise.absorbed.predictor import AbsorbedRegression, Unsettled
 from slopewise.arrays import Array
 from slopewise.data.sample import Sample
 from slopewise.predictors.specification import Specification
