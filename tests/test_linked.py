@@ -188,3 +188,27 @@ def test_a_link_must_hold_in_every_row_and_may_show_in_few():
 def test_a_column_of_two_values_is_no_curve(data):
     table = data.assign(year=1978 + 3 * data.post, late=data.post * (10 + data.z / 10))
     assert not links_of(sw.fit("y ~ year + late", table))
+
+
+@pytest.mark.parametrize(
+    ("written", "options"),
+    [
+        ("count ~ age + ({} | g)", {"family": "poisson"}),
+        ("count ~ age + I({}**2)", {"family": "poisson"}),
+        ("count ~ age + treated + treated:{} | g", {"family": "poisson"}),
+        ("count ~ age", {"family": "hurdle_poisson", "zero": "~ {}"}),
+    ],
+)
+def test_a_centred_copy_moves_with_its_original(written, options):
+    rng, g = np.random.default_rng(3), np.arange(400) % 20
+    age, treated = rng.uniform(20, 60, 400), rng.integers(0, 2, 400)
+    count = rng.poisson(np.exp(rng.normal(0, 0.4, 20)[g] + rng.normal(0.3, 0.3, 20)[g] * (age - 40) / 10))
+    data = {"age": age, "age_c": (age - 40) / 10, "treated": treated, "g": g, "count": count}
+    linked, spelt = (
+        sw.fit(written.format(term), data, **{key: own.format(term) for key, own in options.items()})
+        for term in ("age_c", "I((age - 40) / 10)")
+    )
+    for column in ("estimate", "std_error"):
+        np.testing.assert_allclose(sw.avg_slopes(linked)[column], sw.avg_slopes(spelt)[column], rtol=1e-6)
+    assert "age_c is age, shifted or rescaled" in " ".join(linked.notes)
+    assert "shifted" not in " ".join(sw.fit("count ~ age + age_c", data, "poisson").notes)

@@ -458,3 +458,10 @@ def test_a_table_does_not_say_that_random_effects_are_none():
 def test_the_plot_of_checks_names_groups_only_where_they_fit():
     ranks = sw.check(sw.fit("y ~ x + (1 | room)", table()[:400])).plot().axes[2]
     assert ranks.get_ylabel() == "Rank of room" and len(ranks.get_yticks()) < 15
+
+
+def test_text_does_not_turn_a_switch_on():
+    with pytest.raises(sw.SlopewiseError, match="reml is 'False'. Give True or False"):
+        linear("x + (1 | school)", reml="False")
+    with pytest.raises(sw.SlopewiseError, match="name the terms first"):
+        sw.hypotheses(logit(), joint="treated")

@@ -8,7 +8,7 @@ import typing
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import ParamSpec, TypeVar
 
-from slopewise.translations import ARGUMENT_WORDS, advice_for
+from slopewise.translations import ARGUMENT_WORDS, SWITCH_ADVICE, advice_for
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -73,9 +73,14 @@ def require_choice(
 
 
 def checks_keywords(function: Callable[P, T]) -> Callable[P, T]:
-    """Refuse an unknown keyword as `unknown` does, also among the keys of `**options: Unpack[...]`."""
+    """Refuse an unknown keyword as `unknown` does, also among the keys of `**options: Unpack[...]`.
+
+    Refuse text or a list for a switch too, since "no" would count as true.
+    """
     known: list[str] = []
-    for parameter in inspect.signature(function).parameters.values():
+    parameters = inspect.signature(function).parameters.values()
+    switches = {parameter.name for parameter in parameters if parameter.annotation is bool}
+    for parameter in parameters:
         if parameter.kind is parameter.VAR_KEYWORD:
             known += typing.get_args(parameter.annotation)[0].__annotations__
         else:
@@ -83,9 +88,11 @@ def checks_keywords(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def checked(*args: P.args, **kwargs: P.kwargs) -> T:
-        for keyword in kwargs:
+        for keyword, value in kwargs.items():
             if keyword not in known:
                 raise unknown(f"{function.__name__}() argument", keyword, known, ARGUMENT_WORDS)
+            if keyword in switches and isinstance(value, str | list | tuple):
+                raise SlopewiseError(f"{keyword} is {value!r}. Give True or False{SWITCH_ADVICE.get(keyword, '')}.")
         return function(*args, **kwargs)
 
     return checked

@@ -119,6 +119,8 @@ ARGUMENT_WORDS = _by_word({
     "draws reps n_boot seed random_state": "Use vcov=sw.Bootstrap(draws, seed) or sw.Simulation(draws, seed).",
 })  # fmt: skip
 
+SWITCH_ADVICE = {"joint": ", and name the terms first, as in sw.hypotheses(model, 'species', joint=True)"}
+
 MODEL_WORDS = _by_word({
     "params coef bse tvalues pvalues conf_int confint": "Use model.coefficients().",
     "ranef random_effects": "Use model.group_effects().",

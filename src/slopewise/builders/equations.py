@@ -8,6 +8,7 @@ from slopewise.data.sample import Sample
 from slopewise.data.variables import Variable
 from slopewise.design.compiler import Compiler
 from slopewise.design.design import Design
+from slopewise.design.expressions import Column
 from slopewise.design.formula import Formula, is_factor_call, label_of, names_in
 from slopewise.design.links.search import find_links
 from slopewise.design.syntax import Name
@@ -93,16 +94,29 @@ def _is_of(atom: Any, name: str) -> bool:
     return label_of(atom) in (f"C({name})", f"factor({name})")
 
 
+def _side_by_side(specification: Specification) -> list[Collection[str]]:
+    """For each equation, the numbers that are terms by themselves. A black box is taken to have all of its own so."""
+    if not specification.size:
+        return [specification.explanatory]
+    return [
+        {
+            part.expression.name
+            for term in design.terms
+            for part in term.numerics
+            if not term.factors and len(term.numerics) == 1 and isinstance(part.expression, Column)
+        }
+        for design in specification.designs
+    ]
+
+
 def with_links(
     specification: Specification, sample: Sample, linked: bool, slopes: Collection[str] = ()
 ) -> Specification:
     """With the links among its predictors and those of any random `slopes`, if they are wanted."""
-    if not isinstance(linked, bool):
-        raise SlopewiseError(f"linked is {linked!r}. Give True, or False to keep every column apart.")
     if not linked:
         return specification
     names = dict.fromkeys([*specification.explanatory, *slopes])
-    return dataclasses.replace(specification, links=find_links(sample, tuple(names)))
+    return dataclasses.replace(specification, links=find_links(sample, tuple(names), _side_by_side(specification)))
 
 
 def grouping_variables(names: Sequence[str], sample: Sample, in_terms: Collection[str]) -> list[Variable]:

@@ -31,6 +31,8 @@ def refuse_unknown_functions(atoms: Iterable[Node]) -> None:
         for call in calls_in(atom, lambda call: call.function not in _KNOWN):
             if call.function in ("ns", "rcs"):
                 raise SlopewiseError(f"Formulas have no {call.function}(). For a natural spline, write cr(x, df=...).")
+            if call.function == "cbind":
+                raise SlopewiseError("Formulas have no cbind(). Put the successes on the left, and pass trials=.")
             raise SlopewiseError(
                 f"{call.source[:80]} uses {call.function!r}, which formulas do not have; they never run code. "
                 f"Compute it as a column first, or use one of: {listing(_KNOWN, 30)}."

@@ -129,6 +129,18 @@ def quotients(above: Feature, below: Feature) -> Iterator[Form]:
     return _variants(f"{above.label} / {below.label}", ex.Quotient(above.expression, below.expression))
 
 
+def copy_of(parent: Feature, target: Feature, scope: Scope) -> Candidate | None:
+    """If the target is the parent from another origin or in other units, as a centred or standardised column is."""
+    x, y = parent.values, target.values
+    slope = float(_least_squares((x - x.mean())[None], y - y.mean())[0])
+    off = _off_line([x], y) / y.std()
+    if len(y) < _LEAST_ROWS or len(np.unique(y)) < 3 or not off < 1e-3:
+        return None
+    expression = _shifted(ex.times(Constant(slope), parent.expression), y.mean() - slope * x.mean())
+    found = Candidate(target, (parent,), expression, f"{parent.label}, shifted or rescaled", 2, off)
+    return None if found.misses(scope) else found
+
+
 def first_that_fits(
     target: Feature, parents: Sequence[Feature], forms: Iterator[Form], scope: Scope
 ) -> Candidate | None:

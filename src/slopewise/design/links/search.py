@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -141,14 +141,21 @@ def _notes(chosen: Mapping[str, Candidate], derived: Mapping[str, Derived], fact
     return notes
 
 
-def find_links(sample: Sample, names: Sequence[str]) -> Links:
-    """Among these predictors."""
+def find_links(sample: Sample, names: Sequence[str], side_by_side: Sequence[Collection[str]]) -> Links:
+    """Among these predictors. A copy that is `side_by_side` with its original is collinear, and is left to the fit."""
     with numerics():
         features, scope = features_of(sample, names)
         if not any(own.is_dummy or not own.is_indicator for own in features):
             return Links(were_sought=True)
         numbers = [own for own in features if not own.is_indicator]
-        candidates = [link for pair in screens.curved_pairs(numbers) if (link := _curve(*pair, scope))]
+        candidates = []
+        for one, other in screens.curved_pairs(numbers):
+            link = _curve(one, other, scope)
+            if link is None and not any(one.name in own and other.name in own for own in side_by_side):
+                link = (
+                    forms.copy_of(other, one, scope) if _looks_derived(one, other) else forms.copy_of(one, other, scope)
+                )
+            candidates += [link] if link else []
         if numbers and len(features) > 2:
             candidates += _products(features, scope)
         if meetings := Meetings.of([own for own in features if own.is_indicator], sample.rows, sample.copies):
