@@ -465,3 +465,11 @@ def test_text_does_not_turn_a_switch_on():
         linear("x + (1 | school)", reml="False")
     with pytest.raises(sw.SlopewiseError, match="name the terms first"):
         sw.hypotheses(logit(), joint="treated")
+
+
+def test_a_likelihood_by_reml_is_not_offered_as_any_other():
+    models = [linear("x + (1 | school)"), linear("w + treated + (1 | school)", reml=False)]
+    line = next(line for line in str(sw.table(models)).splitlines() if line.startswith("Fitted by"))
+    assert line.split()[2:] == ["REML", "Maximum", "likelihood"]
+    with pytest.raises(sw.SlopewiseError, match=r"AIC or BIC.*reml=False"):
+        sw.lr_test(*models)

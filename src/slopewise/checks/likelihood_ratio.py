@@ -141,6 +141,8 @@ def lr_test(small: Model | Any, large: Model | Any) -> Estimates:
         raise SlopewiseError("The two models are the same, so there is nothing to test. Add terms to the second.")
     if not is_nested:
         remedy = "Pass the smaller model first" if df < 0 else "Compare them by the AIC or BIC of statistics()"
+        if df >= 0 and any(own.predictor.groupings and own.family.is_least_squares for own in (small, large)):
+            remedy += ", fitted with reml=False"
         raise SlopewiseError(
             f"The {nesting.family_name(small)} model {small.formula!r} is not nested in the "
             f"{nesting.family_name(large)} model {large.formula!r}. {remedy}."

@@ -225,6 +225,8 @@ def _feet(
         rows["N"] = "" if meaning.nobs is None or meaning.nobs_by_model else f"{meaning.nobs:,}"
         for name, count in item.predictor.groupings.items() if isinstance(item, Model) else ():
             rows[f"Groups ({meaning.codebook.title(name)})"] = f"{count:,}"
+        if isinstance(item, Model) and item.predictor.groupings and item.family.is_least_squares and fit[names]:
+            rows["Fitted by"] = numerals.capital(item.fits[0].fit.description) if item.fits[0].fit else ""
         rows["Imputations"] = f"{len(item.imputations):,}" if isinstance(item, Model) and item.imputations else ""
         feet.append(rows | fit.get(names, {}) | {"Standard errors": _error_kind(own.result)})
     return feet
