@@ -473,3 +473,10 @@ def test_a_likelihood_by_reml_is_not_offered_as_any_other():
     assert line.split()[2:] == ["REML", "Maximum", "likelihood"]
     with pytest.raises(sw.SlopewiseError, match=r"AIC or BIC.*reml=False"):
         sw.lr_test(*models)
+
+
+@pytest.mark.parametrize(
+    ("right", "shown"), [("+ (1 | school:number)", "Site:number"), ("| school^number", "Site^number")]
+)
+def test_labels_reach_combined_groupings(right, shown):
+    assert f"effects: {shown} (72" in str(linear(f"x {right}", labels={"school": "Site"}))

@@ -41,6 +41,10 @@ def statistic(key: str, value: float | None) -> tuple[str, str]:
     return name, numerals.number(value) if places is None else f"{value:z,.{places}f}"
 
 
+def _grouping_title(model: FittedModel, name: str, joiner: str) -> str:
+    return model.codebook.titles.get(name) or joiner.join(map(model.codebook.title, name.split(joiner)))
+
+
 def further_equations(model: FittedModel) -> Iterator[str]:
     """Those that an argument of `fit` gives, each with what it models."""
     for equation, design in zip(model.specification.equations, model.specification.designs, strict=True):
@@ -54,10 +58,10 @@ def further_equations(model: FittedModel) -> Iterator[str]:
         elif equation.argument == "nonparallel":
             yield f"With a coefficient for each cut: {right}"
     if absorbed := model.predictor.absorbed:
-        each = (f"{model.codebook.title(name)} ({count:,})" for name, count in absorbed.items())
+        each = (f"{_grouping_title(model, name, '^')} ({count:,})" for name, count in absorbed.items())
         yield f"Fixed effects: {', '.join(each)}"
     if groupings := model.predictor.groupings:
-        each = (f"{model.codebook.title(name)} ({counted(count, 'group')})" for name, count in groupings.items())
+        each = (f"{_grouping_title(model, name, ':')} ({counted(count, 'group')})" for name, count in groupings.items())
         fit = model.fits[0].fit
         yield f"Random effects: {', '.join(each)}{f', by {fit.description}' if fit and fit.description else ''}"
 
