@@ -212,3 +212,12 @@ def test_a_row_with_shares_in_levels_at_both_bounds_is_null():
     assert sw.predictions(two, newdata="atmeans")["estimate"][0] is None
     assert sw.avg_predictions(one, type="link")["estimate"][0] == -np.inf
     assert sw.avg_predictions(two, type="link")["estimate"][0] is None
+
+
+def test_no_likelihood_ratio_p_value_where_the_errors_distrust_the_likelihood():
+    data = table()
+    assert 0 < sw.fit("y ~ x", data).statistics()["lr_p_value"] < 1
+    assert sw.fit("y ~ x", data, vcov="~firm").statistics()["lr_p_value"] is None
+    spread = data.assign(count=5 * data["count"])
+    assert sw.fit("count ~ x", spread, "poisson").statistics()["lr_p_value"] is None
+    assert sw.fit("count ~ x", spread, "poisson", vcov="model").statistics()["lr_p_value"] < 0.05

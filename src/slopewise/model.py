@@ -268,6 +268,12 @@ class FittedModel:
         """
         if self.imputations:
             return statistics.over_imputations([each.statistics(brief=brief) for each in self.imputations])
+        found, own = self._measures_of_fit(brief=brief), self.covariance
+        if "lr_p_value" in found and own and (own.sampling.clusters or (own.is_default and not own.is_model_based)):
+            found["lr_p_value"] = None  # the rows are dependent, or do not vary as the family says
+        return found
+
+    def _measures_of_fit(self, *, brief: bool) -> Statistics:
         if isinstance(self.fit, SavedFit):
             return dict(self.fit.measures)
         with np.errstate(all="ignore"):

@@ -41,7 +41,7 @@ _STATISTICS = {
     "null_log_likelihood": "Log likelihood with no predictors",
     "lr_chi2": "Likelihood-ratio chi-squared",
     "lr_df": "Its degrees of freedom",
-    "lr_p_value": "Its p-value, which ignores robust or clustered errors",
+    "lr_p_value": "Its p-value, which trusts the model's variance",
     "within_r_squared": "R² within groups",
     "aic": "AIC",
     "bic": "BIC",
