@@ -155,7 +155,8 @@ def lr_test(small: Model | Any, large: Model | Any) -> Estimates:
             heights, notes = comparable_heights(
                 small, large, heights[0], has_same_means=nesting.has_terms_of(small, large)
             )
-    statistic = max(2 * (heights[1] - heights[0]), 0)
+    gain = heights[1] - heights[0]
+    statistic = 2 * gain if gain > 1e-8 else 0.0  # less is rounding
     is_adjusted = more.is_corrected or more.is_crowded
     with numerics():
         dispersion, dispersion_notes = _dispersion(large)
@@ -166,7 +167,7 @@ def lr_test(small: Model | Any, large: Model | Any) -> Estimates:
         notes.append(f"With so few rows to a parameter the statistic runs above a chi-square. The p-value {how}.")
     frees_alpha = nesting.frees_alpha(small, large)
     if frees_alpha or variances:  # Self and Liang (1987); with several, Kodde and Palm's (1986) bound
-        p_value = (p_value + (special.chdtrc(df - 1, scaled) if df > 1 else statistic < 1e-8)) / 2
+        p_value = (p_value + (special.chdtrc(df - 1, scaled) if df > 1 else statistic == 0)) / 2
         notes.append(_on_the_edge(variances or 0, frees_alpha))
     notes += dispersion_notes
     table = pl.DataFrame({"statistic": [float(statistic)], "df": [df], "p_value": [float(p_value)]})

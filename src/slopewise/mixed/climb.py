@@ -106,9 +106,14 @@ def climb(point: Point, tolerance: float, steps: int, *, is_rough: bool, has_run
     It must be short in the parameters too: on the way to an infinite variance the errors grow faster than the steps.
     """
     secants: list[tuple[Array, Array]] = []
-    lengths = []
+    lengths: list[float] = []
     while True:
-        information = _with_secants(point.rough_information(), secants) if is_rough else point.information()
+        if not is_rough:
+            information = point.information()
+        else:
+            if not lengths or lengths[-1] > 1:  # after a shorter step the secants tell more than a new guess would
+                guess = point.rough_information()
+            information = _with_secants(guess, secants)
         if not np.isfinite(information).all() or not np.isfinite(point.gradient).all():
             return Climb(point, np.zeros(len(point.theta)), information, False, math.inf)
         step, is_concave = _uphill(information, point.gradient)

@@ -12,6 +12,7 @@ from slopewise.mixed.modes import Modes
 
 _MOST = 1e7
 _GREATEST_SHORTFALL = 0.6
+_MANY_GROUPS = 1_000  # Kenward and Roger's correction is of the order of one over their number
 
 
 @functools.cache
@@ -85,6 +86,8 @@ def nonlinear_freedom(modes: Modes) -> Freedom:
     root, of_covariance = _of(information, changes, units)
     # REML's criterion adds -log|information| / 2. One Newton step on that is what it would add to the variances.
     shortfall = np.tensordot(-np.tensordot(changes, covariance, 2) / 2, of_covariance, 1)
+    if model.layers[-1].grouping.count >= _MANY_GROUPS:
+        return Freedom(root, of_covariance, shortfall)
     # Errors in the variances also move the locations. The observed information holds that once, and Kenward and Roger
     # (1997) show that it counts twice.
     for direction, change in zip(spread.T, changes, strict=True):

@@ -19,7 +19,7 @@ from slopewise.mixed.modes import Posterior
 from slopewise.mixed.outcomes import Conditional
 from slopewise.runtime.parallel import ordered_map
 
-_NUMBERS_AT_ONCE = 60_000  # nodes times rows
+_NUMBERS_AT_ONCE = 120_000  # nodes times rows
 _SHARPEST = 1e4  # a group's curvature, past which Louis's difference of two large numbers loses too many digits
 
 

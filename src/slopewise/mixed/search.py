@@ -93,7 +93,7 @@ class _Search:
     def _ladder(self) -> Iterator[int]:
         """Numbers of points that can be afforded, from the most that cost no time."""
         cheap = None
-        for points in _POINTS:
+        for points in _POINTS[len(self.model.layers) == 1 :]:  # in one dimension 3 points save too little
             if points <= 17 and points ** len(self.model.layers) * len(self.model.outcome) <= _FEW_NUMBERS:
                 cheap = points
                 continue
@@ -107,14 +107,14 @@ class _Search:
     def _with_enough_points(self, start: Laplace) -> _Summit:
         """Each rule climbs to near its own peak, and the first step of the next one shows how far off that was."""
         if self._work(3) > _FEW_NUMBERS:
-            near = self._climb(start, 10, 4, is_rough=True).point
+            near = self._climb(start, 2, 4, is_rough=True).point
             assert isinstance(near, Laplace)
             start = near
         modes, found, error = start.modes, None, math.inf
         for points in self._ladder():
             point = Quadrature(modes, points, is_converged=True)
             is_from_peak = found is not None and found.is_peak
-            found = self._climb(point, 0.02 if self._work(points) < 100 * _FEW_NUMBERS else 0.2, 8)
+            found = self._climb(point, 0.02 if self._work(points) < 30 * _FEW_NUMBERS else 0.2, 8)
             error = found.first_length if is_from_peak else math.inf
             if error < QUADRATURE_ERROR or self.has_run_off(found.point.theta):
                 break
