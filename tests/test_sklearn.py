@@ -252,7 +252,11 @@ def test_clones_are_weighted_as_the_estimator_was(data, keyword):
     pipeline.fit(x, data.amount, linearregression__sample_weight=data.fw)
     model = sw.from_sklearn(pipeline, x, data.amount, **{keyword: data.fw})
     own = sw.fit("amount ~ x + z", data, "linear", **{keyword: "fw"})
-    assert_same(sw.avg_slopes(model, vcov=vcov), sw.avg_slopes(own, vcov=vcov))
+    found, expected = sw.avg_slopes(model, vcov=vcov), sw.avg_slopes(own, vcov=vcov)
+    if keyword == "freq_weights":
+        assert_same(found, expected)
+    else:  # our own limits are widened by leverages, which a black box lacks
+        assert_same(found, expected, 1e-8, ["estimate", "std_error"])
     with refuses("another model"):
         sw.avg_slopes(sw.from_sklearn(pipeline, x, data.amount), vcov=vcov)
 
