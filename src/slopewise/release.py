@@ -1,3 +1,3 @@
 """The version, apart from the package's names so that every layer may read it."""
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
