@@ -14,7 +14,7 @@ from support import IN_PARTS, MODELS, assert_limits_hold, assert_same, column, f
 
 import slopewise as sw
 from slopewise.engine import averages
-from slopewise.fitting import likelihood, search
+from slopewise.fitting import likelihood, rank
 from slopewise.predictors import regression
 
 # Each spans the same space after x and z are rescaled, and after g's reference changes.
@@ -78,7 +78,7 @@ def test_shuffling_and_recoding_change_nothing(name, problem):
 def test_block_size_changes_nothing_and_threads_not_a_digit(name, problem, size):
     usual, found = effects(name, problem), []
     with pytest.MonkeyPatch.context() as patch:
-        for module in (regression, likelihood, search):
+        for module in (regression, likelihood, rank):
             patch.setattr(module, "block_rows", lambda *_: size)
         patch.setattr(averages, "_BATCH_NUMBERS", size)
         for threads in "13":

@@ -224,7 +224,8 @@ def test_the_same_data_are_recognised_in_any_form():
     for form in forms:
         loaded = sw.load("model.json", form)
         assert loaded.notes == model.notes
-        assert_alike(sw.avg_slopes(loaded), sw.avg_slopes(model))
+        # The limits follow from these, and one of them is so near 0 that its relative error means nothing.
+        assert_same(sw.avg_slopes(loaded), sw.avg_slopes(model), 1e-9, ["estimate", "std_error", "df"])
 
 
 @pytest.mark.parametrize(
