@@ -159,6 +159,16 @@ def test_simulation_and_the_bootstrap_agree_with_the_delta_method():
     assert_allclose(redrawn["std_error"], sw.avg_predictions(model, vcov="unconditional")["std_error"], rtol=0.25)
 
 
+def test_the_restricted_likelihood_is_in_the_units_of_the_formula():
+    """A shift leaves it as it is, and a unit that is c times smaller takes log(c) from it."""
+    d = table().assign(year=table().x + 2000, small=1000 * table().x + 2e6, twin=2 * table().x + 4000)
+    plain, *others = (
+        linear(f"{terms} + (1 | school)", d, linked=False).statistics()["log_likelihood"]
+        for terms in ("x", "year", "year + twin", "small")
+    )
+    assert_allclose(others, [plain, plain, plain - np.log(1000)], atol=1e-6)
+
+
 def test_an_intercept_that_hardly_varies_beside_a_slope_that_does():
     """L's second row then has huge errors, which only turn it."""
     rng = np.random.default_rng(0)

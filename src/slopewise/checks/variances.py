@@ -25,4 +25,4 @@ def comparable_heights(
             f"With only {fewest} groups, the p-value is too small for a term that varies between groups or has a "
             "random slope. sw.hypotheses(large, terms, joint=True) allows for that."
         )
-    return [inner.peak.log_likelihood if inner else height_of_small, outer.peak.log_likelihood], notes
+    return [inner.log_likelihood if inner else height_of_small, outer.log_likelihood], notes

@@ -55,7 +55,7 @@ class FittedLikelihood:
         ordinary = fit.ordinary.problem
         count = sum(ordinary.counts) + model.specification.size - ordinary.specification.size
         count += sum(term.size for term in fit.regression.terms)
-        return cls(fit, model.estimated(job)[1], fit.asked, fit.peak.log_likelihood, count, None)
+        return cls(fit, model.estimated(job)[1], fit.asked, fit.log_likelihood, count, None)
 
     @functools.cached_property
     def dispersion(self) -> float:

@@ -222,6 +222,14 @@ class MixedFit(Estimator):
         return self.method.reml and self.regression.family.is_least_squares
 
     @property
+    def log_likelihood(self) -> float:
+        """REML's depends on the units of the coefficients, and the peak's belong to the conditioned columns."""
+        if not self.is_restricted:
+            return float(self.peak.log_likelihood)
+        units = self.jacobian[: self.asked.designs[0].width, : self.peak.coefficient_count]
+        return float(self.peak.log_likelihood + np.linalg.slogdet(units[units.any(axis=1)])[1])
+
+    @property
     def is_laplace(self) -> bool:
         return self.peak.points == 1 and not self.regression.family.is_least_squares
 
@@ -257,6 +265,6 @@ class MixedFit(Estimator):
         return sum(self.ordinary.problem.counts) + has_one_more + sum(term.size for term in self.regression.terms)
 
     def statistics(self, sample: Sample) -> Statistics:
-        own = float(self.peak.log_likelihood)
+        own = self.log_likelihood
         criteria = information_criteria(own, self.parameter_count, sample.nobs)
         return {"log_likelihood": own, **criteria, **of_variances(self.regression, self.rows)}

@@ -85,7 +85,7 @@ def _our_fit(model: Model, fitted: Fitted) -> MixedFit | None:
         fit = MixedFit.of(model.specification, predictor.terms, rows, Method(reml=bool(result.reml)))
         # The restricted likelihood depends on how the fixed part is coded.
         coding = np.linalg.slogdet(columns)[1] if result.reml else 0
-        if np.sqrt(2 * abs(fit.peak.log_likelihood - coding - result.llf)) < _SAME_PEAK:
+        if np.sqrt(2 * abs(fit.log_likelihood - coding - result.llf)) < _SAME_PEAK:
             return fit
     return None
 
