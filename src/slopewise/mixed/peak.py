@@ -41,10 +41,6 @@ class Peak:
     def coefficient_count(self) -> int:
         return self._model.coefficients.stop
 
-    @property
-    def coefficient_count(self) -> int:
-        return len(self._model.columns)
-
     @cached_property
     def _transform(self) -> Array:
         """(parameters, parameters). It also turns each column of a root so that its diagonal is not negative."""
