@@ -73,7 +73,10 @@ def answers(model):
 def assert_like_memory(folder, data, outcome, family):
     whole, streamed = (sw.fit(f"{outcome} ~ {RIGHT}", given, family) for given in (folder / "whole.pq", data))
     assert streamed.notes == whole.notes and streamed.nobs == whole.nobs
-    assert streamed.statistics() == pytest.approx(whole.statistics(), rel=1e-4)
+    found, expected = (
+        {name: value for name, value in model.statistics().items() if value is not None} for model in (streamed, whole)
+    )
+    assert found == pytest.approx(expected, rel=1e-4) and "aic" in found
     for one, other in zip(answers(streamed), answers(whole), strict=True):
         assert_same(one, other, rtol=1e-8)
 
