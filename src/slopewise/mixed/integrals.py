@@ -98,7 +98,8 @@ def _over_effect(latent: _Latent, t: Array, sd: Array, top: int, sign: int) -> A
         nodes, weights = normal_rule(latent.frequency * widest, latent.reach + widest, 7 + widest)
     for chunk in _chunks(len(t), len(nodes)):
         probability, term, w = latent.parts(t[chunk] + nodes[:, None] * sd[chunk], sign)
-        found[0, chunk] = np.minimum(weights @ probability, 1)
+        ends = (probability[0], probability[-1])[::sign]  # so that rounding takes nothing from an exact 1
+        found[0, chunk] = np.clip(weights @ probability, *ends)
         for power in range(top):
             if power:
                 term *= w
