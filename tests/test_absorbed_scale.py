@@ -121,7 +121,9 @@ def test_dask_equals_memory():
 
 
 @pytest.mark.parametrize("vcov", ["model", "~state"])
-def test_a_streams_memory_does_not_grow_with_its_rows(tmp_path, vcov):
+def test_a_streams_memory_does_not_grow_with_its_rows(tmp_path, vcov, monkeypatch):
+    monkeypatch.setenv("SLOPEWISE_THREADS", "1")  # with more, timing decides how many blocks are held at once
+
     def peak(copies):
         for copy in range(copies):
             crowd(30_000, copy).write_parquet(tmp_path / f"{copy}.parquet")
