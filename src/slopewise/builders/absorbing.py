@@ -161,7 +161,7 @@ def _dropped_notes(fit: AnyFit) -> Iterator[Note]:
         is_infinite = np.any([own[: design.width] for own in fit.predictor.unsettled.escapes], axis=0)
         is_dropped = is_dropped & ~is_empty & ~is_infinite
         if terms := [group.label for group in design.groups if is_empty[group.columns].any()]:
-            text = f"Dropped {counted(is_empty.sum(), 'empty cell')} of {listing(terms)}."
+            text = f"Dropped {counted(int(is_empty.sum()), 'empty cell')} of {listing(terms)}."
             yield Note(Topic.COLLINEARITY, f"{text} Whatever depends on one is null.")
     if dropped := [name for name, gone in zip(design.names, is_dropped, strict=True) if gone]:
         yield Note(

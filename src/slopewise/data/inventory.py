@@ -139,7 +139,7 @@ def complete_rows(table: Table, roles: Roles, *, may_be_lazy: bool = False) -> C
             name = wanted[key][0]
             if name in gaps and not isinstance(values, Coded) and (infinite := np.isinf(values[:]) & keep).any():
                 raise SlopewiseError(
-                    f"Column {name!r} is infinite in {counted(infinite.sum(), 'row')}, first in "
+                    f"Column {name!r} is infinite in {counted(int(infinite.sum()), 'row')}, first in "
                     f"{table.place(int(infinite.argmax()))}. Correct those values, or make them missing."
                 )
         complete = int(keep.sum())

@@ -89,7 +89,7 @@ class HurdleGamma(Hurdle):
         return autodiff.exp(eta)
 
     def positive_log_density(self, y: Array, eta: Taylor, *more: Taylor) -> Taylor:
-        (log_shape,), log_relative = more, np.log(y) - eta
+        (log_shape,), log_relative = more, -eta + np.log(y)
         shape = autodiff.exp(log_shape)
         return shape * (log_shape + log_relative - autodiff.exp(log_relative)) - autodiff.log_gamma(shape)
 

@@ -49,13 +49,16 @@ class OtherZeroInflated(ZeroInflated):
 
     def starts(self, y: Array, weights: Array) -> list[Start]:
         quantile = LINKS[self.zero_link].quantile
-        return [[eta, quantile(1 / (1 + np.exp(-zero))), *more] for eta, zero, *more in super().starts(y, weights)]
+        return [
+            [eta, quantile(np.asarray(1 / (1 + np.exp(-zero)))), *more]
+            for eta, zero, *more in super().starts(y, weights)
+        ]
 
     @property
     def boundaries(self) -> tuple[Boundary, ...]:
         all_zero, no_excess, *others = super().boundaries
         assert no_excess.reached_at is not None
-        as_far = -LINKS[self.zero_link].quantile(np.exp(-no_excess.reached_at))
+        as_far = -LINKS[self.zero_link].quantile(np.asarray(np.exp(-no_excess.reached_at)))
         return all_zero, dataclasses.replace(no_excess, reached_at=float(as_far)), *others
 
     def simpler(self, boundary: Boundary) -> Family:

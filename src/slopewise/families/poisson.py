@@ -60,7 +60,7 @@ class Poisson(PlainCounts):
         return -autodiff.exp(eta)
 
     def log_density(self, y: Array, *eta: Taylor) -> Taylor:
-        return y * eta[0] - autodiff.exp(eta[0])
+        return eta[0] * y - autodiff.exp(eta[0])
 
     def distribution_at(self, y: Array, mean: Array, *more: Array) -> RowDistribution:
         return residuals.poisson(y, mean)

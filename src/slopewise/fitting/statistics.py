@@ -79,7 +79,8 @@ def _classes(likelihood: Likelihood, theta: Array, digits: int, block: Block) ->
 def _area_under_curve(zeros: Distribution, ones: Distribution) -> float:
     """The share of pairs in which the event has the higher odds, with ties counted as half."""
     below = np.append(0, np.cumsum(zeros.weights))
-    beaten = sum(below[np.searchsorted(zeros.values, ones.values, side)] for side in ("left", "right")) / 2
+    lower, not_higher = (below[np.searchsorted(zeros.values, ones.values, side)] for side in ("left", "right"))
+    beaten = (lower + not_higher) / 2
     return float(ones.weights @ beaten / (ones.weights.sum() * below[-1]))
 
 

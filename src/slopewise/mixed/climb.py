@@ -119,7 +119,7 @@ def climb(point: Point, tolerance: float, steps: int, *, is_rough: bool, has_run
         step, is_concave = _uphill(information, point.gradient)
         lengths.append(math.sqrt(abs(step @ point.gradient)))
         is_short = lengths[-1] < tolerance and (np.abs(step) < 30 * tolerance * (1 + np.abs(point.theta))).all()
-        is_peak = is_short and is_concave
+        is_peak = bool(is_short and is_concave)
         if is_peak or len(lengths) > steps or has_run_off(point.theta) or (following := _halved(point, step)) is None:
             return Climb(point, step, information, is_peak, lengths[0])
         secants.append((following.theta - point.theta, point.gradient - following.gradient))

@@ -105,7 +105,8 @@ class RandomEffects:
     def entries(self) -> tuple[Array, Array]:
         """The row and the column in L of each parameter."""
         width = self.design.width
-        return np.tril_indices(width) if self.is_correlated else np.diag_indices(width)  # type: ignore[return-value]
+        rows, columns = np.tril_indices(width) if self.is_correlated else np.diag_indices(width)
+        return rows, columns
 
     @property
     def size(self) -> int:

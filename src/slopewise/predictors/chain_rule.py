@@ -135,7 +135,8 @@ class RegressionOnBlock(BlockPredictor):
         by_draw = [LinearPredictor(own.total if own.total.ndim == 4 else own.total[:, None]) for own in eta]
         f = quantity.response.at([LinearPredictor(own.total[:, :1]) for own in by_draw], 1)
         changes = [f.along([*[None] * equation, drift]) for equation, drift in drifts.items()]
-        return np.asarray((np.abs(sum(changes)) > DRIFT * sum(np.abs(own) for own in changes)).any(axis=(0, 1)))
+        is_moved = np.asarray(np.abs(sum(changes)) > DRIFT * sum(np.abs(own) for own in changes))
+        return np.asarray(is_moved.any(axis=(0, 1)))
 
     def _linear_predictors(
         self, matrices: Sequence[ScenarioMatrix], scope: Scope, quantity: Quantity

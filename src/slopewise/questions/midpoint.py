@@ -96,7 +96,9 @@ def _pooled(each: Sequence[_Crossings], name: str) -> _Crossings:
     numbers = pool(parts, matching)
     if numbers.spread is not None:
         columns = [part.columns() for part in parts]
-        is_open = {end: np.isinf([own[end] for own in columns]).any(axis=0) for end in ("conf_low", "conf_high")}
+        is_open = {
+            end: np.isinf(np.array([own[end] for own in columns])).any(axis=0) for end in ("conf_low", "conf_high")
+        }
         low, high = numbers.ordinary_limits()
         numbers = numbers.with_columns(
             conf_low=np.where(is_open["conf_low"], -np.inf, low), conf_high=np.where(is_open["conf_high"], np.inf, high)

@@ -37,7 +37,7 @@ def _simplified(model: Model, fit: MaximumLikelihood) -> Model:
     full, simpler = model.specification, fit.problem.specification
     keys = [each.key for each in full.equations]
     spans = [full.parameter_spans[keys.index(each.key)] for each in simpler.equations]
-    kept = np.r_[tuple(spans)]
+    kept = np.concatenate([np.arange(span.start, span.stop) for span in spans])
     return dataclasses.replace(
         model,
         predictor=Regression(simpler, model.predictor.parameters[kept], fit.problem.estimability),

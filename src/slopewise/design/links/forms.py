@@ -165,7 +165,7 @@ def first_that_fits(
         closeness = math.log(bend / (off + 1e-9 * bend))
         if closeness < math.log(5) or spare * closeness < _EVIDENCE:
             continue
-        is_exact = off < 1e-3 * y.std()
+        is_exact = bool(off < 1e-3 * y.std())
         if not is_exact and distinct < _LEAST_VALUES:  # a year or a grade is no rounded function
             continue
         expression = ex.total(*(ex.times(Constant(w), term) for w, term in zip(weights, form.terms, strict=True)))

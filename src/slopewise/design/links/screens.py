@@ -40,7 +40,7 @@ def curved_pairs(numbers: Sequence[Feature]) -> list[tuple[Feature, Feature]]:
     close = np.argwhere(np.take_along_axis(score, nearest, axis=1) > 0.99)
     pairs = sorted({tuple(sorted((row, nearest[row, rank]))) for row, rank in close})
     return [
-        (numbers[a], numbers[b])
+        (numbers[int(a)], numbers[int(b)])
         for a, b in pairs
         if _is_smooth(values[a], values[b]) or _is_smooth(values[b], values[a])
     ]

@@ -145,7 +145,7 @@ def intervals(result: Result, drawn: Panels, place: Array, *, is_joined: bool = 
     (estimate, low, high), handles = _numbers(result), {}
     bars = Axes.vlines if drawn.is_upright else Axes.hlines
     # A limit that is infinite, or null beside one that is known, becomes a dotted line to the edge of the panel.
-    is_open, open_ended = ~np.isfinite([low, high]) & ~(np.isnan(low) & np.isnan(high)), []
+    is_open, open_ended = ~np.isfinite(np.array([low, high])) & ~(np.isnan(low) & np.isnan(high)), []
     near_low, near_high = np.where(is_open, estimate, [low, high])
     for index, (key, members) in enumerate(by_color.items()):
         look: dict[str, Any] = style.series_style(index, len(by_color)) | ({} if is_joined else {"linestyle": ""})
