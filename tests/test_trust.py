@@ -221,3 +221,12 @@ def test_no_likelihood_ratio_p_value_where_the_errors_distrust_the_likelihood():
     spread = data.assign(count=5 * data["count"])
     assert sw.fit("count ~ x", spread, "poisson").statistics()["lr_p_value"] is None
     assert sw.fit("count ~ x", spread, "poisson", vcov="model").statistics()["lr_p_value"] < 0.05
+
+
+def test_numbers_with_a_trailing_minus_are_no_factor():
+    data = table()
+    ledger = data.assign(x=[f"{abs(value):.2f}{'-' if value < 0.5 else ''}" for value in data.x])
+    with refuses("should hold numbers"):
+        sw.fit("amount ~ x", ledger, "linear")
+    bands = data.assign(x=np.resize(["15-", "25-", "35-"], len(data)))
+    assert len(sw.avg_slopes(sw.fit("amount ~ x", bands, "linear"))) == 2

@@ -16,6 +16,7 @@ _AMOUNT = re.compile(
     r"(?P<after>\s?[%$€£¥₹°\"][CF]?|[kmc]?[gm]|m[lL]|lbs?|min|\s[^\W\d][\w/²]*\.?|)\)?"
 )
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3}){1,2}([.,]\d\d?)?")
+_TRAILING_MINUS = re.compile(r"\d[\d.,]*[.,]\d+-")  # as ledgers write it; a whole "15-" may be a band of ages
 _FRACTION = re.compile(r"[-+]?\d*,\d+")
 _PLACEHOLDER = re.compile(r"[-\u2013\u2014\u2212]+|\?+|\.\.+|#(DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?)")
 _FEW_LEVELS = 5
@@ -34,6 +35,8 @@ def stray_word(counts: Mapping[Level, float]) -> Level | None:
     total, in_words = sum(counts.values()), sum(words.values())
     if in_words < total / 2 and (len(counts) - len(words) > _FEW_LEVELS or in_words <= max(2, total / 50)):
         return next(iter(words))
+    if negatives := _matching(_TRAILING_MINUS, words):
+        return negatives[0]
     amounts = {level: match for level in words if (match := _AMOUNT.fullmatch(str(level).strip()))}
     units = {(match["before"], match["after"].strip().removesuffix("s")) for match in amounts.values()}
     # Two amounts are as good a factor as a number, and "placebo" beside "10 mg" can only be a level.
