@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.arrays import Array
+from slopewise.fitting.rank import inverse_root
 from slopewise.mixed.laplace import average_information, variance_columns
 from slopewise.mixed.linear import LinearMixed
 from slopewise.mixed.modes import Modes
@@ -57,9 +58,9 @@ def _of(information: Array, changes: Array, units: Array) -> tuple[Array, Array]
 
     `units` takes the locations to the model's own.
     """
-    inverse = np.linalg.inv(np.linalg.cholesky(information))
-    root = units @ inverse.T
-    return root, -root @ inverse @ changes @ inverse.T @ root.T
+    standard = inverse_root(information)
+    root = units @ standard
+    return root, -root @ standard.T @ changes @ standard @ root.T
 
 
 def linear_freedom(point: LinearMixed, spread: Array) -> Freedom:

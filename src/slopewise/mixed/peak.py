@@ -12,6 +12,7 @@ from slopewise.mixed.freedom import Freedom, linear_freedom, nonlinear_freedom
 from slopewise.mixed.laplace import Laplace, variance_columns
 from slopewise.mixed.layers import Grouping
 from slopewise.mixed.linear import LinearMixed
+from slopewise.mixed.quadrature import Quadrature
 from slopewise.mixed.standardised import Standardised
 from slopewise.runtime.parallel import numerics
 
@@ -26,7 +27,6 @@ class Peak:
     point: Laplace | LinearMixed
     standard_root: Array  # (parameters, coordinates): of the covariance of theta
     log_likelihood: float
-    points: int = 1
     quadrature_error: float = 0.0  # how far the last added points moved the estimates, in standard errors
 
     @property
@@ -36,6 +36,11 @@ class Peak:
     @property
     def family(self) -> Family:
         return self._model.family
+
+    @property
+    def points(self) -> int:
+        """Of quadrature, for each effect of a group. Laplace's method has one."""
+        return self.point.points if isinstance(self.point, Quadrature) else 1
 
     @property
     def coefficient_count(self) -> int:

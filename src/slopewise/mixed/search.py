@@ -12,6 +12,7 @@ from slopewise.arrays import Array
 from slopewise.errors import SlopewiseError, listing
 from slopewise.families.negbin import NegativeBinomial
 from slopewise.families.poisson import Poisson
+from slopewise.fitting.rank import inverse_root
 from slopewise.mixed.climb import Climb, Point, climb
 from slopewise.mixed.identification import check_identified, check_variation
 from slopewise.mixed.laplace import Laplace
@@ -156,13 +157,14 @@ class _Search:
         last = point.moved(np.where(is_zero, -point.theta, step))
         assert isinstance(last, Laplace | LinearMixed)
         root = np.zeros((len(step), (~is_zero).sum()))
-        root[~is_zero] = _inverse_root(information[np.ix_(~is_zero, ~is_zero)])
+        root[~is_zero] = inverse_root(information[np.ix_(~is_zero, ~is_zero)])
         if isinstance(last, LinearMixed):
             width, of_variances = len(model.columns), root
             root = np.zeros((model.size, width + root.shape[1]))
-            root[:width, :width], root[width:, width:] = _inverse_root(last.coefficient_information), of_variances
-        points = last.points if isinstance(last, Quadrature) else 1
-        return Peak(last, root, summit.climb.height + model.constant, points, summit.quadrature_error)
+            root[:width, :width], root[width:, width:] = inverse_root(last.coefficient_information), of_variances
+        if not np.isfinite(root).all():  # a diagonal entry of the information is not positive
+            raise self.refusal(summit)
+        return Peak(last, root, summit.climb.height + model.constant, summit.quadrature_error)
 
     def refusal(self, summit: _Summit | None) -> SlopewiseError:
         model = self.model
@@ -187,11 +189,6 @@ class _Search:
             f"The likelihood with random effects by {names} has no peak that could be found. Leave out a random slope, "
             "or fit without random effects and cluster the errors."
         )
-
-
-def _inverse_root(information: Array) -> Array:
-    """(parameters, parameters), from the same."""
-    return np.linalg.inv(np.linalg.cholesky(information)).T
 
 
 def _height(summit: _Summit | None) -> float:
